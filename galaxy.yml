@@ -1,0 +1,21 @@
+---
+namespace: cleanslate
+name: gpu
+version: 1.0.0
+readme: README.md
+authors:
+  - The cleanslate.gpu maintainers
+description: Bring a Proxmox LXC training container to a verified 0 MiB GPU baseline
+license:
+  - GPL-3.0-or-later
+tags: [infrastructure, linux, proxmox, nvidia, gpu, pytorch]
+repository: https://example.org/cleanslate/gpu
+build_ignore:
+  - ".*"
+  - "*.tar.gz"
+  - "*/__pycache__"
+  - collections
+  - dev
+  - pyproject.toml
+  - requirements-dev.txt
+  - tests

@@ -1,0 +1,3 @@
+---
+- name: Show who holds which GPU
+  ansible.builtin.import_playbook: playbooks/gpu_status.yml

@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+from __future__ import annotations
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = r"""
+options:
+  live_jobs:
+    description:
+      - What to do about a job that is alive. Leftovers of dead jobs are always ended.
+      - V(end) ends it, V(fail) reports C(busy), V(wait) waits up to O(timeout) for it to finish.
+    type: str
+    choices: [end, fail, wait]
+    default: end
+  grace:
+    description: Seconds for a job to save after SIGTERM. It stretches, up to tenfold, while the job writes files.
+    type: float
+    default: 30
+  release_wait:
+    description: Seconds for a killed holder that is still working on its exit.
+    type: float
+    default: 90
+  timeout:
+    description: Seconds for everything after the grace. It also bounds a wait for a live job or for another run.
+    type: float
+    default: 300
+  ready_wait:
+    description: Seconds for a card's NVLink fabric to complete.
+    type: float
+    default: 30
+  spare_newer_than:
+    description: Spare jobs that started after this time, given in ISO 8601 with a zone or as seconds since the epoch.
+    type: raw
+  end_pattern:
+    description:
+      - Also end torch processes that have no GPU context yet, if their command line matches this regular expression.
+    type: str
+"""

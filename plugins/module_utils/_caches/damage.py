@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Cheap signs that an entry is broken. Nothing is unpickled, imported or loaded: it is the container's code."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import struct
+
+_ELF_HEADER_BYTES = 64
+_MAX_JSON_BYTES = 1 << 22
+_PICKLE_START, _PICKLE_END = b"\x80", b"."
+_ELF = (".so", ".cubin", ".o")
+_JSON = (".json", ".best_config")
+_NEVER_EMPTY = (*_ELF, *_JSON, ".py", ".cpp", ".h", ".gch", ".pch", ".ptx", ".pkl")
+
+
+def is_pickle(name: str) -> bool:
+    return name.endswith(".pkl") or bool(re.fullmatch("[a-z2-7]{51}", name))
+
+
+def is_checked(name: str) -> bool:
+    return name.endswith(_NEVER_EMPTY) or is_pickle(name)
+
+
+def damage_in(name: str, descriptor: int, size: int) -> str:
+    """What is wrong with the open file; nothing if it looks whole."""
+    head = os.pread(descriptor, _ELF_HEADER_BYTES, 0)
+    if not head.strip(b"\0"):
+        return "is filled with zeros" if head else "is empty"
+    if name.endswith(_ELF):
+        return _elf_damage(head, size)
+    if name.endswith(_JSON) and size <= _MAX_JSON_BYTES:
+        try:
+            json.loads(os.pread(descriptor, size, 0))
+        except (ValueError, RecursionError):
+            return "is not valid JSON"
+    if is_pickle(name) and (head[:1], os.pread(descriptor, 1, max(size - 1, 0))) != (_PICKLE_START, _PICKLE_END):
+        return "is a cut pickle"
+    return ""
+
+
+def _elf_damage(head: bytes, size: int) -> str:
+    if not head.startswith(b"\x7fELF") or len(head) < _ELF_HEADER_BYTES:
+        return "is not an ELF file"
+    if head[4:6] != b"\x02\x01":  # only the 64-bit little-endian layout is known here
+        return ""
+    table, entry_size, entries = struct.unpack_from("<40xQ10xHH", head)
+    return "is cut short" if table + entry_size * entries > size else ""

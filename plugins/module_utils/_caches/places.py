@@ -1,0 +1,73 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Where caches are: by default, and where a job's environment points."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+TEMPORARY = "tmp"  # not a cache: a directory that may have torchinductor_* directories in it
+GIVEN = "given"  # a user's path, which may be a cache of any kind
+_DEFAULT_NAMES = {
+    "inductor": r".*/torchinductor_[^/]+",
+    "triton": r".*/\.triton/cache",
+    "extensions": r".*/torch_extensions",
+    "vllm": r".*/\.cache/vllm",
+    "cuda": r".*/ComputeCache",
+}
+
+
+class Place(NamedTuple):
+    kind: str
+    path: str
+    chosen: bool = False  # somebody named this very path, so it may be a link
+
+    @property
+    def dedicated(self) -> bool:
+        return bool(re.fullmatch(_DEFAULT_NAMES.get(self.kind, ""), self.path, re.DOTALL))
+
+
+def defaults(homes: Collection[str]) -> Iterator[Place]:
+    for directory in ("/tmp", "/var/tmp", "/usr/tmp"):  # noqa: S108
+        yield Place(TEMPORARY, directory)
+    for home in homes:
+        yield from _under_home(home, f"{home}/.cache")
+
+
+def given(path: str) -> list[Place]:
+    path = posixpath.normpath(path)
+    named = [Place(kind, path, chosen=True) for kind in _DEFAULT_NAMES if Place(kind, path).dedicated]
+    return [*(named or [Place(GIVEN, path, chosen=True)]), Place(TEMPORARY, path)]
+
+
+def of_environment(variables: Mapping[str, str], cwd: str) -> list[Place]:
+    """The caches that a process with this environment uses."""
+    home = variables.get("HOME", "")
+    found = list(_under_home(home, variables.get("XDG_CACHE_HOME") or f"{home}/.cache")) if home else []
+    temporary = next((variables[name] for name in ("TMPDIR", "TEMP", "TMP") if variables.get(name)), "/tmp")  # noqa: S108
+    found.append(Place(TEMPORARY, temporary))
+    user = next((variables[name] for name in ("LOGNAME", "USER", "LNAME", "USERNAME") if variables.get(name)), "")
+    if user:
+        found.append(Place("inductor", f"{temporary}/torchinductor_{re.sub(r'[/:*?<>|]', '_', user)}"))
+    if "TORCHINDUCTOR_CACHE_DIR" in variables:  # empty means the working directory
+        found.append(Place("inductor", variables["TORCHINDUCTOR_CACHE_DIR"], chosen=True))
+    if variables.get("TRITON_HOME"):
+        found.append(Place("triton", f"{variables['TRITON_HOME']}/.triton/cache"))
+    named = {"TRITON_CACHE_DIR": "triton", "TORCH_EXTENSIONS_DIR": "extensions", "CUDA_CACHE_PATH": "cuda"}
+    found += [Place(kind, variables[name], chosen=True) for name, kind in named.items() if variables.get(name)]
+    if variables.get("VLLM_CACHE_ROOT"):
+        root = variables["VLLM_CACHE_ROOT"]
+        found.append(Place("vllm", home + root[1:] if root.startswith("~") else root, chosen=True))
+    absolute = (place._replace(path=posixpath.normpath(posixpath.join(cwd, place.path))) for place in found)
+    return [place for place in absolute if place.path.startswith("/")]
+
+
+def _under_home(home: str, cache_home: str) -> Iterator[Place]:
+    home = home.rstrip("/")
+    yield Place("triton", f"{home}/.triton/cache")
+    yield Place("cuda", f"{home}/.nv/ComputeCache")
+    yield Place("extensions", os.path.join(cache_home, "torch_extensions"))
+    yield Place("vllm", os.path.join(cache_home, "vllm"))

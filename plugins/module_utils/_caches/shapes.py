@@ -1,0 +1,123 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What each cache's entries look like. No marker file says "this is a cache", so only these shapes are deleted."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+_H = "[a-z2-7]{51}"
+_TEMPORARY = r"\.[0-9]+\.[0-9]+\.tmp"
+_UUID = "[0-9a-f-]{32,36}"
+_NOTHING = "(?!)"
+_VLLM_DEPTH = 12
+_WEIGHTS = r".*\.(safetensors|pt|pth|pt2|bin|gguf|ckpt|onnx|npy|npz|blob|wrapper\.so)"
+_TRITON_FILE = r"[\w.<>-]+\.(json|cubin|ptx|ttir|ttgir|llir|glir|source|sass|hsaco|amdgcn|so)|lock"
+_TRITON_DRAFT = rf"tmp\.(pid_[0-9]+_)?{_UUID}"
+_TRITON_MARK = r"__grp__.+\.json|.+\.tt(g)?ir|(cuda_utils|__triton_launcher).*\.so"
+
+# A directory's name, the names in it, and a reader for the start of its files.
+Proof = Callable[[str, Sequence[str], Callable[[str], bytes]], bool]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A directory of a cache. Patterns are kept as text: most runs find no cache and compile none."""
+
+    files: str = _NOTHING
+    directories: tuple[tuple[str, Shape], ...] = ()
+    sharded: bool = False  # `files` is matched against the directory's name followed by the file's
+    proof: Proof | None = None  # for a directory whose name alone proves nothing, or that may only go whole
+    build: bool = False  # one extension's build, which stands or falls alone
+
+    def below(self, name: str) -> list[Shape]:
+        return [shape for pattern, shape in self.directories if re.fullmatch(pattern, name)]
+
+
+def shape_of(kinds: Collection[str], *, dedicated: bool) -> Shape:
+    """A dedicated root has a name that only the tool gives it. Any other may be a user's project folder."""
+    builders = {"inductor": _inductor, "triton": _triton, "extensions": _extensions, "vllm": _vllm, "cuda": _cuda}
+    shapes = [build(dedicated) for kind, build in builders.items() if kind in kinds]
+    return Shape(
+        "|".join(shape.files for shape in shapes) or _NOTHING,
+        tuple(directory for shape in shapes for directory in shape.directories),
+    )
+
+
+def writer_pid(name: str) -> int | None:
+    """The container's pid that a temporary file or directory is named after."""
+    match = re.match(r"\.([0-9]{1,8})\.[0-9]+\.tmp$|tmp\.pid_([0-9]{1,8})_", name)
+    return int(match.group(1) or match.group(2)) if match else None
+
+
+def _any(pattern: str, names: Iterable[str]) -> bool:
+    return any(re.fullmatch(pattern, name) for name in names)
+
+
+def _inductor(dedicated: bool) -> Shape:
+    generated = r"(?:\.main)?\.(?:py|cpp|so|h|o|cu|cubin|ptx|txt|kernel_perf|best_config)"
+    shard = Shape(rf"(..)(?:c\1[a-z2-7]{{49}}{generated}|[0-9a-f]{{64}}\.best_config|{_TEMPORARY})", sharded=True)
+    pickles = Shape(f"{_H}|{_TEMPORARY}")
+    locks = Shape(rf"c{_H}\.lock")
+    triton = _triton(dedicated)
+    directories = (
+        ("[a-z2-7]{2}", shard),
+        ("fxgraph", Shape(directories=(("[a-z2-7]{2}", Shape(directories=((f"f{_H}", pickles),))),))),
+        ("aotautograd", Shape(directories=((f"a{_H}", pickles),))),
+        ("locks", locks),
+        ("precompiled_headers", Shape(rf"c{_H}\.h(\.[gp]ch)?|{_TEMPORARY}", (("locks", locks),))),
+        ("triton", Shape(directories=(("[0-9]{1,3}", triton), *triton.directories))),
+        ("dynamo", Shape(r"code_state_.+\.pkl(\.lock|\.tmp)?")),
+    )
+    if not dedicated:
+        return Shape(directories=directories)
+    # A bare digest is also how download caches name their files.
+    rarer = (("cache", Shape("[0-9a-f]{64}")), (r"py[0-9]+_(cpu|cu[0-9]+)", Shape(directories=directories)))
+    return Shape(_TEMPORARY, directories + rarer)
+
+
+def _triton(dedicated: bool) -> Shape:
+    def is_entry(name: str, names: Sequence[str], _: Callable[[str], bytes]) -> bool:
+        # Half an entry is worse than none: Inductor does not refill a directory that is not empty.
+        known = all(re.fullmatch(f"{_TRITON_FILE}|{_TRITON_DRAFT}", each) for each in names)
+        return known and (dedicated or bool(re.fullmatch("[A-Z2-7]{52}", name)) or _any(_TRITON_MARK, names))
+
+    entry = Shape(_TRITON_FILE, ((_TRITON_DRAFT, Shape(_TRITON_FILE)),), proof=is_entry)
+    return Shape(directories=((rf"[A-Z2-7]{{52}}|[\w-]{{43}}|[0-9a-f]{{64}}|[0-9a-f]{{32}}|{_TRITON_DRAFT}", entry),))
+
+
+def _extensions(dedicated: bool) -> Shape:
+    def is_build(name: str, names: Sequence[str], read: Callable[[str], bytes]) -> bool:
+        if dedicated:
+            return "build.ninja" in names or "lock" in names
+        # Any ninja project looks alike; torch's has the extension's name, which is the directory's.
+        mark = rb"-DTORCH_EXTENSION_NAME=%s(_v[0-9]+)?\s" % re.escape(name.encode())
+        return "build.ninja" in names and bool(re.search(mark, read("build.ninja")))
+
+    files = r"build\.ninja|\.ninja_(log|deps|lock)|lock|main\.cpp|cuda\.cu|[\w.-]+\.(o|o\.d|so)"
+    build = (r"[A-Za-z_][A-Za-z0-9_]*", Shape(files, proof=is_build, build=True))
+    return Shape(directories=((r"py[0-9]+t?_(cpu|cu[0-9]+|rocm[0-9.]*)", Shape(directories=(build,))), build))
+
+
+def _vllm(_: bool) -> Shape:
+    # The names below a rank change with each release, so there all goes but what could be weights.
+    inner = Shape(f"(?!{_WEIGHTS}$).+")
+    for _level in range(_VLLM_DEPTH):
+        inner = Shape(inner.files, ((".+", inner),))
+
+    def has_ranks(_name: str, names: Sequence[str], _read: Callable[[str], bytes]) -> bool:
+        return _any(r"rank_[0-9]+_[0-9]+|inductor_cache", names)
+
+    compiled = Shape(
+        r"cache_key_factors\.json", ((r"rank_[0-9]+_[0-9]+|inductor_cache|triton_cache", inner),), proof=has_ranks
+    )
+    hashes = (("[0-9a-f]{10}", compiled), ("torch_aot_compile", Shape(directories=(("[0-9a-f]{10,64}", compiled),))))
+    return Shape(directories=(("torch_compile_cache", Shape(directories=hashes)), *hashes))
+
+
+def _cuda(dedicated: bool) -> Shape:
+    if not dedicated:
+        return Shape()
+    level = Shape(directories=(("[0-9a-f]", Shape("[0-9a-f]{4,16}")),))
+    return Shape("index", (("[0-9a-f]", level),))

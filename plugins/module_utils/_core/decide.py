@@ -1,0 +1,194 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The next step of a reset, or its verdict: an observation in, a decision out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+
+from .errors import Reason, Refusal
+from .launchers import launcher_name
+from .model import Card, Holder, Kind, Observation
+from .policy import Policy, doomed, doomed_starting, spared
+from .readiness import health_refusal
+from .text import listing
+
+_RESET_ADVICE = "stop everything that uses the card and run `nvidia-smi --gpu-reset -i {index}`, or reboot the node"
+
+
+class Step(Enum):
+    RELEASE = "release"
+    WAIT = "wait"
+    RESTART = "restart"
+    VERIFY = "verify"
+
+
+@dataclass(frozen=True)
+class Past:
+    """What has been tried, and what is known beyond the observation."""
+
+    released: bool = False
+    survivors: frozenset[tuple[int, int]] = frozenset()  # holders that outlasted SIGKILL
+    waited: bool = False
+    restarted: bool = False
+    futile: Mapping[str, int] = field(default_factory=dict)  # MiB by UUID that a restart did not clear
+    sharers: Mapping[int, Sequence[int]] = field(default_factory=dict)  # other running containers, by minor
+
+
+def next_step(seen: Observation, policy: Policy, past: Past) -> Step | Refusal:
+    blind = unreadable(seen)
+    if blind:
+        return blind
+    if past.restarted:
+        return _after_restart(seen, policy) or Step.VERIFY
+
+    ending = doomed(seen, policy)
+    if not past.released and (ending or doomed_starting(seen, policy)):
+        return Step.RELEASE
+    staying = spared(seen, policy)
+    wants_restart = bool(ending or seen.unowned(policy.tolerance_mib)) or policy.restart == "always"
+    if any(holder.minors & seen.minors for holder in staying) or (staying and wants_restart):
+        return Step.WAIT if policy.live_jobs == "wait" and not past.waited else _busy(staying, policy)
+    newcomers = [holder for holder in ending if holder.live and holder.process.key not in past.survivors]
+    if newcomers:
+        return respawning(newcomers, seen)
+    if seen.foreign:
+        return _foreign(seen)
+    if not wants_restart:
+        return Step.VERIFY
+    return health_refusal(seen) or _restart_refusal(seen, policy, past) or Step.RESTART
+
+
+def verdict(seen: Observation, tolerance_mib: int) -> Refusal | None:
+    """Why the cards are not clean, for a caller that only looks; None if they are."""
+    blind = unreadable(seen)
+    if blind:
+        return blind
+    if seen.ours:
+        where = "cleanslate.gpu.gpu_release" if seen.vmid is None else f"reset_training_node.yml -e vmid={seen.vmid}"
+        return Refusal(Reason.DIRTY, f"{_usage(seen.cards)}held by {listing(seen.ours)}", f"end it with {where}")
+    if seen.foreign:
+        return _foreign(seen)
+    unowned = seen.unowned(tolerance_mib)
+    if unowned:
+        return Refusal(
+            Reason.DIRTY,
+            _no_owner(unowned, seen),
+            "look from the node with gpu_status.yml" if seen.vmid is None else "run reset_training_node.yml",
+        )
+    return None
+
+
+def unreadable(seen: Observation) -> Refusal | None:
+    for card in seen.cards:
+        if card.unreadable and not card.faults:
+            return Refusal(Reason.CANNOT_VERIFY, f"{card}: {card.unreadable}", f"nvidia-smi -q -i {card.index}")
+    hidden = [process for process in seen.processes.values() if process.unreadable and not process.dying]
+    in_use = [card for card in seen.unheld() if card.used_mib]
+    if hidden and in_use:
+        return Refusal(
+            Reason.CANNOT_VERIFY,
+            f"{_usage(in_use)}{listing(hidden, 3)} could not be inspected, so the holder cannot be told",
+            "run as root (--become); if you did, those processes hang in the kernel: cat /proc/PID/stack",
+        )
+    return None
+
+
+def restart_cause(seen: Observation, policy: Policy) -> str:
+    if seen.ours:
+        return f"no signal ends {listing(seen.ours)}"
+    unowned = seen.unowned(policy.tolerance_mib)
+    return _no_owner(unowned, seen) if unowned else "restart is set to always"
+
+
+def respawning(holders: Sequence[Holder], seen: Observation) -> Refusal:
+    first = next((holder for holder in holders if holder.kind is Kind.JOB), holders[0]).process
+    return Refusal(
+        Reason.RESPAWNING,
+        f"{first} took the card again, started by {launcher_name(first, seen.processes)}",
+        "stop that launcher (for a unit: systemctl disable --now UNIT), then run again",
+    )
+
+
+def _restart_refusal(seen: Observation, policy: Policy, past: Past) -> Refusal | None:
+    unowned = seen.unowned(policy.tolerance_mib)
+    if unowned and not seen.ours and policy.restart != "always":
+        message, advice = _no_owner(unowned, seen), _RESET_ADVICE.format(index=unowned[0].index)
+        if seen.vmid is None:
+            return Refusal(Reason.UNOWNED_MEMORY, message, "look from the node with gpu_status.yml; else " + advice)
+        if all((card.used_mib or 0) <= past.futile.get(card.uuid, -1) for card in unowned):
+            return Refusal(Reason.UNOWNED_MEMORY, f"{message}, and an earlier restart did not clear it", advice)
+        others = sorted({vmid for card in unowned for vmid in past.sharers.get(card.minor, ())})
+        if others:
+            return Refusal(
+                Reason.UNOWNED_MEMORY,
+                f"{message}; container {listing(others)} has the card too and may own it",
+                f"if it is container {seen.vmid}'s, run again with -e gpu_reset_restart=always; else {advice}",
+            )
+    if policy.restart == "never":
+        return Refusal(
+            Reason.RESTART_NEEDED,
+            f"{restart_cause(seen, policy)}; only a restart is left",
+            "restart the container" if seen.vmid is None else "run again with -e gpu_reset_restart=if_needed",
+        )
+    return None
+
+
+def _after_restart(seen: Observation, policy: Policy) -> Refusal | None:
+    live = [holder for holder in seen.ours if holder.live]
+    if live:
+        return respawning(live, seen)
+    if seen.ours:
+        return Refusal(
+            Reason.UNKILLABLE, f"{listing(seen.ours)} holds the card even after a restart", "reboot the node"
+        )
+    if seen.foreign:
+        return _foreign(seen)
+    unowned = seen.unowned(policy.tolerance_mib)
+    if unowned:
+        return Refusal(
+            Reason.UNOWNED_MEMORY,
+            f"{_no_owner(unowned, seen)}, and a restart did not clear it",
+            _RESET_ADVICE.format(index=unowned[0].index),
+        )
+    return None
+
+
+def _busy(staying: Sequence[Holder], policy: Policy) -> Refusal:
+    jobs = listing(holder.process for holder in staying if holder.kind is Kind.JOB)
+    if policy.live_jobs == "end":
+        return Refusal(
+            Reason.BUSY,
+            f"a live job is spared, being newer than spare_newer_than or on a card that was not chosen: {jobs}",
+            "let it finish, or run again without gpu_reset_spare_newer_than and gpu_reset_gpus",
+        )
+    return Refusal(
+        Reason.BUSY, f"a live job is running: {jobs}", "let it finish, or end it with -e gpu_reset_live_jobs=end"
+    )
+
+
+def _foreign(seen: Observation) -> Refusal:
+    def place(holder: Holder) -> str:
+        return "the node itself" if holder.process.container is None else f"container {holder.process.container}"
+
+    shared = [card for card in seen.cards if any(card.minor in holder.minors for holder in seen.foreign)]
+    first = seen.foreign[0].process
+    return Refusal(
+        Reason.FOREIGN_HOLDER,
+        f"{listing(shared)} is used by {listing(f'{holder} of {place(holder)}' for holder in seen.foreign)}",
+        f"ask its owner; on the node: ps -fp {first.pid}"
+        if first.container is None
+        else f"ask its owner; to look: gpu_status.yml -e vmid={first.container}",
+    )
+
+
+def _usage(cards: Sequence[Card]) -> str:
+    used = [f"{card} has {card.used_mib} MiB" for card in cards if card.used_mib]
+    return f"{listing(used, 8)}; " if used else ""
+
+
+def _no_owner(cards: Sequence[Card], seen: Observation) -> str:
+    charged = sorted({pid for card in cards for pid in card.clients})
+    visible = "no process that is visible from here" if seen.vmid is None else "no process"
+    return f"{_usage(cards)}{visible} holds it" + (f" (NVML charges it to pid {listing(charged)})" if charged else "")

@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The reason codes, and the one exception that carries them to the user."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum
+
+
+class Reason(Enum):
+    CLEAN = "clean"
+    DIRTY = "dirty"
+    BUSY = "busy"
+    HELD = "held"
+    FOREIGN_HOLDER = "foreign_holder"
+    RESPAWNING = "respawning"
+    RESTART_NEEDED = "restart_needed"
+    RESTART_UNSAFE = "restart_unsafe"
+    UNKILLABLE = "unkillable"
+    UNOWNED_MEMORY = "unowned_memory"
+    GPU_UNHEALTHY = "gpu_unhealthy"
+    CONTAINER_GPU_BROKEN = "container_gpu_broken"
+    CANNOT_VERIFY = "cannot_verify"
+    CONTAINER_STOPPED = "container_stopped"
+    NO_GPU = "no_gpu"
+    IN_PROGRESS = "in_progress"
+    API_ERROR = "api_error"
+    BAD_INPUT = "bad_input"
+
+
+class Refusal(Exception):
+    """Why a container is not ready: what was seen, and what to try next."""
+
+    def __init__(self, reason: Reason, message: str, advice: str = "", details: Sequence[str] = ()) -> None:
+        super().__init__(reason, message, advice, tuple(details))
+        self.reason = reason
+        self.message = message
+        self.advice = advice
+        self.details = tuple(details)
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class NotATarget(Refusal):
+    """A guest that a fleet run skips rather than fails: a VM, a template, stopped, held or without a GPU."""
+
+
+def bad_input(message: str, advice: str = "") -> Refusal:
+    return Refusal(Reason.BAD_INPUT, message, advice)

@@ -1,0 +1,103 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""A Proxmox container's config file."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+HOLD_TAG = "gpu-hold"
+_PENDING_HEADER = "[pve:pending]"
+
+
+@dataclass(frozen=True)
+class GuestConfig:
+    entries: tuple[tuple[str, str], ...] = ()  # raw lxc.* keys repeat
+    pending: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> GuestConfig:
+        """The live section and the pending one. Other sections are snapshots, and `#` lines the description."""
+        entries, pending = [], []
+        section = ""
+        for line in map(str.strip, text.split("\n")):
+            match = re.fullmatch(r"([a-z][\w.-]*)\s*[:=]\s*(.*)", line)
+            if line.startswith("["):
+                section = line.lower()
+            elif match and not section:
+                entries.append((match.group(1), match.group(2)))
+            elif match and section == _PENDING_HEADER:
+                pending.append(line)
+        return cls(tuple(entries), tuple(pending))
+
+    def with_pending(self) -> GuestConfig:
+        """The config as the next start would make it."""
+        changes = GuestConfig.parse("\n".join(self.pending))
+        gone = {key.lstrip("!") for key in parse_tags(changes.get("delete"))} | {key for key, _ in changes.entries}
+        kept = tuple(entry for entry in self.entries if entry[0] not in gone)
+        return GuestConfig(kept + tuple(entry for entry in changes.entries if entry[0] != "delete"))
+
+    def get(self, key: str) -> str:
+        return next((value for name, value in reversed(self.entries) if name == key), "")
+
+    def matching(self, pattern: str) -> list[tuple[str, str]]:
+        return [(key, value) for key, value in self.entries if re.fullmatch(pattern, key)]
+
+    @property
+    def tags(self) -> frozenset[str]:
+        return parse_tags(self.get("tags"))
+
+    @property
+    def passed_devices(self) -> dict[str, str]:
+        """The `devN` lines, by the node's path."""
+        return {main_value(value, "path"): f"{key}: {value}" for key, value in self.matching(r"dev\d+")}
+
+    @property
+    def bind_mounts(self) -> list[tuple[str, bool, str]]:
+        """Source, whether it is optional, and the line, for each raw bind mount."""
+        found = []
+        for key, value in self.matching(r"lxc\.mount\.entry"):
+            source, *rest = value.split() or [""]
+            options = set(rest[2].split(",")) if rest[2:] else set()
+            if source.startswith("/") and options & {"bind", "rbind"}:
+                found.append((source.replace("\\040", " "), "optional" in options, f"{key}: {value}"))
+        return found
+
+    @property
+    def bound_devices(self) -> dict[str, str]:
+        passed = self.passed_devices
+        return {path: line for path, _, line in self.bind_mounts if path.startswith("/dev/") and path not in passed}
+
+    @property
+    def device_lines(self) -> dict[str, str]:
+        return {**self.bound_devices, **self.passed_devices}
+
+    @property
+    def allow_lines(self) -> list[str]:
+        return [f"{key}: {value}" for key, value in self.matching(r"lxc\.cgroup2\.devices\.allow")]
+
+    def allows(self, major: int) -> bool:
+        return any(re.search(rf": (a(\s|$)|c +({major}|\*):)", line) for line in self.allow_lines)
+
+    @property
+    def nvidia_hook(self) -> str:
+        return next((value for _, value in self.matching(r"lxc\.hook\.mount") if value.endswith("/nvidia")), "")
+
+    @property
+    def hook_cards(self) -> frozenset[str]:
+        """What the NVIDIA hook is told to pass: `all`, indexes or lower-case UUIDs."""
+        variables = dict(value.partition("=")[::2] for _, value in self.matching(r"lxc\.environment"))
+        visible = variables.get("NVIDIA_VISIBLE_DEVICES", "") if self.nvidia_hook else ""
+        return frozenset(re.findall(r"[\w-]+", visible.lower())) - {"none", "void"}
+
+
+def parse_tags(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"[^;,\s]+", text.lower()))
+
+
+def main_value(text: str, key: str) -> str:
+    """From `a,b=c` the unnamed value, which may also be written `key=a`."""
+    for part in text.split(","):
+        if "=" not in part or part.startswith(f"{key}="):
+            return part.removeprefix(f"{key}=")
+    return ""

@@ -1,0 +1,131 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What happened to one container, gathered as it happens so that a failure still tells it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from .errors import NotATarget, Reason, Refusal
+from .model import MIB, Card, Holder, Observation
+from .text import printable_tree
+
+MAX_LISTED = 200
+
+
+class Outcome:
+    def __init__(self, node: str, vmid: int | None, announce: Callable[[str], None] = lambda _: None) -> None:
+        self.node = node
+        self.vmid = vmid
+        self.action = "none"
+        self.changed = False
+        self.ready = False
+        self.refusal: Refusal | None = None
+        self.plan: list[str] = []
+        self.facts: dict[str, Any] = {}  # further keys of the result
+        self._announce = announce
+        self._started = time.time()
+        self._ended = self._started
+        self._timeline: list[dict[str, Any]] = []
+        self._warnings: list[str] = []
+        self._checks: dict[str, dict[str, str]] = {}
+        self._first: Observation | None = None
+        self._latest: dict[str, Card] = {}
+
+    def note(self, step: str, detail: str, when: float | None = None) -> None:
+        at = (time.time() if when is None else when) - self._started
+        self._timeline.append({"at": round(at, 3), "step": step, "detail": detail})
+
+    def waiting(self, detail: str) -> None:
+        """Note a wait, and show it on the terminal while it lasts."""
+        self.note("wait", detail)
+        self._announce(f"{self.node}/{self.vmid}: {detail}" if self.vmid else f"{self.node}: {detail}")
+
+    @property
+    def has_waited(self) -> bool:
+        return any(event["step"] == "wait" for event in self._timeline)
+
+    def first_commands(self) -> set[tuple[str, ...]]:
+        """The command lines of our holders, as first observed."""
+        return {holder.process.argv for holder in self._first.ours} if self._first else set()
+
+    def warn(self, warning: str) -> None:
+        if warning not in self._warnings:
+            self._warnings.append(warning)
+
+    def check(self, name: str, result: str, detail: str = "") -> None:
+        self._checks[name] = {"name": name, "result": result, "detail": detail}
+
+    def acted(self, action: str) -> None:
+        self.changed = True
+        if self.action in ("none", "signalled"):
+            self.action = action
+
+    def observed(self, seen: Observation) -> None:
+        self._first = self._first or seen
+        self._latest = {card.uuid: card for card in seen.cards}
+
+    def lost_sight(self) -> None:
+        """The last reading no longer describes the cards, and must not be shown as their state."""
+        self._latest = {}
+
+    def finish(self, refusal: Refusal | None) -> None:
+        self.refusal = refusal
+        self.ready = refusal is None and not self.plan
+        self._ended = time.time()
+
+    def as_dict(self) -> dict[str, Any]:
+        refusal, first = self.refusal, self._first
+        reason = refusal.reason if refusal else Reason.CLEAN if self.ready else Reason.DIRTY
+        row = {
+            "node": self.node,
+            "vmid": self.vmid,
+            "ready": self.ready,
+            "reason": reason.value,
+            "message": refusal.message if refusal else "; ".join(self.plan),
+            "details": refusal.details if refusal else [],
+            "advice": refusal.advice if refusal else "",
+            "refused": refusal is not None,
+            "skippable": isinstance(refusal, NotATarget),
+            "action": self.action,
+            "changed": self.changed or bool(self.plan),
+            "plan": self.plan,
+            "gpus": [self._gpu(card) for card in first.cards] if first else [],
+            "holders": [_holder(holder, first) for holder in first.holders[:MAX_LISTED]] if first else [],
+            "monitors": [_holder(holder, first) for holder in first.monitors[:MAX_LISTED]] if first else [],
+            "timeline": sorted(self._timeline, key=lambda event: event["at"]),
+            "checks": list(self._checks.values()),
+            "warnings": self._warnings,
+            "started": round(self._started, 3),
+            "seconds": round(self._ended - self._started, 2),
+            **self.facts,
+        }
+        result: dict[str, Any] = printable_tree(row)
+        return result
+
+    def _gpu(self, before: Card) -> dict[str, Any]:
+        after = self._latest.get(before.uuid)
+        return {
+            "index": before.index,
+            "uuid": before.uuid,
+            "name": before.name,
+            "total_mib": before.total_bytes and before.total_bytes // MIB,
+            "used_mib_before": before.used_mib,
+            "used_mib": after.used_mib if after else None,
+            "used_bytes": after.used_bytes if after else None,
+        }
+
+
+def _holder(holder: Holder, seen: Observation) -> dict[str, Any]:
+    process = holder.process
+    return {
+        "pid": process.pid,
+        "name": process.name,
+        "command": process.command,
+        "kind": holder.kind.value,
+        "live": holder.live,
+        "gpus": [card.index for card in seen.cards if card.minor in holder.minors],
+        "container": process.container,
+        "foreign": process.container != seen.vmid,
+    }

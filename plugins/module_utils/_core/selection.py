@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Which guests a run means, and which it must leave alone."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from .errors import NotATarget, Reason, bad_input
+from .guest_config import HOLD_TAG
+from .inputs import words
+
+
+def is_selected(options: Mapping[str, Any], name: str, tags: Collection[str]) -> bool:
+    wanted_tags = [tag.lower() for tag in words(options["match_tags"], "match_tags")]
+    wanted_names = [pattern for item in options["match_names"] or () for pattern in item.split()]
+    return (not wanted_tags or any(tag in tags for tag in wanted_tags)) and (
+        not wanted_names or any(fnmatch.fnmatchcase(name, pattern) for pattern in wanted_names)
+    )
+
+
+def require_lxc(vmid: int, guests: Mapping[int, tuple[str, str]], hint: str) -> str:
+    """The node of container `vmid`."""
+    if vmid not in guests:
+        raise bad_input(f"there is no container {vmid}", f"check the id with `pct list`; {hint}")
+    node, kind = guests[vmid]
+    if kind != "lxc":
+        raise NotATarget(Reason.BAD_INPUT, f"{vmid} is a virtual machine, not a container", "pct list")
+    return node
+
+
+def require_container(vmid: int, name: str, expected_name: str | None, *, template: bool) -> None:
+    if expected_name and expected_name != name:
+        raise bad_input(
+            f"container {vmid} is named {name} here, but {expected_name} in the inventory",
+            "refresh the inventory; if two clusters share node names, set gpu_reset_node",
+        )
+    if template:
+        raise NotATarget(Reason.BAD_INPUT, f"{vmid} is a template", "give the id of a container made from it")
+
+
+def require_not_held(vmid: int | None, tags: Collection[str]) -> None:
+    if HOLD_TAG in tags:
+        raise NotATarget(
+            Reason.HELD, f"container {vmid} has the tag {HOLD_TAG}", "ask whoever set it; then remove the tag"
+        )

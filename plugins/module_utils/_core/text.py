@@ -1,0 +1,77 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Making a container's text safe to show and to store."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+MASK = "********"
+MAX_COMMAND_LENGTH = 2000
+
+# Whole words only: --tokenizer, --max-tokens and --monkey are no secrets.
+_SECRET_WORD = (
+    r"(?:token|secret|passw(?:or)?d|passphrase|(?<![a-z])(?:pass|pwd|key|auth)|(?:api|access|private)key"
+    r"|credentials?|authorization)(?![a-z])[\w.-]{0,32}"
+)
+_VALUE = r"""(?:(?:bearer|basic) +)?(?:"[^"]*"|'[^']*'|[^\s"']+)"""
+_OPTION = rf"--?[\w.-]{{0,64}}?{_SECRET_WORD}"
+_SECRETS = (
+    rf"""(?i)({_SECRET_WORD}["']? ?[=:] ?){_VALUE}""",
+    rf"(?i)((?<!\S){_OPTION} +)(?!--){_VALUE}",
+    r"(?i)(\b(?:bearer|wandb login) +)(?!-)[^\s\"']+",
+    r"(://[^/\s:@]{0,256}:)[^\s/]{1,512}(?=@)",
+    r"()\b(?:hf_[A-Za-z0-9]{16,}|sk-[\w-]{16,}|gh[pousr]_\w{16,}|github_pat_\w{16,}|glpat-[\w-]{16,}"
+    r"|xox[abp]-[\w-]{10,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w.-]{8,})",
+)
+
+
+def printable(text: str) -> str:
+    """Spell out control characters and undecodable bytes, so that no terminal acts on them."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def printable_tree(value: Any) -> Any:
+    if isinstance(value, str):
+        return printable(value)
+    if isinstance(value, dict):
+        return {printable_tree(key): printable_tree(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [printable_tree(item) for item in value]
+    return value
+
+
+def masked_command(argv: Sequence[str]) -> str:
+    """The command line, with values that look like secrets masked."""
+    words = []
+    for previous, word in zip(("", *argv), argv):
+        # A secret with spaces is one argument; once joined, only its first word could be told.
+        assignment = re.match(rf"(?i)(?:{_OPTION}|\w{{0,64}}?{_SECRET_WORD})=", word)
+        if assignment and (word.startswith("-") or previous != "-c"):
+            words.append(assignment.group() + MASK)
+        elif re.fullmatch(f"(?i){_OPTION}", previous) and not word.startswith("--"):
+            words.append(MASK)
+        else:
+            words.append(word)
+    command = " ".join(words)[: 2 * MAX_COMMAND_LENGTH]
+    for pattern in _SECRETS:
+        command = re.sub(pattern, rf"\g<1>{MASK}", command)
+    return shortened(command, MAX_COMMAND_LENGTH)
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def listing(items: Iterable[object], most: int = 6) -> str:
+    """`a, b, c and 4 more`."""
+    words = [str(item) for item in items]
+    rest = f" and {len(words) - most} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + rest
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"

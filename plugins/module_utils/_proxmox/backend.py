@@ -1,0 +1,77 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What we ask of Proxmox, whichever way we reach it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from .._core.errors import Refusal
+from .._core.guest_config import parse_tags
+from .tasks import Task, Upid
+
+
+class Unanswered(Refusal):
+    """Proxmox could not be reached, and did not get the request."""
+
+
+class AnswerLost(Unanswered):
+    """No answer came, but the request may have been carried out."""
+
+
+@dataclass(frozen=True)
+class Status:
+    running: bool
+    pid: int | None = None
+    ha_state: str | None = None  # None: not managed by HA
+    lock: str = ""
+    name: str = ""
+    tags: frozenset[str] = frozenset()
+    template: bool = False
+
+    @classmethod
+    def parse(cls, answer: dict[str, Any]) -> Status:
+        ha = answer.get("ha") or {}
+        return cls(
+            running=answer.get("status") == "running",
+            pid=int(answer["pid"]) if answer.get("pid") else None,
+            ha_state=ha.get("state", "unknown") if ha.get("managed") else None,
+            lock=answer.get("lock", ""),
+            name=answer.get("name", ""),
+            tags=parse_tags(answer.get("tags", "")),
+            template=bool(answer.get("template")),
+        )
+
+
+class Backend(ABC):
+    identity: str
+    node: str
+
+    @abstractmethod
+    def request(self, vmid: int, action: str) -> Upid:
+        """Send `stop` or `start`."""
+
+    @abstractmethod
+    def status(self, vmid: int) -> Status: ...
+
+    @abstractmethod
+    def guests(self) -> dict[int, tuple[str, str]]:
+        """Node and type of each guest that we may see."""
+
+    @abstractmethod
+    def task(self, upid: Upid) -> Task: ...
+
+    @abstractmethod
+    def tasks(self, vmid: int) -> list[Upid]:
+        """The container's tasks that we may see, oldest first."""
+
+    def node_of(self, vmid: int) -> str | None:
+        return self.guests().get(vmid, (None,))[0]
+
+    def authorize(self, vmid: int, *, to_change: bool) -> Status | None:  # noqa: ARG002
+        """Refuse unless our identity has the rights. Returns the API's view of the container, if it was asked."""
+        return None
+
+    def hang_up(self) -> None:  # noqa: B027
+        """Close connections, which must not be shared with a fork."""

@@ -1,0 +1,98 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What a Proxmox node's own files tell. Each `pvesh` or `pct` run would cost over a second."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import stat
+from typing import Any
+
+from .._core.errors import Reason, Refusal
+from .._core.guest_config import GuestConfig
+from .._system import procfs
+from .._system.state import is_flocked
+from .tasks import Task, Upid, exit_status_of, find_upid
+
+_PVE = "/etc/pve"
+_TASK_LOGS = "/var/log/pve/tasks"
+
+
+def is_node() -> bool:
+    return os.path.isdir(_PVE)
+
+
+def _text(name: str) -> str:
+    try:
+        return procfs.read_or_raise(f"{_PVE}/{name}").decode(errors="replace")
+    except OSError as error:
+        raise Refusal(
+            Reason.API_ERROR, f"cannot read {_PVE}/{name}: {error.strerror}", "systemctl status pve-cluster"
+        ) from None
+
+
+def _json(name: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(_text(name)))
+    except (ValueError, TypeError):
+        raise Refusal(Reason.API_ERROR, f"{_PVE}/{name} is not valid JSON", "systemctl status pve-cluster") from None
+
+
+def names() -> tuple[str, str]:
+    """The node's name, and its cluster's; empty for a node on its own."""
+    members = _json(".members")
+    return members["nodename"], members.get("cluster", {}).get("name", "")
+
+
+def guests() -> dict[int, tuple[str, str]]:
+    """Node and type (`lxc` or `qemu`) of every guest in the cluster."""
+    return {int(vmid): (row["node"], row["type"]) for vmid, row in _json(".vmlist").get("ids", {}).items()}
+
+
+def config(vmid: int) -> GuestConfig:
+    return GuestConfig.parse(_text(f"lxc/{vmid}.conf"))
+
+
+def has_quorum() -> bool:
+    return bool(os.lstat(f"{_PVE}/local").st_mode & stat.S_IWUSR)
+
+
+def may_be_under_ha(vmid: int) -> bool:
+    return bool(re.search(rf"^ct: *{vmid}\s*$", procfs.text(f"{_PVE}/ha/resources.cfg"), re.MULTILINE))
+
+
+def config_file_locked(vmid: int) -> bool:
+    return is_flocked(f"/run/lock/lxc/pve-config-{vmid}.lock")
+
+
+def storages() -> dict[str, dict[str, str]]:
+    """The sections of storage.cfg by name, each with its `type`. `local` exists even when it is not written."""
+    found = {"local": {"type": "dir", "path": "/var/lib/vz"}}
+    section: dict[str, str] = {}
+    for line in procfs.text(f"{_PVE}/storage.cfg").split("\n"):
+        if header := re.fullmatch(r"(\w+): *(\S+)\s*", line):
+            section = found[header.group(2)] = {"type": header.group(1)}
+        elif setting := re.fullmatch(r"\s+([\w-]+)\s*(.*?)\s*", line):
+            section[setting.group(1)] = setting.group(2) or "1"
+    return found
+
+
+def tasks(vmid: int) -> list[Upid]:
+    found = []
+    for digit in "0123456789ABCDEF":
+        with contextlib.suppress(OSError):
+            found += [find_upid(name) for name in os.listdir(f"{_TASK_LOGS}/{digit}") if f":{vmid}:" in name]
+    return sorted(upid for upid in found if upid and upid.subject == str(vmid))
+
+
+def is_running(upid: Upid) -> bool:
+    worker = procfs.stat(upid.pid)
+    return bool(worker and worker.start == upid.process_start and not worker.dead)
+
+
+def task(upid: Upid) -> Task:
+    running = is_running(upid)  # first, or the worker could end between the two looks
+    log = procfs.read(f"{_TASK_LOGS}/{upid.started % 16:X}/{upid}").decode(errors="replace").splitlines()
+    return Task(upid, exit_status_of(log) or (None if running else "unexpected status"), tuple(log))

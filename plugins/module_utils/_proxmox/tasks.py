@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Proxmox tasks. An accepted request proves nothing: only a task's exit status does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+STOPS = ("vzstop", "hastop")
+STARTS = ("vzstart", "hastart")
+_UPID = re.compile(r"UPID:([\w.-]+):([0-9A-F]{8}):([0-9A-F]{8,9}):([0-9A-F]{8}):([^:\s]+):([^:\s]*):([^:\s]+):")
+
+
+class Upid(NamedTuple):
+    """Ordered by when the task began."""
+
+    started: int
+    process_start: int
+    pid: int
+    node: str
+    kind: str
+    subject: str
+    user: str
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def find_upid(text: str) -> Upid | None:
+    """The last task id in a text: pvesh prints it after the task's log, sometimes glued to it."""
+    matches = list(_UPID.finditer(text))
+    if not matches:
+        return None
+    node, pid, process_start, started, kind, subject, user = matches[-1].groups()
+    return Upid(int(started, 16), int(process_start, 16), int(pid, 16), node, kind, subject, user, matches[-1].group())
+
+
+def newer(upids: Iterable[Upid], than: str | None) -> list[Upid]:
+    mark = find_upid(than or "")
+    return sorted(upid for upid in upids if mark is None or upid > mark)
+
+
+@dataclass(frozen=True)
+class Task:
+    upid: Upid
+    exit_status: str | None = None  # None while it runs
+    log: tuple[str, ...] = ()
+
+    @property
+    def succeeded(self) -> bool:
+        return bool(re.fullmatch(r"OK|WARNINGS: \d+", self.exit_status or ""))
+
+    @property
+    def warnings(self) -> list[str]:
+        return [line.removeprefix("WARN: ") for line in self.log if line.startswith("WARN: ")]
+
+
+def exit_status_of(log: Sequence[str]) -> str | None:
+    match = re.fullmatch(r"TASK (?:(OK|WARNINGS: \d+)|ERROR: (.*))", log[-1] if log else "")
+    return (match.group(1) or match.group(2)) if match else None
+
+
+def only_ours_since(later: Sequence[Upid], identity: str) -> bool:
+    """Whether the tasks since our decision to stop are that stop, HA's execution of it, and attempts to start."""
+    if not later or later[0].kind not in STOPS or later[0].user != identity:
+        return False
+    rest = [upid.kind for upid in later[1:] if upid.kind not in STARTS]
+    return not rest or (later[0].kind == "hastop" and rest == ["vzstop"])

@@ -1,0 +1,188 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The signalling steps: end the jobs and leftovers that we may end, and see that they stay gone."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+from collections.abc import Sequence
+from dataclasses import replace
+
+from .._caches import places
+from .._core import launchers
+from .._core.errors import Reason, Refusal
+from .._core.launchers import Lineage, Relaunch
+from .._core.model import Kind, Observation, Process, descendants
+from .._core.policy import Policy, doomed, doomed_starting, protected, spared
+from .._system import evidence, procfs, state
+from .._system.clock import Deadline
+from .._system.scan import read_each
+from .._system.signals import Grip
+from .ending import Ending
+from .target import Target
+from .units import Units
+
+_MOST_ROUNDS = 6
+_LAUNCHER_WATCH_SECONDS = 2.0
+_SERVICE_WATCH_SECONDS = 0.5
+
+
+def record(target: Target, seen: Observation, *, store: bool) -> None:
+    """Keep what the next step destroys: the evidence, and where the jobs had their caches."""
+    facts = target.outcome.facts
+    if "evidence" in facts:
+        return
+    facts["evidence"] = evidence.gather(seen, target.guest)
+    threads = [holder.process.thread for holder in seen.ours if not holder.process.unreadable]
+    found, _ = read_each(
+        threads, lambda tid: places.of_environment(procfs.environment(tid), procfs.link(f"/proc/{tid}/cwd"))
+    )
+    facts["job_caches"] = [place._asdict() for place in sorted({place for each in found.values() for place in each})]
+    if store and os.geteuid() == 0:
+        try:
+            facts["evidence_file"] = state.add_to_history(target.vmid, facts["evidence"])
+        except OSError as error:
+            target.outcome.warn(f"the evidence could not be stored on the node: {error}")
+
+
+def victims(seen: Observation, policy: Policy) -> tuple[list[Process], list[Process]]:
+    """The live context owners, who are signalled first and alone, and the rest."""
+    ending = [holder for holder in doomed(seen, policy) if holder.process.pid != seen.init]
+    owners = [holder.process for holder in ending if holder.kind is Kind.JOB]
+    rest = [holder.process for holder in ending if holder.kind is not Kind.JOB] + doomed_starting(seen, policy)
+    return owners, rest + _helpers([*owners, *rest], seen, policy)
+
+
+def _helpers(jobs: Sequence[Process], seen: Observation, policy: Policy) -> list[Process]:
+    """A job's spawned loaders and compile workers hold no card, but are part of it and keep its cache busy."""
+    spare = protected(seen, policy) | {user.process.pid for user in seen.users if user.kind is not Kind.MONITOR}
+    below = descendants({job.pid for job in jobs}, seen.processes)
+    return [process for process in below if process.torch and process.pid not in spare]
+
+
+class Release:
+    def __init__(self, target: Target, policy: Policy) -> None:
+        self._target = target
+        self._policy = policy
+        self._request = target.site.request
+        self._grip = Grip()
+        self._ending = Ending(target, self._grip)
+        self._units = Units(target, self._grip)
+        self.deadline = Deadline(self._request["timeout"])
+        self.survivors: set[tuple[int, int]] = set()
+
+    def run(self, seen: Observation) -> None:
+        owners, rest = victims(seen, self._policy)
+        # Only a restart can end the container's init.
+        self.survivors = {
+            holder.process.key for holder in doomed(seen, self._policy) if holder.process.pid == seen.init
+        }
+        lineage = Lineage.of([*owners, *rest], seen.processes)
+        with contextlib.closing(self._grip):
+            self._units.learn(lineage, [holder.process for holder in spared(seen, self._policy)])
+            self._end(owners, rest)
+            for _ in range(_MOST_ROUNDS):
+                seen, relaunches = self._watch(lineage)
+                if not relaunches:
+                    return
+                self._end_relaunches(seen, relaunches)
+            raise self._respawning(relaunches[0], "it came back each time it was ended")
+
+    def is_stuck(self, processes: Sequence[Process]) -> bool:
+        """For check mode: watch, without a signal, processes that are dying already."""
+        with contextlib.closing(self._grip):
+            return bool(self._ending.await_exit(self._ending.take(processes), Deadline(0)))
+
+    def _end(self, owners: Sequence[Process], rest: Sequence[Process]) -> None:
+        ending = self._ending
+        owners = ending.take(owners)
+        if owners:
+            ending.terminate(owners)
+            ending.give_grace(owners, self._request["grace"])
+            self.deadline = Deadline(self._request["timeout"])
+            if not self._grip.alive(owners):
+                ending.notice_release()
+            # Loader workers come and go, so there may be new ones by now.
+            seen, pids = self._target.observe(reread=False), {owner.pid for owner in owners}
+            late = [holder.process for holder in seen.ours if not holder.live or holder.owner in pids]
+            rest = [process for process in (*rest, *late) if process.pid not in pids and process.pid != seen.init]
+        self._units.stop_ended()
+        rest = ending.take(rest)
+        ending.terminate(rest)
+        ending.give_moment(rest)
+        ending.kill([*owners, *rest])
+        stuck = ending.await_exit([*owners, *rest], self.deadline.within(self._request["release_wait"]))
+        self.survivors |= {process.key for process in stuck}
+
+    def _watch(self, lineage: Lineage) -> tuple[Observation, list[Relaunch]]:
+        """Watch for as long as a launcher lives that might start the job again."""
+        watched: set[int] = set()
+        window, paused = Deadline(0), False
+        for _ in self.deadline.polls(0.05):
+            self._units.stop_ended()
+            seen = self._target.observe(reread=False)
+            relaunches = lineage.relaunches(seen.processes)
+            alive = [each for each in lineage.surviving(seen.processes) if launchers.may_relaunch(each, seen.init)]
+            pids = {launcher.pid for launcher in alive}
+            if pids != watched:  # when one launcher gives up, the one above it gets its turn
+                patient = not all(map(launchers.is_service, alive))
+                watched, window = pids, Deadline(_LAUNCHER_WATCH_SECONDS if patient else _SERVICE_WATCH_SECONDS)
+            children = [each for each in seen.members if each.ppid in pids and each.key not in lineage.earlier]
+            pause = max(map(launchers.pause_seconds, children), default=0)
+            if pause > window.left - _SERVICE_WATCH_SECONDS and pause and not paused:
+                paused, window = True, Deadline(pause + _SERVICE_WATCH_SECONDS)
+                self._target.outcome.waiting(f"the job's launcher sleeps {pause:g} s; watching for a relaunch")
+            if relaunches or not alive or window.passed:
+                break
+        return seen, relaunches
+
+    def _end_relaunches(self, seen: Observation, relaunches: Sequence[Relaunch]) -> None:
+        fresh = {process.pid for process in self._branches(seen, relaunches)}
+        # However young, the copy that our own signal brought about is not the next run, and protects nobody.
+        safe = protected(replace(seen, users=tuple(u for u in seen.users if u.process.pid not in fresh)), self._policy)
+        parents = []
+        for relaunch in relaunches:
+            if self._units.has_stopped(relaunch.branch):
+                continue
+            if relaunch.launcher.pid in safe or not self._policy.may_end(relaunch.launcher):
+                raise self._respawning(relaunch, "that launcher is one that we may not end")
+            self._target.outcome.note("relaunch", f"{relaunch.launcher} started the job again")
+            parents.append(relaunch.launcher)
+
+        # Frozen first, so that it cannot start one more between our look and its end.
+        parents = self._ending.take(parents)
+        self._grip.send(parents, signal.SIGSTOP)
+        try:
+            now = self._target.observe(reread=False)
+            branches = self._branches(now, [*relaunches, *self._late_relaunches(now, relaunches, seen)])
+        finally:
+            self._ending.terminate(parents)
+        self._ending.give_moment(parents)
+        self._ending.kill(parents)
+        holders = {user.process.pid for user in now.users if user.kind is Kind.JOB}
+        owners = [process for process in branches if process.pid in holders]
+        self._end(owners, [*parents, *(process for process in branches if process.pid not in holders)])
+
+    @staticmethod
+    def _late_relaunches(now: Observation, relaunches: Sequence[Relaunch], before: Observation) -> list[Relaunch]:
+        return [
+            Relaunch(relaunch.launcher, process)
+            for relaunch in relaunches
+            for process in now.members
+            if process.ppid == relaunch.launcher.pid != now.init and process.pid not in before.processes
+        ]
+
+    @staticmethod
+    def _branches(seen: Observation, relaunches: Sequence[Relaunch]) -> list[Process]:
+        tops = [relaunch.branch for relaunch in relaunches]
+        return [*tops, *descendants({top.pid for top in tops}, seen.processes)]
+
+    def _respawning(self, relaunch: Relaunch, why: str) -> Refusal:
+        seen = self._target.observe()
+        return Refusal(
+            Reason.RESPAWNING,
+            f"the job was started again as {relaunch.branch} by "
+            f"{launchers.launcher_name(relaunch.branch, seen.processes)}; {why}",
+            "stop that loop or launcher, then run again",
+        )

@@ -1,0 +1,216 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The module's side of a restart: check that it is safe, hand it to the worker, and follow it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable
+
+from .._core.errors import Reason, Refusal
+from .._core.model import Observation
+from .._core.text import counted, listing
+from .._proxmox import node_files, preflight
+from .._proxmox.preflight import Blocker
+from .._proxmox.tasks import STOPS, newer, only_ours_since
+from .._system import activity, libraries, procfs, scan, shm, state
+from .._system.children import readable
+from .._system.clock import Deadline
+from .._system.guest import Guest
+from .journal import DONE, RESTORING, STARTING, STOPPING, Journal
+from .site import Container, Site
+from .worker import Worker, detach
+
+_MOST_LISTED = 50
+_LATE_STOP_SECONDS = 5
+
+
+class Restart:
+    def __init__(self, site: Site, container: Container, vmid: int, lock: int | None) -> None:
+        """`lock` is the container's, and None in check mode."""
+        self._site = site
+        self._request = site.request
+        self._outcome = container.outcome
+        self._vmid = vmid
+        self._lock = lock
+        self._parking = shm.Parking(vmid)
+
+    def check(self, guest: Guest, deadline: Deadline) -> bool:
+        """Refuse unless the container would come back whole. Returns whether /dev/shm must be kept."""
+        blockers = self._start_blockers() + preflight.ha_blockers(self._site.backend.status(self._vmid).ha_state)
+        data = shm.user_data(guest)
+        keep = bool(data) and self._request["shm"] == "keep"
+        obstacle = shm.obstacle(guest) if keep else ""
+        if obstacle:
+            cure = "save its files, then run again with -e gpu_reset_shm=discard"
+            blockers.append(Blocker(f"/dev/shm has data ({listing(data, 3)}) and cannot be kept: {obstacle}", cure))
+        if blockers:
+            raise preflight.refusal(blockers)
+        if self._await_unlocked(deadline):
+            return self.check(guest, deadline)  # the wait may have been long
+        if data and not keep:
+            self._outcome.warn(f"the restart discards /dev/shm, which has {listing(data)}")
+        if in_tmp := shm.doomed_tmp(guest):
+            self._outcome.warn(f"the boot empties /tmp, which has {listing(in_tmp)}")
+        return keep
+
+    def announce(self, seen: Observation) -> None:
+        """Say what else a restart ends."""
+        holders = {holder.process.pid for holder in seen.ours} | {seen.init}
+        others = [process for process in seen.members if process.pid not in holders]
+        self._outcome.facts["restart_ends"] = [
+            {"pid": process.pid, "name": process.name, "command": process.command} for process in others[:_MOST_LISTED]
+        ]
+        if others:
+            count = counted(len(others), "other process", "other processes")
+            self._outcome.warn(f"the restart also ends {count}: {listing(others, 12)}")
+
+    def turn(self, deadline: Deadline) -> contextlib.AbstractContextManager[object]:
+        """A node restarts one container at a time."""
+        return state.locked("node", deadline, "the restart of another container on this node", self._outcome.waiting)
+
+    def run(self, guest: Guest, futile: dict[str, int], deadline: Deadline, *, keep_shm: bool) -> None:
+        if deadline.passed:
+            raise Refusal(Reason.RESTART_NEEDED, "a restart is needed, but the time is up", "raise gpu_reset_timeout")
+        journal = self._journal(STOPPING, guest.identity)
+        journal.futile = futile
+        self._hand_over(journal, lambda worker: worker.restart(guest if keep_shm else None), "restarted", deadline)
+
+    def bring_back(self, deadline: Deadline) -> bool:
+        """Finish what a killed worker left, or start a stopped container if asked. Returns whether it does."""
+        journal = Journal.load(self._vmid)
+        journal.phase = self._phase_to_resume(journal)
+        what = "finish the restart that an earlier run left"
+        if journal.phase == DONE:
+            if self._site.guest(self._vmid, fresh=True) or not self._request["start_stopped"]:
+                return False
+            journal, what = self._journal(STARTING, []), "start the container"
+        if journal.phase == STARTING and (blockers := self._start_blockers()):
+            message = f"container {self._vmid} is DOWN, and cannot be started: {blockers[0].cause}"
+            raise Refusal(Reason.RESTART_UNSAFE, message, blockers[0].cure)
+        if self._lock is None:
+            self._outcome.plan.append(f"would {what}")
+            return True
+        self._outcome.note("resume", what)
+        journal.events, journal.warnings, journal.failure = [], [], None
+        self._hand_over(journal, Worker.resume, "none" if journal.phase == RESTORING else "started", deadline)
+        return True
+
+    def await_boot_command(self, guest: Guest, deadline: Deadline) -> None:
+        command = self._request["boot_command"]
+        if not command:
+            return
+        self._outcome.waiting("waiting for boot_command to succeed")
+        for _ in deadline.polls(1):
+            ran = guest.run(["/bin/sh", "-c", command], max(deadline.left, 1))
+            if ran.status == 0:
+                return
+        raise Refusal(
+            Reason.CANNOT_VERIFY,
+            f"the container is up, but boot_command has not succeeded: {ran.last_line or f'exit {ran.status}'}",
+            f"try it with pct exec {self._vmid}, or raise gpu_reset_timeout",
+        )
+
+    def _phase_to_resume(self, journal: Journal) -> str:
+        guest = self._site.guest(self._vmid, fresh=True)
+        same = guest is not None and guest.identity == journal.old_init
+        if guest and not same:
+            return RESTORING if self._parking.occupied else self._abandon(journal)
+        # A killed worker's pvesh runs on, and may not have made its task yet.
+        wait = Deadline(_LATE_STOP_SECONDS if same and journal.phase == STOPPING else 0)
+        for _ in wait.polls():
+            later = newer(node_files.tasks(self._vmid), journal.after)
+            if later:
+                break
+        if journal.phase != DONE and only_ours_since(later, journal.identity):
+            first = node_files.task(later[0])
+            if guest is None and later[0].kind != "hastop":
+                return STARTING
+            if first.exit_status is None or first.succeeded:
+                return STOPPING if journal.phase == STOPPING else STARTING
+        if same and self._lock is not None:
+            self._parking.vacate()  # it never stopped, and still has its /dev/shm
+        return self._abandon(journal)
+
+    def _abandon(self, journal: Journal) -> str:
+        if journal.phase != DONE and self._lock is not None:
+            journal.phase = DONE
+            journal.save()
+        return DONE
+
+    def _journal(self, phase: str, old_init: list[int]) -> Journal:
+        tasks = node_files.tasks(self._vmid)
+        after = str(tasks[-1]) if tasks else None
+        return Journal(self._vmid, procfs.boot_id(), phase, self._site.backend.identity, old_init, after)
+
+    def _start_blockers(self) -> list[Blocker]:
+        config = node_files.config(self._vmid)
+        driver = self._site.nvml.inventory().driver if config.nvidia_hook else ""
+        return preflight.start_blockers(config, self._site.node, driver, allow_pending=self._request["allow_pending"])
+
+    def _await_unlocked(self, deadline: Deadline) -> bool:
+        """Returns whether there was anything to wait for."""
+        blockers = preflight.passing_blockers(self._vmid)
+        if not blockers:
+            return False
+        if self._lock is not None:
+            self._outcome.waiting(f"waiting to restart: {blockers[0].cause}")
+            if any(not preflight.passing_blockers(self._vmid) for _ in deadline.polls(0.5)):
+                return True
+        raise preflight.refusal(blockers)
+
+    def _hand_over(self, journal: Journal, work: Callable[[Worker], None], action: str, deadline: Deadline) -> None:
+        assert self._lock is not None  # noqa: S101
+        libraries.load("proxmoxer", Reason.API_ERROR)  # a missing library is better found now than by the worker
+        try:
+            journal.save()
+        except OSError as error:
+            cure = f"df {state.STATE_DIRECTORY}"
+            raise preflight.refusal([Blocker(f"the journal cannot be written: {error}", cure)]) from None
+        self._site.backend.hang_up()
+        worker = Worker(journal, self._site.backend, self._request["timeout"])
+        done = detach(lambda: work(worker), self._lock)
+        self._outcome.waiting("restarting the container" if journal.phase == STOPPING else "starting the container")
+        finished = bool(readable([done], deadline.left))
+        os.close(done)
+
+        self._conclude(Journal.load(self._vmid), action, finished=finished)
+
+    def _conclude(self, journal: Journal, action: str, *, finished: bool) -> None:
+        outcome = self._outcome
+        for when, step, detail in journal.events:
+            outcome.note(step, detail, when)
+        for warning in journal.warnings:
+            outcome.warn(warning)
+        guest = self._site.guest(self._vmid, fresh=True)
+        untouched = guest is not None and guest.identity == journal.old_init
+        if not untouched:
+            outcome.lost_sight()
+            outcome.acted(action if guest or journal.phase != STARTING else "none")
+        outcome.changed |= journal.phase != DONE
+        if journal.refusal:
+            raise journal.refusal
+        if journal.phase != DONE:
+            raise self._unfinished(journal, worker_lives=not finished)
+
+    def _unfinished(self, journal: Journal, *, worker_lives: bool) -> Refusal:
+        vmid = self._vmid
+        then = "our worker on the node carries on" if worker_lives else "our worker was killed; run again to finish"
+        if journal.phase == STARTING:
+            retries = [detail for _, step, detail in journal.events if step == "retry"]
+            message = f"container {vmid} is DOWN and has not started yet; {then}"
+            return Refusal(Reason.CONTAINER_STOPPED, message, f"pct status {vmid}", retries[-1:])
+        if journal.phase == RESTORING:
+            message = f"container {vmid} was started and has not finished booting; {then}"
+            return Refusal(Reason.CANNOT_VERIFY, message, f"pct exec {vmid} -- systemctl list-jobs")
+        stops = [upid for upid in newer(node_files.tasks(vmid), journal.after) if upid.kind in STOPS]
+        init = procfs.stat(journal.old_init[0])
+        if not (stops and init and init.dying and worker_lives):
+            return Refusal(Reason.IN_PROGRESS, f"the stop has not ended yet; {then}", f"pct status {vmid}")
+        stuck = [pid for pid in scan.members(vmid) if pid != journal.old_init[0]]
+        return Refusal(
+            Reason.UNKILLABLE,
+            f"the stop hangs (task {stops[-1]}); the container will be started if it ever ends",
+            "free what those threads wait for (often a dead network mount), or reboot the node",
+            [line for pid in stuck for line in activity.thread_states(pid)][:_MOST_LISTED],
+        )

@@ -1,0 +1,104 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""From each container's outcome to what a module returns."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._core.errors import Reason, Refusal
+from .._core.outcome import Outcome
+from .._system import state
+from .request import Request
+from .site import Container, Site
+
+Row = dict[str, Any]
+_FAILURES_TO_LOOK = (Reason.CANNOT_VERIFY.value, Reason.API_ERROR.value, Reason.BAD_INPUT.value)
+_NO_VERDICT = ("ready", "gpus", "holders", "monitors", "checks", "timeline", "plan", "action")
+
+
+def on_site(request: Request, work: Callable[[Site], Sequence[Container]]) -> list[Outcome]:
+    with contextlib.closing(Site(request)) as site:
+        outcomes = [container.outcome for container in work(site)]
+    for outcome in outcomes:
+        if outcome.vmid and os.path.ismount(path := state.parking_path(outcome.vmid)):
+            outcome.facts["shm_parked_at"] = path
+            outcome.warn(f"the container's /dev/shm is parked on {outcome.node} at {path}")
+    return outcomes
+
+
+def of_outcomes(request: Request, outcomes: Sequence[Outcome], *, looks: bool = False, purges: bool = False) -> Row:
+    """`looks`: a dirty card is no failure. `purges`: the cards were not read, so nothing is said of them."""
+    rows = [outcome.as_dict() for outcome in outcomes]
+    for row in rows:
+        row["skipped"] = row["skippable"] and request.vmids is None
+    judged = [row for row in rows if not row["skipped"]]
+    failed = [
+        row
+        for row in judged
+        if row["refused"] and not row.get("unverified") and (not looks or row["reason"] in _FAILURES_TO_LOOK)
+    ]
+    if not judged:
+        return {**of_refusal(Refusal(Reason.BAD_INPUT, "no container matched", "pct list")), "containers": rows}
+
+    changed = any(row["changed"] for row in rows)
+    diff = _cache_diff(judged) if purges else _gpu_diff(judged)
+    for row in rows if purges else ():
+        row["entries"], row["bytes"] = (
+            sum(cache[key] for cache in row.get("caches", ())) for key in ("entries", "bytes")
+        )
+        for key in (*_NO_VERDICT, *(() if row["refused"] else ("reason",))):
+            del row[key]
+    first = (failed or [row for row in judged if not row.get("ready")] or judged)[0]
+    single = {key: value for key, value in first.items() if key not in ("warnings", "skipped", "started")}
+    verdict = {} if purges else {"ready": all(row["ready"] for row in judged)}
+    return {
+        **(single if len(rows) == 1 else {key: first[key] for key in ("reason",) if key in first}),
+        **verdict,
+        "containers": rows,
+        "changed": changed,
+        "failed": bool(failed),
+        "msg": "\n".join(_sentence(row) for row in failed or judged),
+        "diff": diff,
+    }
+
+
+def of_refusal(refusal: Refusal) -> Row:
+    outcome = Outcome("", None)
+    outcome.finish(refusal)
+    row = outcome.as_dict()
+    kept = {key: row[key] for key in ("ready", "reason", "message", "advice")}
+    return {**kept, "changed": False, "failed": True, "msg": _sentence(row)}
+
+
+def _sentence(row: Row) -> str:
+    if not row["refused"] and "entries" in row:
+        return f"{row['node']}/{row['vmid'] or 'local'}: {row['entries']} cache entries, {row['bytes']} bytes"
+    if not row["refused"]:
+        return f"{row['node']}/{row['vmid'] or 'local'}: {row['message'] or 'clean'}"
+    lines = [f"{row['message']} [{row['reason']}]", *row["details"]]
+    return "\n".join([*lines, f"Next: {row['advice']}"] if row["advice"] else lines)
+
+
+def _gpu_diff(rows: Sequence[Row]) -> dict[str, str]:
+    before, after = [], []
+    for row in rows:
+        place = f"{row['node']}/{row['vmid'] or 'local'}"
+        gone = row["ready"] or (row["plan"] and not row["refused"])
+        for gpu in row["gpus"]:
+            before.append(f"{place} GPU {gpu['index']}: {gpu['used_mib_before']} MiB\n")
+            after.append(f"{place} GPU {gpu['index']}: {0 if row['plan'] and gone else gpu['used_mib']} MiB\n")
+        holders = [f"{place} holder {each['pid']} {each['name']} ({each['kind']})\n" for each in row["holders"]]
+        before += holders
+        after += [] if gone else holders
+    return {"before": "".join(before), "after": "".join(after)}
+
+
+def _cache_diff(rows: Sequence[Row]) -> dict[str, str]:
+    purged = [cache for row in rows for cache in row.get("caches", ()) if cache["entries"]]
+    return {
+        "before": "".join(f"{cache['path']}: {cache['entries']} entries, {cache['bytes']} bytes\n" for cache in purged),
+        "after": "".join(f"{cache['path']}: 0 entries, 0 bytes\n" for cache in purged),
+    }

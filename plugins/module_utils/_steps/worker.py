@@ -1,0 +1,214 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The detached process that stops and starts a container. It outlives the module, its deadline and its ssh."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+
+from .._core.errors import Reason, Refusal
+from .._core.text import listing
+from .._proxmox.backend import Backend
+from .._proxmox.power import PowerCycle
+from .._system import children, procfs, scan
+from .._system.clock import Deadline
+from .._system.guest import Guest
+from .._system.shm import Parking
+from .journal import DONE, RESTORING, STARTING, STOPPING, Journal
+
+_STOP_SECONDS = 24 * 3600
+_START_SECONDS = 3600
+_INIT_SECONDS = 30
+_BOOTED = ("running", "degraded", "maintenance")
+
+
+def detach(work: Callable[[], None], lock: int) -> int:
+    """Run `work` in a session of its own that keeps `lock`. Returns a pipe that closes when it ends."""
+    done, running = os.pipe()
+    middle = os.fork()
+    if middle == 0:
+        try:
+            # A handler rather than SIG_IGN, which pvesh and its hooks would inherit.
+            for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda *_: None)
+            os.setsid()
+            if os.fork() == 0:
+                os.chdir("/")
+                children.keep_only([lock, running])
+                work()
+        finally:
+            os._exit(0)
+    os.close(running)
+    os.waitpid(middle, 0)
+    return done
+
+
+class Worker:
+    """Takes the journal from whatever phase it is in to the end."""
+
+    def __init__(self, journal: Journal, backend: Backend, boot_seconds: float) -> None:
+        self._journal = journal
+        self._backend = backend
+        self._boot_seconds = boot_seconds
+        self._power = PowerCycle(backend, journal.vmid, self._note)
+        self._parking = Parking(journal.vmid)
+        self._writing = threading.Lock()
+
+    def restart(self, keep_shm_of: Guest | None) -> None:
+        self._run(lambda: self._stop(keep_shm_of, already_sent=False))
+
+    def resume(self) -> None:
+        self._run(lambda: self._stop(None, already_sent=True))
+
+    def _run(self, stop: Callable[[], None]) -> None:
+        journal = self._journal
+        try:
+            if journal.phase == STOPPING:
+                stop()
+            if journal.phase == STARTING:
+                self._start()
+            if journal.phase == RESTORING:
+                self._restore()
+        except Refusal as refusal:
+            journal.fail(refusal)
+        except Exception as error:  # nobody would see a traceback
+            journal.fail(Refusal(Reason.CANNOT_VERIFY, f"the restart broke off: {error!r}", "run again to finish it"))
+        self._save()
+
+    def _stop(self, keep_shm_of: Guest | None, *, already_sent: bool) -> None:
+        journal, deadline = self._journal, Deadline(_STOP_SECONDS)
+        try:
+            if keep_shm_of:
+                self._park(keep_shm_of)
+            self._power.stop(journal.after, deadline, already_sent=already_sent)
+        except Refusal:
+            # Whatever Proxmox said or failed to say, a container that is going down must come up again.
+            if self._old_init() == "running":
+                self._parking.vacate()
+                journal.phase, journal.futile = DONE, {}
+                raise
+        if not any(self._old_init() == "gone" for _ in deadline.polls(1)):
+            raise Refusal(Reason.UNKILLABLE, "the container did not stop within a day", "reboot the node")
+        journal.phase = STARTING
+        self._note("stopped", "the container is down")
+
+    def _park(self, guest: Guest) -> None:
+        try:
+            self._parking.park(guest)
+        except OSError as error:
+            raise Refusal(
+                Reason.RESTART_UNSAFE,
+                f"a restart is needed, but /dev/shm could not be kept: {error}",
+                "save its files, then run again with -e gpu_reset_shm=discard",
+            ) from None
+        self._note("shm", "/dev/shm is parked on the node")
+
+    def _start(self) -> None:
+        failures: list[Exception] = []
+
+        def start() -> None:
+            try:
+                self._journal.warnings += self._power.start(Deadline(_START_SECONDS))
+            except Exception as error:
+                failures.append(error)
+
+        # The start call returns only after its post-start hook, and the boot will not wait for that.
+        starter = threading.Thread(target=start)
+        starter.start()
+        early = self._parking.occupied
+        while early and starter.is_alive():
+            guest = self._new_guest()
+            with contextlib.suppress(OSError):  # its /dev/shm may not exist yet
+                early = not (guest and self._put_back(guest))
+            starter.join(0.01)
+        starter.join()
+        if failures:
+            raise failures[0]
+        self._journal.phase = RESTORING
+        self._save()
+
+    def _restore(self) -> None:
+        journal, vmid = self._journal, self._journal.vmid
+        guest = self._await_init()
+        if self._parking.occupied:
+            with contextlib.suppress(OSError):
+                self._put_back(guest)
+        booted = self._await_boot(guest)
+        if self._parking.occupied:
+            try:
+                self._put_back(guest)  # again, in case the boot has mounted over it
+            except OSError as error:
+                raise Refusal(
+                    Reason.RESTART_UNSAFE,
+                    f"container {vmid} runs, but its /dev/shm could not be put back: {error}",
+                    f"make /dev/shm a directory and run again; or copy the data out and: umount {self._parking.path}",
+                ) from None
+            self._parking.vacate()
+            self._note("shm", "/dev/shm is back")
+        journal.phase = DONE
+        if not booted:
+            raise Refusal(
+                Reason.CANNOT_VERIFY,
+                f"container {vmid} was started, but its systemd has not finished booting",
+                f"pct exec {vmid} -- systemctl list-jobs",
+            )
+        self._note("booted", f"the container is up, with init pid {guest.init}")
+
+    def _await_init(self) -> Guest:
+        vmid = self._journal.vmid
+        for _ in Deadline(_INIT_SECONDS).polls():
+            guest = self._new_guest()
+            if guest:
+                return guest
+            node = self._backend.node_of(vmid)
+            if node != self._backend.node:
+                self._journal.phase, self._journal.futile = DONE, {}
+                raise Refusal(
+                    Reason.CANNOT_VERIFY,
+                    f"HA has moved container {vmid} to node {node}, so nothing was verified here",
+                    f"run again with -i {node},",
+                )
+        self._journal.phase = STARTING
+        raise Refusal(
+            Reason.CONTAINER_STOPPED,
+            f"container {vmid} is DOWN: Proxmox reported a start, but no new init is running",
+            f"pct start {vmid} --debug",
+        )
+
+    def _await_boot(self, guest: Guest) -> bool:
+        if not guest.runs_systemd:
+            return True
+        deadline = Deadline(self._boot_seconds)
+        return any(guest.run(["systemctl", "is-system-running"], 10).last_line in _BOOTED for _ in deadline.polls())
+
+    def _put_back(self, guest: Guest) -> bool:
+        covered = self._parking.put_back(guest)
+        if covered:
+            self._journal.warnings.append(f"the kept /dev/shm covers files made since the start: {listing(covered)}")
+        return True
+
+    def _old_init(self) -> str:
+        pid, start = self._journal.old_init
+        init = procfs.stat(pid)
+        if init is None or init.start != start or init.dead:
+            return "gone"
+        return "dying" if init.dying else "running"
+
+    def _new_guest(self) -> Guest | None:
+        """The container once it has a new init. Until that has called exec, LXC is still building its mounts."""
+        guest = Guest.among(self._journal.vmid, scan.members(self._journal.vmid))
+        init = procfs.stat(guest.init) if guest and guest.identity != self._journal.old_init else None
+        return guest if init and not init.forked else None
+
+    def _note(self, step: str, detail: str) -> None:
+        self._journal.events.append([time.time(), step, detail])
+        self._save()
+
+    def _save(self) -> None:
+        # A full disk must not keep the container down.
+        with self._writing, contextlib.suppress(OSError):
+            self._journal.save()

@@ -1,0 +1,152 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Work that may hang, done in a child that we can walk away from."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import select
+import signal
+import socket
+import subprocess
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from . import libraries, syscalls
+from .clock import Deadline
+
+T = TypeVar("T")
+
+SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_MAX_OUTPUT = 1 << 16
+_LENGTH_BYTES = 8
+
+
+class NoAnswer(OSError):
+    """A child outlasted its deadline, or died."""
+
+
+def keep_only(descriptors: Sequence[int]) -> None:
+    """In a new child: let go of the ssh session's pipes and our locks, which it could hold for ever."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for standard in (0, 1, 2):
+        os.dup2(null, standard)
+    for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, null, *descriptors}:
+        if not libraries.is_in_memory(descriptor):
+            # Overwritten rather than closed: an inherited object may close its number later.
+            os.dup2(null, descriptor, inheritable=False)
+
+
+class Child:
+    """A forked child that answers each request with `serve(request)`, or with what that raised."""
+
+    def __init__(self, serve: Callable[[Any], Any]) -> None:
+        self._socket, theirs = socket.socketpair()
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                syscalls.die_with_parent()
+                keep_only([theirs.fileno()])
+                while True:
+                    request = _receive(theirs, None)
+                    try:
+                        _send(theirs, (True, serve(request)))
+                    except Exception as error:
+                        _send(theirs, (False, error))
+            finally:
+                os._exit(0)
+        theirs.close()
+
+    def send(self, request: Any = None) -> None:
+        _send(self._socket, request)
+
+    def answer(self, deadline: Deadline) -> Any:
+        succeeded, value = _receive(self._socket, deadline)
+        if not succeeded:
+            raise value
+        return value
+
+    def close(self) -> None:
+        """Kill without waiting: a child stuck in the kernel would never be reaped."""
+        self._socket.close()
+        os.kill(self.pid, signal.SIGKILL)
+        os.waitpid(self.pid, os.WNOHANG)
+
+
+def call_all(functions: Sequence[Callable[[], T]], seconds: float) -> list[T]:
+    """Run each function in a child of its own, all at once."""
+    deadline = Deadline(seconds)
+    with contextlib.ExitStack() as stack:
+        children = [stack.enter_context(contextlib.closing(Child(lambda at: functions[at]()))) for _ in functions]
+        for position, child in enumerate(children):
+            child.send(position)
+        return [child.answer(deadline) for child in children]
+
+
+def _send(channel: socket.socket, message: Any) -> None:
+    data = pickle.dumps(message)
+    channel.sendall(len(data).to_bytes(_LENGTH_BYTES, "big") + data)
+
+
+def _receive(channel: socket.socket, deadline: Deadline | None) -> Any:
+    def exactly(count: int) -> bytes:
+        data = bytearray()
+        while len(data) < count:
+            if deadline and not readable([channel.fileno()], deadline.left):
+                raise NoAnswer(f"no answer within {deadline.seconds:g} s")
+            chunk = channel.recv(min(count - len(data), 1 << 20))
+            if not chunk:
+                raise NoAnswer("the process that asked has crashed")
+            data += chunk
+        return bytes(data)
+
+    return pickle.loads(exactly(int.from_bytes(exactly(_LENGTH_BYTES), "big")))  # noqa: S301 (our own fork wrote it)
+
+
+def readable(descriptors: Sequence[int], seconds: float) -> set[int]:
+    poller = select.poll()
+    for descriptor in descriptors:
+        poller.register(descriptor, select.POLLIN)
+    return {descriptor for descriptor, _ in poller.poll(seconds * 1000)}
+
+
+class Ran(NamedTuple):
+    status: int | None  # None: it outlasted its deadline
+    output: str
+
+    @property
+    def last_line(self) -> str:
+        return "no answer in time" if self.status is None else self.output.strip().rpartition("\n")[2][:300]
+
+
+def run(argv: Sequence[str], seconds: float) -> Ran:
+    """Run a command with nothing of our environment, no terminal, bounded output and a deadline."""
+    deadline = Deadline(seconds)
+    process = subprocess.Popen(
+        argv,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env={"PATH": SEARCH_PATH, "LC_ALL": "C"},
+        cwd="/",
+        start_new_session=True,
+    )
+    assert process.stdout  # noqa: S101
+    pipe, exited = process.stdout.fileno(), os.pidfd_open(process.pid)
+    watched, output = [pipe, exited], b""
+    while not deadline.passed:
+        events = readable(watched, deadline.left)
+        if pipe in events:
+            chunk = os.read(pipe, _MAX_OUTPUT)
+            output = (output + chunk)[-_MAX_OUTPUT:]
+            if not chunk:
+                watched.remove(pipe)
+        elif events:
+            break
+    status = process.poll()
+    if status is None:
+        os.killpg(process.pid, signal.SIGKILL)
+    os.close(exited)
+    process.stdout.close()
+    return Ran(status, output.decode(errors="replace"))

@@ -1,0 +1,127 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Reaching into a container: its files from a child in its namespaces, its programs through lxc-attach."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from .._core.readiness import DeviceNode
+from . import children, procfs, scan, syscalls
+from .children import SEARCH_PATH, Ran
+
+T = TypeVar("T")
+
+LOOK_SECONDS = 10
+_PROGRAM_DIRECTORIES = (*SEARCH_PATH.split(":"), "/usr/local/nvidia/bin", "/opt/conda/bin")
+_LIBRARY_DIRECTORIES = (f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/nvidia/lib64")
+_MAX_PASSWD_BYTES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Guest:
+    """A running container, or with `vmid` None the machine itself."""
+
+    vmid: int | None = None
+    init: int = 1
+    init_start: int = 0
+
+    @classmethod
+    def among(cls, vmid: int, pids: Iterable[int]) -> Guest | None:
+        """The container that has these processes, if it runs."""
+        pid = scan.find_init(pids)
+        init = procfs.stat(pid) if pid else None
+        return cls(vmid, pid, init.start) if pid and init else None
+
+    @property
+    def identity(self) -> list[int]:
+        """Differs after a restart."""
+        return [self.init, self.init_start]
+
+    def call(self, function: Callable[[], T], seconds: float = LOOK_SECONDS) -> T:
+        """Run our own code as the container's root, where even an absolute link stays inside."""
+
+        def inside() -> T:
+            self.enter()
+            return function()
+
+        return children.call_all([inside], seconds)[0]
+
+    def enter(self, *, as_its_root: bool = True) -> None:
+        """Move this process into the container's mount namespace. Only ever done in a child."""
+        if self.vmid is None:
+            return
+        pidfd = os.pidfd_open(self.init)
+        now = procfs.stat(self.init)
+        if now is None or now.start != self.init_start:
+            raise ProcessLookupError("the container has stopped")
+        own_users = as_its_root and bool(procfs.id_map(self.init))
+        # From here on an import would run the container's code with our rights.
+        sys.meta_path.clear()
+        syscalls.setns(pidfd, syscalls.CLONE_NEWNS | (syscalls.CLONE_NEWUSER if own_users else 0))
+        if own_users:
+            os.setgroups([])
+            os.setgid(0)
+            os.setuid(0)
+            syscalls.die_with_parent()  # a change of user clears it
+
+    def run(self, argv: Sequence[str], seconds: float) -> Ran:
+        """Run one of the container's programs under its own confinement, as `pct exec` does after 1 s of Perl."""
+        attach = [] if self.vmid is None else ["lxc-attach", "-n", str(self.vmid), "--clear-env", "--"]
+        return children.run([*attach, *argv], seconds)
+
+    @property
+    def runs_systemd(self) -> bool:
+        init = procfs.stat(self.init)
+        return bool(init and init.name == "systemd") or procfs.link(f"/proc/{self.init}/exe").endswith("/systemd")
+
+
+# The functions below describe whichever machine they run on: pass them to Guest.call.
+
+
+def device_nodes() -> dict[str, DeviceNode]:
+    found = {}
+    for name in os.listdir("/dev"):
+        file = syscalls.identify(f"/dev/{name}")
+        if file and stat.S_ISCHR(file.mode):
+            found[name] = DeviceNode(file.rdev_major, file.rdev_minor)
+        elif file and name.startswith("nvidia"):
+            found[name] = DeviceNode()
+    return found
+
+
+def find_program(name: str) -> str | None:
+    paths = (f"{directory}/{name}" for directory in _PROGRAM_DIRECTORIES)
+    return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
+
+
+def nvml_library_version() -> str | None:
+    """From the library's file name; loading it would run the container's code."""
+    for directory in _LIBRARY_DIRECTORIES:
+        path = os.path.realpath(f"{directory}/libnvidia-ml.so.1")
+        match = re.search(r"\.so\.([0-9]+\.[0-9.]+)$", path)
+        if match and os.path.isfile(path):
+            return match.group(1)
+    return None
+
+
+def small_file(path: str, most: int) -> str:
+    """A regular file's text; nothing for a FIFO or a device in its place."""
+    return os.fsdecode(procfs.read(path, most)) if os.path.isfile(path) else ""
+
+
+def accounts() -> dict[int, tuple[str, str]]:
+    """Name and home by uid. The pwd module would load the container's NSS libraries."""
+    rows = (line.split(":") for line in small_file("/etc/passwd", _MAX_PASSWD_BYTES).split("\n"))
+    return {int(row[2]): (row[0], row[5]) for row in rows if row[5:] and re.fullmatch("[0-9]{1,10}", row[2])}
+
+
+def uvm_major() -> int | None:
+    """The major that the running driver gave nvidia-uvm; it changes between boots."""
+    match = re.search(r"^ *(\d+) nvidia-uvm$", procfs.text("/proc/devices"), re.MULTILINE)
+    return int(match.group(1)) if match else device_nodes().get("nvidia-uvm", DeviceNode()).major

@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Mount tables, which let a path in one container be compared with a path in another."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from . import procfs
+
+_NETWORK = re.compile(r"nfs\d?|cifs|smb3|ceph|glusterfs|lustre|gpfs|beegfs|wekafs|afs|9p|virtiofs|fuse(\..*)?")
+
+
+class Mount(NamedTuple):
+    device: str
+    root: str  # the directory of the file system that is mounted
+    point: str
+    kind: str
+
+    @property
+    def remote(self) -> bool:
+        """Whether its users may be on other machines. Any FUSE mount may be."""
+        return bool(_NETWORK.fullmatch(self.kind))
+
+
+class Location(NamedTuple):
+    """A path from the top of its file system: the same through every mount of it."""
+
+    device: str
+    path: str
+
+    def holds(self, other: Location) -> bool:
+        return self.device == other.device and is_within(other.path, self.path)
+
+
+def is_within(path: str, directory: str) -> bool:
+    return path == directory or path.startswith(directory.rstrip("/") + "/")
+
+
+@dataclass(frozen=True)
+class MountTable:
+    by_point: dict[str, Mount]
+
+    @classmethod
+    def parse(cls, mountinfo: str) -> MountTable:
+        def unescaped(word: str) -> str:
+            return re.sub(r"\\([0-3][0-7]{2})", lambda match: chr(int(match.group(1), 8)), word)
+
+        rows = re.findall(r"^\d+ \d+ (\S+) ([^ \n]+) (/[^ \n]*) .*? - (\S+)", mountinfo, re.MULTILINE)
+        mounts = (Mount(device, unescaped(root), unescaped(point), kind) for device, root, point, kind in rows)
+        return cls({mount.point: mount for mount in mounts})  # a later mount covers an earlier one
+
+    @classmethod
+    def of(cls, pid: int | str) -> MountTable:
+        return cls.parse(procfs.text(f"/proc/{pid}/mountinfo"))
+
+    def mount_of(self, path: str) -> Mount:
+        while path not in self.by_point and path != "/":
+            path = path.rpartition("/")[0] or "/"
+        return self.by_point.get(path, Mount("", "/", "/", ""))
+
+    def locate(self, path: str) -> Location:
+        mount = self.mount_of(path)
+        below = path[len(mount.point) :].strip("/")
+        return Location(mount.device, f"{mount.root.rstrip('/')}/{below}" if below else mount.root)
+
+    def reaches(self, location: Location) -> bool:
+        roots = (Location(mount.device, mount.root) for mount in self.by_point.values())
+        return any(root.holds(location) or location.holds(root) for root in roots)

@@ -1,0 +1,176 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Reading all processes: whose they are, and which cards they have open or mapped."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import signal
+import stat
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from .._core.model import FIRST_CONTROL_MINOR, NVIDIA_MAJOR, Process
+from . import procfs, syscalls
+
+T = TypeVar("T")
+
+_STALL_SECONDS = 1.0
+_CARD_MAPPING = re.compile(rb"^(?:\S+ ){4}\d+ +(.*)(/dev/nvidia\d+)(?: \(deleted\))?$", re.MULTILINE)
+
+
+def read_each(pids: Iterable[int], read: Callable[[int], T]) -> tuple[dict[int, T], set[int]]:
+    """`read(pid)` for each pid, and the pids on which it hung.
+
+    Reading a process's maps, command line or environment takes its memory lock, which a thread that is
+    stuck on a dead mount can hold for ever. So a helper thread reads, and is abandoned when it stalls.
+    """
+    queue = iter(list(pids))
+    results: dict[int, T] = {}
+    hung: set[int] = set()
+    errors: list[Exception] = []
+    current = [0]
+
+    def work() -> None:
+        try:
+            for pid in queue:
+                current[0] = pid
+                result = read(pid)
+                if pid in hung:
+                    return
+                results[pid] = result
+        except Exception as error:
+            errors.append(error)
+
+    while True:
+        helper = threading.Thread(target=work, daemon=True)
+        helper.start()
+        if _finishes(helper):
+            break
+        hung.add(current[0])
+    if errors:
+        raise errors[0]
+    return results, hung
+
+
+def _finishes(helper: threading.Thread) -> bool:
+    """Wait for as long as the thread runs or uses CPU time."""
+    spent = -1.0
+    while True:
+        helper.join(_STALL_SECONDS)
+        tid = helper.native_id or 0
+        thread = procfs.stat(tid)
+        if not helper.is_alive():
+            return True
+        before, spent = spent, procfs.cpu_seconds(tid, tid, thread) if thread else spent
+        if thread and thread.state != "R" and spent == before:
+            return False
+
+
+def card_minor(path: str) -> int | None:
+    """The card behind a path, told by device number: a container may have it under any name."""
+    file = syscalls.identify(path)
+    if file and stat.S_ISCHR(file.mode) and file.rdev_major == NVIDIA_MAJOR and file.rdev_minor < FIRST_CONTROL_MINOR:
+        return file.rdev_minor
+    return None
+
+
+def read_process(pid: int, *, with_memory: bool = True) -> Process | None:
+    leader = procfs.stat(pid)
+    if leader is None or leader.kernel_thread:
+        return None
+    tid, dying = pid, leader.dying
+    if leader.exiting:
+        threads = sorted(procfs.threads(pid), key=lambda pair: (pair[1].dying, pair[1].exiting))
+        if not threads:
+            return None  # only waits to be reaped, and holds nothing
+        tid, dying = threads[0][0], threads[0][1].dying
+
+    maps, unreadable = b"", not with_memory
+    if with_memory:
+        try:
+            maps = procfs.read_or_raise(f"/proc/{tid}/maps")
+        except OSError as error:
+            unreadable = isinstance(error, PermissionError)
+    opened = frozenset(minor for path, _ in procfs.open_paths(tid) if (minor := card_minor(path)) is not None)
+    mapped = _mapped_cards(tid, maps, opened)
+    container, cgroup = procfs.cgroup(pid)
+    return Process(
+        pid=pid,
+        ppid=leader.ppid,
+        start=leader.start,
+        name=leader.name,
+        argv=procfs.argv(tid) if with_memory else (),
+        container=container,
+        cgroup=cgroup,
+        thread=tid,
+        forked=leader.forked,
+        leader_dead=leader.dead,
+        dying=dying,
+        ignores_term=procfs.has_signal(leader.ignored, signal.SIGTERM),
+        opened=opened,
+        mapped=mapped,
+        cuda_thread=bool(mapped) and leader.forked and any(t.name.startswith("cuda") for _, t in procfs.threads(pid)),
+        torch=b"/libtorch" in maps,
+        unreadable=unreadable,
+    )
+
+
+def _mapped_cards(tid: int, maps: bytes, opened: frozenset[int]) -> frozenset[int]:
+    if b"/dev/nvidia" not in maps:
+        return frozenset()
+    minors: set[int] = set()
+    for prefix, path in set(_CARD_MAPPING.findall(maps)):
+        if prefix and not opened:  # a file that is only named like a card, rather than a card in a chroot
+            continue
+        minor = card_minor(f"/proc/{tid}/root{path.decode()}")
+        minors |= opened if minor is None else {minor}
+    return frozenset(minors)
+
+
+def members(vmid: int | None) -> list[int]:
+    return [pid for pid in procfs.numbered("/proc") if procfs.cgroup(pid)[0] == vmid]
+
+
+def find_init(pids: Iterable[int]) -> int | None:
+    """Among a container's processes, pid 1 of its namespace. Nested namespaces have one too, deeper down."""
+    depth = len(procfs.namespace_pids(os.getpid())) + 1
+    for pid in pids:
+        inner = procfs.namespace_pids(pid)
+        if len(inner) == depth and inner[-1] == 1 and next(procfs.threads(pid), None):
+            return pid
+    return None
+
+
+class Scanner:
+    """The machine's processes: read once in full, then again only where something may have changed."""
+
+    def __init__(self) -> None:
+        self.processes: dict[int, Process] = {}
+        self.scanned_all = 0.0  # when, by the monotonic clock; 0 asks for a full scan
+        self._hung: set[int] = set()
+
+    def scan_all(self) -> None:
+        self.processes = self._read(procfs.numbered("/proc"))
+        self.scanned_all = time.monotonic()
+
+    def scan_container(self, vmid: int | None) -> None:
+        """Read one container again, and whatever else had a card."""
+        others = {pid: process for pid, process in self.processes.items() if process.container != vmid}
+        stale = {pid for pid, process in others.items() if process.opened or process.mapped or process.dying}
+        fresh = self._read({*members(vmid), *stale})
+        self.processes = {**{pid: process for pid, process in others.items() if pid not in stale}, **fresh}
+
+    def read_one(self, pid: int) -> Process | None:
+        return self._read([pid]).get(pid)
+
+    def _read(self, pids: Iterable[int]) -> dict[int, Process]:
+        found, hung = read_each(pids, lambda pid: read_process(pid, with_memory=pid not in self._hung))
+        self._hung |= hung
+        for pid in hung:
+            with contextlib.suppress(KeyError):
+                found[pid] = read_each([pid], lambda pid: read_process(pid, with_memory=False))[0][pid]
+        return {pid: process for pid, process in sorted(found.items()) if process}

@@ -1,0 +1,125 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Keeping a container's /dev/shm through a restart, by parking its mount on the node. Nothing is copied."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from . import children, syscalls
+from .guest import LOOK_SECONDS, Guest, small_file
+from .mounts import MountTable
+from .state import parking_path, private_directory
+
+# What dead jobs leave behind. Everything else is somebody's data.
+DEBRIS = re.compile(
+    r"torch_[0-9]+_[0-9]+(_[0-9]+)?|sem\.mp-[a-z0-9_]{8}|nccl-[A-Za-z0-9]{6}"
+    r"|nccl-shm-(send|recv)-[0-9a-f]+(-[0-9]+){3,4}|cuda\.shm\.[0-9a-f]+\.[0-9a-f]+\.[0-9a-f]+"
+)
+_TMP_CLUTTER = re.compile(r"systemd-private-.*|\.(X11|ICE|XIM|font|Test)-unix|torchinductor_.*")
+_MOST_NAMES = 20
+_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+def open_shm() -> int:
+    """/dev/shm, reached without following a link."""
+    dev = os.open("/dev", _DIRECTORY)
+    try:
+        return os.open("shm", _DIRECTORY, dir_fd=dev)
+    finally:
+        os.close(dev)
+
+
+def _names(directory: str | int, ignored: re.Pattern[str] | None = None) -> list[str]:
+    """The first few names, so that the cost does not grow with the directory."""
+    found = []
+    with os.scandir(directory) as entries:
+        for entry in entries:
+            if not (ignored and ignored.fullmatch(entry.name)):
+                found.append(entry.name)
+            if len(found) == _MOST_NAMES:
+                break
+    return sorted(found)
+
+
+def user_data(guest: Guest) -> list[str]:
+    """Some of the names in /dev/shm that a restart would lose."""
+    mount = MountTable.of(guest.init).mount_of("/dev/shm")
+    on_node = {each.device for each in MountTable.of("self").by_point.values()} if guest.vmid else set()
+    if mount.kind not in ("tmpfs", "ramfs") or mount.device in on_node:
+        return []
+    return guest.call(lambda: _names("/dev/shm", DEBRIS) if os.path.isdir("/dev/shm") else [])
+
+
+def obstacle(guest: Guest) -> str:
+    """Why /dev/shm cannot be kept, found by cloning its mount and dropping the clone."""
+    if any(point.startswith("/dev/shm/") for point in MountTable.of(guest.init).by_point):
+        return "something is mounted below it"
+
+    def try_cloning() -> None:
+        guest.enter(as_its_root=False)
+        syscalls.clone_mount(open_shm())
+
+    try:
+        children.call_all([try_cloning], LOOK_SECONDS)
+    except OSError as error:
+        return "it is a link" if isinstance(error, NotADirectoryError) else str(error)
+    return ""
+
+
+def doomed_tmp(guest: Guest) -> list[str]:
+    """Some of the names in /tmp, if the boot will empty it."""
+    in_memory = MountTable.of(guest.init).mount_of("/tmp")[2:] == ("/tmp", "tmpfs")
+    systemd = guest.runs_systemd
+
+    def look() -> list[str]:
+        override = "/etc/tmpfiles.d/tmp.conf"
+        rules = small_file(override if os.path.lexists(override) else "/usr/lib/tmpfiles.d/tmp.conf", 1 << 16)
+        emptied = in_memory or (systemd and re.search(r"^D!? +/tmp/? ", rules, re.MULTILINE))
+        return _names("/tmp", _TMP_CLUTTER) if emptied and os.path.isdir("/tmp") else []
+
+    return guest.call(look)
+
+
+class Parking:
+    """The place on the node where one container's /dev/shm waits."""
+
+    def __init__(self, vmid: int) -> None:
+        self.path = parking_path(vmid)
+
+    @property
+    def occupied(self) -> bool:
+        return os.path.ismount(self.path)
+
+    def park(self, guest: Guest) -> None:
+        private_directory(self.path)
+
+        def move() -> None:
+            node = os.open("/proc/self/ns/mnt", os.O_RDONLY)
+            guest.enter(as_its_root=False)
+            clone = syscalls.clone_mount(open_shm())
+            syscalls.setns(node, syscalls.CLONE_NEWNS)
+            syscalls.attach_mount(clone, os.open(self.path, _DIRECTORY))
+            syscalls.make_private(self.path)
+
+        children.call_all([move], LOOK_SECONDS)
+
+    def put_back(self, guest: Guest) -> list[str]:
+        """Mount it on the container's /dev/shm unless it is there already; return names that it covers."""
+
+        def move() -> list[str]:
+            parked = os.open(self.path, _DIRECTORY)
+            clone = syscalls.clone_mount(parked)
+            guest.enter(as_its_root=False)
+            target = open_shm()
+            if os.path.samestat(os.fstat(target), os.fstat(parked)):
+                return []
+            syscalls.attach_mount(clone, target)
+            return _names(target)
+
+        return children.call_all([move], LOOK_SECONDS)[0]
+
+    def vacate(self) -> None:
+        if self.occupied:
+            syscalls.unmount(self.path)
+            os.rmdir(self.path)

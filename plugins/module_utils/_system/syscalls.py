@@ -1,0 +1,76 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The few Linux calls that Python 3.9 lacks."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import struct
+from typing import NamedTuple
+
+CLONE_NEWNS = 0x00020000
+CLONE_NEWUSER = 0x10000000
+
+_AT_FDCWD = -100
+_AT_EMPTY_PATH = 0x1000
+_AT_STATX_DONT_SYNC = 0x4000
+_STATX_TYPE_AND_INODE = 0x101
+_OPEN_TREE, _MOVE_MOUNT = 428, 429  # the same on every architecture
+_OPEN_TREE_CLONE = 1
+_MOVE_MOUNT_BOTH_BY_DESCRIPTOR = 0x44
+_MS_PRIVATE = 1 << 18
+_MNT_DETACH = 2
+_PR_SET_PDEATHSIG = 1
+_STATX = {"x86_64": 332, "ppc64le": 383}.get(os.uname().machine, 291)
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class FileIdentity(NamedTuple):
+    mode: int
+    inode: int
+    rdev_major: int
+    rdev_minor: int
+    dev_major: int
+    dev_minor: int
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number))
+    return result
+
+
+def identify(path: str) -> FileIdentity | None:
+    """Like stat, but from the kernel's cache: a plain stat hangs on a file of a dead mount."""
+    buffer = ctypes.create_string_buffer(256)
+    if _libc.syscall(_STATX, _AT_FDCWD, os.fsencode(path), _AT_STATX_DONT_SYNC, _STATX_TYPE_AND_INODE, buffer):
+        return None
+    return FileIdentity(*struct.unpack_from("=28xH2xQ88x4I", buffer))
+
+
+def setns(pidfd: int, kinds: int) -> None:
+    _checked(_libc.setns(pidfd, kinds))
+
+
+def die_with_parent() -> None:
+    _checked(_libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0))
+
+
+def clone_mount(directory: int) -> int:
+    """A descriptor for a detached copy of the mount at an open directory."""
+    return _checked(_libc.syscall(_OPEN_TREE, directory, b"", _OPEN_TREE_CLONE | os.O_CLOEXEC | _AT_EMPTY_PATH))
+
+
+def attach_mount(mount: int, directory: int) -> None:
+    _checked(_libc.syscall(_MOVE_MOUNT, mount, b"", directory, b"", _MOVE_MOUNT_BOTH_BY_DESCRIPTOR))
+
+
+def make_private(path: str) -> None:
+    _checked(_libc.mount(None, os.fsencode(path), None, ctypes.c_ulong(_MS_PRIVATE), None))
+
+
+def unmount(path: str) -> None:
+    _checked(_libc.umount2(os.fsencode(path), _MNT_DETACH))

@@ -1,0 +1,96 @@
+---
+argument_specs:
+  main:
+    short_description: Check the variables and choose the containers
+    description: The other roles begin with it. Its variables say which containers and cards are meant, and how
+      they are reached.
+    options:
+      vmid:
+        description: On a node, its containers. One id, a list, a text such as V(200,201), or V(all).
+        type: raw
+      gpu_reset_match_tags:
+        description: Leave out containers that have none of these Proxmox tags.
+        type: list
+        elements: str
+      gpu_reset_match_names:
+        description: Leave out containers whose name fits none of these shell patterns.
+        type: list
+        elements: str
+      gpu_reset_api_host:
+        description: The Proxmox API's host, from the controller's E(PROXMOX_HOST) if not given. With no credentials
+          at all, the module acts as C(root@pam) through C(pvesh). Half-given ones are refused.
+        type: str
+      gpu_reset_api_port:
+        description: The API's port, from the controller's E(PROXMOX_PORT) if not given.
+        type: int
+        default: 8006
+      gpu_reset_api_user:
+        description: The user with its realm, from the controller's E(PROXMOX_USER) if not given, and else C(root@pam).
+        type: str
+      gpu_reset_api_password:
+        description: The user's password, from the controller's E(PROXMOX_PASSWORD) if not given. It wins over
+          a token.
+        type: str
+        no_log: true
+      gpu_reset_api_otp:
+        description: A one-time password to go with O(gpu_reset_api_password), from the controller's E(PROXMOX_OTP)
+          if not given.
+        type: str
+        no_log: true
+      gpu_reset_api_token_id:
+        description: The token's name, or its whole C(user@realm!name), from the controller's E(PROXMOX_TOKEN_ID)
+          if not given.
+        type: str
+      gpu_reset_api_token_secret:
+        description: The token's secret, from the controller's E(PROXMOX_TOKEN_SECRET) if not given.
+        type: str
+        no_log: true
+      gpu_reset_validate_certs:
+        description: Whether to verify the API's certificate, from the controller's E(PROXMOX_VALIDATE_CERTS)
+          if not given.
+        type: bool
+        default: true
+      gpu_reset_ca_path:
+        description: The CA certificate to trust, on the target or on the controller, from the controller's E(PROXMOX_CA_PATH)
+          if not given.
+        type: str
+      gpu_reset_api_timeout:
+        description: Seconds for one API request, from the controller's E(PROXMOX_API_TIMEOUT) if not given.
+        type: int
+        default: 5
+      gpu_reset_gpus:
+        description: Only these of the container's cards, by the node's index or by UUID. All of them if not given.
+        type: raw
+      gpu_reset_tolerance_mib:
+        description: MiB that pass as a driver's idle floor, and only while nothing holds the card. At most 256.
+        type: int
+        default: 4
+      gpu_reset_nvml_timeout:
+        description: Seconds after which NVML counts as hanging.
+        type: float
+        default: 30
+      gpu_reset_via:
+        description: How a container of the inventory is reached. V(node) is as root on its node, V(container)
+          from inside. V(auto) is from inside only if there are credentials and the node is not in the inventory.
+        type: str
+        choices: [auto, node, container]
+        default: auto
+      gpu_reset_node:
+        description: For a container of the inventory, the host by which its node is reached, if that is not named
+          like C(proxmox_node).
+        type: str
+      gpu_reset_confirm:
+        description: The number of containers in which live jobs are to be ended. Needed if it is more than one.
+        type: int
+      gpu_reset_canary:
+        description: Nodes in the first batch of C(reset_fleet.yml). V(0) for no canary.
+        type: int
+        default: 1
+      gpu_reset_batch:
+        description: Nodes in each later batch.
+        type: int
+        default: 32
+      gpu_reset_max_fail_percent:
+        description: No further batch starts once more than this share of the containers tried so far has failed.
+        type: float
+        default: 25

@@ -1,0 +1,19 @@
+---
+argument_specs:
+  main:
+    short_description: Pass only if the GPUs are clean and usable
+    description: Runs M(cleanslate.gpu.gpu_memory_assert). It also takes the variables of C(gpu_targets) and C(gpu_report).
+    options:
+      gpu_reset_expect_gpus:
+        description: Fail if the container has fewer cards than this.
+        type: int
+      gpu_reset_cuda_probe:
+        description: Make a context on each card, allocate, write and read back, inside the container and under
+          its confinement. It needs Python and libcuda there, and is otherwise reported as not run. C(prelaunch.yml)
+          defaults to V(true).
+        type: bool
+        default: false
+      gpu_reset_verify_wait:
+        description: Seconds to wait for the cards to become clean and for their fabric to complete.
+        type: float
+        default: 0

@@ -1,0 +1,7 @@
+---
+galaxy_info:
+  author: The cleanslate.gpu maintainers
+  description: Pass only if the GPUs are clean and usable
+  license: GPL-3.0-or-later
+  min_ansible_version: "2.15"
+dependencies: []

@@ -1,0 +1,1 @@
+"""Fake Proxmox nodes with real LXC, sshd and processes. docs/lab.md describes them."""

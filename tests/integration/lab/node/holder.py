@@ -1,0 +1,204 @@
+"""A real process that holds lab GPUs the way a CUDA process holds real ones: holder.py KIND [NAME=VALUE ...]."""
+
+import ctypes
+import fcntl
+import os
+import resource
+import signal
+import socket
+import struct
+import sys
+import threading
+import time
+
+import fuse
+
+LEDGER = "/dev/.gpu"
+KIND = sys.argv[1]
+OPTIONS = dict(word.split("=", 1) for word in sys.argv[2:] if "=" in word)
+libc = ctypes.CDLL(None, use_errno=True)
+libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+descriptors = []
+workers = []
+
+
+def rename(name):
+    libc.prctl(15, os.fsencode(name), 0, 0, 0)
+
+
+def node_pid():
+    return int(os.readlink(f"{LEDGER}/proc/self"))
+
+
+def born():
+    with open(f"{LEDGER}/born/{OPTIONS.get('tag', 'untagged')}", "a") as births:
+        births.write(f"{node_pid()}\n")
+
+
+def idle():
+    while True:
+        time.sleep(1000)
+
+
+def map_file(path, directory=None):
+    descriptor = os.open(path, os.O_RDONLY, dir_fd=directory)
+    libc.mmap(None, 1, 1, 1, descriptor, 0)
+    os.close(descriptor)
+
+
+def open_cards():
+    minors = [int(minor) for minor in OPTIONS["minors"].split(",")]
+    descriptors.extend(os.open(f"/dev/nvidia{minor}", os.O_PATH) for minor in minors)
+    return minors
+
+
+def take_cards(mib, listed):
+    # A device without a driver cannot be mapped. A plain file in a detached mount shows under the same path.
+    tree = libc.syscall(428, -100, f"{LEDGER}/tree".encode(), 1)
+    for minor in open_cards():
+        map_file(f"dev/nvidia{minor}", tree)
+        ledger = os.open(f"{LEDGER}/{minor}", os.O_RDWR)
+        descriptors.append(ledger)
+        for slot in range(64):
+            try:
+                fcntl.fcntl(ledger, 37, struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, slot << 21, mib, 0))
+            except BlockingIOError:
+                continue
+            charge = struct.pack("4Q", node_pid(), os.getpid(), os.stat("/proc/self/ns/pid").st_ino, listed)
+            os.pwrite(ledger, charge, slot * len(charge))
+            break
+    os.close(tree)
+    named = threading.Event()
+    threading.Thread(target=lambda: (rename("cuda00001400006"), named.set(), idle()), daemon=True).start()
+    named.wait()
+
+
+def save_and_exit(seconds, writing):
+    """Like a real rank, it cannot save once a loader worker has died."""
+    with open(OPTIONS.get("checkpoint", "/root/checkpoint"), "w", buffering=1) as checkpoint:
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            if writing:
+                checkpoint.write("weights\n")
+            print("still here", flush=True)
+            time.sleep(0.05)
+        if not any(os.waitpid(worker, os.WNOHANG)[0] for worker in workers):
+            checkpoint.write("complete\n")
+    os._exit(0)
+
+
+def handle_term():
+    manner, _, seconds = OPTIONS.get("on_term", "die").partition(":")
+    if manner == "ignore":
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    elif manner != "die":
+        signal.signal(signal.SIGTERM, lambda *_: save_and_exit(float(seconds), manner == "write"))
+
+
+def fork_child(close_descriptors=False):
+    child = os.fork()
+    if child == 0:
+        for descriptor in descriptors if close_descriptors else ():
+            os.close(descriptor)
+        born()
+        idle()
+    return child
+
+
+def job():
+    workers.extend(fork_child() for _ in range(int(OPTIONS.get("workers", 0))))
+    handle_term()
+    born()
+    if "lifetime" in OPTIONS:
+        time.sleep(float(OPTIONS["lifetime"]))
+        os._exit(0)
+
+
+def stopped():
+    signal.signal(signal.SIGTERM, lambda *_: save_and_exit(0, False))
+    born()
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def zombie():
+    born()
+    libc.syscall({"x86_64": 60}.get(os.uname().machine, 93), 0)  # exit, of this thread alone
+
+
+def orphan(close_descriptors=False):
+    fork_child(close_descriptors)
+    os._exit(0)
+
+
+def unowned():
+    """The memory's descriptor is in flight on a socket: only the end of a process that shows nothing frees it."""
+    near, far = socket.socketpair()
+    socket.send_fds(near, [b"x"], descriptors)
+    os.set_inheritable(far.fileno(), True)
+    born()
+    os.execv("/usr/bin/sleep", ["sleep", "infinity"])
+
+
+def stuck():
+    descriptor = os.open(f"{MOUNT}/file", os.O_RDONLY)
+    born()
+    os.read(descriptor, 1)
+
+
+def exiting():
+    """Its exit has to close a FUSE file some thousand times, which the server answers slowly or never."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    descriptor = os.open(f"{MOUNT}/file", os.O_RDONLY)
+    for _ in range(int(float(OPTIONS.get("seconds", 0)) / fuse.SLOW_FLUSH_SECONDS)):
+        os.dup(descriptor)
+    born()
+
+
+def jammed():
+    """A page fault on a dead mount, with the memory lock held: reading this process's command line blocks."""
+    address = ctypes.c_void_p
+    libc.mmap.restype = address
+    start = libc.mmap(None, 4096, 1, 2, os.open(f"{MOUNT}/file", os.O_RDONLY), 0)
+    born()
+    libc.mlock(address(start), 4096)
+
+
+BEHAVIOURS = {
+    "job": job,
+    "init_only": job,
+    "monitor": job,
+    "bystander": job,
+    "stopped": stopped,
+    "zombie": zombie,
+    "orphan": orphan,
+    "mapped": lambda: orphan(close_descriptors=True),
+    "unowned": unowned,
+    "stuck": stuck,
+    "exiting": exiting,
+    "slow": exiting,
+    "jammed": jammed,
+}
+
+if KIND in ("stuck", "exiting", "slow", "jammed"):
+    MOUNT = OPTIONS.get("mount") or fuse.start(f"/run/fuse-{os.getpid()}", "stuck" if KIND == "jammed" else KIND)
+if "name" in OPTIONS:
+    rename(OPTIONS["name"])
+if "torch" in OPTIONS:
+    with open(f"/run/libtorch_cpu.{os.getpid()}.so", "w") as library:
+        library.write("x")
+    map_file(library.name)
+if "maps" in OPTIONS:
+    map_file(OPTIONS["maps"])
+if "opens" in OPTIONS:
+    os.open(OPTIONS["opens"], os.O_RDWR | os.O_CREAT)
+time.sleep(float(OPTIONS.get("imports", 0)))
+if KIND == "monitor":
+    open_cards()
+elif KIND == "init_only":
+    take_cards(4, listed=False)
+elif KIND not in ("bystander", "jammed"):
+    take_cards(int(OPTIONS.get("mib", 1024)), listed=True)
+if "uid" in OPTIONS:
+    os.setuid(int(OPTIONS["uid"]))
+BEHAVIOURS[KIND]()
+idle()

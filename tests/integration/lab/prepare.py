@@ -1,0 +1,7 @@
+"""Fetch and build what the lab needs, or say what this machine lacks."""
+
+from . import toolbox
+
+
+def main():
+    toolbox.prepare()
