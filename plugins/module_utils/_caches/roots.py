@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import stat
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -34,12 +33,11 @@ def find(places: Iterable[Place], kinds: Collection[str], mounts: MountTable, *,
     found = []
     for place in _expanded(places):
         if place.kind == GIVEN or place.kind in kinds:
-            with contextlib.suppress(OSError, ValueError):
-                root = _root(place, frozenset(kinds if place.kind == GIVEN else [place.kind]))
-                mount = mounts.mount_of(root.path)
-                if mount.remote and not network:
-                    root = replace(root, skipped=f"it is on a network file system ({mount.kind})")
-                found.append(root)
+            root = Root(place.path, frozenset(kinds if place.kind == GIVEN else [place.kind]))
+            if os.path.islink(place.path) and not place.chosen:  # anybody may plant a link in /tmp
+                found.append(replace(root, skipped=f"it is a link to {os.readlink(place.path)}; name that in paths"))
+            elif os.path.isdir(place.path):
+                found.append(_examined(root, place, mounts, network=network))
     return found
 
 
@@ -70,17 +68,20 @@ def _expanded(places: Iterable[Place]) -> Iterator[Place]:
             yield from (Place("inductor", entry.path) for entry in entries if entry.name.startswith("torchinductor_"))
 
 
-def _root(place: Place, kinds: frozenset[str]) -> Root:
-    if not place.chosen and stat.S_ISLNK(os.lstat(place.path).st_mode):
-        # Anybody may plant a link in /tmp.
-        return Root(place.path, kinds, skipped=f"it is a link to {os.readlink(place.path)}; name that in paths")
+def _examined(root: Root, place: Place, mounts: MountTable, *, network: bool) -> Root:
     path = os.path.realpath(place.path)
-    status = os.stat(path)
-    with os.scandir(path) as entries:
-        empty = next(entries, None) is None
-    # The driver's names are too plain to tell anywhere but in the very directory that it was given.
-    dedicated = place.dedicated or (place.kind == "cuda" and _only_driver_names(path))
-    return Root(path, kinds, dedicated, status.st_uid, (status.st_dev, status.st_ino), empty)
+    mount = mounts.mount_of(path)
+    if mount.remote and not network:
+        return replace(root, path=path, skipped=f"it is on a network file system ({mount.kind})")
+    try:
+        status = os.stat(path)
+        with os.scandir(path) as entries:
+            empty = next(entries, None) is None
+        # The driver's names are too plain to tell anywhere but in a directory that has nothing else.
+        dedicated = place.dedicated or (place.kind == "cuda" and _only_driver_names(path))
+    except OSError as error:
+        return replace(root, skipped=error.strerror or str(error))
+    return Root(path, root.kinds, dedicated, status.st_uid, (status.st_dev, status.st_ino), empty)
 
 
 def _only_driver_names(path: str) -> bool:

@@ -139,12 +139,13 @@ class Container(Host):
         files = {
             "passwd": "root:x:0:0::/root:/bin/sh\nalice:x:1000:1000::/home/alice:/bin/sh\nsshd:x:105:105::/run/sshd:/bin/false\n",
             "group": "root:x:0:\nalice:x:1000:\n",
+            "hosts": f"127.0.0.1 localhost {self.name}\n",
             "machine-id": "1ab" + "0" * 29 + "\n",
             "systemd/system/lab.target": "[Unit]\nDefaultDependencies=no\n",
         }
         for name, text in files.items():
             (root / "etc" / name).write_text(text)
-        shutil.copy("/etc/ld.so.cache", root / "etc")
+        shutil.copy(self.node.path("/etc/ld.so.cache"), root / "etc")
         (root / "etc/alternatives").mkdir()
         for name in ("awk", "c++", "cc"):
             if os.path.islink(f"/etc/alternatives/{name}"):

@@ -15,8 +15,9 @@ from .containers import Container, Host
 
 
 class Node(Host):
-    def __init__(self, lab, cluster, name, gpus):
-        """`gpus` is a number of stand-in cards, or "real" for this machine's."""
+    def __init__(self, lab, cluster, name, gpus, binds):
+        """`gpus` is a number of stand-in cards, or "real". `binds` are directories for the node to see, at `bound`."""
+        self._binds, self.bound = binds, [f"/run/bound{directory}" for directory in binds]
         self.lab, self.cluster, self.name, self.gpu_count = lab, cluster, name, gpus
         self.node, self.short_name = self, name.partition(".")[0]
         self.gpus = [] if gpus == "real" else list(range(gpus))
@@ -49,6 +50,7 @@ class Node(Host):
             "LAYERS": ":".join(f"/run/project/.dev/lab/{layer}" for layer in layers),
             "PROJECT": toolbox.PROJECT,
             "SITE": sysconfig.get_path("purelib"),
+            "BINDS": "\n".join(map(str, self._binds)),
             "GPUS": str(self.gpu_count),
         }
         # The cgroup is joined before the unshare, which makes it the node's root.

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Pid 1 of a node, in new namespaces. The caller sets LAB, NODE, CLUSTER, LAYERS, PROJECT, SITE and GPUS.
+# Pid 1 of a node, in new namespaces. The caller sets LAB, NODE, CLUSTER, LAYERS, PROJECT, SITE, BINDS and GPUS.
 set -eu
 mount() { command mount -n "$@"; }
 
@@ -11,6 +11,9 @@ mkdir -p lab project site usr dev sshd lock/lxc etc/up etc/work
 mount --bind "$LAB" lab
 mount --bind -o ro "$PROJECT" project
 mount --bind -o ro "$SITE" site
+echo "$BINDS" | while read -r directory; do
+    [ -z "$directory" ] || { mkdir -p "bound$directory" && mount --bind -o ro "$directory" "bound$directory"; }
+done
 mount -t sysfs sys /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mkdir /sys/fs/cgroup/init.scope # LXC builds beside pid 1's cgroup only if it has this name
@@ -27,13 +30,14 @@ echo 'root:*:19000:0:99999:7:::' >/etc/shadow
 echo root:100000:65536 | tee /etc/subuid >/etc/subgid
 
 mount -t tmpfs -o mode=755 dev dev
-for device in null zero full random urandom tty fuse; do cp -a "/dev/$device" dev/; done
-chmod 666 dev/fuse
+for device in null zero full random urandom tty; do cp -a "/dev/$device" dev/; done
+mknod -m 666 dev/fuse c 10 229
 mkdir dev/pts dev/shm
 ln -s pts/ptmx dev/ptmx
 ln -s /proc/self/fd dev/fd
 if [ "$GPUS" = real ]; then
-    cp -a /dev/nvidia* /dev/kmsg dev/
+    cp -aL /dev/nvidia* dev/
+    mknod -m 400 dev/kmsg c 1 11
 else
     mkdir -p dev/.gpu/proc dev/.gpu/fault dev/.gpu/born dev/.gpu/tree/dev
     for minor in $(seq 0 $((GPUS - 1))); do

@@ -1,0 +1,183 @@
+"""./dev gpu-test: the real playbooks against real PyTorch in a real LXC container, on this machine's first card.
+
+The NVML library is the real one; Proxmox is still the stand-in. nvidia-smi and a second NVML reader are the oracle.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+import traceback
+
+import pynvml
+
+from .containers import until
+from .core import Lab
+from .real_torch import JOBS, Torch
+from .toolbox import Unavailable
+
+RESET = "reset_training_node.yml"
+TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+
+
+def smi(field):
+    query = ["nvidia-smi", "-i", "0", f"--query-gpu={field}", "--format=csv,noheader,nounits"]
+    return subprocess.run(query, capture_output=True, text=True, check=True).stdout.strip()
+
+
+class Rig:
+    def __init__(self, lab, torch):
+        self.lab, self.torch = lab, torch
+        self.node = lab.node(gpus="real")
+        self.card = pynvml.nvmlDeviceGetHandleByIndex(0)
+        self.idle = int(smi("memory.used"))
+        libraries = os.environ.get("LD_LIBRARY_PATH", "").replace(":", "\n")
+        self.node.write("/etc/ld.so.conf.d/driver.conf", libraries + "\n")
+        self.node.run("ldconfig", "-X", check=False)
+        names = [f"nvidia{pynvml.nvmlDeviceGetMinorNumber(self.card)}", "nvidiactl", "nvidia-uvm"]
+        devices = [f"dev{number}: /dev/{name}" for number, name in enumerate(names)]
+        self.ct = torch.container(self.node, privileged=True, lines=devices)
+        self.monitor = self.start_monitor()
+
+    def start_monitor(self):
+        self.ct.spawn(shutil.which("nvidia-smi"), "-l", "1")
+        return until(lambda: self.node.pids_of("nvidia-smi -l 1"))[0]
+
+    def play(self, playbook=RESET, *arguments, show=True, **variables):
+        """Ansible runs on the node itself, so that this test needs no sshd."""
+        report = self.lab.write("report.json", "{}")
+        variables = {
+            "vmid": 200,
+            "gpu_reset_report": str(report),
+            "ansible_python_interpreter": sys.executable,
+            **variables,
+        }
+        command = self.lab.command(playbook, "-c", "local", *arguments, **variables)[1:]
+        environment = [f"{name}={os.environ.get(name, '')}" for name in ("PYTHONPATH", "PATH")]
+        environment += [f"HOME={self.lab.directory}", "LC_ALL=C.UTF-8"]
+        output = self.node.run(*environment, sys.executable, "-m", "ansible", "playbook", *command, check=False)
+        if show:
+            print(output.partition("Report] ")[2].partition("\n\n")[2].partition("\nReport:")[0] or output)
+        return json.loads(report.read_text())["containers"][0]
+
+    def reset(self, action="signalled", **variables):
+        """Also measures the time from the memory's return to the product's note of it."""
+        returned = []
+
+        def watch():
+            deadline = time.monotonic() + 200
+            while pynvml.nvmlDeviceGetMemoryInfo(self.card, pynvml.nvmlMemory_v2).used >> 20 > self.idle:
+                if time.monotonic() > deadline:
+                    return
+                time.sleep(0.001)
+            returned.append(time.time())
+
+        threading.Thread(target=watch, daemon=True).start()
+        row = self.play(**variables)
+        assert (row["ready"], row["action"], int(smi("memory.used"))) == (True, action, self.idle), row["message"]
+        noticed = [row["started"] + event["at"] for event in row["timeline"] if event["step"] == "released"]
+        if noticed and returned:
+            print(
+                f"  -> noticed {(noticed[0] - returned[0]) * 1000:.0f} ms after a second reader saw the memory return"
+            )
+        return row
+
+
+def leftovers_and_a_live_job(rig):
+    for kind in ("zombie", "orphans", "live"):
+        rig.torch.start(rig.ct, JOBS, kind)
+    used = smi("memory.used")
+    planned = rig.play(RESET, "--check", show=False)
+    assert planned["changed"] and smi("memory.used") == used
+    row = rig.reset()
+    assert sorted(holder["kind"] for holder in row["holders"]) == ["job", "orphan", "orphan", "zombie"]
+    assert not rig.play(show=False)["changed"]
+
+
+def torchrun_writes_both_checkpoints(rig):
+    rig.torch.start(rig.ct, *TORCHRUN, JOBS, "rank", "save", signs=["rank0", "rank1"])
+    assert rig.play("prelaunch.yml", show=False)["reason"] == "busy"
+    rig.reset()
+    assert all(rig.ct.path(f"/root/checkpoint-{rank}.pt").stat().st_size for rank in (0, 1))
+    print("  -> 2 of 2 checkpoints written")
+
+
+def torchrun_with_max_restarts_stays_gone(rig):
+    rig.torch.start(rig.ct, *TORCHRUN, "--max-restarts=3", JOBS, "rank", signs=["rank0", "rank1"])
+    rig.reset()
+    time.sleep(20)
+    assert int(smi("memory.used")) == rig.idle and not rig.node.pids_of(JOBS)
+    print("  -> still gone 20 s later")
+
+
+def pinned_memory_is_waited_for(rig):
+    init = rig.ct.init
+    rig.torch.start(rig.ct, JOBS, "pinned")
+    rig.reset()
+    assert rig.ct.init == init
+
+
+def the_cuda_probe_passes(rig):
+    row = rig.play("prelaunch.yml")
+    assert row["ready"] and ("cuda_probe", "passed") in [(check["name"], check["result"]) for check in row["checks"]]
+    assert int(smi("memory.used")) == rig.idle
+
+
+def the_purge_against_real_compiles(rig):
+    def purge(mode):
+        return rig.node.call("torchinductor_cache_purge", vmid=200, purge=mode)
+
+    rig.torch.prove_purge(rig.ct, "cuda", purge, lambda line: print(f"  -> {line}"))
+
+
+def the_monitor_has_survived_all_that(rig):
+    assert rig.node.is_alive(rig.monitor)
+
+
+def a_holder_that_survives_sigkill_gets_a_restart(rig):
+    init = rig.ct.init
+    rig.ct.sh("echo weights >/dev/shm/model")
+    rig.torch.start(rig.ct, JOBS, "stuck")
+    rig.reset("restarted")
+    assert rig.ct.init not in (0, init) and rig.ct.sh("cat /dev/shm/model") == "weights\n"
+
+
+CASES = [
+    leftovers_and_a_live_job,
+    torchrun_writes_both_checkpoints,
+    torchrun_with_max_restarts_stays_gone,
+    pinned_memory_is_waited_for,
+    the_cuda_probe_passes,
+    the_purge_against_real_compiles,
+    the_monitor_has_survived_all_that,
+    a_holder_that_survives_sigkill_gets_a_restart,
+]
+
+
+def main():
+    if not shutil.which("nvidia-smi"):
+        raise Unavailable("gpu-test needs an NVIDIA card and its driver")
+    pynvml.nvmlInit()
+    if int(smi("memory.used")) > 4:
+        raise Unavailable(f"gpu-test needs an idle card, and GPU 0 has {smi('memory.used')} MiB in use")
+    torch = Torch(os.environ.get("TORCH_PYTHON", "python3"))
+    print(f"{smi('name')}, driver {smi('driver_version')}, Linux {os.uname().release}, PyTorch {torch.version}")
+    cases = [case for case in CASES if not sys.argv[1:] or any(word in case.__name__ for word in sys.argv[1:])]
+    failed = 0
+    with Lab() as lab:
+        rig = Rig(lab, torch)
+        for case in cases:
+            print(f"\n== {case.__name__.replace('_', ' ')}", flush=True)
+            try:
+                case(rig)
+            except Exception:
+                failed += 1
+                traceback.print_exc()
+                rig.ct.stop()
+                rig.ct.start()
+                rig.monitor = rig.start_monitor()
+    print(f"\n{len(cases) - failed} passed, {failed} failed")
+    return int(bool(failed))

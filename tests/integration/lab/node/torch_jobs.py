@@ -1,0 +1,101 @@
+"""Real PyTorch programs for the opt-in tests: torch_jobs.py KIND [ARGUMENT]. Each touches /root/up-* when set."""
+
+import ctypes
+import os
+import signal
+import sys
+import time
+
+import fuse
+import torch
+
+KIND, ARGUMENT = [*sys.argv[1:], ""][:2]
+RANK = os.environ.get("LOCAL_RANK", "")
+GIB = 1 << 30
+
+
+def up():
+    open(f"/root/up-{KIND}{RANK}", "w").close()
+
+
+def idle():
+    while True:
+        time.sleep(1000)
+
+
+def take(gib):
+    return torch.ones(gib * GIB, dtype=torch.uint8, device="cuda")
+
+
+class Batches(torch.utils.data.Dataset):
+    def __len__(self):
+        return 10**7
+
+    def __getitem__(self, index):
+        if KIND == "orphans" and index:
+            idle()  # a worker that is busy never notices that its parent has died
+        return torch.zeros(4)
+
+
+def live():
+    _memory = take(8)
+    up()
+    idle()
+
+
+def zombie():
+    _memory = take(10)
+    up()
+    ctypes.CDLL(None).syscall({"x86_64": 60}.get(os.uname().machine, 93), 0)
+
+
+def orphans():
+    _memory = take(6)
+    _batches = iter(torch.utils.data.DataLoader(Batches(), num_workers=2))
+    next(_batches)
+    up()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def stuck():
+    file = os.open(fuse.start("/run/dead", "stuck") + "/file", os.O_RDONLY)
+    _memory = take(4)
+    up()
+    os.read(file, 1)
+
+
+def pinned():
+    _memory = take(20), torch.empty(32 * GIB, dtype=torch.uint8, pin_memory=True)
+    up()
+    idle()
+
+
+def rank():
+    memory, asked = take(2), []
+    if ARGUMENT == "save":
+        signal.signal(signal.SIGTERM, lambda *_: asked.append(True))
+    for _batch in torch.utils.data.DataLoader(Batches(), num_workers=2):
+        up()
+        if asked:
+            time.sleep(2)
+            torch.save(memory[:1024].cpu(), f"/root/checkpoint-{RANK}.pt")
+            return
+        time.sleep(0.05)
+
+
+def compile_once(function=lambda x: torch.relu(torch.sin(x) + 1).sum(0)):
+    data = torch.ones(64, 64, device=ARGUMENT)
+    assert torch.allclose(torch.compile(function)(data), function(data))
+    print("compiled and ran")
+
+
+def compile_twice():
+    compile_once()
+    up()
+    while not os.path.exists("/root/go"):
+        time.sleep(0.05)
+    compile_once(lambda x: torch.cos(x * 3).amax(1))
+    open("/root/compiled-again", "w").close()
+
+
+globals()[KIND]()

@@ -1,0 +1,86 @@
+"""Real PyTorch in a lab container, and the proof of the cache purge that both the CPU and the GPU test run."""
+
+import json
+import subprocess
+
+from .containers import until
+from .toolbox import Unavailable
+
+JOBS = "/usr/lib/lab/torch_jobs.py"
+_CACHES = "/tmp/torchinductor_root /root/.triton"
+
+
+class Torch:
+    def __init__(self, python):
+        code = "import json, sys, torch; print(json.dumps([sys.executable, torch.__version__, sys.prefix, sys.base_prefix]))"
+        found = subprocess.run([python, "-c", code], capture_output=True, text=True)
+        if found.returncode:
+            raise Unavailable(f"{python} has no PyTorch; name one that has it in TORCH_PYTHON")
+        self.python, self.version, *prefixes = json.loads(found.stdout)
+        self.directories = sorted({prefix for prefix in prefixes if not f"{prefix}/".startswith("/usr/")})
+
+    def container(self, node, sources=None, **options):
+        """`sources` says where the node has each of `directories`, if not under the same path."""
+        binds = [
+            f"lxc.mount.entry: {source} {directory[1:]} none rbind,ro,create=dir 0 0"
+            for source, directory in zip(sources or self.directories, self.directories)
+        ]
+        return node.container(200, hostname="train", lines=[*binds, *options.pop("lines", ())], **options)
+
+    def start(self, container, *arguments, signs=None):
+        container.sh("rm -f /root/up-*")
+        container.spawn(self.python, *arguments, env={"HOME": "/root"}, log="/root/jobs.log")
+        try:
+            until(
+                lambda: all(container.path(f"/root/up-{sign}").exists() for sign in signs or [arguments[1]]),
+                seconds=180,
+            )
+        except AssertionError:
+            raise AssertionError(container.path("/root/jobs.log").read_text()) from None
+
+    def prove_purge(self, container, device, purge, say=print):
+        """`purge(mode)` returns the container's row."""
+
+        def compiles():
+            output = container.run(
+                "env",
+                "HOME=/root",
+                "sh",
+                "-c",
+                '"$@" 2>&1',
+                "-",
+                self.python,
+                JOBS,
+                "compile_once",
+                device,
+                check=False,
+            )
+            return "compiled and ran" in output, output.strip().rpartition("\n")[2]
+
+        def files():
+            return container.sh(f"find {_CACHES} -type f 2>/dev/null || true").split()
+
+        self.start(container, JOBS, "compile_twice", device)
+        caches = purge("always")["caches"]
+        assert caches and all(cache["state"] == "skipped" for cache in caches), caches
+        container.sh("touch /root/go")
+        until(container.path("/root/compiled-again").exists, "the second compile", 180)
+        say(f"a live job's cache was skipped ({caches[0]['why']}), and it compiled again")
+        until(lambda: not any(map(container.node.pids_of, (JOBS, "compile_worker"))), "the job to end")
+
+        written = files()
+        caches = purge("if_corrupt")["caches"]
+        assert files() == written and {cache["why"] for cache in caches} == {"it is healthy"}, caches
+        container.sh(f"find {_CACHES} -name '*.so' -exec truncate -s 0 {{}} + 2>/dev/null || true")
+        worked, error = compiles()
+        assert not worked
+        say(f"{len(written)} healthy files were kept; with their .so files emptied, the next run failed: {error[:110]}")
+
+        broken = purge("if_corrupt")["caches"]
+        worked, error = compiles()
+        assert worked, (error, broken)
+        caches = purge("always")["caches"]
+        assert files() == [] and not any(cache["left"] for cache in caches), caches
+        say(
+            f"after if_corrupt the run passed; a full purge then took {sum(c['entries'] for c in caches)} files and left none"
+        )

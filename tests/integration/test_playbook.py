@@ -1,0 +1,227 @@
+"""reset_training_node.yml and gpu_status.yml, run as a user runs them."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+from lab.caches import plant_inductor
+from lab.toolbox import PROJECT
+
+RESET = "reset_training_node.yml"
+
+
+def test_every_kind_of_holder_ends_and_every_bystander_lives(lab):
+    node = lab.node()
+    ct = node.container(200)
+    holders = [
+        ct.plant("zombie", mib=12_800),
+        ct.plant("orphan"),
+        ct.plant("job", name="python"),
+        ct.plant("init_only"),
+        ct.plant("job", on_term="ignore"),
+        ct.plant("stopped"),
+    ]
+    bystanders = [
+        ct.plant("bystander", name="jupyter-lab"),
+        ct.plant("monitor", name="nvidia-smi"),
+        node.plant("monitor", name="nvidia-persiste"),
+    ]
+    cache = plant_inductor(ct, "/tmp/torchinductor_root")
+    init, before = ct.init, node.used()
+
+    planned = lab.play(RESET, "--check", "--diff", vmid=200)
+    assert (planned.status, planned.row["ready"], planned.row["changed"]) == (0, False, True), planned
+    assert "would send SIGTERM" in planned.output and "would purge" in planned.output
+    assert f"-pve1/200 GPU 0: {before[0]} MiB" in planned.output
+    assert node.used() == before and cache.present() == cache.files
+    assert not node.path("/var/lib/cleanslate-gpu").exists() and not node.path("/run/cleanslate-gpu").exists()
+
+    play = lab.play(RESET, "-u", "root", "-e", "vmid=200")
+    assert play.status == 0, play
+    assert node.used() == [0] * 8
+    assert [holder.kind for holder in holders if holder.alive] == []
+    assert all(bystander.alive for bystander in bystanders)
+    assert (ct.init, node.tasks(), cache.present()) == (init, [], [])
+    assert ct.path("/root/checkpoint").read_text() == "complete\n"  # the stopped job was woken to save
+    row = play.row
+    assert (play.report["schema"], row["node"], row["vmid"], row["ready"]) == (1, "pve1", 200, True)
+    assert (row["reason"], row["action"]) == ("clean", "signalled")
+    assert [(gpu["index"], gpu["used_mib_before"], gpu["used_mib"]) for gpu in row["gpus"]] == [
+        (index, mib, 0) for index, mib in enumerate(before)
+    ]
+    assert [(each["pid"], each["kind"]) for each in row["holders"]] == list(
+        zip((holder.pid for holder in holders), ["zombie", "orphan", "job", "job", "job", "job"])
+    )
+    for shown in ("READY (clean)", str(before[0]), "zombie", "SIGKILL to", "local as root@pam", "if_corrupt"):
+        assert shown in play.output
+
+    again = lab.play(RESET, vmid="200")
+    assert (again.status, again.row["action"]) == (0, "none") and "changed=0" in again.output, again
+
+
+def test_a_token_from_the_controllers_environment_restarts_and_stays_secret(lab, node, ct):
+    token = node.cluster.api.token()
+    environment = {
+        "PROXMOX_HOST": f"127.0.0.1:{token['api_port']}",
+        "PROXMOX_TOKEN_ID": "ops@pve!gpu",
+        "PROXMOX_TOKEN_SECRET": token["api_token_secret"],
+        "PROXMOX_CA_PATH": token["ca_path"],  # exists on the controller alone
+    }
+    ct.plant("stuck")
+    bystander, init = ct.plant("bystander", name="jupyter-lab"), ct.init
+
+    play = lab.play(RESET, "-vvvv", vmid=200, env=environment)
+
+    assert (play.status, play.row["action"]) == (0, "restarted"), play
+    assert node.used() == [0, 0] and ct.init not in (0, init)
+    assert node.tasks() == [("vzstop", "ops@pve!gpu"), ("vzstart", "ops@pve!gpu")]
+    assert {"name": "inside_reading", "result": "passed", "detail": "0 MiB, by NVML"} in play.row["checks"]
+    assert bystander.pid in [process["pid"] for process in play.row["restart_ends"]]
+    assert "https as ops@pve!gpu" in play.output
+    stored = node.sh("cat $(find /var/lib/cleanslate-gpu /var/log -type f)")
+    assert token["api_token_secret"] not in play.output + json.dumps(play.report) + stored
+
+
+def test_the_terminal_shows_whom_it_waits_for_while_it_waits(lab, node, ct):
+    job = ct.plant("job", on_term="save:600")
+    process = subprocess.Popen(lab.command(RESET, vmid=200, gpu_reset_grace=120), **lab.process_options())
+    line = next(line for line in process.stdout if "waiting up to" in line)
+    assert job.alive and f"pve1/200: waiting up to 120 s for python3 (pid {job.pid})" in line
+    node.kill(job.pid)
+    assert "READY" in process.communicate()[0]
+
+
+def test_each_wrong_target_gets_its_own_message(lab, node):
+    other = lab.node("pve2", gpus=2)
+    other.container(205, start=False)
+    node.virtual_machine(201)
+    node.container(202, start=False)
+    job = node.container(203, gpus=[]).plant("bystander")
+    node.container(204, start=False, template=1)
+
+    play = lab.play(RESET, vmid="201, 202 203,204,205,999")
+
+    assert play.status == 2 and job.alive and node.tasks() == [], play
+    assert [(row["reason"], row["message"]) for row in play.rows] == [
+        ("bad_input", "201 is a virtual machine, not a container"),
+        ("container_stopped", "container 202 is stopped"),
+        ("no_gpu", "container 203 has no NVIDIA GPU"),
+        ("bad_input", "204 is a template"),
+        ("bad_input", "container 205 is on node pve2, not on pve1"),
+        ("bad_input", "there is no container 999"),
+    ]
+    assert all(row["message"] in play.output and row["advice"] in play.output for row in play.rows)
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"vmid": "abc"}, "vmid 'abc' is not a container id"),
+        ({}, "-i pve1, -u root reset_training_node.yml -e vmid=200"),
+        ({"vmid": 200, "gpu_reset_live_job": "fail"}, "did you mean gpu_reset_live_jobs?"),
+        ({"vmid": 200, "gpu_reset_restart": "no"}, "must be one of if_needed, never, always"),
+        ({"vmid": 200, "gpu_reset_api_token_id": "gpu"}, "credentials lack api_host and api_token_secret"),
+    ],
+)
+def test_a_slip_is_refused_before_anything_changes(lab, ct, variables, expected):
+    job = ct.plant("job")
+    play = lab.play(RESET, **variables)
+    assert (play.status, play.report["error"]["reason"], play.report["ready"]) == (2, "bad_input", False), play
+    assert expected in play.output and "Traceback" not in play.output and job.alive
+
+
+@pytest.mark.parametrize(("inventory", "limit"), [(None, []), ("pve1", []), (None, ["--limit", "pve1"])])
+def test_no_inventory_fails_and_shows_the_command(lab, inventory, limit):
+    play = lab.play(RESET, *limit, inventory=inventory, vmid=200)
+    assert play.status != 0 and "ansible-playbook -i pve1, -u root reset_training_node.yml -e vmid=200" in play.output
+
+
+def test_live_jobs_in_several_containers_need_their_count(lab, node):
+    containers = [node.container(200, gpus=[0]), lab.node("pve2", gpus=2).container(201), node.container(202, gpus=[1])]
+    jobs = [container.plant("job") for container in containers[:2]]
+    leftover = containers[2].plant("zombie")
+    inventory = {"pve1": {}, "pve2": {}, **{container.name: container.variables for container in containers}}
+
+    for confirm in ({}, {"gpu_reset_confirm": 3}):
+        refused = lab.play(RESET, inventory=inventory, **confirm)
+        assert refused.status == 2 and "-e gpu_reset_confirm=2" in refused.output, refused
+        assert "pve1/200, pve2/201" in refused.output
+        assert all(planted.alive for planted in (*jobs, leftover))
+
+    play = lab.play(RESET, inventory=inventory, gpu_reset_confirm="2")
+    assert play.status == 0 and [row["vmid"] for row in play.rows] == [200, 202, 201], play
+    assert not any(planted.alive for planted in (*jobs, leftover))
+
+
+def test_status_lists_holders_as_text_and_changes_nothing(lab, node, ct):
+    hostile = ct.plant("job", name="\x1b[2J{{7*7}}", note="{{ lookup('pipe', 'id') }}$(id)\udcff", api_key="hunter2")
+    monitor = ct.plant("monitor", name="nvtop")
+    node.container(201, start=False)
+
+    play = lab.play("gpu_status.yml", vmid="all")
+
+    assert play.status == 0 and hostile.alive and "changed=0" in play.output, play
+    dirty, stopped = play.rows
+    assert (dirty["reason"], dirty["ready"], stopped["state"]) == ("dirty", False, "skipped")
+    assert dirty["holders"][0]["name"] == "\\x1b[2J{{7*7}}"
+    assert "{{ lookup('pipe', 'id') }}$(id)\\udcff api_key=********" in dirty["holders"][0]["command"]
+    assert [each["pid"] for each in dirty["monitors"]] == [monitor.pid]
+    assert "\x1b" not in play.output and "uid=0" not in play.output and "hunter2" not in play.output
+
+
+def test_roles_and_modules_work_in_a_users_own_play(lab, node, ct):
+    cache = plant_inductor(ct, "/root/project")
+    job = ct.plant("job", env={"TORCHINDUCTOR_CACHE_DIR": "/root/project"})
+    own = [
+        {
+            "hosts": "all",
+            "gather_facts": False,
+            "module_defaults": {"group/cleanslate.gpu.proxmox": node.cluster.api.token()},
+            "pre_tasks": [
+                {"cleanslate.gpu.gpu_holder_info": {"vmid": 200}, "register": "gpu_reset_before"},
+                {
+                    "assert": {
+                        "that": [f"gpu_reset_before.holders[0].pid == {job.pid}", "gpu_reset_before.backend == 'https'"]
+                    }
+                },
+            ],
+            "roles": [f"cleanslate.gpu.{role}" for role in ("gpu_reset", "cache_purge", "gpu_verify")],
+            "tasks": [{"debug": {"msg": "launching"}}],
+        }
+    ]
+    playbook = lab.write("own.yml", json.dumps(own))
+    environment = {"ANSIBLE_COLLECTIONS_PATH": str(PROJECT / "collections")}
+
+    refused = lab.play(playbook, vmid=200, gpu_reset_live_jobs="fail", env=environment)
+    assert (refused.status, refused.row["reason"]) == (2, "busy") and "launching" not in refused.output, refused
+
+    play = lab.play(playbook, vmid=200, env=environment)
+    assert (play.status, play.row["action"], play.row["ready"]) == (0, "signalled", True), play
+    assert "launching" in play.output and not job.alive and cache.present() == []
+
+
+@pytest.mark.parametrize("source", ["clone", "tarball", "git"])
+def test_it_runs_from_a_clone_of_any_name_and_installed(lab, node, ct, tmp_path, source):
+    clone = tmp_path / "some name"
+    shutil.copytree(PROJECT, clone, symlinks=True, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    environment = {"ANSIBLE_COLLECTIONS_PATH": str(tmp_path / "installed")}
+
+    def run(*command):
+        done = subprocess.run(command, **{**lab.process_options(environment), "cwd": clone})
+        assert done.returncode == 0, done.stdout
+
+    if source == "tarball":
+        run("ansible-galaxy", "collection", "build", "--output-path", tmp_path)
+        run("ansible-galaxy", "collection", "install", *tmp_path.glob("*.tar.gz"))
+        installed = tmp_path / "installed/ansible_collections/cleanslate/gpu"
+        assert not any((installed / name).exists() for name in ("tests", "dev", "collections"))
+    if source == "git":
+        clone = clone.rename(tmp_path / "repository")
+        run("sh", "-c", "git init -q && git add -A && git -c user.name=lab -c user.email=lab@pve1 commit -qm all")
+        run("ansible-galaxy", "collection", "install", f"git+file://{clone}")
+    ct.plant("zombie")
+
+    playbook = clone / RESET if source == "clone" else "cleanslate.gpu.reset_training_node"
+    play = lab.play(playbook, vmid=200, env=environment)
+    assert play.status == 0 and node.used() == [0, 0], play
