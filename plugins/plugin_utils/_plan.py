@@ -127,13 +127,13 @@ def _place_of(host: Host, inventory: Mapping[str, Sequence[str]]) -> tuple[Visit
         raise bad_input(f"{host.name} needs one proxmox_vmid and a proxmox_node", "set both in the inventory")
     if wanted is not None and own[0] not in wanted:
         return None
-    vmid, name = str(own[0]), str(lookup("proxmox_name") or "")
+    # Older releases of the inventory plugin set no proxmox_name, but all name the host after the guest.
+    from_plugin = str(lookup("inventory_file")).endswith(("proxmox.yml", "proxmox.yaml"))
+    vmid, name = str(own[0]), str(lookup("proxmox_name") or (host.name if from_plugin else ""))
     reached = settings["node"] or find_node(node, host.name, inventory)
     inside = settings["via"] == "container" or (settings["via"] == "auto" and not reached and has_credentials)
-    # A guest without statistics has no name in the API, and the inventory plugin makes one up.
-    known = name and lookup("proxmox_status") != "unknown"
     target = host.name if inside else reached or node
-    visit = Visit(host.name, target, node, settings, inside, has_credentials, names={vmid: name} if known else {})
+    visit = Visit(host.name, target, node, settings, inside, has_credentials, names={vmid: name} if name else {})
     if inside:
         tags = parse_tags(str(lookup("proxmox_tags") or ""))
         if not is_selected(settings, name or host.name, tags):

@@ -125,7 +125,7 @@ def _typed(name: str, option: Mapping[str, Any], value: Any) -> Any:
 
 def _converted(name: str, kind: str, value: Any) -> Any:
     if kind == "list":
-        if name == "purge_paths":  # a path may have spaces
+        if name in ("purge_paths", "match_names"):  # a path may have spaces, and a pattern brackets
             return [str(item).strip() for item in validation.check_type_list(value)]
         return inputs.words(value, PREFIX + name)
     if kind == "raw":

@@ -42,9 +42,8 @@ def test_neither_logging_nor_endless_writing_keeps_a_job_and_its_open_files_are_
 @pytest.mark.parametrize(("pause", "imports"), [(0, 0), (0.2, 30), (3, 0)])
 def test_a_script_that_starts_the_job_again_is_ended_too(node, ct, reset, pause, imports):
     job = ct.holder("job")
-    slow_start = f"imports=$(cat /root/imports)" if imports else ""  # noqa: F541
     ct.write("/root/imports", "0")
-    ct.write("/root/train.sh", f"exec {job.command} {slow_start}")
+    ct.write("/root/train.sh", f"exec {job.command} imports=$(cat /root/imports)")
     ct.spawn("sh", "-c", f"while true; do sh -c 'sh /root/train.sh; exit'; sleep {pause}; done")
     job.wait()
     ct.write("/root/imports", str(imports))
@@ -167,18 +166,16 @@ def test_a_held_container_is_left_alone(node, reset, purge):
     assert (reset(restart="always")["reason"], purge()["reason"], zombie.alive) == ("held", "held", True)
 
 
-def test_a_job_newer_than_the_request_is_spared_and_protects_its_launcher(node, ct, reset):
-    old, new = ct.holder("job", gpus=[0]), ct.holder("job", gpus=[1])
-    ct.spawn("sh", "-c", f"(while [ ! -e /root/go ]; do sleep 0.05; done; exec {new.command}) & {loop(old)}")
+def test_a_job_newer_than_the_request_is_spared(node, ct, reset):
+    old = ct.holder("job", gpus=[0])
+    ct.spawn("sh", "-c", loop(old))
     old.wait()
-    until(lambda began=time.time(): time.time() > began + 0.1)
-    ct.spawn(*(newer := ct.holder("job", gpus=[1])).argv)
-    newer.wait()
-    requested = time.time()
-    until(lambda: time.time() > requested + 0.1)
+    requested = time.time() + 0.05  # a process's start is known to 10 ms
+    until(lambda: time.time() > requested + 0.05)
     next_run = ct.plant("job", gpus=[1])
     answer = reset(spare_newer_than=requested)
-    assert answer["reason"] == "busy" and next_run.alive and not newer.alive and not old.alive, answer
+    assert answer["reason"] == "busy" and next_run.alive and node.used() == [0, 1024], answer
+    assert node.pids_of("while true") == []
 
 
 def test_only_the_chosen_cards_are_reset(node, ct, reset):

@@ -12,6 +12,7 @@ import sysconfig
 import pytest
 from lab.api import Api, Refused
 from lab.containers import until
+from lab.extras import find_python
 from lab.nodes import answer_of
 from lab.toolbox import PROJECT
 
@@ -368,10 +369,7 @@ def test_the_nodes_environment_reaches_neither_container_nor_hook(node, ct, rese
 
 
 def test_a_ca_without_key_usage_under_python_3_13(node, ct):
-    found = [*glob.glob(os.path.expanduser("~/.pyenv/versions/3.1[3-9]*/bin/python3")), shutil.which("python3.13")]
-    python = sys.executable if sys.version_info >= (3, 13) else found[0]
-    if not python:
-        pytest.skip("needs Python 3.13")
+    python = find_python(13, 14) or pytest.skip("needs Python 3.13")
     node.cluster.api = Api(node.cluster, ca_key_usage=False)
 
     def restart(**options):

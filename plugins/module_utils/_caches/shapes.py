@@ -29,6 +29,7 @@ class Shape:
     directories: tuple[tuple[str, Shape], ...] = ()
     sharded: bool = False  # `files` is matched against the directory's name followed by the file's
     proof: Proof | None = None  # for a directory whose name alone proves nothing, or that may only go whole
+    scratch: bool = False  # left by a compile that failed, and so removed even when it is empty
     build: bool = False  # one extension's build, which stands or falls alone
 
     def below(self, name: str) -> list[Shape]:
@@ -57,7 +58,9 @@ def _any(pattern: str, names: Iterable[str]) -> bool:
 
 def _inductor(dedicated: bool) -> Shape:
     generated = r"(?:\.main)?\.(?:py|cpp|so|h|o|cu|cubin|ptx|txt|kernel_perf|best_config)"
-    shard = Shape(rf"(..)(?:c\1[a-z2-7]{{49}}{generated}|[0-9a-f]{{64}}\.best_config|{_TEMPORARY})", sharded=True)
+    scratch = (rf"c{_H}(\.main|\.h)?_CxxBuild", Shape(scratch=True))
+    shard_files = rf"(..)(?:c\1[a-z2-7]{{49}}{generated}|[0-9a-f]{{64}}\.best_config|{_TEMPORARY})"
+    shard = Shape(shard_files, (scratch,), sharded=True)
     pickles = Shape(f"{_H}|{_TEMPORARY}")
     locks = Shape(rf"c{_H}\.lock")
     triton = _triton(dedicated)
@@ -66,7 +69,7 @@ def _inductor(dedicated: bool) -> Shape:
         ("fxgraph", Shape(directories=(("[a-z2-7]{2}", Shape(directories=((f"f{_H}", pickles),))),))),
         ("aotautograd", Shape(directories=((f"a{_H}", pickles),))),
         ("locks", locks),
-        ("precompiled_headers", Shape(rf"c{_H}\.h(\.[gp]ch)?|{_TEMPORARY}", (("locks", locks),))),
+        ("precompiled_headers", Shape(rf"c{_H}\.h(\.[gp]ch)?|{_TEMPORARY}", (("locks", locks), scratch))),
         ("triton", Shape(directories=(("[0-9]{1,3}", triton), *triton.directories))),
         ("dynamo", Shape(r"code_state_.+\.pkl(\.lock|\.tmp)?")),
     )

@@ -116,7 +116,7 @@ class Walk:
             if shape and self.enters(directory, path, name, shape):
                 before = self.tally.entries
                 self._directory(directory, f"{path}{name}/", shape)
-                if self.tally.entries > before:
+                if self.tally.entries > before or shape.scratch:
                     self.emptied(parent, name)
         return shape is not None
 

@@ -163,7 +163,19 @@ def jammed():
     libc.mlock(address(start), 4096)
 
 
+def crowd():
+    """For the benchmark: many threads, or many open files."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    threading.stack_size(1 << 16)
+    for _ in range(int(OPTIONS.get("threads", 1)) - 1):
+        threading.Thread(target=idle, daemon=True).start()
+    for _ in range(int(OPTIONS.get("files", 0))):
+        os.open("/etc/passwd", os.O_RDONLY)
+    job()
+
+
 BEHAVIOURS = {
+    "crowd": crowd,
     "job": job,
     "init_only": job,
     "monitor": job,
@@ -196,7 +208,7 @@ if KIND == "monitor":
     open_cards()
 elif KIND == "init_only":
     take_cards(4, listed=False)
-elif KIND not in ("bystander", "jammed"):
+elif KIND not in ("bystander", "jammed", "crowd"):
     take_cards(int(OPTIONS.get("mib", 1024)), listed=True)
 if "uid" in OPTIONS:
     os.setuid(int(OPTIONS["uid"]))

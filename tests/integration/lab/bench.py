@@ -1,0 +1,245 @@
+"""./dev bench [PART ...]: whole commands, timed side by side. docs/benchmarks.md has the method and the figures."""
+
+import json
+import os
+import resource
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+from . import extras
+from .caches import plant_inductor
+from .containers import until
+from .core import Lab
+
+ROUNDS = int(os.environ.get("BENCH_ROUNDS", 5))
+CLI_SECONDS = 1.1
+RESET = "reset_training_node.yml"
+# The lab has no nvidia-smi. This reads the same library in about the same time.
+SMI = """python3 -Sc 'import ctypes; ctypes.CDLL("libnvidia-ml.so.1").nvmlInit_v2()'"""
+PINGS = [{"hosts": "all", "gather_facts": False, "vars": {"ansible_pipelining": True}, "tasks": [{"ping": None}] * 3}]
+SCAN = """
+import resource, time
+from ansible_collections.cleanslate.gpu.plugins.module_utils._system.scan import Scanner
+began = time.monotonic()
+Scanner().scan_all()
+print(time.monotonic() - began)
+"""
+MEASURED = """
+import resource, subprocess, sys, time
+began = time.monotonic()
+output = subprocess.run(sys.argv[2:], input=sys.argv[1].encode(), stdout=subprocess.PIPE, check=True).stdout
+print(time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
+FILL = """
+import base64, os
+for shard in range(1000):
+    name = base64.b32encode((shard << 6).to_bytes(2, "big")).decode().lower()[:2]
+    os.makedirs(f"/tmp/torchinductor_root/{name}")
+    for file in range(1000):
+        tail = base64.b32encode(file.to_bytes(5, "big")).decode().lower()
+        os.close(os.open(f"/tmp/torchinductor_root/{name}/c{name}{'q' * 41}{tail}.py", os.O_CREAT))
+"""
+
+
+def timed(lab, command, env=None):
+    """Every run opens its own ssh connection, as a command typed after a pause does."""
+    sockets = tempfile.mkdtemp(dir=lab.directory)
+    began = time.monotonic()
+    done = subprocess.run(command, **lab.process_options({"ANSIBLE_SSH_CONTROL_PATH_DIR": sockets, **(env or {})}))
+    return time.monotonic() - began, done
+
+
+def contest(title, contenders, arrange, baseline):
+    """`arrange()` sets the scene and returns a judge of the result. The contenders take turns."""
+    times, verdicts = {name: [] for name in contenders}, {name: set() for name in contenders}
+    for _ in range(ROUNDS):
+        for name, run in contenders.items():
+            judge = arrange()
+            seconds, done = run()
+            times[name].append(seconds)
+            verdicts[name] |= set(judge()) | ({f"exit {done.returncode}"} if done.returncode else set())
+    print(f"\n{title} (median of {ROUNDS}, then fastest to slowest)")
+    for name, seconds in times.items():
+        median, ratio = statistics.median(seconds), statistics.median(seconds) / statistics.median(times[baseline])
+        relative = f"{1 / ratio:.2f}x faster" if ratio < 1 else f"{ratio:.2f}x the time"
+        result = "WRONG: " + ", ".join(sorted(verdicts[name])) if verdicts[name] else "right"
+        print(
+            f"  {name:<28}{median:6.2f} s  {min(seconds):5.2f}-{max(seconds):5.2f}  {relative:<16}{result}", flush=True
+        )
+
+
+class Scene:
+    def __init__(self, lab, kind):
+        self.lab, self.kind = lab, kind
+        self.node = lab.node()
+        self.ct = self.node.container(200)
+        self.node.proxmox_fault(cli_seconds=CLI_SECONDS)
+        self.token = self.node.cluster.api.token()
+
+    def arrange(self):
+        self.ct.stop()
+        self.ct.start()
+        self.holder = self.ct.plant(self.kind, mib=12_800)
+        self.ct.sh("echo weights >/dev/shm/model")
+        cache, jupyter = plant_inductor(self.ct, "/tmp/torchinductor_root"), self.ct.plant("bystander")
+        return lambda: [
+            problem
+            for problem, present in (
+                ("memory still held", any(self.node.used())),
+                ("/dev/shm lost", not self.ct.path("/dev/shm/model").exists()),
+                ("bystander ended", self.kind != "stuck" and not jupyter.alive),
+                ("cache left", cache.present()),
+            )
+            if present
+        ]
+
+    def ssh(self, script):
+        return timed(self.lab, ["ssh", "-F", self.lab.directory / "ssh/config", "pve1", script])
+
+    def kill_recipe(self):
+        status = self.node.path(f"/proc/{self.holder.pid}/status").read_text()
+        inner = f"kill -9 {status.split('NSpid:')[1].split()[1]}; sleep 8; {SMI}"
+        return self.ssh(f"pct exec 200 -- bash -c {shlex.quote(inner)}")
+
+    def restart_recipe(self):
+        return self.ssh(f"pct stop 200 && sleep 5 && pct start 200 && sleep 10 && pct exec 200 -- {SMI}")
+
+    def community(self):
+        login = {name: value for name, value in self.token.items() if name != "ca_path"}
+        power = [
+            {
+                "community.proxmox.proxmox": {
+                    "vmid": 200,
+                    "state": state,
+                    "force": state == "stopped",
+                    "validate_certs": True,
+                    **login,
+                },
+                "delegate_to": "localhost",
+            }
+            for state in ("stopped", "started")
+        ]
+        tasks = [*power, {"command": f"pct exec 200 -- {SMI}"}]
+        playbook = self.lab.write("community.yml", json.dumps([{**PINGS[0], "tasks": tasks}]))
+        env = {"ANSIBLE_COLLECTIONS_PATH": str(extras.community_proxmox()), "REQUESTS_CA_BUNDLE": self.token["ca_path"]}
+        return timed(self.lab, self.lab.command(playbook), env)
+
+    def contenders(self):
+        login = {f"gpu_reset_{name}": value for name, value in self.token.items()}
+        return {
+            "cleanslate.gpu": lambda: timed(self.lab, self.lab.command(RESET, vmid=200)),
+            "cleanslate.gpu with a token": lambda: timed(self.lab, self.lab.command(RESET, vmid=200, **login)),
+            "kill recipe": self.kill_recipe,
+            "restart recipe": self.restart_recipe,
+            "community.proxmox": self.community,
+        }
+
+
+def reset_contest(kind, title, baseline):
+    def part(lab):
+        scene = Scene(lab, kind)
+        wanted = os.environ.get("BENCH_ONLY", "")
+        contenders = {name: run for name, run in scene.contenders().items() if wanted in name or name == baseline}
+        contest(title, contenders, scene.arrange, baseline)
+
+    return part
+
+
+def against_pings(count, playbook, title):
+    def part(lab):
+        names = [f"pve{number}" for number in range(1, count + 1)]
+        for name in names:
+            node = lab.node(name, cluster=name)
+            node.container(200)
+            node.proxmox_fault(cli_seconds=CLI_SECONDS)
+        options = {"inventory": ",".join(names) + ",", "vmid": 200}
+        plays = {"three pings": lab.write("pings.yml", json.dumps(PINGS)), "cleanslate.gpu": playbook}
+        commands = {name: lab.command(play, "-f", "32", **options) for name, play in plays.items()}
+        contest(
+            title,
+            {name: lambda c=command: timed(lab, c) for name, command in commands.items()},
+            lambda: list,
+            "three pings",
+        )
+
+    return part
+
+
+def measured(node, module, **arguments):
+    """Seconds and peak MB of a module and its children."""
+    command = ["python3", "-B", "-m", f"ansible_collections.cleanslate.gpu.plugins.modules.{module}"]
+    request = json.dumps({"ANSIBLE_MODULE_ARGS": arguments})
+    output = node.run("PYTHONPATH=/run/project/collections:/run/site", "python3", "-c", MEASURED, request, *command)
+    return [float(word) for word in output.split()]
+
+
+def scan(lab):
+    print("\nThe holder scan alone, and the peak memory of gpu_holder_info")
+    most_files = min(100_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] - 100)
+    cases = {
+        "2,000 threads in 20 processes": (20, {"threads": 100}),
+        "20,000 threads in 200 processes": (200, {"threads": 100}),
+        "2,000 processes": (1, {"workers": 1999}),
+        "20,000 processes": (1, {"workers": 19_999}),
+        f"{most_files:,} open files in each of {-(-100_000 // most_files)}": (
+            -(-100_000 // most_files),
+            {"files": most_files},
+        ),
+    }
+    node = lab.node()
+    ct = node.container(200)
+    for title, (count, options) in cases.items():
+        crowd = ct.holder("crowd", **options)
+        ct.spawn("sh", "-c", f"for n in $(seq {count}); do {crowd.command} & done")
+        expected = count * (1 + options.get("workers", 0))
+        until(lambda crowd=crowd, expected=expected: len(crowd.pids) == expected, title, 300)
+        runs = [float(node.run("PYTHONPATH=/run/project/collections", "python3", "-Bc", SCAN)) for _ in range(ROUNDS)]
+        print(
+            f"  {title:<36}{statistics.median(runs):6.2f} s  {measured(node, 'gpu_holder_info', vmid=200)[1]:4.0f} MB",
+            flush=True,
+        )
+        ct.stop()
+        ct.start()
+
+
+def purge(lab):
+    node = lab.node()
+    ct = node.container(200)
+    node.sh("mount -o remount,nr_inodes=0 /var/lib")
+    removals, purges = [], []
+    for _ in range(min(ROUNDS, 3)):
+        ct.run("python3", "-c", FILL)
+        began = time.monotonic()
+        ct.run("rm", "-rf", "/tmp/torchinductor_root")
+        removals.append(time.monotonic() - began)
+        ct.run("python3", "-c", FILL)
+        purges.append(measured(node, "torchinductor_cache_purge", vmid=200))
+        assert ct.sh("ls -A /tmp/torchinductor_root") == ""
+    removal, (seconds, megabytes) = statistics.median(removals), sorted(purges)[len(purges) // 2]
+    print(f"\n1,000,000 cache files on tmpfs (median of {len(purges)})\n  rm -rf {removal:.2f} s")
+    print(f"  purge  {seconds:.2f} s, {seconds / removal:.2f}x the time, {megabytes:.0f} MB in its largest process")
+
+
+PARTS = {
+    "zombie": reset_contest("zombie", "A zombie", "kill recipe"),
+    "hung": reset_contest("job", "A live hung job", "kill recipe"),
+    "stuck": reset_contest("stuck", "A holder that survives SIGKILL", "restart recipe"),
+    "clean": against_pings(1, RESET, "A clean container"),
+    "fleet": against_pings(32, "reset_fleet.yml", "32 nodes, each with a clean container"),
+    "scan": scan,
+    "purge": purge,
+}
+
+
+def main():
+    unknown = [name for name in sys.argv[1:] if name not in PARTS]
+    if unknown:
+        return f"There is no part {unknown[0]}; the parts are {', '.join(PARTS)}."
+    for name in sys.argv[1:] or PARTS:
+        with Lab() as lab:
+            PARTS[name](lab)
+    return 0

@@ -1,0 +1,3 @@
+---
+- name: Reset a container with a zombie
+  ansible.builtin.import_playbook: cleanslate.gpu.reset_training_node

@@ -1,0 +1,10 @@
+---
+- name: Verify
+  hosts: all
+  gather_facts: false
+  tasks:
+    - name: No Proxmox task but the lab's own has run
+      ansible.builtin.command: find /var/log/pve/tasks -name '*root@pam*'
+      register: tasks_of_root
+      changed_when: false
+      failed_when: tasks_of_root.stdout != ""

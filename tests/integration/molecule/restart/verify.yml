@@ -1,0 +1,16 @@
+---
+- name: Verify
+  hosts: all
+  gather_facts: false
+  tasks:
+    - name: The container was stopped once
+      ansible.builtin.command: find /var/log/pve/tasks -name '*:vzstop:200:*'
+      register: stops
+      changed_when: false
+      failed_when: stops.stdout_lines | length != 1
+
+    - name: Its /dev/shm has survived
+      ansible.builtin.command: pct exec 200 -- cat /dev/shm/model
+      register: model
+      changed_when: false
+      failed_when: model.stdout != "weights"
