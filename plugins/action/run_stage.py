@@ -17,6 +17,7 @@ from ..plugin_utils import _report as reports
 from ..plugin_utils import _rollout as rollout
 from ..plugin_utils import _settings as settings
 from ..plugin_utils import _summary as summary
+from ..plugin_utils import _warm_up as warm_up
 from ..plugin_utils._plan import ALL, Host, Visit, groups_by_host, make_visits
 from ..plugin_utils._store import Run, Store
 
@@ -56,6 +57,8 @@ class ActionModule(ActionBase):
             store.save_run(earlier)
             return {}
         store.begin(run, visits)
+        if visits and run.playbook and not run.looks:
+            warm_up.start(["torchinductor_cache_purge", "gpu_memory_assert"], self._templar)
         return self._fail_alone(store, run)
 
     def _hosts(self, run: Run, task_vars: dict[str, Any], defaults: dict[str, Any]) -> list[Host]:

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -34,6 +35,7 @@ class ModuleAction(ActionBase):
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         task_vars = task_vars or {}
         super().run(tmp, task_vars)
+        gc.disable()  # this process ends with the task, and packing a module makes objects by the million
         try:
             if "_gpu_visit" in task_vars:
                 return self._take_step(task_vars)
@@ -48,7 +50,10 @@ class ModuleAction(ActionBase):
         if ca_path and "vmid" in options and os.path.isfile(ca_path):
             text = Path(ca_path).read_text(errors="replace")
             controller["ca_text"] = "" if "PRIVATE KEY" in text else text
-        needed = ["pynvml"] * (self.module != "torchinductor_cache_purge") + ["proxmoxer"] * ("vmid" in options)
+        # Looking needs proxmoxer only for credentials, which a task may also have in its environment.
+        only_files = controller.get("in_role") and not options.get("api_host") and self.module != "pct_gpu_reset"
+        needed = ["pynvml"] * (self.module != "torchinductor_cache_purge")
+        needed += ["proxmoxer"] * ("vmid" in options and not only_files)
         may_wait = (self.module in _WAITING_MODULES or options.get("wait")) and not self._task.async_val
         with progress.shown(self._connection, wanted=bool(may_wait) and not self._task.check_mode) as token:
             answer: dict[str, Any] = self._execute_module(
@@ -65,6 +70,7 @@ class ModuleAction(ActionBase):
         step, visit = str(task_vars["_gpu_visit"]["step"]), visits[task_vars["_gpu_visit"]["position"]]
         credentials = settings.credentials(settings.variable_reader(task_vars, self._templar.template))
         options = steps.arguments(self.module, step, visit, credentials)
+        options["_controller"]["verified_later"] = bool(run.playbook) and step in ("reset", "release")
         # The task's own arguments are the vmid again, and whatever module_defaults add.
         extra = {name: value for name, value in self._task.args.items() if name != "vmid" and "vmid" in options}
         try:

@@ -40,9 +40,14 @@ class Run:
         self.error = {"reason": refusal.reason.value, "message": refusal.message, "advice": refusal.advice}
 
 
+def scratch_directory() -> Path:
+    """Ansible makes it for each run, and removes it at the end."""
+    return Path(constants.DEFAULT_LOCAL_TMP)  # type: ignore[attr-defined]
+
+
 class Store:
     def __init__(self) -> None:
-        self._directory = Path(constants.DEFAULT_LOCAL_TMP) / "cleanslate-gpu"  # type: ignore[attr-defined]
+        self._directory = scratch_directory() / "cleanslate-gpu"
 
     def begin(self, run: Run, visits: list[Visit]) -> None:
         shutil.rmtree(self._directory, ignore_errors=True)

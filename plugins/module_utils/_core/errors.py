@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Sequence
 from enum import Enum
 
@@ -48,3 +49,12 @@ class NotATarget(Refusal):
 
 def bad_input(message: str, advice: str = "") -> Refusal:
     return Refusal(Reason.BAD_INPUT, message, advice)
+
+
+def unexpected(error: Exception) -> Refusal:
+    """A fault of ours or of the system is a failure like any other, with the place that a bug report needs."""
+    if isinstance(error, OSError):
+        return Refusal(Reason.CANNOT_VERIFY, f"the system refused or failed us: {error}", "run again")
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    message = f"unexpected {type(error).__name__} in {place.name}, line {place.lineno}: {error}"
+    return Refusal(Reason.CANNOT_VERIFY, message, "run again; if it stays, report it as a bug")

@@ -98,7 +98,7 @@ class Purge:
         return [root for root in roots.merged(found) if not root.empty]
 
     def _cache(self, guest: Guest, mounts: MountTable, root: Root) -> dict[str, Any]:
-        # Imported late: a node compiles every file anew for each task, and most runs find no cache.
+        # Imported late, as most runs find no cache.
         from .._caches.walk import Inspection, Removal, Tally
 
         row = functools.partial(_row, root.path, "+".join(sorted(root.kinds)))

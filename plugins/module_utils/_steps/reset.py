@@ -88,7 +88,7 @@ def _reset(site: Site, container: Container) -> None:
 
 
 def _restart_of(site: Site, container: Container, lock: int | None) -> Restart:
-    # Imported late: a node compiles every file anew for each task, and most runs restart nothing.
+    # Imported late, as most runs restart nothing.
     from .restart import Restart
 
     assert container.vmid is not None  # noqa: S101

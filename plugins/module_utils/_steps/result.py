@@ -5,10 +5,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._core.errors import Reason, Refusal
+from .._core.errors import Reason, Refusal, unexpected
 from .._core.outcome import Outcome
 from .._system import state
 from .request import Request
@@ -17,6 +17,15 @@ from .site import Container, Site
 Row = dict[str, Any]
 _FAILURES_TO_LOOK = (Reason.CANNOT_VERIFY.value, Reason.API_ERROR.value, Reason.BAD_INPUT.value)
 _NO_VERDICT = ("ready", "gpus", "holders", "monitors", "checks", "timeline", "plan", "action")
+
+
+def answer_to(options: Mapping[str, Any], work: Callable[[Request], Row], *, check_mode: bool) -> Row:
+    try:
+        return work(Request.parse(options, check_mode=check_mode))
+    except Refusal as refusal:
+        return of_refusal(refusal)
+    except Exception as error:
+        return of_refusal(unexpected(error))
 
 
 def on_site(request: Request, work: Callable[[Site], Sequence[Container]]) -> list[Outcome]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from .._core.errors import NotATarget, Reason, Refusal, bad_input
+from .._core.errors import NotATarget, Reason, Refusal, bad_input, unexpected
 from .._core.guest_config import GuestConfig
 from .._core.outcome import Outcome
 from .._core.selection import is_selected, require_container, require_lxc
@@ -65,7 +65,7 @@ class Site:
 
     @cached_property
     def backend(self) -> Backend:
-        # Imported here because a node compiles every file anew for each task, and most tasks need only one.
+        # Imported late, here and elsewhere: a node may have to compile each file, for every task.
         if self.request.credentials:
             from .._proxmox.https import Https
 
@@ -180,8 +180,8 @@ def concluding(outcome: Outcome) -> Iterator[None]:
         yield
     except Refusal as refusal:
         outcome.finish(refusal)
-    except OSError as error:
-        outcome.finish(Refusal(Reason.CANNOT_VERIFY, f"the system refused or failed us: {error}", "run again"))
+    except Exception as error:  # what was done so far, and the other containers, must still be reported
+        outcome.finish(unexpected(error))
     else:
         outcome.finish(None)
 

@@ -33,15 +33,13 @@ def verify(target: Target, seen: Observation, fabric_deadline: Deadline) -> None
         for name in card.unsupported:
             outcome.check(name, "not_run", "the driver or the card does not report it")
 
-    devices, library, smi, python = target.guest.call(
-        lambda: (
-            guests.device_nodes(),
-            guests.nvml_library_version(),
-            guests.find_program("nvidia-smi"),
-            guests.find_program("python3"),
-        )
+    _judge(target, "devices", readiness.device_refusal(seen, target.devices, target.config, guests.uvm_major()))
+    if request.from_controller("verified_later"):  # a playbook's last step runs the rest, and once is enough
+        return
+
+    library, smi, python = target.guest.call(
+        lambda: (guests.nvml_library_version(), guests.find_program("nvidia-smi"), guests.find_program("python3"))
     )
-    _judge(target, "devices", readiness.device_refusal(seen, devices, target.config, guests.uvm_major()))
     if library:
         _judge(target, "library", readiness.library_refusal(library, target.site.nvml.inventory().driver))
     else:

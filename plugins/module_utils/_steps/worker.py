@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from .._core.errors import Reason, Refusal
+from .._core.errors import Reason, Refusal, unexpected
 from .._core.text import listing
 from .._proxmox.backend import Backend
 from .._proxmox.power import PowerCycle
@@ -76,7 +76,7 @@ class Worker:
         except Refusal as refusal:
             journal.fail(refusal)
         except Exception as error:  # nobody would see a traceback
-            journal.fail(Refusal(Reason.CANNOT_VERIFY, f"the restart broke off: {error!r}", "run again to finish it"))
+            journal.fail(unexpected(error))
         self._save()
 
     def _stop(self, keep_shm_of: Guest | None, *, already_sent: bool) -> None:

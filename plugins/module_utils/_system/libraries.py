@@ -1,12 +1,10 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""proxmoxer and pynvml, as the controller sends them along: imported from memory, never installed."""
+"""Third-party libraries, and files for them that must touch no disk."""
 
 from __future__ import annotations
 
-import base64
 import importlib
 import os
-import sys
 from typing import Any
 
 from .._core.errors import Reason, Refusal
@@ -26,10 +24,6 @@ def in_memory(content: bytes) -> str:
 
 def is_in_memory(descriptor: int) -> bool:
     return procfs.link(f"/proc/self/fd/{descriptor}").startswith(f"/memfd:{_MEMORY_FILE}")
-
-
-def use_bundle(encoded_zip: str) -> None:
-    sys.path.insert(0, in_memory(base64.b64decode(encoded_zip)))
 
 
 def load(name: str, reason: Reason) -> Any:

@@ -170,9 +170,9 @@ class Node(Host):
         return sorted(found)
 
 
-def answer_of(process):
+def answer_of(process, seconds=300):
     began = time.monotonic()
-    output = process.communicate(timeout=300)[0].decode()
+    output = process.communicate(timeout=seconds)[0].decode()
     try:
         return Answer(json.loads(output))
     except ValueError:

@@ -1,0 +1,52 @@
+"""Seeded fault scenarios: what is planted, what goes wrong, and what is asked for."""
+
+import random
+from dataclasses import dataclass
+
+LEFTOVERS = ("zombie", "orphan", "mapped")
+LIVE = ("job", "saving", "ignoring", "with_workers", "init_only", "stopped", "looping", "slow")
+NEED_RESTART = ("stuck", "exiting", "unowned")
+UNREADABLE = ("init", "memory", "hang")
+BLOCKERS = ("lock", "missing_device", "pending", "no_quorum", "lock_at_stop")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    holders: tuple = ()
+    style: str = "dev"
+    privileged: bool = False
+    systemd: bool = False
+    ha: bool = False
+    token: bool = False
+    neighbour: str = ""  # other_card, same_card, same_card_idle or node
+    live_jobs: str = "end"
+    restart: str = "if_needed"
+    nvml: str = ""
+    proxmox: str = ""
+    interrupt: str = ""  # a signal for the module, or "worker" for SIGKILL to the worker as well
+    interrupt_at: object = 0  # seconds, or the moment: signal, stop or start
+
+
+def generate(seed):
+    dice = random.Random(seed)
+
+    def sometimes(share, *choices):
+        return dice.choice(choices) if dice.random() < share else ""
+
+    holders = dice.choices([*LEFTOVERS, *LIVE], k=dice.choice([0, 1, 1, 2, 2, 3]))
+    holders += filter(None, [sometimes(0.4, *NEED_RESTART)])
+    return Scenario(
+        holders=tuple(holders),
+        style=dice.choice(["dev", "raw", "hook"]),
+        privileged=dice.random() < 0.4,
+        systemd=dice.random() < 0.25,
+        ha=dice.random() < 0.1,
+        token=dice.random() < 0.5,
+        neighbour=sometimes(0.45, "other_card", "other_card", "same_card", "same_card_idle", "node"),
+        live_jobs=dice.choice(["end", "end", "end", "fail"]),
+        restart=dice.choice(["if_needed"] * 4 + ["never", "always"]),
+        nvml=sometimes(0.15, *UNREADABLE, "lost", "recovery", "floor", "floor"),
+        proxmox=sometimes(0.4, *BLOCKERS, "lose_stop", "lose_start", "flaky", "slow", "warning", "start_fails"),
+        interrupt=sometimes(0.3, "INT", "HUP", "KILL", "worker"),
+        interrupt_at=dice.choice(["signal", "stop", "stop", "start", round(dice.uniform(0.1, 3), 2)]),
+    )

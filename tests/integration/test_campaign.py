@@ -1,0 +1,54 @@
+"""A few seeds of the fault campaign, and the proof that its oracle can fail."""
+
+import pytest
+from lab.campaign import play, snapshot
+from lab.scenarios import Scenario, generate
+
+# For each promise: a scenario, and a change to the product that breaks the promise in it.
+SABOTAGE = {
+    1: (
+        Scenario(("job",), live_jobs="fail"),
+        "_core/outcome.py",
+        "self.ready = refusal is None and not self.plan",
+        "self.ready = True",
+    ),
+    2: (Scenario(("zombie",)), "_core/decide.py", 'or policy.restart == "always"', "or past.released"),
+    3: (
+        Scenario(("zombie",)),
+        "_core/holders.py",
+        "Holder(process, Kind.MONITOR,",
+        "Holder(process, Kind.ORPHAN if process.container else Kind.MONITOR,",
+    ),
+    4: (Scenario(("stuck",)), "_steps/restart.py", "guest if keep_shm else None", "None"),
+    5: (
+        Scenario(("stuck",), proxmox="slow", interrupt="KILL", interrupt_at="stop"),
+        "_steps/worker.py",
+        "if os.fork() == 0:",
+        "if children.syscalls.die_with_parent() is None:",
+    ),
+    6: (Scenario(nvml="hang"), "_system/nvml.py", "Deadline(self._seconds)", "Deadline(3600)"),
+    7: (
+        Scenario(("zombie",)),
+        "_steps/reset.py",
+        "if not self._request.check_mode:\n            release.run",
+        "if True:\n            release.run",
+    ),
+    8: (Scenario(), "_steps/site.py", "self.request = request\n", 'self.request = request; open("/etc/helper", "w")\n'),
+}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_seed(tmp_path, seed):
+    snapshot(tmp_path)
+    broken, answers = play(generate(seed), tmp_path)
+    assert broken == [], (generate(seed), answers)
+
+
+@pytest.mark.parametrize("promise", SABOTAGE)
+def test_the_oracle_sees_each_promise_broken(tmp_path, promise):
+    scenario, file, right, wrong = SABOTAGE[promise]
+    path = snapshot(tmp_path) / "module_utils" / file
+    assert path.read_text().count(right) == 1
+    path.write_text(path.read_text().replace(right, wrong))
+    broken, _ = play(scenario, tmp_path, patience=10 if promise == 6 else 90)
+    assert promise in dict(broken), broken
