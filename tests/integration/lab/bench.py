@@ -15,7 +15,7 @@ from .caches import plant_inductor
 from .containers import until
 from .core import Lab
 
-ROUNDS = int(os.environ.get("BENCH_ROUNDS", 5))
+ROUNDS = int(os.environ.get("BENCH_ROUNDS", "5"))
 CLI_SECONDS = 1.1
 RESET = "reset_training_node.yml"
 # The lab has no nvidia-smi. This reads the same library in about the same time.
@@ -79,6 +79,8 @@ class Scene:
         self.ct = self.node.container(200)
         self.node.proxmox_fault(cli_seconds=CLI_SECONDS)
         self.token = self.node.cluster.api.token()
+        # community.proxmox fails on a row without a name.
+        self.node.cluster.api.resources_hook = lambda rows: [{**row, "name": self.ct.name} for row in rows]
 
     def arrange(self):
         self.ct.stop()
@@ -142,9 +144,7 @@ class Scene:
 def reset_contest(kind, title, baseline):
     def part(lab):
         scene = Scene(lab, kind)
-        wanted = os.environ.get("BENCH_ONLY", "")
-        contenders = {name: run for name, run in scene.contenders().items() if wanted in name or name == baseline}
-        contest(title, contenders, scene.arrange, baseline)
+        contest(title, scene.contenders(), scene.arrange, baseline)
 
     return part
 

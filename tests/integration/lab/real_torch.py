@@ -33,10 +33,10 @@ class Torch:
         try:
             until(
                 lambda: all(container.path(f"/root/up-{sign}").exists() for sign in signs or [arguments[1]]),
-                seconds=180,
+                seconds=90,
             )
         except AssertionError:
-            raise AssertionError(container.path("/root/jobs.log").read_text()) from None
+            raise AssertionError(container.path("/root/jobs.log").read_text()[-1500:]) from None
 
     def prove_purge(self, container, device, purge, say=print):
         """`purge(mode)` returns the container's row."""

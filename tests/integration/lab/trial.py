@@ -137,7 +137,9 @@ class Trial:
 
     @property
     def _later_restart(self):
-        return "never" if self.scenario.restart == "never" else "if_needed"
+        """`always` means once."""
+        done = self.scenario.restart == "always" and "vzstop" in dict(self.node.tasks())
+        return "if_needed" if done else self.scenario.restart
 
     def _judge_the_rest(self, first):
         self._call("torchinductor_cache_purge")
@@ -228,7 +230,7 @@ class Trial:
 
     def _options(self, **changes):
         wanted = self.scenario
-        timeout = 3 if wanted.proxmox == "lock" else 60
+        timeout = 3 if "lock: " in self.ct.config.read_text() else 60
         return {
             "live_jobs": wanted.live_jobs,
             "restart": wanted.restart,

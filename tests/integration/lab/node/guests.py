@@ -104,6 +104,7 @@ def write_lxc_config(vmid, config):
         f"lxc.uts.name = {config.values.get('hostname', vmid)}",
         f"lxc.rootfs.path = dir:{home}/rootfs",
         "lxc.net.0.type = empty",
+        "lxc.net.0.flags = up",
         "lxc.tty.max = 0",
         "lxc.apparmor.profile = unchanged",
         "lxc.cgroup.relative = 0",
