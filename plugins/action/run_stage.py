@@ -21,8 +21,7 @@ from ..plugin_utils import _warm_up as warm_up
 from ..plugin_utils._plan import ALL, Host, Visit, groups_by_host, make_visits
 from ..plugin_utils._store import Run, Store
 
-_REPORTS = ("report", "html_report")
-_WHOLE_RUN = (*_REPORTS, "confirm", "canary", "batch", "max_fail_percent")
+_WHOLE_RUN = ("confirm", "canary", "batch", "max_fail_percent")
 
 
 class ActionModule(ActionBase):
@@ -63,12 +62,7 @@ class ActionModule(ActionBase):
 
     def _hosts(self, run: Run, task_vars: dict[str, Any], defaults: dict[str, Any]) -> list[Host]:
         # First, so that the report can tell of everything else that is wrong.
-        own = settings.variable_reader(task_vars, self._templar.template)
-        for name in _REPORTS:
-            path = str(own(settings.PREFIX + name) or "").strip()
-            if path:
-                reports.require_writable(path, settings.PREFIX + name)
-                run.settings[name] = path
+        run.settings = reports.paths(settings.variable_reader(task_vars, self._templar.template))
 
         manager, hosts = self._task.get_variable_manager(), []
         for name in task_vars["ansible_play_batch"]:

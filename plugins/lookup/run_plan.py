@@ -14,15 +14,20 @@ options:
     required: true
 """
 
+import contextlib
+import time
 from typing import Any
 
 from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
+from ..module_utils._core.errors import Refusal, bad_input
 from ..plugin_utils import _report as reports
 from ..plugin_utils import _rollout as rollout
 from ..plugin_utils import _steps as steps
+from ..plugin_utils._settings import variable_reader
 from ..plugin_utils._store import Run, Store
+from ..plugin_utils._summary import refusal_line
 
 _NOBODY = "!all"
 
@@ -31,7 +36,7 @@ class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: dict[str, Any] | None = None, **_: Any) -> list[Any]:
         variables = variables or {}
         if terms[0] == "hosts":
-            return [_all_hosts(variables, terms[1])]
+            return [self._all_hosts(variables, terms[1])]
         store = Store()
         run = store.run() or Run(halted="no plan")
         stopped = bool(run.error or run.halted)
@@ -57,12 +62,18 @@ class LookupModule(LookupBase):
             if (vmids := steps.due(visit, step))
         ]
 
-
-def _all_hosts(variables: dict[str, Any], playbook: str) -> str:
-    """Left to itself, Ansible answers an empty inventory with a warning and exit status 0."""
-    if not variables.get("groups", {}).get("all"):
-        raise AnsibleError(
-            "bad_input: the inventory has no hosts, so nothing was done. A single node needs a comma after its name: "
-            f"ansible-playbook -i pve1, -u root {playbook}.yml -e vmid=200"
+    def _all_hosts(self, variables: dict[str, Any], playbook: str) -> str:
+        """Left to itself, Ansible answers an empty inventory with a warning and exit status 0."""
+        if variables.get("groups", {}).get("all"):
+            return "all"
+        run = Run(playbook, started=time.time())
+        run.refuse(
+            bad_input(
+                "the inventory has no hosts, so nothing was done; a single node needs a comma after its name",
+                f"ansible-playbook -i pve1, -u root {playbook}.yml -e vmid=200",
+            )
         )
-    return "all"
+        with contextlib.suppress(Refusal, OSError):  # an earlier run's report must not pass for this one's
+            run.settings = reports.paths(variable_reader(variables, self._templar.template if self._templar else str))
+            reports.write_files(reports.build([], run), run)
+        raise AnsibleError(refusal_line(run.error))

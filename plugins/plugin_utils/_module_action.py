@@ -55,7 +55,8 @@ class ModuleAction(ActionBase):
         needed = ["pynvml"] * (self.module != "torchinductor_cache_purge")
         needed += ["proxmoxer"] * ("vmid" in options and not only_files)
         may_wait = (self.module in _WAITING_MODULES or options.get("wait")) and not self._task.async_val
-        with progress.shown(self._connection, wanted=bool(may_wait) and not self._task.check_mode) as token:
+        hosts = len(task_vars.get("ansible_play_batch", ()))
+        with progress.shown(self._connection, hosts, wanted=bool(may_wait) and not self._task.check_mode) as token:
             answer: dict[str, Any] = self._execute_module(
                 module_name=f"cleanslate.gpu.{self.module}",
                 module_args={**options, "_libraries": bundle(needed), "_controller": {**controller, "progress": token}},

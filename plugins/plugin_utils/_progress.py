@@ -17,13 +17,13 @@ from ansible.utils.display import Display
 from ..module_utils._core.text import printable
 from ..module_utils._system.progress import progress_path
 
-_FIRST_LOOK_SECONDS = 2.0
 _LOOK_SECONDS = 1.5
+_SECONDS_PER_HOST = 0.3  # so that a fleet's looks do not slow its work
 _CAN_RUN_TWO_COMMANDS = ("ssh", "local")
 
 
 @contextlib.contextmanager
-def shown(connection: Any, *, wanted: bool) -> Iterator[str | None]:
+def shown(connection: Any, hosts: int, *, wanted: bool) -> Iterator[str | None]:
     """Yields the token that names the file, or None if this connection cannot look meanwhile."""
     if not wanted or connection.transport not in _CAN_RUN_TWO_COMMANDS:
         yield None
@@ -32,9 +32,8 @@ def shown(connection: Any, *, wanted: bool) -> Iterator[str | None]:
     second = copy.copy(connection)  # a connection keeps the state of the command that it is running
 
     def relay() -> None:
-        count, pause = 0, _FIRST_LOOK_SECONDS
+        count, pause = 0, _LOOK_SECONDS + hosts * _SECONDS_PER_HOST
         while not finished.wait(pause):
-            pause = _LOOK_SECONDS
             try:
                 _, output, _ = second.exec_command(f"cat {progress_path(token)}", sudoable=False)
             except (AnsibleError, OSError):

@@ -14,16 +14,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..module_utils._core.errors import Reason, Refusal, bad_input
+from ..module_utils._core.errors import FAILURES_TO_LOOK, Reason, Refusal, bad_input
 from ..module_utils._core.text import printable_tree
 from ._plan import Visit
 from ._rows import Row
+from ._settings import PREFIX, Lookup
 from ._store import Run
 
 SCHEMA = 1
 STATES = ("ready", "not_ready", "skipped", "unreachable", "not_reached")
 _INTERNAL = ("refused", "skippable", "skipped", "unreachable", "job_caches", "would_end", "would_end_live", "looked_up")
-_FAILURES_TO_LOOK = (Reason.CANNOT_VERIFY.value, Reason.API_ERROR.value, Reason.BAD_INPUT.value)
 
 
 def rows_of(visit: Visit, run: Run) -> dict[str, Row]:
@@ -80,11 +80,16 @@ def statistics(report: dict[str, Any]) -> dict[str, Any]:
     return {"gpu_baseline_ready": report["ready"], "gpu_baseline": containers}
 
 
-def require_writable(path: str, variable: str) -> None:
-    target = Path(path).expanduser()
-    existing = next(parent for parent in target.absolute().parents if parent.exists())
-    if target.is_dir() or not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise bad_input(f"{variable}: {path} cannot be written on the controller", "give the path of a file")
+def paths(lookup: Lookup) -> dict[str, str]:
+    """The report files that are asked for. One that could not be written is refused before anything changes."""
+    given = {name: str(lookup(PREFIX + name) or "").strip() for name in ("report", "html_report")}
+    wanted = {name: path for name, path in given.items() if path}
+    for name, path in wanted.items():
+        target = Path(os.path.expanduser(path)).absolute()
+        existing = next((parent for parent in target.parents if parent.exists()), target)
+        if target.is_dir() or not existing.is_dir() or not os.access(existing, os.W_OK):
+            raise bad_input(f"{PREFIX}{name}: {path} cannot be written on the controller", "give the path of a file")
+    return wanted
 
 
 def write_files(report: dict[str, Any], run: Run) -> list[str]:
@@ -96,7 +101,7 @@ def write_files(report: dict[str, Any], run: Run) -> list[str]:
 
         texts[run.settings["html_report"]] = page(report)
     for path, text in texts.items():
-        target = Path(path).expanduser().resolve()
+        target = Path(os.path.expanduser(path)).resolve()
         if target.exists() and not target.is_file():  # such as /dev/null, which must not be replaced
             target.write_text(text, encoding="utf-8")
             continue
@@ -117,7 +122,7 @@ def _state(row: Row, run: Run) -> str:
 
 
 def _final(row: Row, state: str, run: Run) -> Row:
-    failed = state != "skipped" and row["refused"] and (not run.looks or row["reason"] in _FAILURES_TO_LOOK)
+    failed = state != "skipped" and row["refused"] and (not run.looks or row["reason"] in FAILURES_TO_LOOK)
     public = {key: value for key, value in row.items() if key not in _INTERNAL}
     return {"caches": [], **public, "state": state, "failed": failed}
 

@@ -19,6 +19,7 @@ PROJECT_FILES = {
     "build/main.o": ELF,
     "0/1/abcdef": b"data",
     "index": b"data",
+    "0123456789/rank_0_0/optimizer.distcp": b"a checkpoint",
     f"cab{H}/cab{H}.wrapper.pt2": b"the only copy",
     f"{'B2' * 26}/notes.txt": b"mine",
     f"{'B2' * 26}/k.ptx": b"stays with it",

@@ -30,8 +30,8 @@ SABOTAGE = {
     7: (
         Scenario(("zombie",)),
         "_steps/reset.py",
-        "if not self._request.check_mode:\n            release.run",
-        "if True:\n            release.run",
+        "return self._predict_release(release, seen, past)",
+        "pass",
     ),
     8: (Scenario(), "_steps/site.py", "self.request = request\n", 'self.request = request; open("/etc/helper", "w")\n'),
 }

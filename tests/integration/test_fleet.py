@@ -158,3 +158,14 @@ def test_a_run_that_matches_nothing_fails(lab, node):
     node.container(200, start=False)
     play = lab.play(FLEET, vmid="all")
     assert play.status == 2 and "no container matched" in play.output and not play.report["ready"], play
+
+
+def test_a_node_is_scanned_once_for_all_its_containers(lab):
+    node = lab.node(gpus=4)
+    for gpu in range(4):
+        node.container(200 + gpu, gpus=[gpu]).plant("zombie")
+    witness = f"/proc/{node.plant('bystander').pid}/maps"
+    spy = f"import sys; sys.addaudithook(lambda event, a: event == 'open' and a[0] == '{witness}' and print(1, file=open('/run/reads', 'a')))"
+    node.write("/run/spy/sitecustomize.py", spy)
+    assert node.call("pct_gpu_reset", vmid="all", source="/run/spy:/run/project/collections")["ready"]
+    assert node.path("/run/reads").read_text() == "1\n"

@@ -24,6 +24,18 @@ def test_owners_save_while_their_workers_and_launcher_are_left_alone(node, ct, r
     assert sorted(holder["kind"] for holder in answer["holders"]) == ["job"] * 2 + ["worker"] * 4
 
 
+@pytest.mark.parametrize("restarts", [0, 3])
+def test_a_launcher_that_has_started_cuda_itself_is_signalled_last(node, ct, reset, restarts):
+    rank = ct.holder("job", workers=2, on_term="save:0.5")
+    ct.write("/root/rank.sh", f"exec {rank.command}")
+    launcher = ct.plant("launcher", script="/root/rank.sh", restarts=restarts)
+    rank.wait()
+    assert reset(live_jobs="fail")["reason"] == "busy" and launcher.alive
+    answer = reset()
+    assert answer["ready"] and [holder["kind"] for holder in answer["holders"][:2]] == ["launcher", "job"], answer
+    assert ct.path("/root/checkpoint").read_text() == "complete\n" and node.pids_of("holder.py") == []
+
+
 def test_the_grace_stretches_while_a_checkpoint_is_written(ct, reset):
     ct.plant("job", on_term="write:4")
     answer = reset(grace=2)

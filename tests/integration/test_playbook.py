@@ -135,6 +135,7 @@ def test_a_slip_is_refused_before_anything_changes(lab, ct, variables, expected)
 def test_no_inventory_fails_and_shows_the_command(lab, inventory, limit):
     play = lab.play(RESET, *limit, inventory=inventory, vmid=200)
     assert play.status != 0 and "ansible-playbook -i pve1, -u root reset_training_node.yml -e vmid=200" in play.output
+    assert (play.report["ready"], play.report["error"]["reason"]) == (False, "bad_input")
 
 
 def test_live_jobs_in_several_containers_need_their_count(lab, node):

@@ -1,12 +1,9 @@
 """A restart that never makes things worse. Most cases run over both back ends."""
 
-import glob
 import json
 import os
-import shutil
 import signal
 import subprocess
-import sys
 import sysconfig
 
 import pytest
@@ -226,6 +223,20 @@ def test_a_lost_answer_is_found_and_not_sent_twice(node, ct, reset, login, actio
     node.proxmox_fault(lose_answer=action)
     answer = reset(restart="always", **login)
     assert answer["ready"] and kinds(node) == ["vzstop", "vzstart"], answer
+
+
+@pytest.mark.parametrize("task", ["vzstop", "vzstart"])
+def test_an_api_that_fails_about_a_task_that_it_has_accepted(node, ct, reset, task):
+    listing = fill_shm(ct)
+    hook(node, ct, "[ $2 != pre-stop ] || sleep 1")
+
+    def fail(_method, path):
+        if f":{task}:" in path:
+            raise Refused(500, "got timeout")
+
+    node.cluster.api.interceptors.append(fail)
+    answer = reset(restart="always", **node.cluster.api.token())
+    assert answer["ready"] and ct.sh(SHM_LISTING) == listing and kinds(node) == ["vzstop", "vzstart"], answer
 
 
 def test_an_api_that_is_away_after_the_stop_only_delays_the_start(node, ct, reset):

@@ -31,14 +31,14 @@ class Place(NamedTuple):
 
 
 def defaults(homes: Collection[str]) -> Iterator[Place]:
-    for directory in ("/tmp", "/var/tmp", "/usr/tmp"):  # noqa: S108
+    for directory in ("/tmp", "/var/tmp", "/usr/tmp"):
         yield Place(TEMPORARY, directory)
     for home in homes:
         yield from _under_home(home, f"{home}/.cache")
 
 
 def given(path: str) -> list[Place]:
-    path = posixpath.normpath(path)
+    path = posixpath.normpath(path).removesuffix("/torch_compile_cache") or "/"  # that name is vLLM's only proof
     named = [Place(kind, path, chosen=True) for kind in _DEFAULT_NAMES if Place(kind, path).dedicated]
     return [*(named or [Place(GIVEN, path, chosen=True)]), Place(TEMPORARY, path)]
 
@@ -47,7 +47,7 @@ def of_environment(variables: Mapping[str, str], cwd: str) -> list[Place]:
     """The caches that a process with this environment uses."""
     home = variables.get("HOME", "")
     found = list(_under_home(home, variables.get("XDG_CACHE_HOME") or f"{home}/.cache")) if home else []
-    temporary = next((variables[name] for name in ("TMPDIR", "TEMP", "TMP") if variables.get(name)), "/tmp")  # noqa: S108
+    temporary = next((variables[name] for name in ("TMPDIR", "TEMP", "TMP") if variables.get(name)), "/tmp")
     found.append(Place(TEMPORARY, temporary))
     user = next((variables[name] for name in ("LOGNAME", "USER", "LNAME", "USERNAME") if variables.get(name)), "")
     if user:

@@ -116,7 +116,7 @@ def _vllm(_: bool) -> Shape:
         r"cache_key_factors\.json", ((r"rank_[0-9]+_[0-9]+|inductor_cache|triton_cache", inner),), proof=has_ranks
     )
     hashes = (("[0-9a-f]{10}", compiled), ("torch_aot_compile", Shape(directories=(("[0-9a-f]{10,64}", compiled),))))
-    return Shape(directories=(("torch_compile_cache", Shape(directories=hashes)), *hashes))
+    return Shape(directories=(("torch_compile_cache", Shape(directories=hashes)),))
 
 
 def _cuda(dedicated: bool) -> Shape:

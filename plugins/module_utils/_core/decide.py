@@ -156,7 +156,7 @@ def _after_restart(seen: Observation, policy: Policy) -> Refusal | None:
 
 
 def _busy(staying: Sequence[Holder], policy: Policy) -> Refusal:
-    jobs = listing(holder.process for holder in staying if holder.kind is Kind.JOB)
+    jobs = listing(holder.process for holder in staying if holder.kind is not Kind.WORKER)
     if policy.live_jobs == "end":
         return Refusal(
             Reason.BUSY,

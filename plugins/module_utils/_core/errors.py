@@ -29,6 +29,10 @@ class Reason(Enum):
     BAD_INPUT = "bad_input"
 
 
+# The only failures for those who just list holders.
+FAILURES_TO_LOOK = (Reason.CANNOT_VERIFY.value, Reason.API_ERROR.value, Reason.BAD_INPUT.value)
+
+
 class Refusal(Exception):
     """Why a container is not ready: what was seen, and what to try next."""
 

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from .model import Card, Holder, Kind, Process, ancestors
 
@@ -69,6 +70,11 @@ def _by_mapping(processes: Mapping[int, Process], listed: Mapping[int, frozenset
         if nearest is None and not fork.mapped & charged_to_dead:
             owner = by_command.get((fork.container, fork.argv))  # a live job's daemonised child
         found[fork.pid] = Holder(fork, Kind.WORKER if owner else Kind.ORPHAN, fork.mapped, owner)
+
+    above = {parent.pid for job in jobs.values() for parent in ancestors(job.process, processes)}
+    for pid in above & set(jobs):
+        if pid not in listed and not processes[pid].maps_uvm:
+            found[pid] = replace(jobs[pid], kind=Kind.LAUNCHER)
     return found
 
 

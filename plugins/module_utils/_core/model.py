@@ -33,6 +33,7 @@ class Process:
     opened: frozenset[int] = frozenset()
     mapped: frozenset[int] = frozenset()
     cuda_thread: bool = False
+    maps_uvm: bool = False  # the sign of a context where NVML names no pid that we can use
     torch: bool = False
     unreadable: bool = False
 
@@ -76,6 +77,7 @@ class Card:
 class Kind(Enum):
     JOB = "job"  # a live context owner
     WORKER = "worker"  # a fork of one
+    LAUNCHER = "launcher"  # has started CUDA and a job, but has no context itself, as torchrun does
     ZOMBIE = "zombie"
     ORPHAN = "orphan"
     EXITING = "exiting"
@@ -91,7 +93,7 @@ class Holder:
 
     @property
     def live(self) -> bool:
-        return self.kind in (Kind.JOB, Kind.WORKER)
+        return self.kind in (Kind.JOB, Kind.WORKER, Kind.LAUNCHER)
 
     def __str__(self) -> str:
         return f"{self.process.name} (pid {self.process.pid}, {self.kind.value})"

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .launchers import is_service
 from .model import Holder, Kind, Observation, Process, ancestors, descendants
@@ -38,7 +39,7 @@ def spared(seen: Observation, policy: Policy) -> list[Holder]:
     jobs = [
         job.process
         for job in live
-        if job.kind is Kind.JOB
+        if job.kind is not Kind.WORKER
         and (not policy.may_end(job.process) or not job.minors & seen.minors or job.process.pid in elsewhere)
     ]
     kept = {job.pid for job in jobs} | {parent.pid for job in jobs for parent in ancestors(job, seen.processes)}
@@ -72,3 +73,25 @@ def doomed_starting(seen: Observation, policy: Policy) -> list[Process]:
         for process in starting(seen)
         if process.pid not in safe and policy.may_end(process) and pattern.search(" ".join(process.argv))
     ]
+
+
+class Victims(NamedTuple):
+    """In the order in which they are signalled."""
+
+    owners: list[Process]  # first and alone, so that they can save
+    rest: list[Process]
+    launchers: list[Process]  # last, and only if they stay: they would pass the signal on to the loader workers
+
+
+def victims(seen: Observation, policy: Policy) -> Victims:
+    # Only a restart can end the container's init.
+    ending = [holder for holder in doomed(seen, policy) if holder.process.pid != seen.init]
+    owners = [holder.process for holder in ending if holder.kind is Kind.JOB]
+    launchers = [holder.process for holder in ending if holder.kind is Kind.LAUNCHER]
+    rest = [holder.process for holder in ending if holder.kind not in (Kind.JOB, Kind.LAUNCHER)]
+    rest += doomed_starting(seen, policy)
+    # A job's spawned loaders and compile workers hold no card, but are part of it and keep its cache busy.
+    spare = protected(seen, policy) | {user.process.pid for user in seen.users if user.kind is not Kind.MONITOR}
+    spare |= {parent.pid for owner in owners for parent in ancestors(owner, seen.processes)}
+    below = descendants({process.pid for process in (*owners, *rest)}, seen.processes)
+    return Victims(owners, rest + [each for each in below if each.torch and each.pid not in spare], launchers)

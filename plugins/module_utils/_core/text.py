@@ -11,14 +11,14 @@ MASK = "********"
 MAX_COMMAND_LENGTH = 2000
 
 # Whole words only: --tokenizer, --max-tokens and --monkey are no secrets.
-_SECRET_WORD = (
+_TELLING_WORD = (
     r"(?:token|secret|passw(?:or)?d|passphrase|(?<![a-z])(?:pass|pwd|key|auth)|(?:api|access|private)key"
     r"|credentials?|authorization)(?![a-z])[\w.-]{0,32}"
 )
 _VALUE = r"""(?:(?:bearer|basic) +)?(?:"[^"]*"|'[^']*'|[^\s"']+)"""
-_OPTION = rf"--?[\w.-]{{0,64}}?{_SECRET_WORD}"
+_OPTION = rf"--?[\w.-]{{0,64}}?{_TELLING_WORD}"
 _SECRETS = (
-    rf"""(?i)({_SECRET_WORD}["']? ?[=:] ?){_VALUE}""",
+    rf"""(?i)({_TELLING_WORD}["']? ?[=:] ?){_VALUE}""",
     rf"(?i)((?<!\S){_OPTION} +)(?!--){_VALUE}",
     r"(?i)(\b(?:bearer|wandb login) +)(?!-)[^\s\"']+",
     r"(://[^/\s:@]{0,256}:)[^\s/]{1,512}(?=@)",
@@ -49,7 +49,7 @@ def masked_command(argv: Sequence[str]) -> str:
     words = []
     for previous, word in zip(("", *argv), argv):
         # A secret with spaces is one argument; once joined, only its first word could be told.
-        assignment = re.match(rf"(?i)(?:{_OPTION}|\w{{0,64}}?{_SECRET_WORD})=", word)
+        assignment = re.match(rf"(?i)(?:{_OPTION}|\w{{0,64}}?{_TELLING_WORD})=", word)
         if assignment and (word.startswith("-") or previous != "-c"):
             words.append(assignment.group() + MASK)
         elif re.fullmatch(f"(?i){_OPTION}", previous) and not word.startswith("--"):

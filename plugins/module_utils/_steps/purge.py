@@ -93,8 +93,8 @@ class Purge:
             found += [Root(point, frozenset(), skipped="its file system does not answer") for point in points]
         if request.paths:
             local = [path for path in request.paths if not mounts.mount_of(path).remote]
-            for path in guest.call(lambda: [path for path in local if not os.path.isdir(path)]):
-                warn(f"paths: {path} is not a directory in the container")
+            for absent in guest.call(lambda: [path for path in local if not os.path.isdir(path)]):
+                warn(f"paths: {absent} is not a directory in the container")
         return [root for root in roots.merged(found) if not root.empty]
 
     def _cache(self, guest: Guest, mounts: MountTable, root: Root) -> dict[str, Any]:
@@ -149,8 +149,8 @@ class Purge:
                 lambda: sweep(held, self._request["shm_min_age"], pretend=self._request.check_mode), self._deadline.left
             )
         except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
-            return _row("/dev/shm", "shm", "skipped", Tally(), error.strerror or "")  # noqa: S108
-        return _row("/dev/shm", "shm", "purged" if tally.entries else "kept", tally, "")  # noqa: S108
+            return _row("/dev/shm", "shm", "skipped", Tally(), error.strerror or "")
+        return _row("/dev/shm", "shm", "purged" if tally.entries else "kept", tally, "")
 
     def _inside(self, guest: Guest, walks: Sequence[Callable[[int], T]]) -> list[T]:
         def inside(walk: Callable[[int], T]) -> T:

@@ -14,7 +14,7 @@ from .._core import launchers
 from .._core.errors import Reason, Refusal
 from .._core.launchers import Lineage, Relaunch
 from .._core.model import Kind, Observation, Process, descendants
-from .._core.policy import Policy, doomed, doomed_starting, protected, spared
+from .._core.policy import Policy, doomed, protected, spared, victims
 from .._system import evidence, procfs, state
 from .._system.clock import Deadline
 from .._system.scan import read_each
@@ -46,21 +46,6 @@ def record(target: Target, seen: Observation, *, store: bool) -> None:
             target.outcome.warn(f"the evidence could not be stored on the node: {error}")
 
 
-def victims(seen: Observation, policy: Policy) -> tuple[list[Process], list[Process]]:
-    """The live context owners, who are signalled first and alone, and the rest."""
-    ending = [holder for holder in doomed(seen, policy) if holder.process.pid != seen.init]
-    owners = [holder.process for holder in ending if holder.kind is Kind.JOB]
-    rest = [holder.process for holder in ending if holder.kind is not Kind.JOB] + doomed_starting(seen, policy)
-    return owners, rest + _helpers([*owners, *rest], seen, policy)
-
-
-def _helpers(jobs: Sequence[Process], seen: Observation, policy: Policy) -> list[Process]:
-    """A job's spawned loaders and compile workers hold no card, but are part of it and keep its cache busy."""
-    spare = protected(seen, policy) | {user.process.pid for user in seen.users if user.kind is not Kind.MONITOR}
-    below = descendants({job.pid for job in jobs}, seen.processes)
-    return [process for process in below if process.torch and process.pid not in spare]
-
-
 class Release:
     def __init__(self, target: Target, policy: Policy) -> None:
         self._target = target
@@ -73,8 +58,7 @@ class Release:
         self.survivors: set[tuple[int, int]] = set()
 
     def run(self, seen: Observation) -> None:
-        owners, rest = victims(seen, self._policy)
-        # Only a restart can end the container's init.
+        owners, rest, last = victims(seen, self._policy)
         self.survivors = {
             holder.process.key for holder in doomed(seen, self._policy) if holder.process.pid == seen.init
         }
@@ -84,10 +68,15 @@ class Release:
             self._end(owners, rest)
             for _ in range(_MOST_ROUNDS):
                 seen, relaunches = self._watch(lineage)
-                if not relaunches:
+                if relaunches:
+                    self._end_relaunches(seen, relaunches)
+                elif last := self._ending.take(last):
+                    self._end(last, [])
+                    last = []
+                else:
                     return
-                self._end_relaunches(seen, relaunches)
-            raise self._respawning(relaunches[0], "it came back each time it was ended")
+            if relaunches:
+                raise self._respawning(relaunches[0], "it came back each time it was ended")
 
     def is_stuck(self, processes: Sequence[Process]) -> bool:
         """For check mode: watch, without a signal, processes that are dying already."""
@@ -147,8 +136,9 @@ class Release:
                 continue
             if relaunch.launcher.pid in safe or not self._policy.may_end(relaunch.launcher):
                 raise self._respawning(relaunch, "that launcher is one that we may not end")
-            self._target.outcome.note("relaunch", f"{relaunch.launcher} started the job again")
-            parents.append(relaunch.launcher)
+            if relaunch.launcher not in parents:
+                self._target.outcome.note("relaunch", f"{relaunch.launcher} started the job again")
+                parents.append(relaunch.launcher)
 
         # Frozen first, so that it cannot start one more between our look and its end.
         parents = self._ending.take(parents)

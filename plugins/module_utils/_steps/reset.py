@@ -13,7 +13,7 @@ from .._core.decide import Past, Step
 from .._core.errors import Reason, Refusal
 from .._core.launchers import launcher_name
 from .._core.model import Kind, Observation
-from .._core.policy import Policy, doomed, doomed_starting, spared
+from .._core.policy import Policy, doomed, doomed_starting, spared, victims
 from .._core.selection import require_not_held
 from .._core.text import listing
 from .._proxmox import node_files
@@ -27,6 +27,7 @@ from .target import Target
 from .verify import observe_until, verify
 
 if TYPE_CHECKING:
+    from .release import Release
     from .restart import Restart
 
 _RETAKE_WATCH_SECONDS = 1.0
@@ -140,7 +141,7 @@ class Reset:
             seen, past = after
 
     def _release(self, seen: Observation, past: Past) -> tuple[Observation, Past]:
-        from .release import Release, record, victims
+        from .release import Release, record
 
         policy = self._policy
         if policy.restart == "always" and not spared(seen, policy):
@@ -149,14 +150,17 @@ class Reset:
             seen = self._target.observe() if self._outcome.has_waited else seen
         release = Release(self._target, policy)
         record(self._target, seen, store=not self._request.check_mode)
-        if not self._request.check_mode:
-            release.run(seen)
-            self._deadline = release.deadline
-            return self._target.observe(), replace(past, released=True, survivors=frozenset(release.survivors))
+        if self._request.check_mode:
+            return self._predict_release(release, seen, past)
+        release.run(seen)
+        self._deadline = release.deadline
+        return self._target.observe(), replace(past, released=True, survivors=frozenset(release.survivors))
 
-        owners, rest = victims(seen, policy)
+    def _predict_release(self, release: Release, seen: Observation, past: Past) -> tuple[Observation, Past]:
+        policy = self._policy
+        owners, rest, last = victims(seen, policy)
         ending = doomed(seen, policy)
-        self._outcome.facts["would_end"] = [process.pid for process in (*owners, *rest)]
+        self._outcome.facts["would_end"] = [process.pid for process in (*owners, *rest, *last)]
         self._outcome.facts["would_end_live"] = any(each.live for each in ending) or bool(doomed_starting(seen, policy))
         living = [process for process in (*owners, *rest) if not process.dying]
         if living:
@@ -169,7 +173,7 @@ class Reset:
         return _without(seen, {holder.process.pid for holder in ending}), replace(past, released=True)
 
     def _wait(self, seen: Observation, past: Past) -> tuple[Observation, Past] | None:
-        jobs = listing(holder.process for holder in spared(seen, self._policy) if holder.kind is Kind.JOB)
+        jobs = listing(holder.process for holder in spared(seen, self._policy) if holder.kind is not Kind.WORKER)
         what = f"up to {self._request['timeout']:g} s for {jobs} to finish"
         if self._request.check_mode:
             self._outcome.plan.append(f"would wait {what}")
@@ -211,7 +215,8 @@ class Reset:
 
     def _watch_for_retake(self) -> Observation:
         """An enabled unit may take the card again a moment after the boot."""
-        window = Deadline(_RETAKE_WATCH_SECONDS)
+        # In a playbook, the purge and the verification that follow fill the rest of that time.
+        window = Deadline(_RETAKE_WATCH_SECONDS * (0.4 if self._request.from_controller("verified_later") else 1))
         seen = observe_until(self._target, window, lambda now: bool(now.ours))
         self._remember_futile(seen)
         commands = self._outcome.first_commands()

@@ -8,14 +8,13 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._core.errors import Reason, Refusal, unexpected
+from .._core.errors import FAILURES_TO_LOOK, Reason, Refusal, unexpected
 from .._core.outcome import Outcome
 from .._system import state
 from .request import Request
 from .site import Container, Site
 
 Row = dict[str, Any]
-_FAILURES_TO_LOOK = (Reason.CANNOT_VERIFY.value, Reason.API_ERROR.value, Reason.BAD_INPUT.value)
 _NO_VERDICT = ("ready", "gpus", "holders", "monitors", "checks", "timeline", "plan", "action")
 
 
@@ -47,7 +46,7 @@ def of_outcomes(request: Request, outcomes: Sequence[Outcome], *, looks: bool = 
     failed = [
         row
         for row in judged
-        if row["refused"] and not row.get("unverified") and (not looks or row["reason"] in _FAILURES_TO_LOOK)
+        if row["refused"] and not row.get("unverified") and (not looks or row["reason"] in FAILURES_TO_LOOK)
     ]
     if not judged:
         return {**of_refusal(Refusal(Reason.BAD_INPUT, "no container matched", "pct list")), "containers": rows}

@@ -12,8 +12,10 @@ from collections.abc import Callable
 
 from .._core.errors import Reason, Refusal, unexpected
 from .._core.text import listing
+from .._proxmox import node_files
 from .._proxmox.backend import Backend
 from .._proxmox.power import PowerCycle
+from .._proxmox.tasks import STOPS, newer
 from .._system import children, procfs, scan
 from .._system.clock import Deadline
 from .._system.guest import Guest
@@ -23,6 +25,7 @@ from .journal import DONE, RESTORING, STARTING, STOPPING, Journal
 _STOP_SECONDS = 24 * 3600
 _START_SECONDS = 3600
 _INIT_SECONDS = 30
+_DOUBT_SECONDS = 2
 _BOOTED = ("running", "degraded", "maintenance")
 
 
@@ -85,9 +88,9 @@ class Worker:
             if keep_shm_of:
                 self._park(keep_shm_of)
             self._power.stop(journal.after, deadline, already_sent=already_sent)
-        except Refusal:
+        except Refusal as refusal:
             # Whatever Proxmox said or failed to say, a container that is going down must come up again.
-            if self._old_init() == "running":
+            if not self._stop_may_come(refusal, deadline) and self._old_init() == "running":
                 self._parking.vacate()
                 journal.phase, journal.futile = DONE, {}
                 raise
@@ -95,6 +98,16 @@ class Worker:
             raise Refusal(Reason.UNKILLABLE, "the container did not stop within a day", "reboot the node")
         journal.phase = STARTING
         self._note("stopped", "the container is down")
+
+    def _stop_may_come(self, refusal: Refusal, deadline: Deadline) -> bool:
+        """An API that fails does not take back the stop that it has accepted. The node's own files tell."""
+        stops = [
+            upid for upid in newer(node_files.tasks(self._journal.vmid), self._journal.after) if upid.kind in STOPS
+        ]
+        if not any(not any(map(node_files.is_running, stops)) for _ in deadline.polls()):
+            return True
+        with_ha = any(upid.kind == "hastop" and node_files.task(upid).succeeded for upid in stops)
+        return with_ha and refusal.reason is Reason.API_ERROR
 
     def _park(self, guest: Guest) -> None:
         try:
@@ -126,8 +139,9 @@ class Worker:
                 early = not (guest and self._put_back(guest))
             starter.join(0.01)
         starter.join()
-        if failures:
+        if failures and not any(self._new_guest() for _ in Deadline(_DOUBT_SECONDS).polls()):
             raise failures[0]
+        self._journal.warnings += ["the container runs, although its start was not confirmed"] * len(failures)
         self._journal.phase = RESTORING
         self._save()
 

@@ -10,7 +10,7 @@ from .._core.text import printable
 
 
 def progress_path(token: str) -> str:
-    return f"/tmp/cleanslate-gpu-{token}"  # noqa: S108 (a random name, created exclusively)
+    return f"/tmp/cleanslate-gpu-{token}"
 
 
 class Progress:

@@ -114,6 +114,7 @@ def read_process(pid: int, *, with_memory: bool = True) -> Process | None:
         opened=opened,
         mapped=mapped,
         cuda_thread=bool(mapped) and leader.forked and any(t.name.startswith("cuda") for _, t in procfs.threads(pid)),
+        maps_uvm=bool(mapped) and b"/dev/nvidia-uvm\n" in maps,
         torch=b"/libtorch" in maps,
         unreadable=unreadable,
     )

@@ -14,11 +14,11 @@ _tags = itertools.count()
 
 
 def until(condition, what="the condition", seconds=60):
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.01
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise AssertionError(f"waited {seconds} s in vain for {what}")
-        time.sleep(0.01)
+        time.sleep(pause := min(pause * 1.3, 0.06))
     return value
 
 

@@ -67,9 +67,9 @@ class Rig:
         """Also measures the time from the memory's return to the product's note of it."""
         returned = []
 
-        def watch():
+        def watch():  # up to the tolerance: torchrun keeps 4 MiB for a second after its ranks
             deadline = time.monotonic() + 200
-            while pynvml.nvmlDeviceGetMemoryInfo(self.card, pynvml.nvmlMemory_v2).used >> 20 > self.idle:
+            while pynvml.nvmlDeviceGetMemoryInfo(self.card, pynvml.nvmlMemory_v2).used > (self.idle + 4) << 20:
                 if time.monotonic() > deadline:
                     return
                 time.sleep(0.001)

@@ -6,9 +6,10 @@ import json
 import os
 import struct
 import subprocess
-import sysconfig
 import time
 from pathlib import Path
+
+import ansible
 
 from . import toolbox
 from .containers import Container, Host
@@ -49,7 +50,7 @@ class Node(Host):
             "CLUSTER": self.cluster.name,
             "LAYERS": ":".join(f"/run/project/.dev/lab/{layer}" for layer in layers),
             "PROJECT": toolbox.PROJECT,
-            "SITE": sysconfig.get_path("purelib"),
+            "SITE": Path(ansible.__file__).parents[1],
             "BINDS": "\n".join(map(str, self._binds)),
             "GPUS": str(self.gpu_count),
         }

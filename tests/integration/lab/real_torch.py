@@ -71,10 +71,10 @@ class Torch:
         written = files()
         caches = purge("if_corrupt")["caches"]
         assert files() == written and {cache["why"] for cache in caches} == {"it is healthy"}, caches
-        container.sh(f"find {_CACHES} -name '*.so' -exec truncate -s 0 {{}} + 2>/dev/null || true")
+        container.sh(f"find {_CACHES} -type f -exec truncate -s 0 {{}} + 2>/dev/null || true")
         worked, error = compiles()
         assert not worked
-        say(f"{len(written)} healthy files were kept; with their .so files emptied, the next run failed: {error[:110]}")
+        say(f"{len(written)} healthy files were kept; once they were emptied, the next run failed: {error[:110]}")
 
         broken = purge("if_corrupt")["caches"]
         worked, error = compiles()

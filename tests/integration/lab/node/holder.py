@@ -7,6 +7,7 @@ import resource
 import signal
 import socket
 import struct
+import subprocess
 import sys
 import threading
 import time
@@ -163,6 +164,15 @@ def jammed():
     libc.mlock(address(start), 4096)
 
 
+def launcher():
+    """Like torchrun: it has started CUDA without a context, and passes SIGTERM on to its rank's whole group."""
+    for _ in range(1 + int(OPTIONS.get("restarts", 0))):
+        rank = subprocess.Popen(["sh", OPTIONS["script"]], start_new_session=True)
+        signal.signal(signal.SIGTERM, lambda *_, group=rank.pid: (os.system(f"kill -TERM -{group}"), os._exit(1)))
+        born()
+        rank.wait()
+
+
 def crowd():
     """For the benchmark: many threads, or many open files."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
@@ -176,6 +186,7 @@ def crowd():
 
 BEHAVIOURS = {
     "crowd": crowd,
+    "launcher": launcher,
     "job": job,
     "init_only": job,
     "monitor": job,
@@ -206,7 +217,7 @@ if "opens" in OPTIONS:
 time.sleep(float(OPTIONS.get("imports", 0)))
 if KIND == "monitor":
     open_cards()
-elif KIND == "init_only":
+elif KIND in ("init_only", "launcher"):
     take_cards(4, listed=False)
 elif KIND not in ("bystander", "jammed", "crowd"):
     take_cards(int(OPTIONS.get("mib", 1024)), listed=True)

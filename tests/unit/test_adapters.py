@@ -1,0 +1,65 @@
+"""The adapters, on real processes."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+import time
+from dataclasses import replace
+
+import pytest
+from ansible_collections.cleanslate.gpu.plugins.module_utils._system import children, scan
+from ansible_collections.cleanslate.gpu.plugins.module_utils._system.signals import Grip
+
+
+@pytest.fixture
+def sleeper():
+    with subprocess.Popen(
+        ["sh", "-c", "trap '' TERM; echo; read line"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
+        process.stdout.readline()
+        yield process
+
+
+def test_a_process_is_read_and_its_end_is_no_error(sleeper):
+    process = scan.read_process(sleeper.pid)
+    assert (process.ppid, process.argv[0], process.ignores_term, process.mapped) == (
+        os.getpid(),
+        "sh",
+        True,
+        frozenset(),
+    )
+    sleeper.communicate()
+    assert scan.read_process(sleeper.pid) is None
+
+
+def test_a_grip_refuses_a_later_owner_of_the_pid(sleeper):
+    process = scan.read_process(sleeper.pid)
+    with contextlib.closing(Grip()) as grip:
+        assert not grip.take(replace(process, start=process.start - 1))
+        assert grip.take(process) and grip.alive([process]) == [process]
+        grip.send([process], signal.SIGKILL)
+        assert grip.alive([process], wait=60) == []
+
+
+def test_a_read_that_hangs_costs_only_its_own_pid():
+    release = threading.Event()
+    assert scan.read_each([1, 2, 3], lambda pid: pid if pid != 2 else release.wait()) == ({1: 1, 3: 3}, {2})
+    release.set()
+
+
+def test_a_child_that_hangs_fails_or_crashes():
+    with pytest.raises(children.NoAnswer, match="no answer"):
+        children.call_all([lambda: time.sleep(100)], 0.1)
+    with pytest.raises(children.NoAnswer, match="crashed"):
+        children.call_all([lambda: os._exit(1)], 60)
+    with pytest.raises(FileNotFoundError):
+        children.call_all([lambda: os.stat("/nowhere")], 60)
+
+
+def test_a_command_gets_no_environment_and_cannot_flood_or_outstay(monkeypatch):
+    monkeypatch.setenv("PROXMOX_TOKEN_SECRET", "x")
+    assert "PROXMOX" not in children.run(["env"], 60).output
+    flood = children.run(["yes"], 0.3)
+    assert flood.status is None and len(flood.output) <= 1 << 16

@@ -1,0 +1,138 @@
+"""The pure core, on plain values."""
+
+from dataclasses import replace
+
+import pytest
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core import launchers
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core.decide import Past, Step, next_step, verdict
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core.errors import Reason
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core.holders import classify
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core.model import MIB, Card, Observation, Process
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core.policy import Policy, victims
+from hypothesis import given
+from hypothesis import strategies as st
+
+CARD = frozenset({0})
+INIT = Process(10, ppid=1, container=200, name="systemd")
+
+
+def cuda(pid, **traits):
+    return Process(pid, **{"ppid": 10, "container": 200, "opened": CARD, "mapped": CARD, "argv": (str(pid),), **traits})
+
+
+def observe(processes, mib=1000, listed=(), **card):
+    table = {process.pid: process for process in (INIT, *processes)}
+    cards = (Card(0, "GPU-0", 0, used_bytes=mib * MIB, clients=dict.fromkeys(listed), **card),)
+    return Observation(200, cards, table, classify(table, cards, 200, 4), init=10)
+
+
+# The rows of the table that was measured on a real card, and their combinations.
+@pytest.mark.parametrize(
+    ("processes", "listed", "kinds"),
+    [
+        ([cuda(20, mapped=frozenset())], [], ["monitor"]),
+        ([cuda(20)], [], ["job"]),
+        ([cuda(20, forked=True, cuda_thread=True)], [], ["job"]),
+        ([cuda(20, forked=True)], [19], ["orphan"]),
+        ([cuda(20, forked=True, opened=frozenset())], [], ["orphan"]),
+        ([cuda(20, leader_dead=True), cuda(21, ppid=20, forked=True)], [20], ["zombie", "orphan"]),
+        ([cuda(20), cuda(21, ppid=20, forked=True), cuda(22, ppid=21, forked=True)], [20], ["job", "worker", "worker"]),
+        ([cuda(20), cuda(21, forked=True, argv=("20",))], [20], ["job", "worker"]),
+        ([cuda(20), cuda(21, forked=True, argv=("20",))], [19, 20], ["job", "orphan"]),
+        ([cuda(20), cuda(21, ppid=20)], [21], ["launcher", "job"]),
+        ([cuda(20), cuda(21, ppid=20)], [20, 21], ["job", "job"]),
+        ([cuda(20, maps_uvm=True), cuda(21, ppid=20, maps_uvm=True)], [], ["job", "job"]),
+        ([cuda(20, dying=True, opened=frozenset(), mapped=frozenset())], [20], ["exiting"]),
+        ([cuda(20, name="nvidia-persiste")], [], ["monitor"]),
+        ([cuda(20, name="nvidia-persiste")], [20], ["job"]),
+        ([Process(20, container=200)], [20], []),
+    ],
+)
+def test_kinds(processes, listed, kinds):
+    assert [user.kind.value for user in observe(processes, listed=listed).users] == kinds
+
+
+def test_a_context_that_nvml_lists_is_no_idle_floor():
+    assert verdict(observe([], mib=3), 4) is None
+    assert verdict(observe([], mib=3, listed=[19]), 4).reason is Reason.DIRTY
+
+
+def test_a_floor_is_no_pass_while_a_process_cannot_be_inspected():
+    assert verdict(observe([Process(20, unreadable=True)], mib=4), 4).reason is Reason.CANNOT_VERIFY
+
+
+@pytest.mark.parametrize(
+    ("name", "command", "service"),
+    [
+        ("bash", "-bash", True),
+        ("bash", "bash --init-file /x/shellIntegration-bash.sh", True),
+        ("bash", "bash -lc train", False),
+        ("bash", "bash train.sh", False),
+        ("tmux: server", "tmux", True),
+        ("sshd-session", "sshd-session: alice", True),
+        ("python3", "python3 /opt/bin/jupyter-lab --ip=0.0.0.0", True),
+        ("python3", "python3 -m jupyterlab", True),
+        ("python3", "python3 -m ipykernel_launcher -f kernel.json", False),
+        ("jupyter", "jupyter nbconvert --execute a.ipynb", False),
+    ],
+)
+def test_services(name, command, service):
+    assert launchers.is_service(Process(20, name=name, argv=tuple(command.split()))) is service
+
+
+minors = st.sampled_from([frozenset(), CARD])
+traits = st.fixed_dictionaries(
+    {
+        "ppid": st.sampled_from([10, 20, 21, 22, 23]),
+        "container": st.sampled_from([200, 200, 200, 2000, None]),
+        "opened": minors,
+        "mapped": minors,
+        "start": st.integers(0, 3),
+        **{flag: st.booleans() for flag in ("forked", "leader_dead", "dying", "torch", "cuda_thread")},
+    }
+)
+observations = st.builds(
+    observe,
+    st.lists(traits, max_size=5).map(lambda rows: [Process(20 + at, **row) for at, row in enumerate(rows)]),
+    st.sampled_from([0, 2, 5, 1000]),
+    st.sets(st.integers(19, 24)),
+    unreadable=st.sampled_from(["", "", "", "fails"]),
+    faults=st.sampled_from([(), (), (), ("lost",)]),
+)
+policies = st.builds(
+    Policy,
+    st.sampled_from(["end", "fail", "wait"]),
+    st.sampled_from(["if_needed", "never", "always"]),
+    spare_after=st.none() | st.integers(0, 3),
+)
+
+
+@given(observations, policies, st.booleans(), st.booleans())
+def test_no_decision_breaks_a_promise(seen, policy, released, restarted):
+    past = Past(
+        released, frozenset(holder.process.key for holder in seen.ours) if released else frozenset(), True, restarted
+    )
+    step, (card,) = next_step(seen, policy, past), seen.cards
+    if step is Step.VERIFY:
+        assert not seen.holders and card.used_mib <= 4 and (card.faults or not card.unreadable)
+    if step is Step.RESTART:
+        assert policy.restart != "never" and not (restarted or seen.foreign or card.unreadable or card.faults)
+        assert all(policy.may_end(holder.process) for holder in seen.ours if holder.live and not holder.owner)
+        assert policy.restart == "always" or (seen.ours and released) or (card.used_mib and not seen.ours)
+    if step is Step.RELEASE:
+        assert seen.ours and not released
+
+
+@given(observations, policies)
+def test_only_our_own_jobs_are_ever_victims(seen, policy):
+    holders = {holder.process.pid: holder for holder in seen.ours}
+    for process in (process for group in victims(seen, policy) for process in group):
+        assert process.container == 200 and process.pid != 10
+        assert process.pid in holders or process.torch
+        assert policy.live_jobs == "end" or process.pid not in holders or not holders[process.pid].live
+
+
+def test_a_restart_is_not_repeated_for_the_same_memory():
+    seen, past = observe([], mib=4096, listed=[19]), Past(futile={"GPU-0": 4096})
+    assert next_step(seen, Policy(), past).reason is Reason.UNOWNED_MEMORY
+    assert next_step(seen, Policy(), replace(past, futile={"GPU-0": 1024})) is Step.RESTART
