@@ -37,9 +37,8 @@ def options_table(options):
         if not name.startswith("_"):
             kind = ", ".join(f"`{choice}`" for choice in option.get("choices", ())) or option["type"]
             default = f"`{json.dumps(option['default'])}`".replace('"', "") if "default" in option else ""
-            rows.append(
-                f"| `{name}` | {kind} | {'required' if option.get('required') else default} | {prose(option['description'])} |"
-            )
+            default = "required" if option.get("required") else default
+            rows.append(f"| `{name}` | {kind} | {default} | {prose(option['description'])} |")
     return rows if rows[2:] else []
 
 

@@ -18,6 +18,7 @@ import contextlib
 import time
 from typing import Any
 
+from ansible import context
 from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
@@ -64,7 +65,8 @@ class LookupModule(LookupBase):
 
     def _all_hosts(self, variables: dict[str, Any], playbook: str) -> str:
         """Left to itself, Ansible answers an empty inventory with a warning and exit status 0."""
-        if variables.get("groups", {}).get("all"):
+        only_reading = any(context.CLIARGS.get(mode) for mode in ("syntax", "listtasks", "listtags"))
+        if variables.get("groups", {}).get("all") or only_reading:
             return "all"
         run = Run(playbook, started=time.time())
         run.refuse(

@@ -165,7 +165,8 @@ def test_a_node_is_scanned_once_for_all_its_containers(lab):
     for gpu in range(4):
         node.container(200 + gpu, gpus=[gpu]).plant("zombie")
     witness = f"/proc/{node.plant('bystander').pid}/maps"
-    spy = f"import sys; sys.addaudithook(lambda event, a: event == 'open' and a[0] == '{witness}' and print(1, file=open('/run/reads', 'a')))"
+    note = "print(1, file=open('/run/reads', 'a'))"
+    spy = f"import sys; sys.addaudithook(lambda event, a: event == 'open' and a[0] == '{witness}' and {note})"
     node.write("/run/spy/sitecustomize.py", spy)
     assert node.call("pct_gpu_reset", vmid="all", source="/run/spy:/run/project/collections")["ready"]
     assert node.path("/run/reads").read_text() == "1\n"

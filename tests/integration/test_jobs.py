@@ -26,7 +26,7 @@ def test_owners_save_while_their_workers_and_launcher_are_left_alone(node, ct, r
 
 @pytest.mark.parametrize("restarts", [0, 3])
 def test_a_launcher_that_has_started_cuda_itself_is_signalled_last(node, ct, reset, restarts):
-    rank = ct.holder("job", workers=2, on_term="save:0.5")
+    rank = ct.holder("job", workers=2, on_term="save:0.5", slow_after="/root/checkpoint")
     ct.write("/root/rank.sh", f"exec {rank.command}")
     launcher = ct.plant("launcher", script="/root/rank.sh", restarts=restarts)
     rank.wait()

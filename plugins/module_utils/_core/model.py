@@ -158,9 +158,11 @@ def ancestors(process: Process, processes: Mapping[int, Process]) -> Iterator[Pr
 
 
 def descendants(pids: set[int], processes: Mapping[int, Process]) -> list[Process]:
+    """Within each one's own container."""
     children: dict[int, list[Process]] = {}
     for process in processes.values():
-        children.setdefault(process.ppid, []).append(process)
+        if processes.get(process.ppid, process).container == process.container:
+            children.setdefault(process.ppid, []).append(process)
     found: dict[int, Process] = {}
     parents = list(pids)
     while parents:

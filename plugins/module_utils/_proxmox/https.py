@@ -153,7 +153,8 @@ class Https(Backend):
         return Refusal(
             Reason.API_ERROR,
             f"{self.identity} lacks {privileges} on {path}",
-            f"pveum role add GpuReset --privs VM.Audit,VM.PowerMgmt; pveum acl modify {path} --roles GpuReset {grantees}",
+            f"pveum role add GpuReset --privs VM.Audit,VM.PowerMgmt; "
+            f"pveum acl modify {path} --roles GpuReset {grantees}",
         )
 
     def _untrusted(self, text: str) -> Refusal:

@@ -146,13 +146,17 @@ class Release:
         try:
             now = self._target.observe(reread=False)
             branches = self._branches(now, [*relaunches, *self._late_relaunches(now, relaunches, seen)])
+            # A copy that has reached the card may be saving over the first one's checkpoint: it gets its grace too.
+            jobs = {user.process.pid for user in now.users if user.kind is Kind.JOB}
+            owners = self._ending.take(process for process in branches if process.pid in jobs)
+            self._ending.terminate(owners)
+            self._ending.give_grace(owners, self._request["grace"])
         finally:
             self._ending.terminate(parents)
         self._ending.give_moment(parents)
         self._ending.kill(parents)
-        holders = {user.process.pid for user in now.users if user.kind is Kind.JOB}
-        owners = [process for process in branches if process.pid in holders]
-        self._end(owners, [*parents, *(process for process in branches if process.pid not in holders)])
+        leftovers = [holder.process for holder in self._target.observe(reread=False).ours if not holder.live]
+        self._end([], [*parents, *branches, *leftovers])
 
     @staticmethod
     def _late_relaunches(now: Observation, relaunches: Sequence[Relaunch], before: Observation) -> list[Relaunch]:

@@ -7,6 +7,7 @@ from .._core.errors import NotATarget, Reason, Refusal, bad_input
 from .._core.outcome import Outcome
 from .._core.selection import is_selected, require_container, require_lxc, require_not_held
 from .._proxmox import preflight
+from .._proxmox.credentials import Credentials
 from .._proxmox.https import Https
 from .._proxmox.power import OutOfTime, PowerCycle
 from .._proxmox.preflight import Blocker
@@ -17,11 +18,10 @@ from .site import concluding, identity_of
 _START_SECONDS = 120
 
 
-def restart_all(request: Request) -> list[Outcome]:
-    assert request.credentials  # noqa: S101
+def restart_all(request: Request, credentials: Credentials) -> list[Outcome]:
     if request.vmids is None:
         raise bad_input("vmid=all works only on a node", "list the containers")
-    api = Https(request.credentials, ca_text=request.from_controller("ca_text", ""))
+    api = Https(credentials, ca_text=request.from_controller("ca_text", ""))
     outcomes: list[Outcome] = []
     for vmid in request.vmids:
         outcome = Outcome("", vmid)

@@ -6,11 +6,11 @@ from __future__ import annotations
 import contextlib
 import os
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from .._core import decide
 from .._core.decide import Past, Step
-from .._core.errors import Reason, Refusal
+from .._core.errors import Reason, Refusal, bad_input
 from .._core.launchers import launcher_name
 from .._core.model import Kind, Observation
 from .._core.policy import Policy, doomed, doomed_starting, spared, victims
@@ -55,7 +55,8 @@ def release_here(site: Site, container: Container) -> None:
 
 def _reset(site: Site, container: Container) -> None:
     vmid, request, outcome = container.vmid, site.request, container.outcome
-    assert vmid is not None  # noqa: S101
+    if vmid is None:
+        raise bad_input("vmid is empty", "name the container; gpu_release is the module for this machine itself")
     with contextlib.ExitStack() as stack:
         lock = None
         if not request.check_mode:
@@ -92,8 +93,7 @@ def _restart_of(site: Site, container: Container, lock: int | None) -> Restart:
     # Imported late, as most runs restart nothing.
     from .restart import Restart
 
-    assert container.vmid is not None  # noqa: S101
-    return Restart(site, container, container.vmid, lock)
+    return Restart(site, container, cast(int, container.vmid), lock)  # without one, the policy forbids restarts
 
 
 def _under_hook(mismatch: Refusal, container: Container, restart: str) -> Refusal:

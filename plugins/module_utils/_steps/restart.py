@@ -6,6 +6,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable
+from typing import cast
 
 from .._core.errors import Reason, Refusal
 from .._core.model import Observation
@@ -160,7 +161,6 @@ class Restart:
         raise preflight.refusal(blockers)
 
     def _hand_over(self, journal: Journal, work: Callable[[Worker], None], action: str, deadline: Deadline) -> None:
-        assert self._lock is not None  # noqa: S101
         libraries.load("proxmoxer", Reason.API_ERROR)  # a missing library is better found now than by the worker
         try:
             journal.save()
@@ -169,7 +169,7 @@ class Restart:
             raise preflight.refusal([Blocker(f"the journal cannot be written: {error}", cure)]) from None
         self._site.backend.hang_up()
         worker = Worker(journal, self._site.backend, self._request["timeout"])
-        done = detach(lambda: work(worker), self._lock)
+        done = detach(lambda: work(worker), cast(int, self._lock))
         self._outcome.waiting("restarting the container" if journal.phase == STOPPING else "starting the container")
         finished = bool(readable([done], deadline.left))
         os.close(done)

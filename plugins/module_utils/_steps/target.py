@@ -137,7 +137,7 @@ class Target:
         unknown = [name for name in self.site.request.gpus if name not in names]
         if unknown:
             raise bad_input(
-                f"gpus: {listing(unknown)} is not among this container's GPUs ({listing((c.index for c in cards), 16)})",
+                f"gpus: {listing(unknown)} is not among its GPUs ({listing((c.index for c in cards), 16)})",
                 "use the indexes or UUIDs that gpu_status.yml shows",
             )
         return {names[name] for name in self.site.request.gpus} or set(self._minors)

@@ -11,7 +11,7 @@ import signal
 import socket
 import subprocess
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar, cast
 
 from . import libraries, syscalls
 from .clock import Deadline
@@ -132,8 +132,8 @@ def run(argv: Sequence[str], seconds: float) -> Ran:
         cwd="/",
         start_new_session=True,
     )
-    assert process.stdout  # noqa: S101
-    pipe, exited = process.stdout.fileno(), os.pidfd_open(process.pid)
+    stream = cast("IO[bytes]", process.stdout)
+    pipe, exited = stream.fileno(), os.pidfd_open(process.pid)
     watched, output = [pipe, exited], b""
     while not deadline.passed:
         events = readable(watched, deadline.left)
@@ -148,5 +148,5 @@ def run(argv: Sequence[str], seconds: float) -> Ran:
     if status is None:
         os.killpg(process.pid, signal.SIGKILL)
     os.close(exited)
-    process.stdout.close()
+    stream.close()
     return Ran(status, output.decode(errors="replace"))

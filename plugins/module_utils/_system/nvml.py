@@ -146,8 +146,9 @@ class _Driver:
         retiring = self._optional(lambda: nvml.nvmlDeviceGetRetiredPagesPendingStatus(handle))
         uncorrected = self._optional(lambda: nvml.nvmlDeviceGetTotalEccErrors(handle, 1, 0))
         state, status = fabric or (_FABRIC_UNSUPPORTED, 0)
+        action = _RECOVERY_ACTIONS.get(recovery, "see nvml.h")
         faults = {
-            f"the driver asks for recovery action {recovery} ({_RECOVERY_ACTIONS.get(recovery, 'see nvml.h')})": recovery,
+            f"the driver asks for recovery action {recovery} ({action})": recovery,
             f"its NVLink fabric failed with status {status}": state == _FABRIC_COMPLETED and status,
         }
         warnings = {

@@ -137,7 +137,8 @@ class Container(Host):
         for name in ("bin", "sbin", "lib", "lib64"):
             (root / name).symlink_to(f"usr/{name}")
         files = {
-            "passwd": "root:x:0:0::/root:/bin/sh\nalice:x:1000:1000::/home/alice:/bin/sh\nsshd:x:105:105::/run/sshd:/bin/false\n",
+            "passwd": "root:x:0:0::/root:/bin/sh\nalice:x:1000:1000::/home/alice:/bin/sh\n"
+            "sshd:x:105:105::/run/sshd:/bin/false\n",
             "group": "root:x:0:\nalice:x:1000:\n",
             "hosts": f"127.0.0.1 localhost {self.name}\n",
             "machine-id": "1ab" + "0" * 29 + "\n",
@@ -174,7 +175,8 @@ class Container(Host):
         self._power("stop", user)
 
     def _power(self, action, user):
-        code = f"import commands, workers; exit(not commands._finish(workers.start_task('vz{action}', {self.vmid}, '{user}', workers.{action})))"
+        task = f"workers.start_task('vz{action}', {self.vmid}, '{user}', workers.{action})"
+        code = f"import commands, workers; exit(not commands._finish({task}))"
         self.node.run("PYTHONPATH=/usr/lib/lab", "/usr/bin/python3", "-c", code)
 
     def configure(self, *lines):

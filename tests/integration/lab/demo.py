@@ -17,7 +17,5 @@ def main():
         print("\n$ ansible-playbook -i pve1, -u root reset_training_node.yml -e vmid=200", flush=True)
         command = lab.command("reset_training_node.yml", "-u", "root", "-e", "vmid=200")
         status = subprocess.run(command, **{**lab.process_options(), "stdout": None}).returncode
-        print(
-            f"The ledger has, in MiB: {node.used()}. Jupyter lives: {jupyter.alive}. The monitor lives: {monitor.alive}."
-        )
+        print(f"The ledger has {node.used()}. Jupyter lives: {jupyter.alive}. The monitor lives: {monitor.alive}.")
         return int(bool(status) or any(node.used()) or not (jupyter.alive and monitor.alive))

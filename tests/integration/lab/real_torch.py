@@ -12,7 +12,8 @@ _CACHES = "/tmp/torchinductor_root /root/.triton"
 
 class Torch:
     def __init__(self, python):
-        code = "import json, sys, torch; print(json.dumps([sys.executable, torch.__version__, sys.prefix, sys.base_prefix]))"
+        facts = "[sys.executable, torch.__version__, sys.prefix, sys.base_prefix]"
+        code = f"import json, sys, torch; print(json.dumps({facts}))"
         found = subprocess.run([python, "-c", code], capture_output=True, text=True)
         if found.returncode:
             raise Unavailable(f"{python} has no PyTorch; name one that has it in TORCH_PYTHON")
@@ -81,6 +82,4 @@ class Torch:
         assert worked, (error, broken)
         caches = purge("always")["caches"]
         assert files() == [] and not any(cache["left"] for cache in caches), caches
-        say(
-            f"after if_corrupt the run passed; a full purge then took {sum(c['entries'] for c in caches)} files and left none"
-        )
+        say(f"after if_corrupt the run passed; a full purge took all {sum(c['entries'] for c in caches)} files")

@@ -116,7 +116,8 @@ def _install_proxmox(usr):
         program = usr / path
         program.parent.mkdir(exist_ok=True)
         program.write_text(
-            f"#!/usr/bin/python3 -S\nimport sys\nsys.path.insert(0, '/usr/lib/lab')\nimport commands\ncommands.{function}()\n"
+            f"#!/usr/bin/python3 -S\nimport sys\nsys.path.insert(0, '/usr/lib/lab')\n"
+            f"import commands\ncommands.{function}()\n"
         )
         program.chmod(0o755)
 

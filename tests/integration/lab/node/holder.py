@@ -214,7 +214,7 @@ if "maps" in OPTIONS:
     map_file(OPTIONS["maps"])
 if "opens" in OPTIONS:
     os.open(OPTIONS["opens"], os.O_RDWR | os.O_CREAT)
-time.sleep(float(OPTIONS.get("imports", 0)))
+time.sleep(30 if os.path.exists(OPTIONS.get("slow_after", "")) else float(OPTIONS.get("imports", 0)))
 if KIND == "monitor":
     open_cards()
 elif KIND in ("init_only", "launcher"):
