@@ -17,8 +17,7 @@ from ..plugin_utils import _report as reports
 from ..plugin_utils import _rollout as rollout
 from ..plugin_utils import _settings as settings
 from ..plugin_utils import _summary as summary
-from ..plugin_utils import _warm_up as warm_up
-from ..plugin_utils._plan import ALL, Host, Visit, groups_by_host, make_visits
+from ..plugin_utils._plan import Host, Visit, groups_by_host, make_visits
 from ..plugin_utils._store import Run, Store
 
 _WHOLE_RUN = ("confirm", "canary", "batch", "max_fail_percent")
@@ -34,7 +33,7 @@ class ActionModule(ActionBase):
         return {"changed": False, **stages[self._task.args["stage"]](Store(), task_vars or {})}
 
     def _plan(self, store: Store, task_vars: dict[str, Any]) -> dict[str, Any]:
-        manner = dict(self._task.args.get("manner") or {})
+        manner = dict(task_vars.get("_gpu_manner", {}))
         defaults, role = manner.pop("defaults", {}), str(manner.pop("role", ""))
         run = Run(**manner, check_mode=bool(self._task.check_mode), started=time.time(), roles=[role])
         visits: list[Visit] = []
@@ -56,8 +55,6 @@ class ActionModule(ActionBase):
             store.save_run(earlier)
             return {}
         store.begin(run, visits)
-        if visits and run.playbook and not run.looks:
-            warm_up.start(["torchinductor_cache_purge", "gpu_memory_assert"], self._templar)
         return self._fail_alone(store, run)
 
     def _hosts(self, run: Run, task_vars: dict[str, Any], defaults: dict[str, Any]) -> list[Host]:
@@ -97,12 +94,7 @@ class ActionModule(ActionBase):
     def _report(self, store: Store, task_vars: dict[str, Any]) -> dict[str, Any]:
         """Each host fails for its own containers; the last one also tells of the whole run."""
         run, host = store.run() or Run(), task_vars["inventory_hostname"]
-        failed = [
-            row
-            for visit in store.visits_for(host)
-            for vmid, row in reports.rows_of(visit, run).items()
-            if row["failed"] and host in visit.owners.get(vmid, visit.owners.get(ALL, ()))
-        ]
+        failed = reports.failures_of(host, store.visits_for(host), run)
         problem = summary.refusal_line(run.error) or summary.failure(failed)
         if host == task_vars["ansible_play_batch"][-1]:
             problem = self._publish(store, run) or problem

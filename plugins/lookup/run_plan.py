@@ -10,7 +10,7 @@ description:
 author: The cleanslate.gpu maintainers (!UNKNOWN)
 options:
   _terms:
-    description: V(hosts), V(carriers), V(batches), V(surveys), V(statistics), or the names of steps.
+    description: V(hosts), V(surveyors), V(carriers), V(batches), V(reporters), V(statistics), or the names of steps.
     required: true
 """
 
@@ -26,11 +26,10 @@ from ..module_utils._core.errors import Refusal, bad_input
 from ..plugin_utils import _report as reports
 from ..plugin_utils import _rollout as rollout
 from ..plugin_utils import _steps as steps
+from ..plugin_utils import _warm_up as warm_up
 from ..plugin_utils._settings import variable_reader
 from ..plugin_utils._store import Run, Store
 from ..plugin_utils._summary import refusal_line
-
-_NOBODY = "!all"
 
 
 class LookupModule(LookupBase):
@@ -41,12 +40,12 @@ class LookupModule(LookupBase):
         store = Store()
         run = store.run() or Run(halted="no plan")
         stopped = bool(run.error or run.halted)
-        if terms[0] == "carriers":
-            return [_NOBODY] if stopped else list(store.carriers())
+        if terms[0] in ("carriers", "surveyors"):
+            return [] if stopped or (terms[0] == "surveyors" and not run.surveys) else list(store.carriers())
         if terms[0] == "batches":
             return [1] if stopped else list(rollout.batch_sizes(run.settings["canary"], run.settings["batch"]))
-        if terms[0] == "surveys":
-            return [run.surveys and not stopped]
+        if terms[0] == "reporters":
+            return [] if run.error else reports.reporters(store.all_visits(), run)
         if terms[0] == "statistics":
             return [reports.statistics(reports.build(store.all_visits(), run))]
         visits = [] if stopped else store.visits(variables["inventory_hostname"])
@@ -65,8 +64,11 @@ class LookupModule(LookupBase):
 
     def _all_hosts(self, variables: dict[str, Any], playbook: str) -> str:
         """Left to itself, Ansible answers an empty inventory with a warning and exit status 0."""
-        only_reading = any(context.CLIARGS.get(mode) for mode in ("syntax", "listtasks", "listtags"))
-        if variables.get("groups", {}).get("all") or only_reading:
+        if any(context.CLIARGS.get(mode) for mode in ("syntax", "listtasks", "listtags")):
+            return "all"
+        if variables.get("groups", {}).get("all"):
+            if playbook != "gpu_status":
+                warm_up.start(self._templar)
             return "all"
         run = Run(playbook, started=time.time())
         run.refuse(

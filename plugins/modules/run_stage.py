@@ -16,9 +16,6 @@ options:
     type: str
     choices: [plan, confirm, breaker, report]
     required: true
-  manner:
-    description: For the plan, the playbook's name, defaults and ways.
-    type: dict
 """
 
 EXAMPLES = r"""

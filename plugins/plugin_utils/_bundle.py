@@ -7,12 +7,12 @@ import base64
 import importlib.machinery
 import importlib.util
 import marshal
-import os
 import zlib
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
-from ._store import scratch_directory
+from ._store import once_a_run
 
 OURS = f"{__name__.rpartition('.plugin_utils')[0]}.module_utils"
 _OUR_DIRECTORY = Path(__file__).resolve().parents[1] / "module_utils"
@@ -21,25 +21,20 @@ _MARSHAL_FORMAT = 2  # one that every Python 3 reads
 
 def bundle(names: Iterable[str]) -> str:
     """A library that the controller lacks is left empty: the target may have it, and else says what to install."""
-    return ",".join(_once_a_run(name) for name in (OURS, *names))
+    return b",".join(once_a_run(f"bundle-{name}", partial(_encoded, name)) for name in (OURS, *names)).decode()
 
 
-def _once_a_run(name: str) -> str:
-    path = scratch_directory() / f"bundle-{name}"
-    if not path.exists():
-        draft = path.with_name(f"{path.name}-{os.getpid()}")
-        draft.write_text(_encoded(name))
-        draft.replace(path)
-    return path.read_text()
+def bytecode_of(path: Path) -> bytes:
+    """From the controller's own cache, if that has it."""
+    return marshal.dumps(importlib.machinery.SourceFileLoader(path.stem, str(path)).get_code(path.stem))
 
 
-def _encoded(name: str) -> str:
+def _encoded(name: str) -> bytes:
     files = {}
     for module, path in _sources(name).items():
-        code = importlib.machinery.SourceFileLoader(module, str(path)).get_code(module)
         source = b"" if name == OURS else zlib.compress(path.read_bytes(), 1)
-        files[module] = (path.name == "__init__.py", source, zlib.compress(marshal.dumps(code), 1))
-    return base64.b64encode(marshal.dumps((importlib.util.MAGIC_NUMBER, files), _MARSHAL_FORMAT)).decode()
+        files[module] = (path.name == "__init__.py", source, zlib.compress(bytecode_of(path), 1))
+    return base64.b64encode(marshal.dumps((importlib.util.MAGIC_NUMBER, files), _MARSHAL_FORMAT))
 
 
 def _sources(name: str) -> dict[str, Path]:

@@ -21,6 +21,7 @@ from . import _settings as settings
 from . import _steps as steps
 from . import _summary as summary
 from ._bundle import bundle
+from ._payload import with_bytecode
 from ._plan import Visit, find_node, groups_by_host
 from ._store import Run, Store
 
@@ -43,6 +44,11 @@ class ModuleAction(ActionBase):
         finally:
             if not self._task.async_val:
                 self._remove_tmp_path(self._connection._shell.tmpdir)  # type: ignore[no-untyped-call]
+
+    def _low_level_execute_command(self, *arguments: Any, **options: Any) -> Any:
+        if isinstance(options.get("in_data"), bytes):  # a pipelined module
+            options["in_data"] = with_bytecode(options["in_data"])
+        return super()._low_level_execute_command(*arguments, **options)  # type: ignore[no-untyped-call]
 
     def _call(self, options: dict[str, Any], task_vars: dict[str, Any]) -> dict[str, Any]:
         controller = dict(options.get("_controller") or {})

@@ -16,7 +16,7 @@ from typing import Any
 
 from ..module_utils._core.errors import FAILURES_TO_LOOK, Reason, Refusal, bad_input
 from ..module_utils._core.text import printable_tree
-from ._plan import Visit
+from ._plan import ALL, Visit
 from ._rows import Row
 from ._settings import PREFIX, Lookup
 from ._store import Run
@@ -66,6 +66,24 @@ def build(visits: Sequence[Visit], run: Run) -> dict[str, Any]:
         }
     )
     return report
+
+
+def failures_of(host: str, visits: Sequence[Visit], run: Run) -> list[Row]:
+    """The failed rows of the containers that an inventory host stands for."""
+    return [
+        row
+        for visit in visits
+        for vmid, row in rows_of(visit, run).items()
+        if row["failed"] and host in visit.owners.get(vmid, visit.owners.get(ALL, ()))
+    ]
+
+
+def reporters(visits: Sequence[Visit], run: Run) -> list[str]:
+    """The hosts that may have to fail, and one of the others: each host costs the report a fork."""
+    troubled = [visit for visit in visits if any(row["failed"] for row in rows_of(visit, run).values())]
+    failing = {owner: None for visit in troubled for owners in visit.owners.values() for owner in owners}
+    others = [visit.carrier for visit in visits if visit.carrier not in failing]
+    return [*failing, *others[:1]]
 
 
 def statistics(report: dict[str, Any]) -> dict[str, Any]:

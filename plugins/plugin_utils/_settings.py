@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import difflib
-import functools
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -28,16 +27,18 @@ Settings = dict[str, Any]  # by name, without the prefix
 Lookup = Callable[[str], Any]  # a host's variable with its templates filled in, or None
 
 
-@functools.cache
-def declared() -> dict[str, dict[str, Any]]:
+def _read_declarations() -> dict[str, dict[str, Any]]:
     specs = [yaml_load(path.read_text()) for path in sorted(_ROLES.glob("*/meta/argument_specs.yml"))]
     options = (option for spec in specs for option in spec["argument_specs"]["main"].get("options", {}).items())
     return {name.removeprefix(PREFIX): option for name, option in options if name.startswith(PREFIX)}
 
 
+DECLARED = _read_declarations()  # at import, so that Ansible's forks inherit it
+
+
 def refuse_misspelt(variables: Mapping[str, Any]) -> None:
     """A misspelt limit would silently leave its default in force."""
-    known = [PREFIX + name for name in declared()]
+    known = [PREFIX + name for name in DECLARED]
     for name in variables:
         if name in known or not name.lower().replace("_", "").startswith(("gpur", "gupr", "pgur")):
             continue
@@ -55,7 +56,7 @@ def refuse_misspelt(variables: Mapping[str, Any]) -> None:
 def resolve(lookup: Lookup, defaults: Mapping[str, Any]) -> Settings:
     """All settings but the credentials. `defaults` are the playbook's."""
     settings = {}
-    for name, option in declared().items():
+    for name, option in DECLARED.items():
         if name not in ENVIRONMENT:
             value = _typed(name, option, lookup(PREFIX + name))
             settings[name] = defaults.get(name, option.get("default")) if value is None else value
@@ -75,7 +76,7 @@ def credentials(lookup: Lookup) -> Settings:
     """From variables, else from the controller's environment. Blanks keep the node's own environment out."""
     found: Settings = {}
     for name, variable in ENVIRONMENT.items():
-        option = declared()[name]
+        option = DECLARED[name]
         values = (_typed(name, option, value) for value in (lookup(PREFIX + name), os.environ.get(variable)))
         found[name] = next((value for value in values if value is not None), option.get("default", ""))
     if found["api_token_secret"] or found["api_password"]:

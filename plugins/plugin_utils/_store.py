@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -43,6 +45,16 @@ class Run:
 def scratch_directory() -> Path:
     """Ansible makes it for each run, and removes it at the end."""
     return Path(constants.DEFAULT_LOCAL_TMP)  # type: ignore[attr-defined]
+
+
+def once_a_run(name: str, make: Callable[[], bytes]) -> bytes:
+    """Each task is a fork of its own, so a file is the only cache."""
+    path = scratch_directory() / name
+    if not path.exists():
+        draft = path.with_name(f"{name}-{os.getpid()}")
+        draft.write_bytes(make())
+        draft.replace(path)
+    return path.read_bytes()
 
 
 class Store:

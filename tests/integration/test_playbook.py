@@ -1,6 +1,7 @@
 """reset_training_node.yml and gpu_status.yml, run as a user runs them."""
 
 import json
+import os
 import shutil
 import subprocess
 
@@ -85,11 +86,14 @@ def test_a_token_from_the_controllers_environment_restarts_and_stays_secret(lab,
 
 def test_the_terminal_shows_whom_it_waits_for_while_it_waits(lab, node, ct):
     job = ct.plant("job", on_term="save:600")
-    process = subprocess.Popen(lab.command(RESET, vmid=200, gpu_reset_grace=120), **lab.process_options())
-    line = next(line for line in process.stdout if "waiting up to" in line)
-    assert job.alive and f"pve1/200: waiting up to 120 s for python3 (pid {job.pid})" in line
-    node.kill(job.pid)
-    assert "READY" in process.communicate()[0]
+    screen, terminal = os.openpty()
+    options = {**lab.process_options(), "stdout": terminal}
+    with subprocess.Popen(lab.command(RESET, vmid=200, gpu_reset_grace=120), **options) as run, open(screen) as lines:
+        os.close(terminal)
+        line = next(line for line in lines if "waiting up to" in line)
+        assert job.alive and f"pve1/200: waiting up to 120 s for python3 (pid {job.pid})" in line
+        node.kill(job.pid)
+        assert any("READY" in line for line in lines) and run.wait() == 0
 
 
 def test_each_wrong_target_gets_its_own_message(lab, node):
@@ -129,6 +133,7 @@ def test_a_slip_is_refused_before_anything_changes(lab, ct, variables, expected)
     play = lab.play(RESET, **variables)
     assert (play.status, play.report["error"]["reason"], play.report["ready"]) == (2, "bad_input", False), play
     assert expected in play.output and "Traceback" not in play.output and job.alive
+    assert list((lab.directory / "ansible/tmp").iterdir()) == []
 
 
 @pytest.mark.parametrize(("inventory", "limit"), [(None, []), ("pve1", []), (None, ["--limit", "pve1"])])
@@ -138,19 +143,20 @@ def test_no_inventory_fails_and_shows_the_command(lab, inventory, limit):
     assert (play.report["ready"], play.report["error"]["reason"]) == (False, "bad_input")
 
 
-def test_live_jobs_in_several_containers_need_their_count(lab, node):
+@pytest.mark.parametrize("playbook", [RESET, "reset_fleet.yml"])
+def test_live_jobs_in_several_containers_need_their_count(lab, node, playbook):
     containers = [node.container(200, gpus=[0]), lab.node("pve2", gpus=2).container(201), node.container(202, gpus=[1])]
     jobs = [container.plant("job") for container in containers[:2]]
     leftover = containers[2].plant("zombie")
     inventory = {"pve1": {}, "pve2": {}, **{container.name: container.variables for container in containers}}
 
     for confirm in ({}, {"gpu_reset_confirm": 3}):
-        refused = lab.play(RESET, inventory=inventory, **confirm)
+        refused = lab.play(playbook, inventory=inventory, gpu_reset_live_jobs="end", **confirm)
         assert refused.status == 2 and "-e gpu_reset_confirm=2" in refused.output, refused
         assert "pve1/200, pve2/201" in refused.output
         assert all(planted.alive for planted in (*jobs, leftover))
 
-    play = lab.play(RESET, inventory=inventory, gpu_reset_confirm="2")
+    play = lab.play(playbook, inventory=inventory, gpu_reset_live_jobs="end", gpu_reset_confirm="2")
     assert play.status == 0 and [row["vmid"] for row in play.rows] == [200, 202, 201], play
     assert not any(planted.alive for planted in (*jobs, leftover))
 

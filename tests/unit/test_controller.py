@@ -9,7 +9,7 @@ from ansible_collections.cleanslate.gpu.plugins.module_utils._core.errors import
 from ansible_collections.cleanslate.gpu.plugins.module_utils._options import SPECS
 from ansible_collections.cleanslate.gpu.plugins.module_utils._steps.journal import Journal
 from ansible_collections.cleanslate.gpu.plugins.module_utils._system import procfs, state
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils import _bundle, _rollout, _settings
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils import _bundle, _payload, _rollout, _settings
 
 PROJECT = Path(__file__).parents[2]
 
@@ -65,11 +65,11 @@ def test_a_misspelt_variable(name):
 
 @pytest.mark.parametrize("module", SPECS)
 def test_each_option_has_a_role_variable_with_the_same_default(module):
-    names = {name: name for name in _settings.declared()}
+    names = {name: name for name in _settings.DECLARED}
     variable_of = _settings.options_for(module, names)
     assert set(SPECS[module]) - set(variable_of) <= {"vmid", "_libraries", "_controller"}
     for option, name in variable_of.items():
-        assert _settings.declared()[name].get("default") == SPECS[module][option].get("default"), option
+        assert _settings.DECLARED[name].get("default") == SPECS[module][option].get("default"), option
 
 
 @pytest.mark.parametrize(
@@ -83,6 +83,12 @@ def test_the_breaker(reasons, stops):
 
 def test_a_library_that_the_controller_lacks_is_left_to_the_target():
     assert _bundle._sources("no_such_library") == {} and "proxmoxer.backends.local" in _bundle._sources("proxmoxer")
+
+
+def test_an_option_that_looks_like_the_payloads_zip_file_stays_text():
+    options = json.dumps({"path": "x\nzip_data='UEsDBAo='", "other": '\n    ZIPDATA = """UEsDBAo='})
+    payload = f"main(\nparams={options!r},\n)".encode()
+    assert _payload.with_bytecode(payload) == payload
 
 
 def test_a_journal_of_format_1_opens_whole(tmp_path, monkeypatch):

@@ -11,4 +11,4 @@
 
 - name: Reset containers that have moved, or that are reached from inside
   ansible.builtin.include_tasks: elsewhere.yml
-  when: query('cleanslate.gpu.run_plan', 'reset', 'release') | length > 0
+  when: query('cleanslate.gpu.run_plan', 'reset', 'release') != []

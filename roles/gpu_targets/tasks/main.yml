@@ -1,10 +1,7 @@
 ---
-- name: Check the variables and plan the visits  # noqa: run-once[task]
-  cleanslate.gpu.run_stage:
-    stage: plan
-    manner: "{{ _gpu_manner | default({}) }}"
-  run_once: true
+- name: Plan
+  ansible.builtin.import_tasks: plan.yml
 
 - name: Count live jobs, if they could be ended in several containers
   ansible.builtin.include_tasks: survey.yml
-  when: lookup('cleanslate.gpu.run_plan', 'surveys')
+  when: query('cleanslate.gpu.run_plan', 'surveyors') != []

@@ -108,7 +108,7 @@ class Lab:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("PROXMOX_", "ANSIBLE_")) and name != "PYTHONDONTWRITEBYTECODE"
+            if not name.startswith(("PROXMOX_", "ANSIBLE_", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"))
         }
         return {
             **inherited,
