@@ -29,7 +29,6 @@ _IDLE_FLOOR_MIB = 4
 
 
 def page(report: dict[str, Any]) -> str:
-    counts = ", ".join(f"{count} {state.replace('_', ' ')}" for state, count in report["counts"].items() if count)
     error = f"<p class=not_ready>{escape(report['error']['message'])}</p>" if report["error"] else ""
     nodes = [list(rows) for _, rows in groupby(report["containers"], _node)]
     return (
@@ -39,7 +38,7 @@ def page(report: dict[str, Any]) -> str:
         f"<style>{_STYLE}</style>"
         f"<h1 class={'ready' if report['ready'] else 'not_ready'}>"
         f"{'All containers are ready' if report['ready'] else 'Not all containers are ready'}</h1>"
-        f"<p>{counts}</p>{error}"
+        f"<p>{summary.counts(report)}</p>{error}"
         f"<small>{escape(report['playbook'])}{' in check mode' * report['check_mode']}, {report['started']}, "
         f"{report['seconds']} s. Each card shows its index, then MiB before and after.</small>"
         "<table><tr><th>Node<th>Container<th>Result<th>GPUs<th>What happened"

@@ -24,12 +24,15 @@ def of_run(report: dict[str, Any], files: Sequence[str]) -> str:
         lines = [line for row in shown for line in (*block(row), "")][:-1]
         lines += [f"{title(row)}  skipped: {row['message']}" for row in rows if row["state"] == "skipped"]
     if len(rows) > 1:
-        counts = ", ".join(f"{count} {state.replace('_', ' ')}" for state, count in report["counts"].items() if count)
-        lines += ["", f"{counted(len(rows), 'container')} in {report['seconds']} s: {counts}"]
+        lines += ["", f"{counted(len(rows), 'container')} in {report['seconds']} s: {counts(report)}"]
     if report["error"]:
         error = report["error"]
         lines += ["", f"REFUSED ({error['reason']}): {error['message']}", *_labelled("next", [error["advice"]])]
     return "\n".join(["", *lines, *(f"Report: {path}" for path in files), ""]).replace("\n\n\n", "\n\n")
+
+
+def counts(report: dict[str, Any]) -> str:
+    return ", ".join(f"{count} {state.replace('_', ' ')}" for state, count in report["counts"].items() if count)
 
 
 def failure(rows: Sequence[Row]) -> str:
@@ -70,7 +73,7 @@ def block(row: Row) -> Iterator[str]:
     yield from _labelled("checks", _checks(row["checks"]))
     yield from _labelled("warning", row["warnings"])
     yield from _labelled("evidence", [row.get("evidence_file", "")])
-    through = " as ".join(filter(None, (row.get("backend"), row.get("identity"))))
+    through = _back_end(row)
     yield from _labelled(
         "took", [f"{row['seconds']:.2f} s; action: {row['action']}; back end: {through}"] if through else []
     )
@@ -129,10 +132,12 @@ def _troubles(rows: Sequence[Row]) -> Iterator[str]:
             stories.setdefault(story, []).append(title(row))
     for story, titles in stories.items():
         yield from ("", listing(titles), *story)
-    identities = sorted(
-        {" as ".join(filter(None, (row["backend"], row.get("identity")))) for row in rows if "backend" in row}
-    )
+    identities = sorted({_back_end(row) for row in rows if "backend" in row})
     yield from ("", f"Back end: {listing(identities)}") if identities else ()
+
+
+def _back_end(row: Row) -> str:
+    return " as ".join(filter(None, (row.get("backend"), row.get("identity"))))
 
 
 def _cards(gpus: Sequence[dict[str, Any]]) -> list[str]:

@@ -29,7 +29,7 @@ SABOTAGE = {
     6: (Scenario(nvml="hang"), "_system/nvml.py", "Deadline(self._seconds)", "Deadline(3600)"),
     7: (
         Scenario(("zombie",)),
-        "_steps/reset.py",
+        "_steps/cycle.py",
         "return self._predict_release(release, seen, past)",
         "pass",
     ),

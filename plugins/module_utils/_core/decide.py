@@ -14,6 +14,7 @@ from .policy import Policy, doomed, doomed_starting, spared
 from .readiness import health_refusal
 from .text import listing
 
+STOP_LAUNCHER = "stop that launcher (for a unit: systemctl disable --now UNIT), then run again"
 _RESET_ADVICE = "stop everything that uses the card and run `nvidia-smi --gpu-reset -i {index}`, or reboot the node"
 
 
@@ -107,7 +108,7 @@ def respawning(holders: Sequence[Holder], seen: Observation) -> Refusal:
     return Refusal(
         Reason.RESPAWNING,
         f"{first} took the card again, started by {launcher_name(first, seen.processes)}",
-        "stop that launcher (for a unit: systemctl disable --now UNIT), then run again",
+        STOP_LAUNCHER,
     )
 
 

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from .text import masked_command
@@ -144,6 +144,17 @@ class Observation:
         return [
             card for card in self.unheld() if card.used_mib and (card.used_mib > tolerance_mib or bool(card.clients))
         ]
+
+    def without(self, pids: set[int]) -> Observation:
+        """For check mode: as it would be once these holders have gone."""
+        after = replace(
+            self,
+            users=tuple(user for user in self.users if user.process.pid not in pids),
+            processes={pid: process for pid, process in self.processes.items() if pid not in pids},
+        )
+        freed = {card.minor for card in after.unheld()} - {card.minor for card in self.unheld()}
+        cards = tuple(replace(card, used_bytes=0, clients={}) if card.minor in freed else card for card in self.cards)
+        return replace(after, cards=cards)
 
 
 def ancestors(process: Process, processes: Mapping[int, Process]) -> Iterator[Process]:

@@ -19,6 +19,7 @@ from . import node_files
 _NETWORK_STORAGE = ("nfs", "cifs", "cephfs", "glusterfs")
 # Sessions that last as long as somebody looks at a console, and block nothing.
 _CONSOLE_TASKS = ("vncproxy", "termproxy", "spiceproxy")
+DISCARD_SHM = "save its files, then run again with -e gpu_reset_shm=discard"
 NO_QUORUM = "the cluster has no quorum"
 
 

@@ -90,8 +90,7 @@ def _check(api: Https, vmid: int, request: Request, outcome: Outcome, deadline: 
     if quorum is False:
         blockers.append(Blocker(preflight.NO_QUORUM, "ask the cluster's admin"))
     if request["shm"] != "discard":
-        cure = "save its files, then run again with -e gpu_reset_shm=discard"
-        blockers.append(Blocker("away from the node, the data in /dev/shm cannot be kept", cure))
+        blockers.append(Blocker("away from the node, the data in /dev/shm cannot be kept", preflight.DISCARD_SHM))
     if not blockers:
         for _ in Deadline(0 if request.check_mode else deadline.left).polls(1):
             blockers = preflight.busy_blockers(vmid, api.status(vmid).lock, api.tasks(vmid, "active"))

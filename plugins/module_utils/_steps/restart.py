@@ -43,8 +43,8 @@ class Restart:
         keep = bool(data) and self._request["shm"] == "keep"
         obstacle = shm.obstacle(guest) if keep else ""
         if obstacle:
-            cure = "save its files, then run again with -e gpu_reset_shm=discard"
-            blockers.append(Blocker(f"/dev/shm has data ({listing(data, 3)}) and cannot be kept: {obstacle}", cure))
+            cause = f"/dev/shm has data ({listing(data, 3)}) and cannot be kept: {obstacle}"
+            blockers.append(Blocker(cause, preflight.DISCARD_SHM))
         if blockers:
             raise preflight.refusal(blockers)
         if self._await_unlocked(deadline):

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from .._core.errors import Reason, Refusal, unexpected
 from .._core.text import listing
-from .._proxmox import node_files
+from .._proxmox import node_files, preflight
 from .._proxmox.backend import Backend
 from .._proxmox.power import PowerCycle
 from .._proxmox.tasks import STOPS, newer
@@ -116,7 +116,7 @@ class Worker:
             raise Refusal(
                 Reason.RESTART_UNSAFE,
                 f"a restart is needed, but /dev/shm could not be kept: {error}",
-                "save its files, then run again with -e gpu_reset_shm=discard",
+                preflight.DISCARD_SHM,
             ) from None
         self._note("shm", "/dev/shm is parked on the node")
 

@@ -27,7 +27,6 @@ class Stat(NamedTuple):
     start: int
     pending: int
     ignored: int
-    caught: int
 
     @property
     def dead(self) -> bool:
@@ -105,7 +104,6 @@ def parse_stat(raw: bytes) -> Stat | None:
             start=int(fields[19]),
             pending=int(fields[28]),
             ignored=int(fields[30]),
-            caught=int(fields[31]),
         )
     except (IndexError, ValueError):
         return None
