@@ -12,7 +12,7 @@ SABOTAGE = {
         "self.ready = refusal is None and not self.plan",
         "self.ready = True",
     ),
-    2: (Scenario(("zombie",)), "_core/decide.py", 'or policy.restart == "always"', "or past.released"),
+    2: (Scenario(("zombie",)), "_core/decide.py", 'or policy.restart == "always"', "or past.releases"),
     3: (
         Scenario(("zombie",)),
         "_core/holders.py",

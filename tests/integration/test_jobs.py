@@ -139,6 +139,14 @@ def test_a_slow_release_is_waited_for(node, ct, reset):
     assert "to release memory" in json.dumps(answer["timeline"])
 
 
+def test_a_slow_release_behind_an_orphan_is_waited_for_too(node, ct, reset):
+    """Once it has closed the card, only the memory gives it away, and at first the orphan explains that."""
+    ct.plant("orphan")
+    node.kill(ct.plant("slow", seconds=8).pid)
+    answer = reset()
+    assert (answer["ready"], answer["action"], node.tasks()) == (True, "signalled", []), answer
+
+
 def test_a_release_that_goes_on_for_ever_escalates_at_its_limit(ct, reset):
     ct.plant("slow", seconds=70)
     answer = reset(release_wait=2)

@@ -132,6 +132,13 @@ def test_only_our_own_jobs_are_ever_victims(seen, policy):
         assert policy.live_jobs == "end" or process.pid not in holders or not holders[process.pid].live
 
 
+def test_only_a_holder_that_was_waited_for_causes_a_restart():
+    seen, past = observe([cuda(20, dying=True)], listed=[20]), Past().after_release()
+    assert next_step(seen, Policy(), past) is Step.RELEASE
+    assert next_step(seen, Policy(), past.after_release([(20, 0)])) is Step.RESTART
+    assert next_step(seen, Policy(), past.after_release().after_release()) is Step.RESTART  # it does not go round
+
+
 def test_a_restart_is_not_repeated_for_the_same_memory():
     seen, past = observe([], mib=4096, listed=[19]), Past(futile={"GPU-0": 4096})
     assert next_step(seen, Policy(), past).reason is Reason.UNOWNED_MEMORY

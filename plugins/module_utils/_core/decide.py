@@ -3,8 +3,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from .errors import Reason, Refusal
@@ -14,6 +14,7 @@ from .policy import Policy, doomed, doomed_starting, spared
 from .readiness import health_refusal
 from .text import listing
 
+MOST_RELEASES = 3
 STOP_LAUNCHER = "stop that launcher (for a unit: systemctl disable --now UNIT), then run again"
 _RESET_ADVICE = "stop everything that uses the card and run `nvidia-smi --gpu-reset -i {index}`, or reboot the node"
 
@@ -29,12 +30,15 @@ class Step(Enum):
 class Past:
     """What has been tried, and what is known beyond the observation."""
 
-    released: bool = False
+    releases: int = 0
     survivors: frozenset[tuple[int, int]] = frozenset()  # holders that outlasted SIGKILL
     waited: bool = False
     restarted: bool = False
     futile: Mapping[str, int] = field(default_factory=dict)  # MiB by UUID that a restart did not clear
     sharers: Mapping[int, Sequence[int]] = field(default_factory=dict)  # other running containers, by minor
+
+    def after_release(self, survivors: Iterable[tuple[int, int]] = ()) -> Past:
+        return replace(self, releases=self.releases + 1, survivors=self.survivors.union(survivors))
 
 
 def next_step(seen: Observation, policy: Policy, past: Past) -> Step | Refusal:
@@ -45,13 +49,17 @@ def next_step(seen: Observation, policy: Policy, past: Past) -> Step | Refusal:
         return _after_restart(seen, policy) or Step.VERIFY
 
     ending = doomed(seen, policy)
-    if not past.released and (ending or doomed_starting(seen, policy)):
+    if not past.releases and (ending or doomed_starting(seen, policy)):
+        return Step.RELEASE
+    untried = [holder for holder in ending if holder.process.key not in past.survivors]
+    newcomers = [holder for holder in untried if holder.live]
+    # One leftover can hide another, such as a process in a slow exit. That gets its wait too, not a restart.
+    if untried and not newcomers and past.releases < MOST_RELEASES:
         return Step.RELEASE
     staying = spared(seen, policy)
     wants_restart = bool(ending or seen.unowned(policy.tolerance_mib)) or policy.restart == "always"
     if any(holder.minors & seen.minors for holder in staying) or (staying and wants_restart):
         return Step.WAIT if policy.live_jobs == "wait" and not past.waited else _busy(staying, policy)
-    newcomers = [holder for holder in ending if holder.live and holder.process.key not in past.survivors]
     if newcomers:
         return respawning(newcomers, seen)
     if seen.foreign:

@@ -80,13 +80,13 @@ class Cycle:
             # A restart that cannot happen is refused before the job is ended for it.
             self._restarter().check(self._target.guest, self._deadline)
             seen = self._target.observe() if self._outcome.has_waited else seen
-        release = Release(self._target, policy)
+        release = Release(self._target, policy, self._deadline)
         record(self._target, seen, store=not self._request.check_mode)
         if self._request.check_mode:
             return self._predict_release(release, seen, past)
         release.run(seen)
         self._deadline = release.deadline
-        return self._target.observe(), replace(past, released=True, survivors=frozenset(release.survivors))
+        return self._target.observe(), past.after_release(release.survivors)
 
     def _predict_release(self, release: Release, seen: Observation, past: Past) -> tuple[Observation, Past]:
         policy = self._policy
@@ -99,10 +99,10 @@ class Cycle:
             first = owners or living
             self._outcome.plan.append(f"would send SIGTERM to {listing(first)}, then end what is left of the job")
         elif not rest or release.is_stuck(rest):
-            return seen, replace(past, released=True, survivors=frozenset(holder.process.key for holder in ending))
+            return seen, past.after_release(holder.process.key for holder in ending)
         else:
             self._outcome.plan.append(f"would wait for {listing(rest)} to finish exiting")
-        return seen.without({holder.process.pid for holder in ending}), replace(past, released=True)
+        return seen.without({holder.process.pid for holder in ending}), past.after_release()
 
     def _wait(self, seen: Observation, past: Past) -> tuple[Observation, Past] | None:
         jobs = listing(holder.process for holder in spared(seen, self._policy) if holder.kind is not Kind.WORKER)
@@ -117,7 +117,7 @@ class Cycle:
             lambda now: not any(holder.minors & now.minors for holder in spared(now, self._policy)),
         )
         self._deadline = Deadline(self._request["timeout"])
-        return seen, replace(past, waited=True, released=False)
+        return seen, replace(past, waited=True, releases=0)
 
     def _restart(self, seen: Observation, past: Past) -> tuple[Observation, Past] | None:
         from .release import record

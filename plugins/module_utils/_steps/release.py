@@ -47,14 +47,14 @@ def record(target: Target, seen: Observation, *, store: bool) -> None:
 
 
 class Release:
-    def __init__(self, target: Target, policy: Policy) -> None:
+    def __init__(self, target: Target, policy: Policy, deadline: Deadline) -> None:
         self._target = target
         self._policy = policy
         self._request = target.site.request
         self._grip = Grip()
         self._ending = Ending(target, self._grip)
         self._units = Units(target, self._grip)
-        self.deadline = Deadline(self._request["timeout"])
+        self.deadline = deadline  # begins anew after a grace
         self.survivors: set[tuple[int, int]] = set()
 
     def run(self, seen: Observation) -> None:
