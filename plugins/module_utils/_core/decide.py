@@ -193,8 +193,9 @@ def _foreign(seen: Observation) -> Refusal:
 
 
 def _usage(cards: Sequence[Card]) -> str:
-    used = [f"{card} has {card.used_mib} MiB" for card in cards if card.used_mib]
-    return f"{listing(used, 8)}; " if used else ""
+    used = {str(card.index): card.used_mib for card in cards if card.used_mib}
+    amount = f"have {sum(used.values())} MiB in all" if len(used) > 1 else f"has {sum(used.values())} MiB"
+    return f"GPU {','.join(used)} {amount}; " if used else ""
 
 
 def _no_owner(cards: Sequence[Card], seen: Observation) -> str:

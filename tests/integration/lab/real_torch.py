@@ -1,6 +1,7 @@
 """Real PyTorch in a lab container, and the proof of the cache purge that both the CPU and the GPU test run."""
 
 import json
+import re
 import subprocess
 
 from .containers import until
@@ -56,7 +57,7 @@ class Torch:
                 device,
                 check=False,
             )
-            return "compiled and ran" in output, output.strip().rpartition("\n")[2]
+            return "compiled and ran" in output, (re.findall(r"\w*Error: .*", output) or [output[-300:]])[-1]
 
         def files():
             return container.sh(f"find {_CACHES} -type f 2>/dev/null || true").split()
@@ -72,10 +73,11 @@ class Torch:
         written = files()
         caches = purge("if_corrupt")["caches"]
         assert files() == written and {cache["why"] for cache in caches} == {"it is healthy"}, caches
-        container.sh(f"find {_CACHES} -type f -exec truncate -s 0 {{}} + 2>/dev/null || true")
+        # As a power cut leaves them. With its pickles emptied too, Inductor would compile anew and pass.
+        container.run("truncate", "-s", "0", *(name for name in written if name.endswith((".py", ".main.so"))))
         worked, error = compiles()
         assert not worked
-        say(f"{len(written)} healthy files were kept; once they were emptied, the next run failed: {error[:110]}")
+        say(f"{len(written)} healthy files were kept; with their code emptied, the next run failed: {error[:110]}")
 
         broken = purge("if_corrupt")["caches"]
         worked, error = compiles()
