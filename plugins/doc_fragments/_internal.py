@@ -5,9 +5,6 @@ from __future__ import annotations
 class ModuleDocFragment:
     DOCUMENTATION = r"""
 options:
-  _libraries:
-    description: Internal. The action plugin sends proxmoxer and pynvml in it.
-    type: str
   _controller:
     description: Internal. What the action plugin knows from the inventory and from earlier steps.
     type: dict

@@ -21,6 +21,8 @@ def test_the_main_scenario_on_other_releases_of_ansible(lab, node, ct, name, req
     play = lab.play("reset_training_node.yml", program=program, vmid=200, **login)
     assert (play.status, play.row["action"], node.used()) == (0, "restarted", [0, 0]), play
     assert "{{ 7 * 7 }}" in play.output and "DEPRECATION" not in play.output
+    verbose = lab.play("gpu_status.yml", "-vvv", program=program, vmid=200)
+    assert verbose.status == 0 and max(map(len, verbose.output.splitlines())) < 20_000  # the bundle is never echoed
 
     ct.plant("zombie")
     fleet = lab.play("reset_fleet.yml", program=program, inventory="pve1,pve9", vmid="all")

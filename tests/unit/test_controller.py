@@ -67,7 +67,7 @@ def test_a_misspelt_variable(name):
 def test_each_option_has_a_role_variable_with_the_same_default(module):
     names = {name: name for name in _settings.DECLARED}
     variable_of = _settings.options_for(module, names)
-    assert set(SPECS[module]) - set(variable_of) <= {"vmid", "_libraries", "_controller"}
+    assert set(SPECS[module]) - set(variable_of) <= {"vmid", "_controller"}
     for option, name in variable_of.items():
         assert _settings.DECLARED[name].get("default") == SPECS[module][option].get("default"), option
 
