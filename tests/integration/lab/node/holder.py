@@ -70,7 +70,15 @@ def take_cards(mib, listed):
             break
     os.close(tree)
     named = threading.Event()
-    threading.Thread(target=lambda: (rename("cuda00001400006"), named.set(), idle()), daemon=True).start()
+
+    def driver_thread():
+        # If this thread took the signal, Python's handler would wait for the main thread's sleep to end.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM} if KIND == "stopped" else ())
+        rename("cuda00001400006")
+        named.set()
+        idle()
+
+    threading.Thread(target=driver_thread, daemon=True).start()
     named.wait()
 
 
