@@ -40,8 +40,10 @@ class LookupModule(LookupBase):
         store = Store()
         run = store.run() or Run(halted="no plan")
         stopped = bool(run.error or run.halted)
-        if terms[0] in ("carriers", "surveyors"):
-            return [] if stopped or (terms[0] == "surveyors" and not run.surveys) else list(store.carriers())
+        if terms[0] == "surveyors":
+            return list(store.carriers()) if run.surveys and not stopped else []
+        if terms[0] == "carriers":
+            return [] if stopped else list(store.carriers())
         if terms[0] == "batches":
             return [1] if stopped else list(rollout.batch_sizes(run.settings["canary"], run.settings["batch"]))
         if terms[0] == "reporters":

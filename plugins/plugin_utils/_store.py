@@ -51,10 +51,15 @@ def once_a_run(name: str, make: Callable[[], bytes]) -> bytes:
     """Each task is a fork of its own, so a file is the only cache."""
     path = scratch_directory() / name
     if not path.exists():
-        draft = path.with_name(f"{name}-{os.getpid()}")
-        draft.write_bytes(make())
-        draft.replace(path)
+        _write_whole(path, make())
     return path.read_bytes()
+
+
+def _write_whole(path: Path, content: bytes) -> None:
+    """Other forks read meanwhile, and must never see half of it."""
+    draft = path.with_name(f"{path.name}-{os.getpid()}")
+    draft.write_bytes(content)
+    draft.replace(path)
 
 
 class Store:
@@ -115,6 +120,4 @@ class Store:
             return default
 
     def _write(self, name: str, value: Any) -> None:
-        draft = self._path(name).with_suffix(".draft")
-        draft.write_text(json.dumps(value))
-        draft.replace(self._path(name))
+        _write_whole(self._path(name), json.dumps(value).encode())

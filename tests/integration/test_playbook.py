@@ -143,20 +143,20 @@ def test_no_inventory_fails_and_shows_the_command(lab, inventory, limit):
     assert (play.report["ready"], play.report["error"]["reason"]) == (False, "bad_input")
 
 
-@pytest.mark.parametrize("playbook", [RESET, "reset_fleet.yml"])
-def test_live_jobs_in_several_containers_need_their_count(lab, node, playbook):
+@pytest.mark.parametrize(("playbook", "ending"), [(RESET, {}), ("reset_fleet.yml", {"gpu_reset_live_jobs": "end"})])
+def test_live_jobs_in_several_containers_need_their_count(lab, node, playbook, ending):
     containers = [node.container(200, gpus=[0]), lab.node("pve2", gpus=2).container(201), node.container(202, gpus=[1])]
     jobs = [container.plant("job") for container in containers[:2]]
     leftover = containers[2].plant("zombie")
     inventory = {"pve1": {}, "pve2": {}, **{container.name: container.variables for container in containers}}
 
     for confirm in ({}, {"gpu_reset_confirm": 3}):
-        refused = lab.play(playbook, inventory=inventory, gpu_reset_live_jobs="end", **confirm)
+        refused = lab.play(playbook, inventory=inventory, **ending, **confirm)
         assert refused.status == 2 and "-e gpu_reset_confirm=2" in refused.output, refused
         assert "pve1/200, pve2/201" in refused.output
         assert all(planted.alive for planted in (*jobs, leftover))
 
-    play = lab.play(playbook, inventory=inventory, gpu_reset_live_jobs="end", gpu_reset_confirm="2")
+    play = lab.play(playbook, inventory=inventory, gpu_reset_confirm="2", **ending)
     assert play.status == 0 and [row["vmid"] for row in play.rows] == [200, 202, 201], play
     assert not any(planted.alive for planted in (*jobs, leftover))
 

@@ -14,7 +14,7 @@ from .policy import Policy, doomed, doomed_starting, spared
 from .readiness import health_refusal
 from .text import listing
 
-MOST_RELEASES = 3
+_MOST_RELEASES = 3
 STOP_LAUNCHER = "stop that launcher (for a unit: systemctl disable --now UNIT), then run again"
 _RESET_ADVICE = "stop everything that uses the card and run `nvidia-smi --gpu-reset -i {index}`, or reboot the node"
 
@@ -54,7 +54,7 @@ def next_step(seen: Observation, policy: Policy, past: Past) -> Step | Refusal:
     untried = [holder for holder in ending if holder.process.key not in past.survivors]
     newcomers = [holder for holder in untried if holder.live]
     # One leftover can hide another, such as a process in a slow exit. That gets its wait too, not a restart.
-    if untried and not newcomers and past.releases < MOST_RELEASES:
+    if untried and not newcomers and past.releases < _MOST_RELEASES:
         return Step.RELEASE
     staying = spared(seen, policy)
     wants_restart = bool(ending or seen.unowned(policy.tolerance_mib)) or policy.restart == "always"
@@ -194,7 +194,8 @@ def _foreign(seen: Observation) -> Refusal:
 
 def _usage(cards: Sequence[Card]) -> str:
     used = {str(card.index): card.used_mib for card in cards if card.used_mib}
-    amount = f"have {sum(used.values())} MiB in all" if len(used) > 1 else f"has {sum(used.values())} MiB"
+    total = sum(used.values())
+    amount = f"have {total} MiB in all" if len(used) > 1 else f"has {total} MiB"
     return f"GPU {','.join(used)} {amount}; " if used else ""
 
 
