@@ -1,0 +1,102 @@
+"""What release 1.0.0 offered and stored. The files in tests/released/ are its own output, and never change."""
+
+import json
+from pathlib import Path
+
+import pytest
+import reference
+import yaml
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core.errors import Reason, Refusal
+from ansible_collections.cleanslate.gpu.plugins.module_utils._steps.journal import Journal
+from ansible_collections.cleanslate.gpu.plugins.module_utils._system import procfs, state
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils import _html, _summary
+from lab.released import released
+
+PROJECT = Path(__file__).parents[2]
+INTERFACE = released("interface")
+
+
+@pytest.fixture(scope="module")
+def modules():
+    return dict(reference.documentation("module", list(INTERFACE["modules"])))
+
+
+@pytest.fixture(scope="module")
+def roles():
+    return dict(reference.documentation("role", list(INTERFACE["roles"])))
+
+
+@pytest.fixture
+def node_state(tmp_path, monkeypatch):
+    monkeypatch.setattr(state, "STATE_DIRECTORY", str(tmp_path))
+    return tmp_path
+
+
+def narrowed(then, now):
+    """The options that no longer take all that they took, or mean something else when left out."""
+    return [
+        name
+        for name, old in then.items()
+        if (new := now.get(name)) is None
+        or new["type"] not in (old["type"], "raw")
+        or new.get("default") != old.get("default")
+        or not set(old.get("choices", ())) <= set(new.get("choices", ()))
+        or ("choices" in new and "choices" not in old)
+    ] + [name for name, new in now.items() if new.get("required") and not then.get(name, {}).get("required")]
+
+
+@pytest.mark.parametrize("name", INTERFACE["modules"])
+def test_a_module_keeps_its_options(modules, name):
+    assert narrowed(INTERFACE["modules"][name]["options"], modules[name]["doc"]["options"]) == []
+
+
+@pytest.mark.parametrize("name", INTERFACE["modules"])
+def test_a_module_keeps_its_return_keys(modules, name):
+    assert set(INTERFACE["modules"][name]["returns"]) <= set(modules[name]["return"])
+
+
+@pytest.mark.parametrize("name", INTERFACE["roles"])
+def test_a_role_keeps_its_variables(roles, name):
+    assert narrowed(INTERFACE["roles"][name], roles[name]["entry_points"]["main"]["options"]) == []
+
+
+@pytest.mark.parametrize("name", INTERFACE["playbooks"])
+@pytest.mark.parametrize("folder", [".", "playbooks"])
+def test_a_playbook_keeps_its_name(folder, name):
+    assert (PROJECT / folder / f"{name}.yml").is_file()
+
+
+def test_the_action_group_keeps_its_modules():
+    groups = yaml.safe_load((PROJECT / "meta/runtime.yml").read_text())["action_groups"]
+    assert set(INTERFACE["action_groups"]["proxmox"]) <= set(groups["proxmox"])
+
+
+def test_the_reason_codes_stay():
+    assert set(INTERFACE["reasons"]) <= {reason.value for reason in Reason}
+
+
+def test_its_journal_opens_whole(node_state):
+    stored = {**released("journal"), "boot_id": procfs.boot_id()}
+    state.write_json(f"{node_state}/journal/200.json", stored)
+    journal = Journal.load(200)
+    assert {key: getattr(journal, key) for key in stored} == stored
+    assert journal.refusal.reason is Reason.CONTAINER_STOPPED
+
+
+def test_a_journal_of_a_later_release_is_refused(node_state):
+    later = {**released("journal"), "boot_id": procfs.boot_id(), "format": 2}
+    state.write_json(f"{node_state}/journal/200.json", later)
+    with pytest.raises(Refusal, match="newer release"):
+        Journal.load(200)
+
+
+def test_its_history_stays_beside_a_new_entry(node_state):
+    old = node_state / "history/200/20260131T140000.000Z.json"
+    state.write_json(str(old), released("history"))
+    state.add_to_history(200, {})
+    assert json.loads(old.read_text()) == released("history")
+
+
+@pytest.mark.parametrize("show", [_html.page, lambda report: _summary.of_run(report, [])])
+def test_its_report_can_still_be_shown(show):
+    assert "pve1/200 train200  READY (clean)" in show(released("report"))
