@@ -1,6 +1,7 @@
 ---
 - name: Show who holds which GPU
-  hosts: "{{ lookup('cleanslate.gpu.run_plan', 'hosts', 'gpu_status') }}"
+  hosts: "{{ lookup('cleanslate.gpu._all_hosts', 'gpu_status.yml') }}"
+  strategy: linear
   gather_facts: false
   vars:
     ansible_pipelining: true
@@ -8,12 +9,9 @@
     - name: Choose the containers
       ansible.builtin.import_role:
         name: cleanslate.gpu.gpu_targets
-        rolespec_validate: false
+        tasks_from: choose
       vars:
-        _gpu_manner:
-          playbook: gpu_status
-          looks: true
-          skips: true
+        _gpu_run: gpu_status.yml
 
     - name: Look
       ansible.builtin.import_role:
@@ -23,4 +21,4 @@
     - name: Report
       ansible.builtin.import_role:
         name: cleanslate.gpu.gpu_report
-        rolespec_validate: false
+        tasks_from: after_run

@@ -1,6 +1,7 @@
 ---
 - name: Make sure that the next run can start
-  hosts: "{{ lookup('cleanslate.gpu.run_plan', 'hosts', 'prelaunch') }}"
+  hosts: "{{ lookup('cleanslate.gpu._all_hosts', 'prelaunch.yml') }}"
+  strategy: linear
   gather_facts: false
   vars:
     ansible_pipelining: true
@@ -8,12 +9,10 @@
     - name: Choose the containers
       ansible.builtin.import_role:
         name: cleanslate.gpu.gpu_targets
-        rolespec_validate: false
+        tasks_from: choose
       vars:
-        _gpu_manner:
-          playbook: prelaunch
-          follows: true
-          defaults: {live_jobs: fail, restart: never, purge: if_corrupt, cuda_probe: true}
+        _gpu_run: prelaunch.yml
+        _gpu_defaults: {live_jobs: fail, restart: never, purge: if_corrupt, cuda_probe: true}
 
     - name: Reset
       ansible.builtin.import_role:
@@ -30,12 +29,9 @@
         name: cleanslate.gpu.gpu_verify
         tasks_from: step
 
-    - name: Publish
-      ansible.builtin.import_role:
-        name: cleanslate.gpu.gpu_report
-        tasks_from: publish
-
     - name: Report
       ansible.builtin.import_role:
         name: cleanslate.gpu.gpu_report
-        rolespec_validate: false
+        tasks_from: after_run
+      vars:
+        _gpu_publishes: true

@@ -6,7 +6,8 @@ class ModuleDocFragment:
     DOCUMENTATION = r"""
 options:
   gpus:
-    description: Only these of the container's cards, by the node's index or by UUID. All of them if not given.
+    description:
+      - Only these of the container's cards, by the node's index, a range such as V(1-7), or UUID. All if not given.
     type: raw
   tolerance_mib:
     description: MiB that pass as a driver's idle floor, and only while nothing holds the card. At most 256.
@@ -14,6 +15,6 @@ options:
     default: 4
   nvml_timeout:
     description: Seconds after which NVML counts as hanging.
-    type: float
+    type: raw
     default: 30
 """

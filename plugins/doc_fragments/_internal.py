@@ -5,9 +5,17 @@ from __future__ import annotations
 class ModuleDocFragment:
     DOCUMENTATION = r"""
 options:
-  _controller:
-    description: Internal. What the action plugin knows from the inventory and from earlier steps.
+  _role:
+    description: Internal. What a role knows from the inventory and from its earlier steps.
     type: dict
+  _controller:
+    description: Internal. Where to write progress, and the controller's CA certificate.
+    type: dict
+  _libraries:
+    description: Internal. The controller's proxmoxer and pynvml.
+    type: str
+notes:
+  - An option that takes seconds also takes a duration, such as V(90s), V(10m) or V(1h30m).
 attributes:
   check_mode:
     description: Can predict its change without making it.

@@ -7,7 +7,8 @@ class ModuleDocFragment:
 options:
   vmid:
     description:
-      - The container. One id, a list, a text such as V(200,201), or V(all) for every running container with a GPU.
+      - The container, by its id, or by its name if no other in the cluster has it.
+      - Also a list, a text such as V(200,201), or V(all) for every running container with a GPU.
       - With it, the module runs as root on the node. Without it, it acts on the machine where it runs.
     type: raw
   match_tags:
@@ -51,6 +52,6 @@ options:
     type: str
   api_timeout:
     description: Seconds for one API request, from E(PROXMOX_API_TIMEOUT) if not given.
-    type: int
+    type: raw
     default: 5
 """

@@ -1,50 +1,39 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""From inventory hosts to visits: which containers, reached how, with which settings."""
+"""From all hosts' requests to the calls that each host makes: which containers, reached how, with which settings."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from ..module_utils._core.errors import NotATarget, Reason, Refusal, bad_input
-from ..module_utils._core.guest_config import parse_tags
-from ..module_utils._core.inputs import parse_vmids
-from ..module_utils._core.selection import is_selected, require_not_held
+from ..module_utils._core.text import listing
 from . import _rows as rows
+from ._request import ALL, HostRequest
 from ._rows import Row
-from ._settings import Lookup, Settings
-
-ALL = "all"
-
-
-@dataclass(frozen=True)
-class Host:
-    name: str
-    lookup: Lookup
-    settings: Settings
-    credentials: Settings
+from ._settings import Settings
 
 
 @dataclass
-class Visit:
-    """Containers that one module call serves. One inventory host, the carrier, makes that call for all of them."""
+class Call:
+    """Containers that one module call serves, and what the steps so far have found."""
 
-    carrier: str
+    caller: str  # the inventory host whose task makes the call
     host: str  # where the module runs: the node, or the container itself
     node: str
     settings: Settings
     inside: bool = False
     has_credentials: bool = False
-    identity: str = ""  # from inside: who looked the container up
-    owners: dict[str, list[str]] = field(default_factory=dict)  # inventory hosts by vmid, or under ALL
+    owners: dict[str, list[str]] = field(default_factory=dict)  # the inventory hosts that ask for each id, name or ALL
     names: dict[str, str] = field(default_factory=dict)
-    exclude: list[int] = field(default_factory=list)
+    exclude: list[str] = field(default_factory=list)
     cluster: str = ""  # set when a container is followed to another node
     followed: bool = False
-    confirmed: list[str] | None = None  # after a survey, the containers whose live jobs may be ended
-    survey: dict[str, Row] = field(default_factory=dict)
+    ruled_out: bool = False  # by the inventory alone, so that no module is called
+    identity: str = ""  # from inside: who looked the container up
+    confirmed: list[str] | None = None  # after a count, the containers whose live jobs may be ended
+    survey: dict[str, Row] | None = None
     rows: dict[str, Row] = field(default_factory=dict)
     done: list[str] = field(default_factory=list)
 
@@ -52,8 +41,15 @@ class Visit:
     def vmids(self) -> list[str]:
         return [ALL] if ALL in self.owners else list(self.owners)
 
-    def blank_row(self, vmid: str, refusal: Refusal | None = None) -> Row:
-        return self.adopt(rows.blank(self.node, None if vmid == ALL else int(vmid), refusal))
+    def owners_of(self, key: str) -> list[str]:
+        """The inventory hosts that a row answers."""
+        if key != ALL and key in self.owners:
+            return self.owners[key]
+        return [host for word, hosts in self.owners.items() if key == ALL or not word.isdigit() for host in hosts]
+
+    def blank_row(self, key: str, refusal: Refusal | None = None) -> Row:
+        row = rows.blank(self.node, int(key) if key.isdigit() else None, refusal)
+        return self.adopt(row if key.isdigit() or key == ALL else {**row, "name": key})
 
     def adopt(self, row: Row) -> Row:
         """From inside, a container knows neither its id nor its node."""
@@ -63,96 +59,119 @@ class Visit:
         merged = {**row, **own, "host": self.host}
         return {**merged, "name": row.get("name") or self.names.get(str(merged["vmid"]), "")}
 
-
-def make_visits(hosts: Sequence[Host], inventory: Mapping[str, Sequence[str]], *, shared: bool) -> list[Visit]:
-    """`inventory` has each host's groups. With `shared`, hosts with equal settings share one visit to a node."""
-    visits: dict[str, Visit] = {}
-    claimed: dict[tuple[str, str], Visit] = {}
-    # Containers first: their own settings outrank those of a node that lists them too.
-    for host in sorted(hosts, key=lambda each: each.lookup("proxmox_vmid") is None):
-        place = _place_of(host, inventory)
-        if place is None:
-            continue
-        draft, vmids = place
-        key = json.dumps([draft.host, draft.inside, host.settings, host.credentials, shared or host.name])
-        for vmid in vmids:
-            visit = claimed.get((draft.host, vmid)) or visits.setdefault(key, draft)
-            claimed[draft.host, vmid] = visit
-            visit.owners.setdefault(vmid, []).append(host.name)
-            visit.names.update(draft.names)
-    for visit in visits.values():
-        if ALL in visit.owners:
-            others = (vmid for (host, vmid), owner in claimed.items() if host == visit.host and owner is not visit)
-            visit.exclude = [int(vmid) for vmid in others if vmid != ALL]
-    return list(visits.values())
+    def rule_out(self, key: str, refusal: Refusal, *, skipped: bool = False) -> None:
+        self.ruled_out, self.rows[key] = True, {**self.blank_row(key, refusal), "skipped": skipped}
 
 
-def groups_by_host(task_vars: dict[str, Any]) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
-    for group, hosts in task_vars["groups"].items():
-        for host in hosts:
-            found.setdefault(str(host), []).append(str(group))
-    return found
+class Inventory:
+    def __init__(self, groups: Mapping[str, Sequence[str]]) -> None:
+        self._groups: dict[str, set[str]] = {}
+        self._by_node: dict[str, list[str]] = {}
+        for group, hosts in groups.items():
+            for host in hosts:
+                self._groups.setdefault(host, set()).add(group)
+        for host in self._groups:
+            parts = host.split(".")
+            for length in range(1, len(parts) + 1):
+                self._by_node.setdefault(".".join(parts[:length]), []).append(host)
 
+    def find_node(self, name: str, near: str) -> str | None:
+        """The inventory host for a Proxmox node. Of several `pve1.*`, the one that shares most with host `near`."""
 
-def find_node(name: str, near: str, inventory: Mapping[str, Sequence[str]]) -> str | None:
-    """The inventory host for a Proxmox node. Of several `pve1.*`, the one that shares most with host `near`."""
-    candidates = [name] if name in inventory else []
-    candidates += [host for host in inventory if host.startswith(f"{name}.")]
+        def likeness(host: str) -> tuple[bool, int]:
+            same_domain = host.partition(".")[2] == near.partition(".")[2]
+            return same_domain, len(self._groups[host] & self._groups.get(near, set()))
 
-    def likeness(host: str) -> tuple[bool, int]:
-        same_domain = host.partition(".")[2] == near.partition(".")[2]
-        return same_domain, len(set(inventory[host]) & set(inventory.get(near, ())))
+        ranked = sorted(self._by_node.get(name, ()), key=likeness, reverse=True)
+        if ranked[1:] and likeness(ranked[0]) == likeness(ranked[1]):
+            raise bad_input(f"node {name} of {near} could be {' or '.join(ranked)}", f"set gpu_reset_node for {near}")
+        return ranked[0] if ranked else None
 
-    ranked = sorted(candidates, key=likeness, reverse=True)
-    if ranked[1:] and likeness(ranked[0]) == likeness(ranked[1]):
-        raise bad_input(f"node {name} of {near} could be {' or '.join(ranked)}", f"set gpu_reset_node for {near}")
-    return ranked[0] if ranked else None
-
-
-def _place_of(host: Host, inventory: Mapping[str, Sequence[str]]) -> tuple[Visit, list[str]] | None:
-    settings, lookup = host.settings, host.lookup
-    has_credentials = bool(host.credentials["api_host"])
-    asked = lookup("vmid")
-    wanted = None if asked is None else parse_vmids(asked)
-    if lookup("proxmox_vmid") is None:
-        if asked is None:
-            return None
-        vmids = [ALL] if wanted is None else [str(vmid) for vmid in wanted]
-        return Visit(host.name, host.name, host.name, settings, has_credentials=has_credentials), vmids
-
-    own = parse_vmids(lookup("proxmox_vmid")) or []
-    node = str(lookup("proxmox_node") or settings["node"] or "")
-    if len(own) != 1 or not node:
-        raise bad_input(f"{host.name} needs one proxmox_vmid and a proxmox_node", "set both in the inventory")
-    if wanted is not None and own[0] not in wanted:
-        return None
-    # Older releases of the inventory plugin set no proxmox_name, but all name the host after the guest.
-    from_plugin = str(lookup("inventory_file")).endswith(("proxmox.yml", "proxmox.yaml"))
-    vmid, name = str(own[0]), str(lookup("proxmox_name") or (host.name if from_plugin else ""))
-    reached = settings["node"] or find_node(node, host.name, inventory)
-    inside = settings["via"] == "container" or (settings["via"] == "auto" and not reached and has_credentials)
-    target = host.name if inside else reached or node
-    visit = Visit(host.name, target, node, settings, inside, has_credentials, names={vmid: name} if name else {})
-    if inside:
-        tags = parse_tags(str(lookup("proxmox_tags") or ""))
-        if not is_selected(settings, name or host.name, tags):
-            return None
+    def destination(self, node: str, near: str) -> str:
+        """Where to look for a container that has moved; nowhere if that is ambiguous."""
         try:
-            _require_reachable_inside(lookup, own[0], tags, ask_api=has_credentials)
-        except Refusal as refusal:
-            visit.owners[vmid] = []
-            visit.rows[vmid] = visit.blank_row(vmid, refusal)
-    return visit, [vmid]
+            return self.find_node(node, near) or node
+        except Refusal:
+            return ""
 
 
-def _require_reachable_inside(lookup: Lookup, vmid: int, tags: frozenset[str], *, ask_api: bool) -> None:
-    """What the inventory already rules out. The API, where we can ask it, has the fresher status and tags."""
-    if lookup("proxmox_vmtype") not in (None, "lxc"):
-        raise NotATarget(Reason.BAD_INPUT, f"{vmid} is a virtual machine, not a container")
-    if str(lookup("proxmox_template")).lower() in ("1", "true"):
-        raise NotATarget(Reason.BAD_INPUT, f"{vmid} is a template")
-    if not ask_api:
-        require_not_held(vmid, tags)
-        if lookup("proxmox_status") == "stopped":
-            raise NotATarget(Reason.CONTAINER_STOPPED, f"container {vmid} is stopped", "start it in Proxmox")
+def make_calls(requests: Mapping[str, HostRequest], inventory: Inventory, *, shared: bool) -> list[Call]:
+    """With `shared`, hosts with equal settings share one call to a node; else each host makes its own."""
+    ids = _ids_by_name(requests)
+    calls: dict[str, Call] = {}
+    served: dict[str, dict[str, Call]] = {}  # by the host where the module runs, then by id, name or ALL
+    # Containers first: their own settings outrank those of a node that lists them too.
+    for host, request in sorted(requests.items(), key=lambda pair: not pair[1].is_container):
+        draft, words = _draft(host, request, inventory, ids)
+        for word in words:
+            first = served.setdefault(draft.host, {}).get(word)
+            settings = first.settings if first else draft.settings
+            key = json.dumps([draft.host, draft.inside, settings, request.login, shared or host])
+            fresh = Call(**{**vars(draft), "settings": settings, "owners": {}, "names": {}})
+            call = first if first and shared else calls.setdefault(key, fresh)
+            served[draft.host].setdefault(word, call)
+            call.owners.setdefault(word, []).append(host)
+            call.names.update(draft.names)
+
+    # Nobody knows the node of these, so no `all` may impose other settings on them.
+    unplaced = [request for request in requests.values() if request.unplaced and request.vmid]
+    for call in calls.values():
+        if ALL in call.owners:
+            call.exclude = [word for word, other in served[call.host].items() if word.isdigit() and other is not call]
+            call.exclude += [request.vmid for request in unplaced if request.settings != call.settings]
+    if not calls:
+        raise bad_input(
+            f"no container is named for {listing(requests)}: a node needs vmid, "
+            "and a container proxmox_vmid and proxmox_node",
+            f"ansible-playbook -i {next(iter(requests), 'pve1')}, -u root PLAYBOOK.yml -e vmid=200",
+        )
+    return list(calls.values())
+
+
+def _ids_by_name(requests: Mapping[str, HostRequest]) -> dict[str, tuple[str, str]]:
+    """Node and id for each name in `vmid` that the inventory knows."""
+    places: dict[str, set[tuple[str, str]]] = {}
+    for host, request in requests.items():
+        name = (request.name or host).lower()
+        if request.vmid and name in (request.vmids or ()):
+            places.setdefault(name, set()).add((request.node, request.vmid))
+    for name, found in places.items():
+        if len(found) > 1:
+            raise ambiguous(name, sorted(f"{node}/{vmid}" for node, vmid in found))
+    return {name: found.pop() for name, found in places.items()}
+
+
+def ambiguous(name: str, places: Sequence[str]) -> Refusal:
+    return bad_input(f"containers {listing(places)} are all named {name}", "give the id, or choose with --limit")
+
+
+def _draft(
+    host: str, request: HostRequest, inventory: Inventory, ids: Mapping[str, tuple[str, str]]
+) -> tuple[Call, list[str]]:
+    """The call that a host would make on its own, and what it asks for."""
+    settings, asked = request.settings, request.vmids
+    call = Call(host, host, host, settings, has_credentials=request.has_credentials)
+    if not request.is_container:
+        # Only its own node is asked for a container that the inventory knows by name.
+        words = [ids[word][1] if word in ids else word for word in asked or () if _is_home(host, ids.get(word))]
+        return call, words
+
+    word = request.vmid or host.lower()
+    wanted = asked in (None, [ALL]) or not {word, (request.name or host).lower()}.isdisjoint(asked or ())
+    call.node, call.names = request.node, {word: request.name} if request.name else {}
+    try:
+        if request.unplaced:
+            raise bad_input(request.unplaced["message"], request.unplaced["advice"])
+        reached = settings["node"] or inventory.find_node(request.node, host)
+    except Refusal as refusal:
+        call.rule_out(word, refusal, skipped=not wanted)
+        return call, [word]
+    call.inside = settings["via"] == "container" or (settings["via"] == "auto" and not reached and call.has_credentials)
+    call.host, call.owners = host if call.inside else reached or request.node, {word: []}
+    if call.inside and (problem := request.ruled_out):
+        call.rule_out(word, NotATarget(Reason(problem["reason"]), problem["message"], problem["advice"]))
+    return call, [word] if wanted and (request.matches or not call.inside) else []
+
+
+def _is_home(host: str, place: tuple[str, str] | None) -> bool:
+    return place is None or host.partition(".")[0] == place[0]

@@ -12,10 +12,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ansible.errors import AnsibleError
-from ansible.utils.display import Display
 
-from ..module_utils._core.text import printable
 from ..module_utils._system.progress import progress_path
+from ._terminal import show
 
 _LOOK_SECONDS = 1.5
 _SECONDS_PER_HOST = 0.3  # so that a fleet's looks do not slow its work
@@ -40,7 +39,7 @@ def shown(connection: Any, hosts: int, *, wanted: bool) -> Iterator[str | None]:
                 return  # the module's own call reports it
             lines = output.decode(errors="replace").split("\n")[:-1]
             for line in lines[count:]:
-                Display().display(printable(line))
+                show(line)
             count = max(count, len(lines))
 
     threading.Thread(target=contextvars.copy_context().run, args=(relay,), daemon=True).start()

@@ -1,54 +1,110 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The guards of a run over many containers: the confirmation, the batches and the breaker."""
+"""The guards of a run over many containers: the count of live jobs, the batches and the breaker."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ..module_utils._core.errors import Reason, Refusal
 from ..module_utils._core.text import listing
-from ._plan import ALL, Visit
-from ._rows import Row
+from ._plan import Call, ambiguous
+from ._request import ALL
+from ._rows import Row, problem_of
+from ._run import Part
 
 # Somebody's work is in the way, which says nothing against going on.
 _HARMLESS = {reason.value for reason in (Reason.BUSY, Reason.FOREIGN_HOLDER, Reason.IN_PROGRESS)}
+_SETS = ("asked", "live", "named")
 
 
-def needs_survey(visits: Sequence[Visit]) -> bool:
-    """Whether live jobs could be ended in more than one container."""
-    vmids = [vmid for visit in visits if visit.settings["live_jobs"] == "end" for vmid in visit.vmids]
-    return len(vmids) > 1 or ALL in vmids
+def needs_count(calls: Sequence[Call]) -> bool:
+    """Whether live jobs could be ended in more than one container, or a name could mean more than one."""
+    asked = {(call.host, word): call for call in calls if not call.ruled_out for word in call.vmids}
+    ending = [word for (_, word), call in asked.items() if call.settings["live_jobs"] == "end"]
+    names = Counter(word for _, word in asked if not word.isdigit() and word != ALL)
+    return len(ending) > 1 or ALL in ending or any(hosts > 1 for hosts in names.values())
 
 
-def confirm(visits: Sequence[Visit], given: int | None) -> Refusal | None:
-    """Allow ending live jobs in just the containers that the survey found with one, if their count was given."""
-    for visit in visits:
-        visit.confirmed = [vmid for vmid, row in visit.survey.items() if row.get("would_end_live")]
-    live = sorted({f"{visit.host}/{vmid}" for visit in visits for vmid in visit.confirmed or ()})
-    if len(live) <= 1 or given == len(live):
-        return None
-    advice = f"add -e gpu_reset_confirm={len(live)} to end them all, or choose with --limit or -e vmid=ID"
-    for visit in visits:
-        for vmid in visit.confirmed or ():
-            verdict = visit.blank_row(vmid, Refusal(Reason.BUSY, "its live job was left alone", advice))
-            visit.rows[vmid] = {**verdict, **{key: visit.survey[vmid][key] for key in ("name", "gpus", "holders")}}
-    wrong = "" if given is None else f", but gpu_reset_confirm is {given}"
-    return Refusal(
-        Reason.BUSY,
-        f"this would end live jobs in {len(live)} containers ({listing(live, 50)}){wrong}; nothing was touched",
-        advice,
-    )
+@dataclass
+class Count:
+    """It only grows, so that the batches of a play agree on it. Containers are written HOST/VMID."""
+
+    run: str
+    asked: set[str] = field(default_factory=set)
+    live: set[str] = field(default_factory=set)
+    named: set[str] = field(default_factory=set)  # NAME HOST/VMID
+
+    @classmethod
+    def load(cls, stored: Mapping[str, Any] | None, run: str) -> Count:
+        """Empty if it is that of another run."""
+        return cls(run, *(set(stored[key]) for key in _SETS)) if stored and stored["run"] == run else cls(run)
+
+    def dump(self) -> dict[str, Any]:
+        return {"run": self.run, **{key: sorted(getattr(self, key)) for key in _SETS}}
+
+    def merge(self, other: Count) -> None:
+        for key in _SETS:
+            getattr(self, key).update(getattr(other, key))
+
+    def covers(self, call: Call) -> bool:
+        return all(f"{call.host}/{word}" in self.asked for word in call.vmids)
+
+    def add(self, call: Call, survey: dict[str, Row]) -> None:
+        self.asked.update(f"{call.host}/{word}" for word in call.vmids)
+        for key, row in survey.items():
+            if row["_handover"]["ends_live_job"]:
+                self.live.add(f"{call.host}/{key}")
+            if row["_handover"]["is_here"] and row["name"].lower() in call.owners:
+                self.named.add(f"{row['name'].lower()} {call.host}/{key}")
+
+    def refusal(self, confirm: int | None) -> Refusal | None:
+        places: dict[str, list[str]] = {}
+        for name, place in map(str.split, sorted(self.named)):
+            places.setdefault(name, []).append(place)
+        for name, found in places.items():
+            if found[1:]:
+                return ambiguous(name, found)
+        number = len(self.live)
+        if number <= 1 or confirm == number:
+            return None
+        wrong = "" if confirm is None else f", but gpu_reset_confirm is {confirm}"
+        return Refusal(
+            Reason.BUSY,
+            f"this would end live jobs in {number} containers ({listing(sorted(self.live), 50)}){wrong}; "
+            "nothing was touched",
+            f"add -e gpu_reset_confirm={number} to end them all, or choose with --limit or -e vmid=ID",
+        )
 
 
-def batch_sizes(canary: int, batch: int) -> list[int]:
+def counted(part: Part, live: Iterable[str], refusal: Refusal | None) -> Part:
+    """Allow ending live jobs in just the containers in which the count found one."""
+    found, calls = set(live), []
+    for call in part.calls:
+        survey = call.survey or {}
+        call = replace(call, confirmed=[key for key in survey if f"{call.host}/{key}" in found], rows=dict(call.rows))
+        for key in call.confirmed or () if refusal else ():
+            busy = call.blank_row(key, Refusal(Reason.BUSY, "its live job was left alone"))
+            call.rows[key] = {**busy, **{each: survey[key][each] for each in ("name", "gpus", "holders")}}
+        calls.append(call)
+    return Part(replace(part.run, error=problem_of(refusal) if refusal else None), calls)
+
+
+def batch_sizes(canary: int | str, batch: int | str) -> list[int | str]:
     """For `serial`, which repeats its last number."""
     return [canary, batch] if canary else [batch]
 
 
-def breaker(rows: Sequence[Row], max_fail_percent: float) -> str:
+def tally(rows: Iterable[Row]) -> tuple[int, int]:
+    """How many containers were tried, and how many of those failed."""
+    tried = [row for row in rows if not (row["skippable"] or row.get("unreachable") or row.get("moved_to"))]
+    return len(tried), sum(row["refused"] and row["reason"] not in _HARMLESS for row in tried)
+
+
+def breaker(tried: int, failed: int, max_fail_percent: float) -> str:
     """Why the rollout must stop; nothing if it may go on."""
-    tried = [row for row in rows if not row["skippable"] and not row.get("unreachable")]
-    failed = [row for row in tried if row["refused"] and row["reason"] not in _HARMLESS]
-    if len(failed) * 100 <= max_fail_percent * len(tried):
+    if failed * 100 <= max_fail_percent * tried:
         return ""
-    return f"{len(failed)} of the first {len(tried)} containers failed, which is over {max_fail_percent:g}%"
+    return f"{failed} of the first {tried} containers failed, which is over {max_fail_percent:g}%"

@@ -9,25 +9,32 @@ from ..module_utils._core.errors import Reason, Refusal
 from ..module_utils._core.outcome import Outcome
 
 Row = dict[str, Any]
+Problem = dict[str, str]  # a refusal as plain values: reason, message, advice
 
 _VERDICT = ("ready", "reason", "message", "details", "advice", "refused", "skippable")
+
+
+def problem_of(refusal: Refusal) -> Problem:
+    return {"reason": refusal.reason.value, "message": refusal.message, "advice": refusal.advice}
 
 
 def blank(node: str, vmid: int | None, refusal: Refusal | None) -> Row:
     outcome = Outcome(node, vmid)
     outcome.finish(refusal or Refusal(Reason.CANNOT_VERIFY, "the cards were not read"))
-    return {**outcome.as_dict(), "refused": refusal is not None}
+    return {**outcome.as_dict(with_handover=True), "refused": refusal is not None}
 
 
 def goes_on(row: Row) -> bool:
-    """Whether later steps should still visit this container."""
+    """Whether the later steps of the same role or playbook should still work on this container."""
     return not row["refused"]
 
 
 def with_verdict(row: Row, later: Row) -> Row:
     merged = _with_notes(row, later)
-    merged.update({key: later[key] for key in (*_VERDICT, "unreachable", "shm_parked_at") if key in later})
-    merged["skippable"] = merged["skippable"] and not row["changed"]  # one that we touched is never just skipped
+    merged.update({key: later[key] for key in (*_VERDICT, "shm_parked_at", "moved_to") if key in later})
+    merged.update({key: later.get(key, False) for key in ("unreachable", "skipped", "carried")})
+    if row["changed"]:  # one that we touched is never just skipped
+        merged.update(skippable=False, skipped=False)
     now = {gpu["uuid"]: gpu for gpu in later.get("gpus", ())}
     fresh = ("used_mib", "used_bytes")
     merged["gpus"] = [{**gpu, **{key: now.get(gpu["uuid"], {}).get(key) for key in fresh}} for gpu in row["gpus"]]
@@ -40,14 +47,11 @@ def after_purge(row: Row, purge: Row) -> Row:
 
 
 def after_verify(row: Row, verify: Row) -> Row:
-    if not row["gpus"]:  # nothing has read the cards before
-        return {
-            **_with_notes(row, verify),
-            **{key: verify[key] for key in verify if key not in ("changed", "warnings")},
-        }
     merged = {**with_verdict(row, verify), "checks": verify["checks"]}
+    if not row["gpus"]:  # nothing has read the cards before
+        return {**merged, **{key: verify[key] for key in ("gpus", "holders", "monitors")}}
     returned = any(holder["live"] and not holder["foreign"] for holder in verify["holders"])
-    if verify["reason"] == Reason.DIRTY.value and returned and row["action"] != "none":
+    if verify["reason"] == Reason.DIRTY.value and returned and row["action"] != "none" and goes_on(row):
         merged.update(
             reason=Reason.RESPAWNING.value,
             message=f"the card was clean, and was taken again: {verify['message']}",
@@ -58,7 +62,7 @@ def after_verify(row: Row, verify: Row) -> Row:
 
 def after_remote_restart(row: Row, restart: Row) -> Row:
     merged = {**with_verdict(row, restart), "plan": row["plan"] + restart["plan"]}
-    if restart.get("unverified"):
+    if restart["_handover"]["awaits_verification"]:
         merged.update(refused=False, advice="")
     if restart["action"] != "none":
         merged["action"] = restart["action"]
@@ -71,10 +75,11 @@ def _with_notes(row: Row, later: Row) -> Row:
     # Each step is timed on its own machine's clock, so they are laid end to end.
     events = [{**event, "at": round(event["at"] + row["seconds"], 3)} for event in later.get("timeline", ())]
     return {
-        **{key: later[key] for key in ("backend", "identity", "cluster", "name") if key in later},
         **row,
+        **{key: row.get(key) or later[key] for key in ("backend", "identity", "cluster", "name") if key in later},
+        "_handover": {key: value or later["_handover"][key] for key, value in row["_handover"].items()},
         "changed": row["changed"] or later["changed"],
-        "warnings": list(dict.fromkeys(row["warnings"] + later["warnings"])),
-        "timeline": row["timeline"] + events,
+        "warnings": list(dict.fromkeys([*row["warnings"], *later["warnings"]])),
+        "timeline": [*row["timeline"], *events],
         "seconds": round(row["seconds"] + later["seconds"], 2),
     }

@@ -1,15 +1,14 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The gpu_reset_* variables: declared once in the roles' argument specs, and checked here before anything runs."""
+"""The gpu_reset_* variables: what they are, and their values as people type them."""
 
 from __future__ import annotations
 
-import difflib
-import os
+import math
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ansible.errors import AnsibleError
 from ansible.module_utils.common import validation
 from ansible.module_utils.common.yaml import yaml_load
 
@@ -19,101 +18,81 @@ from ..module_utils._options import ENVIRONMENT, SPECS
 from ..module_utils._proxmox.credentials import parse_credentials
 
 PREFIX = "gpu_reset_"
+SECRETS = ("api_password", "api_token_secret", "api_otp")
 _ROLES = Path(__file__).resolve().parents[2] / "roles"
 _MODULE_PREFIXES = {"torchinductor_cache_purge": "purge_", "gpu_memory_assert": "verify_"}
-_TYPO_LIKENESS = 0.9
 
 Settings = dict[str, Any]  # by name, without the prefix
-Lookup = Callable[[str], Any]  # a host's variable with its templates filled in, or None
+Lookup = Callable[[str], Any]  # a value by name, or None
 
 
-def _read_declarations() -> dict[str, dict[str, Any]]:
-    specs = [yaml_load(path.read_text()) for path in sorted(_ROLES.glob("*/meta/argument_specs.yml"))]
-    options = (option for spec in specs for option in spec["argument_specs"]["main"].get("options", {}).items())
-    return {name.removeprefix(PREFIX): option for name, option in options if name.startswith(PREFIX)}
+def _of_all_roles(file: str, part: Callable[[Any], Any]) -> dict[str, Any]:
+    parts = (part(yaml_load(path.read_text())) for path in sorted(_ROLES.glob(f"*/{file}")))
+    return {name.removeprefix(PREFIX): each[name] for each in parts for name in each if name.startswith(PREFIX)}
 
 
-DECLARED = _read_declarations()  # at import, so that Ansible's forks inherit it
+# At import, so that Ansible's forks inherit them.
+DECLARED = _of_all_roles("meta/argument_specs.yml", lambda spec: spec["argument_specs"]["main"]["options"])
+ROLE_DEFAULTS = _of_all_roles("defaults/main.yml", dict)
 
 
-def refuse_misspelt(variables: Mapping[str, Any]) -> None:
-    """A misspelt limit would silently leave its default in force."""
-    known = [PREFIX + name for name in DECLARED]
-    for name in variables:
-        if name in known or not name.lower().replace("_", "").startswith(("gpur", "gupr", "pgur")):
-            continue
-        if isinstance(variables[name], Mapping) and "changed" in variables[name]:  # a registered result
-            continue
-        ours = name.lower().startswith(PREFIX)
-        close = difflib.get_close_matches(name.lower(), known, 1, 0.75 if ours else _TYPO_LIKENESS)
-        if ours or close:
-            advice = (
-                f"did you mean {close[0]}?" if close else "`ansible-doc -t role cleanslate.gpu.gpu_reset` lists them"
-            )
-            raise bad_input(f"{name} is not a variable of this collection", advice)
+def setting_of(module: str, option: str) -> str:
+    """gpu_reset_NAME is the modules' option NAME; gpu_reset_purge_NAME and gpu_reset_verify_NAME are one module's."""
+    own = _MODULE_PREFIXES.get(module, "") + option
+    return own if own in DECLARED else option
 
 
-def resolve(lookup: Lookup, defaults: Mapping[str, Any]) -> Settings:
-    """All settings but the credentials. `defaults` are the playbook's."""
+def options_for(module: str, settings: Settings) -> dict[str, Any]:
+    values = {option: settings.get(setting_of(module, option)) for option in SPECS[module]}
+    return {option: value for option, value in values.items() if value is not None}
+
+
+def resolve(given: Lookup, defaults: Mapping[str, Any]) -> Settings:
+    """All settings but the credentials. `defaults` are the playbook's, for variables that are set but blank."""
     settings = {}
     for name, option in DECLARED.items():
         if name not in ENVIRONMENT:
-            value = _typed(name, option, lookup(PREFIX + name))
-            settings[name] = defaults.get(name, option.get("default")) if value is None else value
+            settings[name] = _first(name, given(name), defaults.get(name), option.get("default"))
     for module in SPECS:
-        inputs.require_limits(options_for(module, settings))
-    inputs.parse_gpus(settings["gpus"])
-    inputs.parse_moment(settings["spare_newer_than"], PREFIX + "spare_newer_than")
-    inputs.parse_pattern(settings["end_pattern"], PREFIX + "end_pattern")
-    inputs.parse_paths(settings["purge_paths"])
+        inputs.parse_options(options_for(module, settings))
     for name, least in (("canary", 0), ("batch", 1), ("max_fail_percent", 0), ("confirm", 0)):
-        if settings[name] is not None and settings[name] < least:
+        if settings[name] is not None and float(str(settings[name]).removesuffix("%")) < least:
             raise bad_input(f"{PREFIX}{name} is {settings[name]}; it must be at least {least}")
     return settings
 
 
-def credentials(lookup: Lookup) -> Settings:
-    """From variables, else from the controller's environment. Blanks keep the node's own environment out."""
+def credentials(given: Lookup, environment: Mapping[str, str]) -> Settings:
+    """Blanks keep the node's own environment out."""
     found: Settings = {}
     for name, variable in ENVIRONMENT.items():
-        option = DECLARED[name]
-        values = (_typed(name, option, value) for value in (lookup(PREFIX + name), os.environ.get(variable)))
-        found[name] = next((value for value in values if value is not None), option.get("default", ""))
+        value = _first(name, given(name), environment.get(variable), DECLARED[name].get("default"))
+        found[name] = "" if value is None else value
     if found["api_token_secret"] or found["api_password"]:
         # The inventory plugin shares the other variables, but calls this one PROXMOX_URL.
-        found["api_host"] = found["api_host"] or os.environ.get("PROXMOX_URL", "")
+        found["api_host"] = found["api_host"] or environment.get("PROXMOX_URL", "")
+    inputs.parse_options(found)
     parse_credentials(found)
     return found
 
 
-def options_for(module: str, settings: Settings) -> dict[str, Any]:
-    """gpu_reset_NAME is the modules' option NAME; gpu_reset_purge_NAME and gpu_reset_verify_NAME are one module's."""
-    prefix = _MODULE_PREFIXES.get(module, "")
-    values = {option: settings.get(prefix + option, settings.get(option)) for option in SPECS[module]}
-    return {option: value for option, value in values.items() if value is not None}
-
-
-def variable_reader(variables: Mapping[str, Any], template: Callable[[Any], Any]) -> Lookup:
-    def lookup(name: str) -> Any:
-        try:
-            return template(variables[name]) if name in variables else None
-        except AnsibleError as error:
-            secret = name.removeprefix(PREFIX) in ENVIRONMENT
-            raise bad_input(f"{name} cannot be evaluated" + ("" if secret else f": {error}")) from None
-
-    return lookup
+def _first(name: str, *values: Any) -> Any:
+    """An AWX survey sends every answer as text, and an unanswered question as an empty one."""
+    value = next((each for each in values if each is not None and str(each).strip()), None)
+    return None if value is None else _typed(name, DECLARED[name], value)
 
 
 def _typed(name: str, option: Mapping[str, Any], value: Any) -> Any:
-    """An AWX survey sends every answer as text, and an unanswered question as an empty one."""
-    if value is None or (isinstance(value, str) and not value.strip()):
-        return None
-    kind, choices = option.get("type", "str"), option.get("choices")
+    kind, choices = _kind(name, option), option.get("choices")
     try:
         typed = _converted(name, kind, value)
     except (TypeError, ValueError):
-        expected = {"bool": "true or false", "int": "a whole number", "float": "a number"}.get(kind, f"a {kind}")
-        shown = "" if name in ("api_password", "api_token_secret", "api_otp") else f" is '{value}'; it"
+        expected = {
+            "bool": "true or false",
+            "int": "a whole number",
+            "percent": "a number",
+            "share": "a number of nodes, or a share such as 25%",
+        }.get(kind, f"a {kind}")
+        shown = "" if name in SECRETS else f" is '{value}'; it"
         raise bad_input(f"{PREFIX}{name}{shown} must be {expected}") from None
     if not choices:
         return typed
@@ -124,6 +103,12 @@ def _typed(name: str, option: Mapping[str, Any], value: Any) -> Any:
     return items if kind == "list" else items[0]
 
 
+def _kind(name: str, option: Mapping[str, Any]) -> str:
+    if name.removeprefix("purge_").removeprefix("verify_") in inputs.DURATIONS:
+        return "duration"
+    return {"canary": "share", "batch": "share", "max_fail_percent": "percent"}.get(name) or str(option["type"])
+
+
 def _converted(name: str, kind: str, value: Any) -> Any:
     if kind == "list":
         if name in ("purge_paths", "match_names"):  # a path may have spaces, and a pattern brackets
@@ -131,9 +116,15 @@ def _converted(name: str, kind: str, value: Any) -> Any:
         return inputs.words(value, PREFIX + name)
     if kind == "raw":
         return [str(item) for item in value] if isinstance(value, list) else str(value)
-    if isinstance(value, (list, Mapping)) or (isinstance(value, bool) and kind in ("int", "float")):
+    if isinstance(value, (list, Mapping)):
         raise TypeError(kind)
     if kind in ("str", "path"):
         return str(value)
     text = str(value).strip()
-    return {"bool": validation.check_type_bool, "int": int, "float": float}[kind](text.removesuffix("%"))
+    if kind == "duration":
+        return inputs.parse_seconds(text, PREFIX + name)
+    if kind == "share" and (share := re.fullmatch(r"(100|[1-9][0-9]?) ?%", text)):
+        return f"{share[1]}%"
+    if kind == "percent" and math.isfinite(number := float(text.removesuffix("%"))):
+        return number
+    return validation.check_type_bool(text) if kind == "bool" else int(text)

@@ -1,151 +1,221 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The steps that roles take on a visit: which are due, with which options, and what each result means."""
+"""The steps of a run: which calls each is due for, with which options, and what its registered result means."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ..module_utils._core.errors import Reason, Refusal
 from . import _rows as rows
-from ._plan import ALL, Visit
+from ._plan import Call
+from ._request import ALL
 from ._rows import Row
-from ._settings import Settings, options_for
+from ._run import Part, Run
+from ._settings import options_for
 
-ON_CONTROLLER = ("lookup", "restart")
+Results = Mapping[str, Mapping[str, Any]]  # what each step's task registered
+
+SURVEYS = ("survey", "survey_inside")
+_ON_CONTROLLER = ("lookup", "restart")
 _INSIDE_ONLY = ("survey_inside", "lookup", "release", "restart", "reconnect", "recheck")
 _NODE_ONLY = ("survey", "reset")
+_MODULES = {
+    **dict.fromkeys(("survey_inside", "release"), "gpu_release"),
+    **dict.fromkeys(("verify", "recheck"), "gpu_memory_assert"),
+    "purge": "torchinductor_cache_purge",
+    "status": "gpu_holder_info",
+}
 _MERGES = {
     "purge": rows.after_purge,
     "verify": rows.after_verify,
     "recheck": rows.after_verify,
     "restart": rows.after_remote_restart,
 }
-SURVEYS = ("survey", "survey_inside")
 
 
-def due(visit: Visit, step: str) -> list[str]:
-    """The vmids on which `step` is still to be taken."""
-    if step in visit.done or step in (_NODE_ONLY if visit.inside else _INSIDE_ONLY):
-        return []
-    settings = visit.settings
-    if step == "restart":
-        return [vmid for vmid, row in visit.rows.items() if _wants_remote_restart(visit, row)]
-    if step in ("reconnect", "recheck"):
-        return [vmid for vmid, row in visit.rows.items() if row["action"] == "restarted"]
-    unwanted = {
-        "lookup": not visit.has_credentials,
-        "purge": settings["purge"] == "never",
-        **dict.fromkeys(SURVEYS, settings["live_jobs"] != "end"),
+def items(part: Part, step: str, results: Results) -> list[dict[str, Any]]:
+    """What the task of `step` loops over."""
+    part = advanced(part, results, until=step) if step not in SURVEYS else part
+    calls = [] if part.run.error else enumerate(part.calls)
+    return [item(part.run, position, call, step) for position, call in calls if due(call, step)]
+
+
+def item(run: Run, position: int, call: Call, step: str) -> dict[str, Any]:
+    vmids = due(call, step)
+    here = call.inside and step not in _ON_CONTROLLER
+    handed = {"local" if here else key: row["_handover"] for key, row in call.rows.items() if step == "purge"}
+    confirmed = ["local"] if here and call.confirmed else call.confirmed
+    if confirmed is None and run.needs_count and step not in SURVEYS:  # the count has failed
+        confirmed = []
+    role = {
+        "names": call.names,
+        "exclude": call.exclude + [key for key, row in call.rows.items() if _only_planned(row, step)],
+        "cluster": call.cluster,
+        "confirmed": confirmed,
+        "job_caches": {key: handover["job_caches"] for key, handover in handed.items()},
+        "would_end": {key: handover["would_end"] for key, handover in handed.items()},
+        "remote": step in _ON_CONTROLLER,
+        "verified_later": bool(run.kind.playbook),
     }
-    if unwanted.get(step):
-        return []
-    if not visit.rows and not {"reset", "release", "purge", "verify"} & set(visit.done):
-        return visit.vmids
-    # In check mode, cards that a reset would have cleared are still dirty.
-    return [vmid for vmid, row in visit.rows.items() if rows.goes_on(row) and not (step == "verify" and row["plan"])]
-
-
-def arguments(module: str, step: str, visit: Visit, credentials: Settings) -> dict[str, Any]:
-    vmids = due(visit, step)
-    here = visit.inside and step not in ON_CONTROLLER
-    known = {"local" if here else vmid: _known_of(visit, vmid) for vmid in {*vmids, *visit.names, *visit.survey}}
-    controller = {
-        "in_role": True,
-        "containers": known,
-        "exclude": visit.exclude,
-        "cluster": visit.cluster,
-        "remote": step in ON_CONTROLLER,
-        "only_confirmed": visit.confirmed is not None,
-    }
-    # No secret goes into a container.
-    options = options_for(module, visit.settings if here else {**visit.settings, **credentials, "vmid": vmids})
-    if step == "lookup":
-        options["restart"] = "never"
-    if step == "restart" and not visit.rows[vmids[0]].get("shm_data"):
+    options = options_for(_MODULES.get(step, "pct_gpu_reset"), call.settings)
+    if step == "restart" and not call.rows[vmids[0]]["_handover"]["shm_has_data"]:
         options["shm"] = "discard"
-    return {**options, "_controller": controller}
+    return {
+        "id": f"{run.id}/{position}",
+        "label": ",".join(vmids),
+        "host": call.host,
+        "logs_in": not here,  # no secret goes into a container
+        **({} if here else {"vmid": vmids}),
+        **options,
+        "role": role,
+    }
 
 
-def results(visit: Visit, step: str, answer: Mapping[str, Any]) -> dict[str, Row]:
-    """A module's answer as rows by vmid, also when it never got as far as any container."""
-    if "containers" in answer:
-        found = [visit.adopt(row) for row in answer["containers"]]
-        return {str(row["vmid"]): row for row in found}
-    if answer.get("unreachable"):
-        refusal = Refusal(
-            Reason.CANNOT_VERIFY, f"{visit.host} is unreachable: {answer['msg']}", f"ssh {visit.host} true"
-        )
-    else:
-        message = answer.get("message") or " ".join(str(answer.get(key, "")) for key in ("msg", "module_stderr"))
-        reason = Reason(answer.get("reason", Reason.CANNOT_VERIFY.value))
-        refusal = Refusal(reason, message.strip()[:1000], answer.get("advice", "run again with -vvv"))
-    unreachable = bool(answer.get("unreachable"))
-    return {vmid: {**visit.blank_row(vmid, refusal), "unreachable": unreachable} for vmid in due(visit, step)}
-
-
-def record(visit: Visit, step: str, found: Mapping[str, Row]) -> None:
-    visit.done.append(step)
+def due(call: Call, step: str) -> list[str]:
+    """The ids, names or ALL on which `step` is still to be taken."""
+    if call.ruled_out or step in call.done or step in (_NODE_ONLY if call.inside else _INSIDE_ONLY):
+        return []
     if step in SURVEYS:
-        visit.survey = dict(found)
+        has_names = any(not word.isdigit() and word != ALL for word in call.vmids)
+        return call.vmids if call.survey is None and (call.settings["live_jobs"] == "end" or has_names) else []
+    if step == "restart":
+        return [key for key, row in call.rows.items() if _wants_remote_restart(call, row)]
+    if step in ("reconnect", "recheck"):
+        return [key for key, row in call.rows.items() if row["action"] == "restarted"]
+    if (step == "lookup" and not call.has_credentials) or (step == "purge" and call.settings["purge"] == "never"):
+        return []
+    # A role's first step is for all its containers, whatever an earlier role made of them.
+    first = not call.done or (call.done == ["lookup"] and not call.rows)
+    words = call.vmids if first else [key for key, row in call.rows.items() if rows.goes_on(row)]
+    return [word for word in words if word not in call.rows or not _only_planned(call.rows[word], step)]
+
+
+def advanced(part: Part, results: Results, until: str = "") -> Part:
+    """The part with the results of its steps. A step that was due and left no result leaves its rows not ready."""
+    steps = () if part.run.error else part.run.kind.steps
+    calls = [replace(call, rows=dict(call.rows), done=list(call.done), names=dict(call.names)) for call in part.calls]
+    for step in steps[: steps.index(until)] if until in steps else steps:
+        waiting = [(position, call) for position, call in enumerate(calls) if step != "reconnect" and due(call, step)]
+        answer_to = answers(results.get(step, {}) if waiting else {})
+        for position, call in waiting:
+            answer = answer_to(f"{part.run.id}/{position}")
+            _record(call, step, rows_in(call, step, answer), started=answer is not None)
+    return Part(part.run, calls)
+
+
+def surveyed(part: Part, results: Results) -> Part:
+    calls = list(part.calls)
+    for step in SURVEYS:
+        answer_to = answers(results.get(step, {}))
+        for position, call in enumerate(calls):
+            if due(call, step) and (answer := answer_to(f"{part.run.id}/{position}")) is not None:
+                calls[position] = replace(call, survey=rows_in(call, step, answer))
+    return Part(part.run, calls)
+
+
+def answers(registered: Mapping[str, Any]) -> Callable[[str], Mapping[str, Any] | None]:
+    """A looped task's results by the id of their call. If the task died as a whole, that is each call's result."""
+    by_id = {each["_gpu_call"]["id"]: each for each in registered.get("results", ()) if "_gpu_call" in each}
+    died = not by_id and (registered.get("failed") or registered.get("unreachable"))
+    return lambda id_: registered if died else by_id.get(id_)
+
+
+def of_run(run: Run, registered: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """A looped task's results, unless they are left over from another run."""
+    results = registered.get("results", ())
+    return [each for each in results if each.get("_gpu_call", {}).get("id", "").startswith(f"{run.id}/")]
+
+
+def ended_live_jobs(run: Run, registered: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{answer['_gpu_call']['host']}/{row['vmid'] or answer['_gpu_call']['label']}"
+        for answer in of_run(run, registered)
+        for row in answer.get("containers", ())
+        if row["_handover"]["ends_live_job"]
+    ]
+
+
+def rows_in(call: Call, step: str, answer: Mapping[str, Any] | None) -> dict[str, Row]:
+    """A module's answer as rows by vmid, also when it never got as far as any container."""
+    answer = answer or {}
+    if "containers" in answer:
+        found = [call.adopt(row) for row in answer["containers"]]
+        return {str(row["vmid"]): row for row in found}
+    lost = answer.get("lost") or (answer.get("unreachable") and answer.get("msg"))
+    said = " ".join(str(answer.get(key, "")) for key in ("msg", "module_stderr")).strip()[:1000]
+    if lost:
+        refusal = Refusal(Reason.CANNOT_VERIFY, f"{call.host} is unreachable: {lost}", f"ssh {call.host} true")
+    elif "reason" in answer:
+        refusal = Refusal(Reason(answer["reason"]), answer.get("message") or said, answer.get("advice", ""))
+    else:
+        message = f"the {step} task failed: {said}" if said else f"the {step} task did not run"
+        refusal = Refusal(Reason.CANNOT_VERIFY, message, "run again with -vvv")
+    return {word: {**call.blank_row(word, refusal), "unreachable": bool(lost)} for word in due(call, step)}
+
+
+def continued(calls: Sequence[Call], earlier: Sequence[Call]) -> list[Call]:
+    """Roles that follow one another in somebody's play build on what the earlier ones found."""
+
+    def scope(call: Call) -> str:
+        return repr([call.host, call.vmids, *(call.settings[name] for name in ("match_tags", "match_names", "gpus"))])
+
+    found = {scope(call): call for call in earlier}
+    return [
+        replace(call, identity=old.identity, rows={key: {**row, "carried": True} for key, row in old.rows.items()})
+        if (old := found.get(scope(call))) and not call.ruled_out
+        else call
+        for call in calls
+    ]
+
+
+def _record(call: Call, step: str, found: dict[str, Row], *, started: bool) -> None:
+    if not started and not call.done and not call.rows:
+        call.ruled_out = True  # with no row, so it is reported as not reached
         return
-    merge = _MERGES.get(step)
-    for vmid, row in found.items():
-        if step == "lookup" and row.get("looked_up"):
-            visit.names[vmid], visit.identity = row["name"], row["identity"]
-        elif merge:
-            visit.rows[vmid] = merge(visit.rows.get(vmid) or visit.blank_row(vmid), row)
+    asked, merge = due(call, step), _MERGES.get(step)
+    # An answer about containers replaces a guess about `all` or a name; a failure about those is one about each.
+    for word in (word for word in asked if not word.isdigit()):
+        known = [key for key in call.rows if key.isdigit()]
+        if word in found and known:
+            failure = found.pop(word)
+            found.update(dict.fromkeys(known, failure))
+        elif word not in found:
+            call.rows.pop(word, None)
+    expected = [key for key, row in call.rows.items() if (key in asked or not call.done) and rows.goes_on(row)]
+    for key in (key for key in expected if key not in found and not _only_planned(call.rows[key], step)):
+        found[key] = call.blank_row(key, Refusal(Reason.CANNOT_VERIFY, f"the {step} did not find it", "run again"))
+    call.done.append(step)
+    for key, row in found.items():
+        if step == "lookup" and row["_handover"]["looked_up"]:
+            call.names[key], call.identity = row["name"], row["identity"]
         else:
-            visit.rows[vmid] = row
+            call.rows[key] = merge(call.rows.get(key) or call.blank_row(key), row) if merge else row
     if step == "lookup" and not found:  # the API shows that it is not selected
-        visit.done += ["release", "purge", "verify"]
+        call.done.append("release")
     if step == "release":
-        _explain_missing_restart(visit)
+        _explain_missing_restart(call)
 
 
-def follow(
-    visit: Visit, step: str, destination: Callable[[str], str], covered: Callable[[str, str], bool], *, goes: bool
-) -> list[Visit]:
-    """Drop containers that live on another node which this run visits anyway; if `goes`, go after the others."""
-    table = visit.survey if step in SURVEYS else visit.rows
-    journeys: dict[str, Visit] = {}
-    for vmid, row in list(table.items()):
-        host = destination(row["moved_to"]) if row.get("moved_to") and not visit.followed else None
-        if host and (covered(host, vmid) or goes):
-            del table[vmid]
-            owners = visit.owners.pop(vmid, [])
-            if not covered(host, vmid):
-                blank = replace(visit, owners={}, rows={}, survey={}, done=[], exclude=[], followed=True)
-                journey = replace(blank, host=host, node=row["moved_to"], cluster=row["cluster"])
-                journeys.setdefault(host, journey).owners[vmid] = owners
-    return list(journeys.values())
+def _only_planned(row: Row, step: str) -> bool:
+    """In check mode, cards that a reset would have cleared are still dirty, and cannot be verified."""
+    return step == "verify" and bool(row["plan"]) and rows.goes_on(row)
 
 
-def is_midway(visit: Visit, step: str) -> bool:
-    """Whether the same role has a further step for this visit, so that it is too early for a verdict."""
-    return bool(due(visit, "restart") or due(visit, "recheck") or (step == "lookup" and due(visit, "release")))
-
-
-def _known_of(visit: Visit, vmid: str) -> dict[str, Any]:
-    row = visit.rows.get(vmid, {})
-    known: Row = {key: row[key] for key in ("job_caches", "would_end") if key in row}
-    return {**known, "name": visit.names.get(vmid), "confirmed": vmid != ALL and vmid in (visit.confirmed or ())}
-
-
-def _needs_restart(visit: Visit, row: Row) -> bool:
-    always = visit.settings["restart"] == "always" and rows.goes_on(row)
+def _needs_restart(call: Call, row: Row) -> bool:
+    always = call.settings["restart"] == "always" and rows.goes_on(row)
     return always or row["reason"] == Reason.RESTART_NEEDED.value
 
 
-def _wants_remote_restart(visit: Visit, row: Row) -> bool:
-    allowed = visit.has_credentials and visit.settings["remote_restart"] and visit.settings["restart"] != "never"
-    return bool(allowed) and "release" in visit.done and _needs_restart(visit, row)
+def _wants_remote_restart(call: Call, row: Row) -> bool:
+    allowed = call.has_credentials and call.settings["remote_restart"] and call.settings["restart"] != "never"
+    return bool(allowed) and "release" in call.done and _needs_restart(call, row)
 
 
-def _explain_missing_restart(visit: Visit) -> None:
-    for row in visit.rows.values():
-        if _needs_restart(visit, row) and not _wants_remote_restart(visit, row):
+def _explain_missing_restart(call: Call) -> None:
+    for row in call.rows.values():
+        if _needs_restart(call, row) and not _wants_remote_restart(call, row):
             row.update(
                 ready=False,
                 refused=True,

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..module_utils._core.text import counted, listing, shortened
-from ._rows import Row
+from ._rows import Problem, Row
 
 _MOST_BLOCKS = 4
 _MOST_HOLDERS = 8
@@ -35,23 +35,17 @@ def counts(report: dict[str, Any]) -> str:
     return ", ".join(f"{count} {state.replace('_', ' ')}" for state, count in report["counts"].items() if count)
 
 
-def failure(rows: Sequence[Row]) -> str:
-    """The failed task's own message: all of it for one container, and for more only what points to the summary."""
-    if len(rows) == 1:
-        return _with_advice(f"{title(rows[0])}: {rows[0]['message']} [{rows[0]['reason']}]", rows[0]["advice"])
-    return listing(f"{title(row)}: {row['reason']}" for row in rows)
-
-
-def refusal_line(error: dict[str, str] | None) -> str:
-    return _with_advice(f"{error['message']} [{error['reason']}]", error["advice"]) if error else ""
-
-
-def _with_advice(message: str, advice: str) -> str:
-    return f"{message} Next: {advice}" if advice else message
+def failure(error: Problem | None, failed: Sequence[Row]) -> str:
+    """The failed task's own message. The summary has told the rest."""
+    if error:
+        return f"the run was refused: {error['reason']}"
+    return listing((f"{title(row)}: {row['reason']}" for row in failed), 3)
 
 
 def title(row: Row) -> str:
-    return f"{row['host']}/{row['vmid'] or 'all'} {row['name']}".rstrip()
+    if row["vmid"] is None:
+        return f"{row['host']}/{row['name'] or 'all'}"
+    return f"{row['host']}/{row['vmid']} {row['name']}".rstrip()
 
 
 def verdict(row: Row) -> str:

@@ -85,7 +85,7 @@ def test_the_workflow_launches_on_clean_cards_and_notifies_otherwise(node, awx):
     assert artifacts["gpu_baseline_ready"] is True and "not run: cuda_probe" in output, output
     assert "pve1/201: CUDA_VISIBLE_DEVICES=GPU-1ab00000-0000-4000-8000-000000000001" in output
 
-    artifacts, output = awx.workflow({"vmid": "two hundred"})
+    artifacts, output = awx.workflow({"vmid": "#200"})
     assert artifacts == {"gpu_baseline_ready": False, "gpu_baseline": {}}
 
 

@@ -12,7 +12,7 @@ SABOTAGE = {
         "self.ready = refusal is None and not self.plan",
         "self.ready = True",
     ),
-    2: (Scenario(("zombie",)), "_core/decide.py", 'or policy.restart == "always"', "or past.releases"),
+    2: (Scenario(("zombie",)), "_core/decide.py", 'or policy.restart == "always"', "or tried.releases"),
     3: (
         Scenario(("zombie",)),
         "_core/holders.py",
@@ -29,11 +29,16 @@ SABOTAGE = {
     6: (Scenario(nvml="hang"), "_system/nvml.py", "Deadline(self._seconds)", "Deadline(3600)"),
     7: (
         Scenario(("zombie",)),
-        "_steps/cycle.py",
-        "return self._predict_release(release, seen, past)",
+        "_steps/reset_loop.py",
+        "return self._predict_release(release, seen, tried)",
         "pass",
     ),
-    8: (Scenario(), "_steps/site.py", "self.request = request\n", 'self.request = request; open("/etc/helper", "w")\n'),
+    8: (
+        Scenario(),
+        "_steps/node.py",
+        "self._credentials = credentials",
+        'self._credentials = open("/etc/helper", "w") and None',
+    ),
 }
 
 

@@ -65,7 +65,7 @@ def test_the_real_inventory_plugin_selection_and_a_migration(lab):
     token = first.cluster.api.token()
     source = lab.write("lab.proxmox.yml", "plugin: community.proxmox.proxmox\n")
     environment = {
-        "ANSIBLE_COLLECTIONS_PATH": str(extras.community_proxmox()),
+        "ANSIBLE_COLLECTIONS_PATH": str(extras.other_collections()),
         "REQUESTS_CA_BUNDLE": token["ca_path"],
         "PROXMOX_URL": f"https://127.0.0.1:{token['api_port']}",
         "PROXMOX_USER": "ops@pve",

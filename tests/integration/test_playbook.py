@@ -121,7 +121,7 @@ def test_each_wrong_target_gets_its_own_message(lab, node):
 @pytest.mark.parametrize(
     ("variables", "expected"),
     [
-        ({"vmid": "abc"}, "vmid 'abc' is not a container id"),
+        ({"vmid": "20"}, "vmid '20' is not a container id"),
         ({}, "-i pve1, -u root reset_training_node.yml -e vmid=200"),
         ({"vmid": 200, "gpu_reset_live_job": "fail"}, "did you mean gpu_reset_live_jobs?"),
         ({"vmid": 200, "gpu_reset_restart": "no"}, "must be one of if_needed, never, always"),
@@ -177,35 +177,18 @@ def test_status_lists_holders_as_text_and_changes_nothing(lab, node, ct):
     assert "\x1b" not in play.output and "uid=0" not in play.output and "hunter2" not in play.output
 
 
-def test_roles_and_modules_work_in_a_users_own_play(lab, node, ct):
-    cache = plant_inductor(ct, "/root/project")
-    job = ct.plant("job", env={"TORCHINDUCTOR_CACHE_DIR": "/root/project"})
-    own = [
-        {
-            "hosts": "all",
-            "gather_facts": False,
-            "module_defaults": {"group/cleanslate.gpu.proxmox": node.cluster.api.token()},
-            "pre_tasks": [
-                {"cleanslate.gpu.gpu_holder_info": {"vmid": 200}, "register": "gpu_reset_before"},
-                {
-                    "assert": {
-                        "that": [f"gpu_reset_before.holders[0].pid == {job.pid}", "gpu_reset_before.backend == 'https'"]
-                    }
-                },
-            ],
-            "roles": [f"cleanslate.gpu.{role}" for role in ("gpu_reset", "cache_purge", "gpu_verify")],
-            "tasks": [{"debug": {"msg": "launching"}}],
-        }
+def test_a_module_takes_its_credentials_from_module_defaults(lab, node, ct):
+    job = ct.plant("job")
+    tasks = [
+        {"cleanslate.gpu.gpu_holder_info": {"vmid": 200}, "register": "seen"},
+        {"assert": {"that": [f"seen.holders[0].pid == {job.pid}", "seen.backend == 'https'"]}},
     ]
-    playbook = lab.write("own.yml", json.dumps(own))
-    environment = {"ANSIBLE_COLLECTIONS_PATH": str(PROJECT / "collections")}
-
-    refused = lab.play(playbook, vmid=200, gpu_reset_live_jobs="fail", env=environment)
-    assert (refused.status, refused.row["reason"]) == (2, "busy") and "launching" not in refused.output, refused
-
-    play = lab.play(playbook, vmid=200, env=environment)
-    assert (play.status, play.row["action"], play.row["ready"]) == (0, "signalled", True), play
-    assert "launching" in play.output and not job.alive and cache.present() == []
+    defaults = {"group/cleanslate.gpu.proxmox": node.cluster.api.token()}
+    own = [{"hosts": "all", "gather_facts": False, "module_defaults": defaults, "tasks": tasks}]
+    play = lab.play(
+        lab.write("own.yml", json.dumps(own)), env={"ANSIBLE_COLLECTIONS_PATH": str(PROJECT / "collections")}
+    )
+    assert play.status == 0, play
 
 
 @pytest.mark.parametrize("source", ["clone", "tarball", "git"])

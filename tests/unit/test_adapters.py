@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.cleanslate.gpu.plugins.module_utils._system import children, scan
-from ansible_collections.cleanslate.gpu.plugins.module_utils._system.signals import Grip
+from ansible_collections.cleanslate.gpu.plugins.module_utils._system.signals import Pidfds
 
 
 @pytest.fixture
@@ -34,13 +34,13 @@ def test_a_process_is_read_and_its_end_is_no_error(sleeper):
     assert scan.read_process(sleeper.pid) is None
 
 
-def test_a_grip_refuses_a_later_owner_of_the_pid(sleeper):
+def test_pidfds_refuse_a_later_owner_of_the_pid(sleeper):
     process = scan.read_process(sleeper.pid)
-    with contextlib.closing(Grip()) as grip:
-        assert not grip.take(replace(process, start=process.start - 1))
-        assert grip.take(process) and grip.alive([process]) == [process]
-        grip.send([process], signal.SIGKILL)
-        assert grip.alive([process], wait=60) == []
+    with contextlib.closing(Pidfds()) as pidfds:
+        assert not pidfds.take(replace(process, start=process.start - 1))
+        assert pidfds.take(process) and pidfds.alive([process]) == [process]
+        pidfds.send([process], signal.SIGKILL)
+        assert pidfds.alive([process], wait=60) == []
 
 
 def test_a_read_that_hangs_costs_only_its_own_pid():

@@ -1,75 +1,143 @@
-"""Variables, the rollout's guards, and the formats that later releases must still read."""
-
-import json
-from pathlib import Path
+"""From requests to calls, and from results to the report, on plain values."""
 
 import pytest
-import yaml
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.errors import Reason, Refusal
-from ansible_collections.cleanslate.gpu.plugins.module_utils._options import SPECS
-from ansible_collections.cleanslate.gpu.plugins.module_utils._steps.journal import Journal
-from ansible_collections.cleanslate.gpu.plugins.module_utils._system import procfs, state
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils import _bundle, _payload, _rollout, _settings
-
-PROJECT = Path(__file__).parents[2]
-
-
-def resolve(**variables):
-    return _settings.resolve(
-        {f"gpu_reset_{name}": value for name, value in variables.items()}.get, {"restart": "never"}
-    )
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core.outcome import Outcome
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils import _libraries, _moves, _report, _rollout, _steps
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._plan import Inventory, make_calls
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._request import make_request
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._run import Part, Run
+from hypothesis import given
+from hypothesis import strategies as st
 
 
-@pytest.mark.parametrize(
-    ("name", "typed", "value"),
-    [
-        ("cuda_probe", "Yes", True),
-        ("cuda_probe", " false ", False),
-        ("grace", "45", 45),
-        ("restart", "If-Needed", "if_needed"),
-        ("restart", "", "never"),
-        ("purge_kinds", "Inductor, vllm", ["inductor", "vllm"]),
-        ("purge_paths", "/my data, /b", ["/my data", "/b"]),
-        ("match_names", "train[12]", ["train[12]"]),
-        ("max_fail_percent", "10%", 10),
-    ],
+def guest(vmid, node="pve1", **more):
+    return {"proxmox_vmid": vmid, "proxmox_node": node, **more}
+
+
+def plan(hosts, shared=True):
+    requests = {
+        host: make_request(host, variables.get, lambda name, own=variables: own.get(f"gpu_reset_{name}"), {}, {})
+        for host, variables in hosts.items()
+    }
+    return make_calls(requests, Inventory({"all": list(hosts)}), shared=shared)
+
+
+def row(vmid, reason=None, **more):
+    outcome = Outcome("pve1", vmid)
+    outcome.handover.is_here = "moved_to" not in more
+    outcome.finish(reason and Refusal(reason, "because"))
+    return {**outcome.as_dict(with_handover=True), "cluster": "lab", **more}
+
+
+def run_through(part, answer):
+    """Take each step as the roles do. `answer(step, item)` is the item's result, or None if the task never ran."""
+    results = {}
+    for step in part.run.kind.steps:
+        answers = [(item, answer(step, item)) for item in _steps.items(part, step, results)]
+        results[step] = {"results": [{"_gpu_call": item, **each} for item, each in answers if each is not None]}
+    return _steps.advanced(part, results)
+
+
+def report_of(part, hosts=("pve1",)):
+    entries = _report.entries_of(part.calls, part.run, Inventory({"all": hosts}))
+    return _report.build([entry.row for entry in entries], part.run, 0)
+
+
+def test_containers_with_equal_settings_share_a_call():
+    calls = plan({"pve1": {}, "a": guest(200), "b": guest(201), "c": guest(202, gpu_reset_grace=5)})
+    assert [(call.caller, call.host, call.vmids) for call in calls] == [
+        ("a", "pve1", ["200", "201"]),
+        ("c", "pve1", ["202"]),
+    ]
+
+
+def test_all_leaves_out_a_container_with_settings_of_its_own():
+    _, everything = plan({"pve1": {"vmid": "all"}, "a": guest(200, gpu_reset_live_jobs="fail")})
+    assert everything.exclude == ["200"]
+
+
+def test_in_a_users_play_each_host_calls_for_itself_with_the_containers_settings():
+    calls = plan({"pve1": {"vmid": 200}, "a": guest(200, gpu_reset_live_jobs="fail")}, shared=False)
+    assert [(call.caller, call.settings["live_jobs"]) for call in calls] == [("a", "fail"), ("pve1", "fail")]
+
+
+def test_a_name_that_the_inventory_knows_is_asked_of_its_own_node_alone():
+    hosts = {"pve1": {}, "pve2": {}, "train": guest(200), "other": guest(201)}
+    (call,) = plan({host: {**variables, "vmid": "Train"} for host, variables in hosts.items()})
+    assert (call.host, call.vmids) == ("pve1", ["200"])
+
+
+def test_a_name_that_two_inventory_hosts_have_is_refused():
+    with pytest.raises(Refusal, match="all named train"):
+        plan(
+            {host: {**guest(vmid), "proxmox_name": "train", "vmid": "train"} for host, vmid in (("a", 200), ("b", 201))}
+        )
+
+
+def test_a_host_whose_node_is_ambiguous_is_a_row():
+    (call,) = plan({"pve1.east": {}, "pve1.west": {}, "a": guest(200)})
+    assert "could be pve1.east or pve1.west" in call.rows["200"]["message"]
+
+
+def test_a_host_without_a_node_that_was_not_asked_for_is_skipped():
+    calls = plan({"pve1": {"vmid": 200}, "wiki": {"vmid": 200, "proxmox_vmid": 300}})
+    part = run_through(Part(Run("prelaunch.yml", 0), calls), lambda *_: {"containers": [row(200)]})
+    assert [each["state"] for each in report_of(part)["containers"]] == ["ready", "skipped"]
+
+
+ANSWERS = {
+    "ready": {"containers": [row(200)]},
+    "refused": {"containers": [row(200, Reason.BUSY)]},
+    "no row": {"containers": []},
+    "died": {"failed": True, "msg": "timed out"},
+    "lost": {"unreachable": True, "msg": "no route"},
+    "skipped": {"skipped": True},
+    "never ran": None,
+}
+
+
+@given(
+    st.fixed_dictionaries({step: st.sampled_from(list(ANSWERS)) for step in ("reset", "purge", "verify")}), st.data()
 )
-def test_variables_as_people_type_them(name, typed, value):
-    assert resolve(**{name: typed})[name] == value
+def test_a_row_is_ready_only_if_every_step_says_so(fates, data):
+    calls = plan({"pve1": {"vmid": data.draw(st.sampled_from([200, "all", "train"]))}})
+    part = run_through(Part(Run("reset_fleet.yml", 0), calls), lambda step, _: ANSWERS[fates[step]])
+    assert report_of(part)["ready"] is (set(fates.values()) == {"ready"})
 
 
-@pytest.mark.parametrize(
-    ("name", "typed"),
-    [
-        ("grace", "5m"),
-        ("grace", -1),
-        ("confirm", True),
-        ("confirm", "yes"),
-        ("restart", False),
-        ("batch", 0),
-        ("end_pattern", "("),
-        ("gpus", "0-3"),
-    ],
-)
-def test_ambiguous_variables_are_refused_by_name(name, typed):
-    with pytest.raises(Refusal, match=name):
-        resolve(**{name: typed})
+@given(st.sampled_from(list(ANSWERS)), st.sampled_from(list(ANSWERS)), st.sampled_from([200, "all", "train"]))
+def test_a_verification_decides_whatever_an_earlier_role_found(before, after, vmid):
+    reset = run_through(Part(Run("gpu_reset", 0), plan({"pve1": {"vmid": vmid}})), lambda *_: ANSWERS[before])
+    calls = _steps.continued(plan({"pve1": {"vmid": vmid}}), reset.calls)
+    part = run_through(Part(Run("gpu_verify", 0, number=1), calls), lambda *_: ANSWERS[after])
+    assert report_of(part)["ready"] is (after == "ready")
 
 
-@pytest.mark.parametrize("name", ["gpu_reset_restrat", "gpu_rest_restart", "GPU_RESET_RESTART"])
-def test_a_misspelt_variable(name):
-    with pytest.raises(Refusal) as refused:
-        _settings.refuse_misspelt({name: "never", "gpu_runtime": 1})
-    assert refused.value.advice == "did you mean gpu_reset_restart?"
+def test_the_results_of_an_earlier_run_are_not_this_ones():
+    calls = plan({"pve1": {"vmid": 200}})
+    (item,) = _steps.items(Part(Run("gpu_verify", 0), calls), "verify", {})
+    stale = {"verify": {"results": [{"_gpu_call": item, **ANSWERS["ready"]}]}}
+    assert report_of(_steps.advanced(Part(Run("gpu_verify", 0, number=1), calls), stale))["ready"] is False
 
 
-@pytest.mark.parametrize("module", SPECS)
-def test_each_option_has_a_role_variable_with_the_same_default(module):
-    names = {name: name for name in _settings.DECLARED}
-    variable_of = _settings.options_for(module, names)
-    assert set(SPECS[module]) - set(variable_of) <= {"vmid", "_controller"}
-    for option, name in variable_of.items():
-        assert _settings.DECLARED[name].get("default") == SPECS[module][option].get("default"), option
+def test_without_its_count_a_run_may_end_no_live_job():
+    part = Part(Run("gpu_reset", 0, needs_count=True), plan({"pve1": {"vmid": "200,201"}}))
+    assert _steps.items(part, "reset", {})[0]["role"]["confirmed"] == []
+
+
+@pytest.mark.parametrize(("planned", "followed"), [({}, ["pve2"]), ({"pve2": ["all"]}, []), ({"pve2": ["200"]}, [])])
+def test_a_moved_container_is_followed_unless_its_node_is_asked_anyway(planned, followed):
+    moved = {"containers": [row(200, Reason.BAD_INPUT, moved_to="pve2")]}
+    part = run_through(Part(Run("prelaunch.yml", 0), plan({"pve1": {"vmid": 200}})), lambda *_: moved)
+    assert [call.host for call in _moves.follow(part.calls, planned, Inventory({}))] == followed
+
+
+def test_a_moved_container_that_its_new_node_does_not_report_still_fails():
+    answers = {"pve1": [row(200, Reason.BAD_INPUT, moved_to="pve2")], "pve2": [row(201)]}
+    part = Part(Run("prelaunch.yml", 0), plan({"pve1": {"vmid": 200}, "pve2": {"vmid": "all"}}))
+    part = run_through(part, lambda _, item: {"containers": answers[item["host"]]})
+    assert report_of(part, ["pve1", "pve2"])["ready"] is False
 
 
 @pytest.mark.parametrize(
@@ -77,53 +145,9 @@ def test_each_option_has_a_role_variable_with_the_same_default(module):
     [("clean clean clean unkillable", False), ("clean clean unkillable", True), ("busy busy", False), ("", False)],
 )
 def test_the_breaker(reasons, stops):
-    rows = [{"reason": reason, "refused": reason != "clean", "skippable": False} for reason in reasons.split()]
-    assert bool(_rollout.breaker(rows, 25)) is stops
+    rows = [row(200, None if reason == "clean" else Reason(reason)) for reason in reasons.split()]
+    assert bool(_rollout.breaker(*_rollout.tally(rows), 25)) is stops
 
 
 def test_a_library_that_the_controller_lacks_is_left_to_the_target():
-    assert _bundle._sources("no_such_library") == {} and "proxmoxer.backends.local" in _bundle._sources("proxmoxer")
-
-
-def test_an_option_that_looks_like_the_payloads_zip_file_stays_text():
-    options = json.dumps({"path": "x\nzip_data='UEsDBAo='", "other": '\n    ZIPDATA = """UEsDBAo='})
-    payload = f"main(\nparams={options!r},\n)".encode()
-    assert _payload.with_bytecode(payload) == payload
-
-
-def test_a_journal_of_format_1_opens_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(state, "STATE_DIRECTORY", str(tmp_path))
-    stored = {
-        "format": 1,
-        "vmid": 200,
-        "boot_id": procfs.boot_id(),
-        "phase": "starting",
-        "identity": "ci@pve!gpu",
-        "old_init": [4711, 99],
-        "after": None,
-        "events": [[1769868000.0, "stopped", "the container is down"]],
-        "warnings": [],
-        "failure": ["container_stopped", "it is DOWN", "pct start 200", ["log"]],
-        "futile": {"GPU-0": 4096},
-    }
-    state.write_json(f"{tmp_path}/journal/200.json", stored)
-    assert vars(Journal.load(200)) == stored and Journal.load(200).refusal.reason is Reason.CONTAINER_STOPPED
-    (tmp_path / "journal/200.json").write_text(json.dumps({**stored, "format": 2}))
-    with pytest.raises(Refusal, match="newer release"):
-        Journal.load(200)
-
-
-def test_the_manual_has_every_reason_code():
-    manual = (PROJECT / "docs/reasons.md").read_text()
-    assert [reason.value for reason in Reason if f"`{reason.value}`" not in manual] == []
-
-
-def test_each_survey_asks_for_a_real_variable_with_valid_answers():
-    templates = yaml.safe_load((PROJECT / "awx/import.yml").read_text())["job_templates"]
-    for template in templates:
-        assert (PROJECT / template["playbook"]).exists()
-        for question in template.get("related", {}).get("survey_spec", {}).get("spec", ()):
-            assert {"type", "question_name", "variable", "required"} <= set(question)
-            _settings.refuse_misspelt({question["variable"]: ""})
-            for answer in question.get("choices", ()):
-                _settings.resolve({question["variable"]: answer}.get, {})
+    assert _libraries.packed(["no_such_library"]) == _libraries.packed([])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core import launchers
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.decide import Past, Step, next_step, verdict
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core.decide import Attempts, Step, next_step, verdict
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.errors import Reason
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.holders import classify
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.model import MIB, Card, Observation, Process
@@ -109,10 +109,10 @@ policies = st.builds(
 
 @given(observations, policies, st.booleans(), st.booleans())
 def test_no_decision_breaks_a_promise(seen, policy, released, restarted):
-    past = Past(
+    tried = Attempts(
         released, frozenset(holder.process.key for holder in seen.ours) if released else frozenset(), True, restarted
     )
-    step, (card,) = next_step(seen, policy, past), seen.cards
+    step, (card,) = next_step(seen, policy, tried), seen.cards
     if step is Step.VERIFY:
         assert not seen.holders and card.used_mib <= 4 and (card.faults or not card.unreadable)
     if step is Step.RESTART:
@@ -133,13 +133,13 @@ def test_only_our_own_jobs_are_ever_victims(seen, policy):
 
 
 def test_only_a_holder_that_was_waited_for_causes_a_restart():
-    seen, past = observe([cuda(20, dying=True)], listed=[20]), Past().after_release()
-    assert next_step(seen, Policy(), past) is Step.RELEASE
-    assert next_step(seen, Policy(), past.after_release([(20, 0)])) is Step.RESTART
-    assert next_step(seen, Policy(), past.after_release().after_release()) is Step.RESTART  # it does not go round
+    seen, tried = observe([cuda(20, dying=True)], listed=[20]), Attempts().after_release()
+    assert next_step(seen, Policy(), tried) is Step.RELEASE
+    assert next_step(seen, Policy(), tried.after_release([(20, 0)])) is Step.RESTART
+    assert next_step(seen, Policy(), tried.after_release().after_release()) is Step.RESTART  # it does not go round
 
 
 def test_a_restart_is_not_repeated_for_the_same_memory():
-    seen, past = observe([], mib=4096, listed=[19]), Past(futile={"GPU-0": 4096})
-    assert next_step(seen, Policy(), past).reason is Reason.UNOWNED_MEMORY
-    assert next_step(seen, Policy(), replace(past, futile={"GPU-0": 1024})) is Step.RESTART
+    seen, tried = observe([], mib=4096, listed=[19]), Attempts(futile={"GPU-0": 4096})
+    assert next_step(seen, Policy(), tried).reason is Reason.UNOWNED_MEMORY
+    assert next_step(seen, Policy(), replace(tried, futile={"GPU-0": 1024})) is Step.RESTART

@@ -50,7 +50,7 @@ def test_vmid_lists_in_every_spelling(vmids, separator):
         assert inputs.parse_vmids(spelling) == vmids
 
 
-@pytest.mark.parametrize("value", ["abc", "", 99, "200-205", "200.5", True, "all,200", "２００", {"a": 1}, "1" * 50])  # noqa: RUF001
+@pytest.mark.parametrize("value", ["a_b", "", 99, "200-205", "200.5", True, "all,200", "２００", {"a": 1}, "1" * 50])  # noqa: RUF001
 def test_a_bad_vmid_is_refused_by_name(value):
     with pytest.raises(Refusal, match="vmid"):
         inputs.parse_vmids(value)
@@ -59,7 +59,8 @@ def test_a_bad_vmid_is_refused_by_name(value):
 @given(st.text() | st.floats() | st.lists(st.text()))
 def test_any_input_is_understood_or_refused(value):
     with contextlib.suppress(Refusal):
-        assert all(100 <= vmid <= 999_999_999 for vmid in inputs.parse_vmids(value) or ())
+        for vmid in inputs.parse_vmids(value) or ():
+            assert 100 <= vmid <= 999_999_999 if isinstance(vmid, int) else re.fullmatch("[a-z0-9.-]+", vmid)
     with contextlib.suppress(Refusal):
         assert all(re.fullmatch(r"\d+|gpu-.*", name) for name in inputs.parse_gpus(value))
 
@@ -69,7 +70,7 @@ def test_limits_are_refused_by_name():
         inputs.parse_vmids(list(range(100, 10_101)))
     for options in ({"grace": -1.0}, {"timeout": float("nan")}, {"tolerance_mib": 1024}):
         with pytest.raises(Refusal, match=next(iter(options))):
-            inputs.require_limits(options)
+            inputs.parse_options(options)
 
 
 def test_a_moment_needs_its_zone():

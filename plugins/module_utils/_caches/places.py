@@ -8,6 +8,7 @@ import posixpath
 import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
+from urllib.parse import quote, unquote_to_bytes
 
 TEMPORARY = "tmp"  # not a cache: a directory that may have torchinductor_* directories in it
 GIVEN = "given"  # a user's path, which may be a cache of any kind
@@ -24,6 +25,15 @@ class Place(NamedTuple):
     kind: str
     path: str
     chosen: bool = False  # somebody named this very path, so it may be a link
+
+    def encoded(self) -> str:
+        """For the way through the controller, which carries only Unicode and must not meet a template."""
+        return f"{self.kind}:{self.chosen:d}:{quote(os.fsencode(self.path))}"
+
+    @classmethod
+    def decode(cls, text: str) -> Place:
+        kind, chosen, path = text.split(":", 2)
+        return cls(kind, os.fsdecode(unquote_to_bytes(path)), chosen == "1")
 
     @property
     def dedicated(self) -> bool:

@@ -6,6 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from typing import NamedTuple
 
 from .errors import Reason, Refusal
 from .launchers import launcher_name
@@ -27,7 +28,7 @@ class Step(Enum):
 
 
 @dataclass(frozen=True)
-class Past:
+class Attempts:
     """What has been tried, and what is known beyond the observation."""
 
     releases: int = 0
@@ -37,36 +38,61 @@ class Past:
     futile: Mapping[str, int] = field(default_factory=dict)  # MiB by UUID that a restart did not clear
     sharers: Mapping[int, Sequence[int]] = field(default_factory=dict)  # other running containers, by minor
 
-    def after_release(self, survivors: Iterable[tuple[int, int]] = ()) -> Past:
+    def after_release(self, survivors: Iterable[tuple[int, int]] = ()) -> Attempts:
         return replace(self, releases=self.releases + 1, survivors=self.survivors.union(survivors))
 
 
-def next_step(seen: Observation, policy: Policy, past: Past) -> Step | Refusal:
+class _Wording(NamedTuple):
+    """What is said differently on the node, and on a machine that sees only itself."""
+
+    nobody: str
+    end_holder: str
+    find_owner: str
+    restart: str
+
+
+def _wording(seen: Observation) -> _Wording:
+    if seen.from_node:
+        return _Wording(
+            nobody="no process",
+            end_holder=f"end it with reset_training_node.yml -e vmid={seen.vmid}",
+            find_owner="run reset_training_node.yml",
+            restart="run again with -e gpu_reset_restart=if_needed",
+        )
+    return _Wording(
+        nobody="no process that is visible from here",
+        end_holder="end it with cleanslate.gpu.gpu_release",
+        find_owner="look from the node with gpu_status.yml",
+        restart="restart the container",
+    )
+
+
+def next_step(seen: Observation, policy: Policy, tried: Attempts) -> Step | Refusal:
     blind = unreadable(seen)
     if blind:
         return blind
-    if past.restarted:
+    if tried.restarted:
         return _after_restart(seen, policy) or Step.VERIFY
 
     ending = doomed(seen, policy)
-    if not past.releases and (ending or doomed_starting(seen, policy)):
+    if not tried.releases and (ending or doomed_starting(seen, policy)):
         return Step.RELEASE
-    untried = [holder for holder in ending if holder.process.key not in past.survivors]
+    untried = [holder for holder in ending if holder.process.key not in tried.survivors]
     newcomers = [holder for holder in untried if holder.live]
     # One leftover can hide another, such as a process in a slow exit. That gets its wait too, not a restart.
-    if untried and not newcomers and past.releases < _MOST_RELEASES:
+    if untried and not newcomers and tried.releases < _MOST_RELEASES:
         return Step.RELEASE
     staying = spared(seen, policy)
     wants_restart = bool(ending or seen.unowned(policy.tolerance_mib)) or policy.restart == "always"
     if any(holder.minors & seen.minors for holder in staying) or (staying and wants_restart):
-        return Step.WAIT if policy.live_jobs == "wait" and not past.waited else _busy(staying, policy)
+        return Step.WAIT if policy.live_jobs == "wait" and not tried.waited else _busy(staying, policy)
     if newcomers:
         return respawning(newcomers, seen)
     if seen.foreign:
         return _foreign(seen)
     if not wants_restart:
         return Step.VERIFY
-    return health_refusal(seen) or _restart_refusal(seen, policy, past) or Step.RESTART
+    return health_refusal(seen) or _restart_refusal(seen, policy, tried) or Step.RESTART
 
 
 def verdict(seen: Observation, tolerance_mib: int) -> Refusal | None:
@@ -75,17 +101,12 @@ def verdict(seen: Observation, tolerance_mib: int) -> Refusal | None:
     if blind:
         return blind
     if seen.ours:
-        where = "cleanslate.gpu.gpu_release" if seen.vmid is None else f"reset_training_node.yml -e vmid={seen.vmid}"
-        return Refusal(Reason.DIRTY, f"{_usage(seen.cards)}held by {listing(seen.ours)}", f"end it with {where}")
+        return Refusal(Reason.DIRTY, f"{_usage(seen.cards)}held by {listing(seen.ours)}", _wording(seen).end_holder)
     if seen.foreign:
         return _foreign(seen)
     unowned = seen.unowned(tolerance_mib)
     if unowned:
-        return Refusal(
-            Reason.DIRTY,
-            _no_owner(unowned, seen),
-            "look from the node with gpu_status.yml" if seen.vmid is None else "run reset_training_node.yml",
-        )
+        return Refusal(Reason.DIRTY, _no_owner(unowned, seen), _wording(seen).find_owner)
     return None
 
 
@@ -120,15 +141,15 @@ def respawning(holders: Sequence[Holder], seen: Observation) -> Refusal:
     )
 
 
-def _restart_refusal(seen: Observation, policy: Policy, past: Past) -> Refusal | None:
+def _restart_refusal(seen: Observation, policy: Policy, tried: Attempts) -> Refusal | None:
     unowned = seen.unowned(policy.tolerance_mib)
     if unowned and not seen.ours and policy.restart != "always":
         message, advice = _no_owner(unowned, seen), _RESET_ADVICE.format(index=unowned[0].index)
-        if seen.vmid is None:
-            return Refusal(Reason.UNOWNED_MEMORY, message, "look from the node with gpu_status.yml; else " + advice)
-        if all((card.used_mib or 0) <= past.futile.get(card.uuid, -1) for card in unowned):
+        if not seen.from_node:
+            return Refusal(Reason.UNOWNED_MEMORY, message, f"{_wording(seen).find_owner}; else {advice}")
+        if all((card.used_mib or 0) <= tried.futile.get(card.uuid, -1) for card in unowned):
             return Refusal(Reason.UNOWNED_MEMORY, f"{message}, and an earlier restart did not clear it", advice)
-        others = sorted({vmid for card in unowned for vmid in past.sharers.get(card.minor, ())})
+        others = sorted({vmid for card in unowned for vmid in tried.sharers.get(card.minor, ())})
         if others:
             return Refusal(
                 Reason.UNOWNED_MEMORY,
@@ -139,7 +160,7 @@ def _restart_refusal(seen: Observation, policy: Policy, past: Past) -> Refusal |
         return Refusal(
             Reason.RESTART_NEEDED,
             f"{restart_cause(seen, policy)}; only a restart is left",
-            "restart the container" if seen.vmid is None else "run again with -e gpu_reset_restart=if_needed",
+            _wording(seen).restart,
         )
     return None
 
@@ -201,5 +222,5 @@ def _usage(cards: Sequence[Card]) -> str:
 
 def _no_owner(cards: Sequence[Card], seen: Observation) -> str:
     charged = sorted({pid for card in cards for pid in card.clients})
-    visible = "no process that is visible from here" if seen.vmid is None else "no process"
-    return f"{_usage(cards)}{visible} holds it" + (f" (NVML charges it to pid {listing(charged)})" if charged else "")
+    charge = f" (NVML charges it to pid {listing(charged)})" if charged else ""
+    return f"{_usage(cards)}{_wording(seen).nobody} holds it{charge}"

@@ -40,6 +40,9 @@ class GuestConfig:
     def get(self, key: str) -> str:
         return next((value for name, value in reversed(self.entries) if name == key), "")
 
+    def name(self, vmid: int) -> str:
+        return self.get("hostname") or f"CT{vmid}"
+
     def matching(self, pattern: str) -> list[tuple[str, str]]:
         return [(key, value) for key, value in self.entries if re.fullmatch(pattern, key)]
 

@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import re
 from collections.abc import Mapping
 from datetime import datetime
@@ -16,24 +18,49 @@ MAX_LIST_ITEMS = 10_000
 MAX_PATTERN_LENGTH = 1000
 MAX_SECONDS = 7 * 24 * 3600
 MAX_TOLERANCE_MIB = 256  # half of the smallest CUDA context, which must never pass for an idle floor
-_LIMITS = {
-    "grace": (0, MAX_SECONDS),
-    "release_wait": (0, MAX_SECONDS),
-    "ready_wait": (0, MAX_SECONDS),
-    "wait": (0, MAX_SECONDS),
-    "shm_min_age": (0, MAX_SECONDS),
-    "timeout": (1, MAX_SECONDS),
-    "nvml_timeout": (1, MAX_SECONDS),
+VMID_ADVICE = "pass -e vmid=200, -e vmid=200,201, -e vmid=NAME or -e vmid=all; `pct list` shows ids and names"
+_MOST_GPUS = 254
+DURATIONS = {
+    **dict.fromkeys(("grace", "release_wait", "ready_wait", "wait", "shm_min_age"), (0, MAX_SECONDS)),
+    **dict.fromkeys(("timeout", "nvml_timeout"), (1, MAX_SECONDS)),
     "api_timeout": (1, 3600),
-    "tolerance_mib": (0, MAX_TOLERANCE_MIB),
-    "expect_gpus": (0, 254),
 }
+_LIMITS = {**DURATIONS, "tolerance_mib": (0, MAX_TOLERANCE_MIB), "expect_gpus": (0, _MOST_GPUS)}
+_UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hrs?|hours?": 3600, "d|days?": 24 * 3600}
+_SPAN = rf"([0-9]{{1,9}}(?:\.[0-9]{{1,9}})?) ?({'|'.join(_UNITS)})(?![a-z]) ?"
+_CONTAINER_NAME = r"(?=.*[a-z])[a-z0-9]([a-z0-9.-]{0,253}[a-z0-9])?"
 
 
-def require_limits(options: Mapping[str, Any]) -> None:
+def parse_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options whose text has a grammar or a limit, in the form that the steps use. The others stay."""
+    parsed = {
+        **options,
+        **{name: parse_seconds(options[name], name) for name in DURATIONS if options.get(name) is not None},
+        "gpus": parse_gpus(options.get("gpus")),
+        "spare_newer_than": parse_moment(options.get("spare_newer_than"), "spare_newer_than"),
+        "end_pattern": parse_pattern(options.get("end_pattern"), "end_pattern"),
+        "paths": parse_paths(options.get("paths")),
+    }
     for name, (least, most) in _LIMITS.items():
-        if options.get(name) is not None and not least <= options[name] <= most:
-            raise bad_input(f"{name} is {options[name]:g}; it must be from {least} to {most}")
+        if parsed.get(name) is not None and not least <= parsed[name] <= most:
+            raise bad_input(f"{name} is {options[name]}; it must be from {least} to {most}")
+    return parsed
+
+
+def parse_seconds(value: Any, option: str) -> float:
+    """From a number of seconds, or a text such as `10m` or `1h 30min`."""
+    text = str(value).strip().lower()
+    with contextlib.suppress(ValueError):
+        if math.isfinite(seconds := float(text)):
+            return seconds
+    if not re.fullmatch(f"(?:{_SPAN}){{1,4}}", text):
+        raise bad_input(f"{option} is '{shortened(text, 40)}'; it must be a duration", "write it like 90, 90s or 10m")
+    return sum(
+        float(number) * factor
+        for number, unit in re.findall(_SPAN, text)
+        for spelling, factor in _UNITS.items()
+        if re.fullmatch(spelling, unit)
+    )
 
 
 def words(value: Any, option: str) -> list[str]:
@@ -45,29 +72,40 @@ def words(value: Any, option: str) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def parse_vmids(value: Any) -> list[int] | None:
-    """The container ids in `value`, or None for `all`."""
-    advice = "pass -e vmid=200, -e vmid=200,201 or -e vmid=all; `pct list` shows the ids"
-    given = words(value, "vmid")
-    if [word.lower() for word in given] == ["all"]:
+def parse_vmids(value: Any) -> list[int | str] | None:
+    """The container ids and names in `value`, or None for `all`."""
+    given = [word.lower() for word in words(value, "vmid")]
+    if given == ["all"]:
         return None
     if not given:
-        raise bad_input("vmid is empty", advice)
+        raise bad_input("vmid is empty", VMID_ADVICE)
+    found: list[int | str] = []
     for word in given:
-        if not re.fullmatch(r"[0-9]{1,12}", word) or not FIRST_VMID <= int(word) <= LAST_VMID:
+        if re.fullmatch(r"[0-9]{1,12}", word) and FIRST_VMID <= int(word) <= LAST_VMID:
+            found.append(int(word))
+        elif re.fullmatch(_CONTAINER_NAME, word) and word != "all" and not isinstance(value, (bool, float)):
+            found.append(word)
+        else:
             raise bad_input(
-                f"vmid '{shortened(word, 40)}' is not a container id (a number from {FIRST_VMID} to {LAST_VMID})",
-                advice,
+                f"vmid '{shortened(word, 40)}' is not a container id (a number from {FIRST_VMID} to {LAST_VMID}), "
+                "nor a name",
+                VMID_ADVICE,
             )
-    return list(dict.fromkeys(int(word) for word in given))
+    return list(dict.fromkeys(found))
 
 
 def parse_gpus(value: Any) -> tuple[str, ...]:
-    given = words(value, "gpus")
-    for word in given:
-        if not re.fullmatch(r"[0-9]{1,3}|(?i:GPU-[0-9a-f-]{36})", word):
-            raise bad_input(f"gpus: '{shortened(word, 60)}' is neither a GPU index nor a UUID", "nvidia-smi -L")
-    return tuple(str(int(word)) if word.isdigit() else word.lower() for word in given)
+    found: list[str] = []
+    for word in words(value, "gpus"):
+        span = re.fullmatch(r"([0-9]{1,3})(?:-([0-9]{1,3}))?", word)
+        if span and int(span[1]) <= int(span[2] or span[1]):
+            found += map(str, range(int(span[1]), int(span[2] or span[1]) + 1))
+        elif re.fullmatch(r"(?i)GPU-[0-9a-f-]{36}", word):
+            found.append(word.lower())
+        else:
+            message = f"gpus: '{shortened(word, 60)}' is not a GPU index, a range such as 1-7, or a UUID"
+            raise bad_input(message, "nvidia-smi -L")
+    return tuple(dict.fromkeys(found))
 
 
 def parse_moment(value: Any, option: str) -> float | None:

@@ -112,6 +112,11 @@ class Observation:
     missing: tuple[str, ...] = ()  # cards that it should have and NVML cannot reach
 
     @property
+    def from_node(self) -> bool:
+        """Whether the neighbours are in sight too."""
+        return self.vmid is not None
+
+    @property
     def minors(self) -> frozenset[int]:
         return frozenset(card.minor for card in self.cards)
 

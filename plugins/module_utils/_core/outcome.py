@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from .errors import NotATarget, Reason, Refusal
@@ -12,6 +13,34 @@ from .model import MIB, Card, Holder, Observation
 from .text import printable_tree
 
 MAX_LISTED = 200
+# In a row only where they apply.
+OPTIONAL_KEYS = (
+    "name",
+    "cluster",
+    "backend",
+    "identity",
+    "moved_to",
+    "verified",
+    "caches",
+    "restart_ends",
+    "shm_parked_at",
+    "evidence",
+    "evidence_file",
+)
+
+
+@dataclass
+class Handover:
+    """What a role's next step needs to know. It is data, and is never shown."""
+
+    job_caches: list[str] = field(default_factory=list)  # encoded places
+    would_end: list[int] = field(default_factory=list)
+    ends_live_job: bool = False
+    shm_has_data: bool = False
+    is_here: bool = False  # the node has this container
+    looked_up: bool = False  # the API has nothing against a reset
+    awaits_verification: bool = False  # restarted through the API
+    peers: dict[str, str] = field(default_factory=dict)  # the cluster's nodes, with their addresses
 
 
 class Outcome:
@@ -23,7 +52,18 @@ class Outcome:
         self.ready = False
         self.refusal: Refusal | None = None
         self.plan: list[str] = []
-        self.facts: dict[str, Any] = {}  # further keys of the result
+        self.name: str | None = None
+        self.cluster: str | None = None
+        self.backend: str | None = None
+        self.identity: str | None = None
+        self.moved_to: str | None = None
+        self.verified: bool | None = None
+        self.caches: list[dict[str, Any]] | None = None
+        self.restart_ends: list[dict[str, Any]] | None = None
+        self.shm_parked_at: str | None = None
+        self.evidence: dict[str, Any] | None = None
+        self.evidence_file: str | None = None
+        self.handover = Handover()
         self._announce = announce
         self._started = time.time()
         self._ended = self._started
@@ -75,7 +115,8 @@ class Outcome:
         self.ready = refusal is None and not self.plan
         self._ended = time.time()
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self, *, with_handover: bool = False) -> dict[str, Any]:
+        """The row as it is shown, so with printable text."""
         refusal, first = self.refusal, self._first
         reason = refusal.reason if refusal else Reason.CLEAN if self.ready else Reason.DIRTY
         row = {
@@ -99,10 +140,10 @@ class Outcome:
             "warnings": self._warnings,
             "started": round(self._started, 3),
             "seconds": round(self._ended - self._started, 2),
-            **self.facts,
+            **{key: value for key in OPTIONAL_KEYS if (value := getattr(self, key)) is not None},
         }
         result: dict[str, Any] = printable_tree(row)
-        return result
+        return {**result, "_handover": asdict(self.handover)} if with_handover else result
 
     def _gpu(self, before: Card) -> dict[str, Any]:
         after = self._latest.get(before.uuid)

@@ -5,19 +5,43 @@ from __future__ import annotations
 
 import fnmatch
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from .errors import NotATarget, Reason, bad_input
 from .guest_config import HOLD_TAG
-from .inputs import words
+from .inputs import VMID_ADVICE, parse_vmids, words
+from .text import listing
 
 
-def is_selected(options: Mapping[str, Any], name: str, tags: Collection[str]) -> bool:
-    wanted_tags = [tag.lower() for tag in words(options["match_tags"], "match_tags")]
-    wanted_names = [pattern for item in options["match_names"] or () for pattern in item.split()]
-    return (not wanted_tags or any(tag in tags for tag in wanted_tags)) and (
-        not wanted_names or any(fnmatch.fnmatchcase(name, pattern) for pattern in wanted_names)
-    )
+@dataclass(frozen=True)
+class Selection:
+    containers: list[int | str] | None  # ids and names; None: all
+    tags: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> Selection:
+        return cls(
+            parse_vmids(options["vmid"]),
+            tuple(tag.lower() for tag in words(options["match_tags"], "match_tags")),
+            tuple(pattern for item in options["match_names"] or () for pattern in item.split()),
+        )
+
+    def matches(self, name: str, tags: Collection[str]) -> bool:
+        return (not self.tags or any(tag in tags for tag in self.tags)) and (
+            not self.patterns or any(fnmatch.fnmatchcase(name, pattern) for pattern in self.patterns)
+        )
+
+
+def resolve_name(name: str, names: Mapping[int, str]) -> int:
+    """The one container of the cluster that has this name."""
+    found = sorted(vmid for vmid, each in names.items() if each.lower() == name)
+    if not found:
+        raise bad_input(f"vmid '{name}' is not a container id, nor the name of a container here", VMID_ADVICE)
+    if found[1:]:
+        raise bad_input(f"containers {listing(found)} are all named {name}", f"give the id: -e vmid={found[0]}")
+    return found[0]
 
 
 def require_lxc(vmid: int, guests: Mapping[int, tuple[str, str]], hint: str) -> str:

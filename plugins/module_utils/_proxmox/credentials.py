@@ -24,6 +24,7 @@ class Credentials:
     otp: str = field(repr=False)
     validate_certs: bool
     ca_path: str
+    ca_text: str  # that file as the controller has it
     timeout: float
 
     @property
@@ -31,7 +32,7 @@ class Credentials:
         return f"{self.user}!{self.token_id}" if self.token_id else self.user
 
 
-def parse_credentials(options: Mapping[str, Any]) -> Credentials | None:
+def parse_credentials(options: Mapping[str, Any], ca_text: str = "") -> Credentials | None:
     given = {name: str(options.get(name) or "").strip() for name in _IDENTIFYING}
     if not any(given.values()):
         return None
@@ -69,6 +70,7 @@ def parse_credentials(options: Mapping[str, Any]) -> Credentials | None:
         otp=given["api_otp"],
         validate_certs=options.get("validate_certs") is not False,
         ca_path=options.get("ca_path") or "",
+        ca_text=ca_text,
         timeout=options.get("api_timeout") or 5,
     )
 

@@ -21,12 +21,12 @@ _CLUSTER_CA = "/etc/pve/pve-root-ca.pem"
 
 
 class Https(Backend):
-    def __init__(self, credentials: Credentials, node: str = "", ca_text: str = "") -> None:
+    def __init__(self, credentials: Credentials, node: str = "") -> None:
         self.identity = credentials.identity
         self.node = node
         self._credentials = credentials
         self._address = f"{credentials.host}:{credentials.port}"
-        self._verify = _trust(credentials, ca_text)
+        self._verify = _trust(credentials)
         # First, because proxmoxer calls sys.exit when requests is missing.
         self._requests = libraries.load("requests", Reason.API_ERROR)
         self._proxmoxer = libraries.load("proxmoxer", Reason.API_ERROR)
@@ -176,11 +176,11 @@ class Https(Backend):
         )
 
 
-def _trust(credentials: Credentials, ca_text: str) -> bool | str:
+def _trust(credentials: Credentials) -> bool | str:
     if not credentials.validate_certs or not credentials.ca_path:
         return credentials.validate_certs
     if os.path.exists(credentials.ca_path):
         return credentials.ca_path
-    if ca_text:
-        return libraries.in_memory(ca_text.encode())
+    if credentials.ca_text:
+        return libraries.in_memory(credentials.ca_text.encode())
     raise bad_input(f"ca_path {credentials.ca_path} does not exist", f"on a node, the cluster's CA is {_CLUSTER_CA}")

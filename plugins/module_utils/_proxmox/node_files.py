@@ -40,10 +40,11 @@ def _json(name: str) -> dict[str, Any]:
         raise Refusal(Reason.API_ERROR, f"{_PVE}/{name} is not valid JSON", "systemctl status pve-cluster") from None
 
 
-def names() -> tuple[str, str]:
-    """The node's name, and its cluster's; empty for a node on its own."""
+def membership() -> tuple[str, str, dict[str, str]]:
+    """The node's name; its cluster's name and nodes with their addresses, both empty for a node on its own."""
     members = _json(".members")
-    return members["nodename"], members.get("cluster", {}).get("name", "")
+    peers = {name: peer.get("ip", "") for name, peer in members.get("nodelist", {}).items()}
+    return members["nodename"], members.get("cluster", {}).get("name", ""), peers
 
 
 def guests() -> dict[int, tuple[str, str]]:
@@ -51,8 +52,8 @@ def guests() -> dict[int, tuple[str, str]]:
     return {int(vmid): (row["node"], row["type"]) for vmid, row in _json(".vmlist").get("ids", {}).items()}
 
 
-def config(vmid: int) -> GuestConfig:
-    return GuestConfig.parse(_text(f"lxc/{vmid}.conf"))
+def config(vmid: int, node: str = "") -> GuestConfig:
+    return GuestConfig.parse(_text(f"nodes/{node}/lxc/{vmid}.conf" if node else f"lxc/{vmid}.conf"))
 
 
 def has_quorum() -> bool:

@@ -7,11 +7,12 @@ import signal
 from collections.abc import Iterable, Sequence
 
 from .._core.model import Process, descendants
+from .._core.outcome import Outcome
 from .._core.text import listing
 from .._system import activity
 from .._system.clock import Deadline
-from .._system.signals import Grip, is_dying
-from .target import Target
+from .._system.signals import Pidfds, is_dying
+from .observer import Observer
 
 _TICK = 0.02
 _MOMENT_SECONDS = 1.0
@@ -24,18 +25,18 @@ _MOST_STRETCH = 10
 
 
 class Ending:
-    def __init__(self, target: Target, grip: Grip) -> None:
-        self._target = target
-        self._outcome = target.outcome
-        self._grip = grip
+    def __init__(self, observer: Observer, outcome: Outcome, pidfds: Pidfds) -> None:
+        self._observer = observer
+        self._outcome = outcome
+        self._pidfds = pidfds
         self._noticed = False
 
     def take(self, processes: Iterable[Process]) -> list[Process]:
         """Those that still are what was observed: the same process, and if it had a card, still with one."""
         taken = []
         for process in {process.key: process for process in processes}.values():
-            if self._grip.take(process):
-                now = self._target.site.scanner.read_one(process.pid)
+            if self._pidfds.take(process):
+                now = self._observer.process(process.pid)
                 if now and (now.dying or now.mapped or now.opened or not (process.mapped or process.opened)):
                     taken.append(process)
         return taken
@@ -66,7 +67,7 @@ class Ending:
         self._await_reaction(processes, Deadline(_MOMENT_SECONDS))
 
     def kill(self, processes: Sequence[Process]) -> None:
-        remaining = [process for process in self._grip.alive(processes) if not is_dying(process)]
+        remaining = [process for process in self._pidfds.alive(processes) if not is_dying(process)]
         unfinished = sorted(
             {
                 path
@@ -81,18 +82,18 @@ class Ending:
 
     def await_exit(self, processes: Sequence[Process], deadline: Deadline) -> list[Process]:
         """Those that are stuck, or still working on their exit when the time is up."""
-        alive = self._grip.alive(processes)
+        alive = self._pidfds.alive(processes)
         deadline = Deadline(max(deadline.left, _STUCK_SECONDS))
         announced = False
         while alive and not deadline.passed:
-            effort, used = activity.effort(alive), self._target.used_mib()
+            effort, used = activity.effort(alive), self._observer.used_mib()
             window, running = deadline.within(_STUCK_SECONDS), effort.running
             while alive and not window.passed:
-                alive = self._grip.alive(alive, min(0.1, window.left))
+                alive = self._pidfds.alive(alive, min(0.1, window.left))
                 running = running or activity.effort(alive).running
             now = activity.effort(alive)
             moved = now.threads != effort.threads or now.cpu_seconds - effort.cpu_seconds >= _WORKING_CPU_SECONDS
-            if alive and not (running or moved or self._target.used_mib() != used):
+            if alive and not (running or moved or self._observer.used_mib() != used):
                 self._outcome.note("stuck", f"{listing(alive)} sleeps in the kernel and releases nothing")
                 return alive
             if alive and not announced:
@@ -104,14 +105,14 @@ class Ending:
         return alive
 
     def notice_release(self) -> None:
-        if not self._noticed and max(self._target.used_mib(), default=0) <= self._target.tolerance_mib:
+        if not self._noticed and max(self._observer.used_mib(), default=0) <= self._observer.tolerance_mib:
             self._noticed = True
             self._outcome.note("released", "the memory is back")
 
     def _send(self, processes: Sequence[Process], name: str, *numbers: int) -> None:
         living = [process for process in processes if not is_dying(process)]
         for number in numbers:
-            self._grip.send(living, number)
+            self._pidfds.send(living, number)
         if living:
             self._outcome.acted("signalled")
             self._outcome.note(name.lower(), f"{name} to {listing(living)}")
@@ -122,10 +123,10 @@ class Ending:
         while waiting := [process for process in waiting if not is_dying(process)]:
             if deadline.passed:
                 break
-            waiting = self._grip.alive(waiting, min(_TICK, deadline.left))
+            waiting = self._pidfds.alive(waiting, min(_TICK, deadline.left))
         return waiting
 
     def _writes(self, owners: Sequence[Process]) -> activity.Writes:
         """Of the owners and what they started: a checkpoint is often written by a child."""
-        processes = self._target.observe(reread=False).processes
+        processes = self._observer.observe(reread=False).processes
         return activity.writes([*owners, *descendants({owner.pid for owner in owners}, processes)])

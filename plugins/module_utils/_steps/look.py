@@ -3,46 +3,43 @@
 
 from __future__ import annotations
 
+import contextlib
+
 from .._core import decide, readiness
 from .._core.errors import Reason, Refusal
-from .._core.model import Observation
-from .._core.policy import starting
-from .._core.text import listing
+from .._core.outcome import Outcome
 from .._system.clock import Deadline
-from .journal import Journal
-from .site import Container, Site
-from .target import Target
-from .verify import observe_until, verify
+from .._system.progress import Progress
+from .machine import Machine
+from .machines import for_each_machine
+from .observer import Observer, Sensors
+from .request import Request
+from .verify import Verification, warn_of_unseen
 
 
-def assert_clean(site: Site, container: Container) -> None:
-    if container.vmid is not None:
-        Journal.require_no_restart(container.vmid)
-    target = Target(site, container)
-    deadline = Deadline(site.request["wait"])
-    seen = target.observe()
-    refusal = decide.verdict(seen, target.tolerance_mib)
-    if refusal and refusal.reason is not Reason.CANNOT_VERIFY and not deadline.passed:
-        container.outcome.waiting(f"waiting up to {deadline.seconds:g} s: {refusal.message}")
-        seen = observe_until(target, deadline, lambda now: decide.verdict(now, target.tolerance_mib) is None)
-    warn_of_unseen(target, seen)
-    verify(target, seen, deadline)
+def assert_clean(request: Request) -> list[Outcome]:
+    def work(machine: Machine, outcome: Outcome) -> None:
+        machine.require_no_restart()
+        observer = Observer(machine, sensors, outcome)
+        deadline = Deadline(request.checks.wait)
+        seen = observer.observe()
+        refusal = decide.verdict(seen, observer.tolerance_mib)
+        if refusal and refusal.reason is not Reason.CANNOT_VERIFY and not deadline.passed:
+            outcome.waiting(f"waiting up to {deadline.seconds:g} s: {refusal.message}")
+            seen = observer.observe_until(deadline, lambda now: decide.verdict(now, observer.tolerance_mib) is None)
+        Verification(observer, outcome, request.checks).run(seen, deadline)
+
+    with contextlib.closing(Sensors(request.cards)) as sensors, Progress(request.progress_token) as progress:
+        return for_each_machine(request, progress, work, to_change=False)
 
 
-def list_holders(site: Site, container: Container) -> None:
-    target = Target(site, container)
-    seen = target.observe()
-    warn_of_unseen(target, seen)
-    refusal: Refusal | None = decide.verdict(seen, target.tolerance_mib) or readiness.health_refusal(seen)
-    if refusal:
-        raise refusal
+def list_holders(request: Request) -> list[Outcome]:
+    def work(machine: Machine, outcome: Outcome) -> None:
+        seen = Observer(machine, sensors, outcome).observe()
+        warn_of_unseen(outcome, seen)
+        refusal: Refusal | None = decide.verdict(seen, request.cards.tolerance_mib) or readiness.health_refusal(seen)
+        if refusal:
+            raise refusal
 
-
-def warn_of_unseen(target: Target, seen: Observation) -> None:
-    """What a clean reading does not rule out."""
-    loading = starting(seen)
-    if loading:
-        target.outcome.warn(f"torch runs without a GPU context, and may still take a card: {listing(loading)}")
-    hidden = [process for process in seen.members if process.unreadable]
-    if hidden:
-        target.outcome.warn(f"could not be inspected: {listing(hidden, 3)}")
+    with contextlib.closing(Sensors(request.cards)) as sensors:
+        return for_each_machine(request, Progress(None), work, to_change=False)

@@ -14,13 +14,16 @@ from .._core import launchers
 from .._core.errors import Reason, Refusal
 from .._core.launchers import Lineage, Relaunch
 from .._core.model import Kind, Observation, Process, descendants
+from .._core.outcome import Outcome
 from .._core.policy import Policy, doomed, protected, spared, victims
 from .._system import evidence, procfs, state
 from .._system.clock import Deadline
+from .._system.guest import System
 from .._system.scan import read_each
-from .._system.signals import Grip
+from .._system.signals import Pidfds
 from .ending import Ending
-from .target import Target
+from .observer import Observer
+from .request import ReleaseOptions
 from .units import Units
 
 _MOST_ROUNDS = 6
@@ -28,32 +31,34 @@ _LAUNCHER_WATCH_SECONDS = 2.0
 _SERVICE_WATCH_SECONDS = 0.5
 
 
-def record(target: Target, seen: Observation, *, store: bool) -> None:
+def record(outcome: Outcome, system: System, seen: Observation, *, store: bool) -> None:
     """Keep what the next step destroys: the evidence, and where the jobs had their caches."""
-    facts = target.outcome.facts
-    if "evidence" in facts:
+    if outcome.evidence is not None:
         return
-    facts["evidence"] = evidence.gather(seen, target.guest)
+    outcome.evidence = evidence.gather(seen, system)
     threads = [holder.process.thread for holder in seen.ours if not holder.process.unreadable]
     found, _ = read_each(
         threads, lambda tid: places.of_environment(procfs.environment(tid), procfs.link(f"/proc/{tid}/cwd"))
     )
-    facts["job_caches"] = [place._asdict() for place in sorted({place for each in found.values() for place in each})]
+    outcome.handover.job_caches = sorted({place.encoded() for each in found.values() for place in each})
     if store and os.geteuid() == 0:
         try:
-            facts["evidence_file"] = state.add_to_history(target.vmid, facts["evidence"])
+            outcome.evidence_file = state.add_to_history(seen.vmid, outcome.evidence)
         except OSError as error:
-            target.outcome.warn(f"the evidence could not be stored on the node: {error}")
+            outcome.warn(f"the evidence could not be stored on the node: {error}")
 
 
 class Release:
-    def __init__(self, target: Target, policy: Policy, deadline: Deadline) -> None:
-        self._target = target
+    def __init__(
+        self, observer: Observer, outcome: Outcome, policy: Policy, options: ReleaseOptions, deadline: Deadline
+    ) -> None:
+        self._observer = observer
+        self._outcome = outcome
         self._policy = policy
-        self._request = target.site.request
-        self._grip = Grip()
-        self._ending = Ending(target, self._grip)
-        self._units = Units(target, self._grip)
+        self._options = options
+        self._pidfds = Pidfds()
+        self._ending = Ending(observer, outcome, self._pidfds)
+        self._units = Units(observer.system, outcome, self._pidfds)
         self.deadline = deadline  # begins anew after a grace
         self.survivors: set[tuple[int, int]] = set()
 
@@ -63,7 +68,7 @@ class Release:
             holder.process.key for holder in doomed(seen, self._policy) if holder.process.pid == seen.init
         }
         lineage = Lineage.of([*owners, *rest], seen.processes)
-        with contextlib.closing(self._grip):
+        with contextlib.closing(self._pidfds):
             self._units.learn(lineage, [holder.process for holder in spared(seen, self._policy)])
             self._end(owners, rest)
             for _ in range(_MOST_ROUNDS):
@@ -80,7 +85,7 @@ class Release:
 
     def is_stuck(self, processes: Sequence[Process]) -> bool:
         """For check mode: watch, without a signal, processes that are dying already."""
-        with contextlib.closing(self._grip):
+        with contextlib.closing(self._pidfds):
             return bool(self._ending.await_exit(self._ending.take(processes), Deadline(0)))
 
     def _end(self, owners: Sequence[Process], rest: Sequence[Process]) -> None:
@@ -88,12 +93,12 @@ class Release:
         owners = ending.take(owners)
         if owners:
             ending.terminate(owners)
-            ending.give_grace(owners, self._request["grace"])
-            self.deadline = Deadline(self._request["timeout"])
-            if not self._grip.alive(owners):
+            ending.give_grace(owners, self._options.grace)
+            self.deadline = Deadline(self._options.timeout)
+            if not self._pidfds.alive(owners):
                 ending.notice_release()
             # Loader workers come and go, so there may be new ones by now.
-            seen, pids = self._target.observe(reread=False), {owner.pid for owner in owners}
+            seen, pids = self._observer.observe(reread=False), {owner.pid for owner in owners}
             late = [holder.process for holder in seen.ours if not holder.live or holder.owner in pids]
             rest = [process for process in (*rest, *late) if process.pid not in pids and process.pid != seen.init]
         self._units.stop_ended()
@@ -101,7 +106,7 @@ class Release:
         ending.terminate(rest)
         ending.give_moment(rest)
         ending.kill([*owners, *rest])
-        stuck = ending.await_exit([*owners, *rest], self.deadline.within(self._request["release_wait"]))
+        stuck = ending.await_exit([*owners, *rest], self.deadline.within(self._options.release_wait))
         self.survivors |= {process.key for process in stuck}
 
     def _watch(self, lineage: Lineage) -> tuple[Observation, list[Relaunch]]:
@@ -110,7 +115,7 @@ class Release:
         window, paused = Deadline(0), False
         for _ in self.deadline.polls(0.05):
             self._units.stop_ended()
-            seen = self._target.observe(reread=False)
+            seen = self._observer.observe(reread=False)
             relaunches = lineage.relaunches(seen.processes)
             alive = [each for each in lineage.surviving(seen.processes) if launchers.may_relaunch(each, seen.init)]
             pids = {launcher.pid for launcher in alive}
@@ -121,7 +126,7 @@ class Release:
             pause = max(map(launchers.pause_seconds, children), default=0)
             if pause > window.left - _SERVICE_WATCH_SECONDS and pause and not paused:
                 paused, window = True, Deadline(pause + _SERVICE_WATCH_SECONDS)
-                self._target.outcome.waiting(f"the job's launcher sleeps {pause:g} s; watching for a relaunch")
+                self._outcome.waiting(f"the job's launcher sleeps {pause:g} s; watching for a relaunch")
             if relaunches or not alive or window.passed:
                 break
         return seen, relaunches
@@ -137,25 +142,25 @@ class Release:
             if relaunch.launcher.pid in safe or not self._policy.may_end(relaunch.launcher):
                 raise self._respawning(relaunch, "that launcher is one that we may not end")
             if relaunch.launcher not in parents:
-                self._target.outcome.note("relaunch", f"{relaunch.launcher} started the job again")
+                self._outcome.note("relaunch", f"{relaunch.launcher} started the job again")
                 parents.append(relaunch.launcher)
 
         # Frozen first, so that it cannot start one more between our look and its end.
         parents = self._ending.take(parents)
-        self._grip.send(parents, signal.SIGSTOP)
+        self._pidfds.send(parents, signal.SIGSTOP)
         try:
-            now = self._target.observe(reread=False)
+            now = self._observer.observe(reread=False)
             branches = self._branches(now, [*relaunches, *self._late_relaunches(now, relaunches, seen)])
             # A copy that has reached the card may be saving over the first one's checkpoint: it gets its grace too.
             jobs = {user.process.pid for user in now.users if user.kind is Kind.JOB}
             owners = self._ending.take(process for process in branches if process.pid in jobs)
             self._ending.terminate(owners)
-            self._ending.give_grace(owners, self._request["grace"])
+            self._ending.give_grace(owners, self._options.grace)
         finally:
             self._ending.terminate(parents)
         self._ending.give_moment(parents)
         self._ending.kill(parents)
-        leftovers = [holder.process for holder in self._target.observe(reread=False).ours if not holder.live]
+        leftovers = [holder.process for holder in self._observer.observe(reread=False).ours if not holder.live]
         self._end([], [*parents, *branches, *leftovers])
 
     @staticmethod
@@ -173,7 +178,7 @@ class Release:
         return [*tops, *descendants({top.pid for top in tops}, seen.processes)]
 
     def _respawning(self, relaunch: Relaunch, why: str) -> Refusal:
-        seen = self._target.observe()
+        seen = self._observer.observe()
         return Refusal(
             Reason.RESPAWNING,
             f"the job was started again as {relaunch.branch} by "

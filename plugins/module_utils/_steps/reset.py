@@ -1,79 +1,113 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""A reset of each container: take its lock, finish an earlier restart, then go through the cycle."""
+"""A reset of each machine. A container's takes its lock and finishes an earlier restart before the loop begins."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-from dataclasses import replace
+from typing import TYPE_CHECKING, NoReturn
 
-from .._core.decide import Past
+from .._core.decide import Attempts
 from .._core.errors import Reason, Refusal, bad_input
-from .._core.selection import require_not_held
+from .._core.outcome import Outcome
 from .._proxmox import node_files
-from .._system import state
+from .._system import shm, state
 from .._system.clock import Deadline
 from .._system.nvml import DriverMismatch
-from .cycle import Cycle, restart_of
+from .._system.progress import Progress
 from .journal import DONE, Journal
-from .site import Container, Site, concluding
-from .target import Target
+from .machine import Container, Machine
+from .machines import concluding, for_each_container, for_each_machine
+from .observer import Observer, Sensors
+from .request import Request
+from .reset_loop import ResetLoop
+
+if TYPE_CHECKING:
+    from .remote import RemoteRestart
+    from .restart import Restart
 
 
-def reset_all(site: Site) -> list[Container]:
-    containers = site.visit(_reset, to_change=True)
-    # Two containers may share a card: what the later one held is no reason to fail the earlier one.
-    for position, container in enumerate(containers):
-        refusal = container.outcome.refusal
-        later_acted = any(later.outcome.changed for later in containers[position + 1 :])
-        if refusal and refusal.reason is Reason.FOREIGN_HOLDER and later_acted:
-            with concluding(container.outcome):
-                _reset(site, container)
-    return containers
+def _restart_path() -> tuple[type[Restart], type[RemoteRestart]]:
+    # Imported late: a node compiles each file anew for every task, and most runs restart nothing.
+    from .remote import RemoteRestart
+    from .restart import Restart
+
+    return Restart, RemoteRestart
 
 
-def release_here(site: Site, container: Container) -> None:
-    from .._system import shm
-
-    target = Target(site, container)
-    container.outcome.facts["shm_data"] = shm.user_data(target.guest)
-    Cycle(target, container, None).run(Past())
-
-
-def _reset(site: Site, container: Container) -> None:
-    vmid, request, outcome = container.vmid, site.request, container.outcome
-    if vmid is None:
+def reset_containers(request: Request) -> list[Outcome]:
+    selection = request.selection
+    if selection is None:
         raise bad_input("vmid is empty", "name the container; gpu_release is the module for this machine itself")
+    if request.credentials and (request.role.remote or not node_files.is_node()):
+        return _restart_path()[1](request.credentials, request.restart).run(selection, request.role.names)
+
+    tried: list[tuple[Container, Outcome]] = []
+
+    def work(container: Container, outcome: Outcome) -> None:
+        tried.append((container, outcome))
+        _reset(container, outcome, sensors, request)
+
+    with contextlib.closing(Sensors(request.cards)) as sensors, Progress(request.progress_token) as progress:
+        outcomes = for_each_container(request, selection, progress, work, to_change=True)
+        # Two containers may share a card: what the later one held is no reason to fail the earlier one.
+        for position, (container, outcome) in enumerate(tried):
+            shared = outcome.refusal and outcome.refusal.reason is Reason.FOREIGN_HOLDER
+            if shared and any(later.changed for _, later in tried[position + 1 :]):
+                with concluding(outcome):
+                    _reset(container, outcome, sensors, request)
+    return outcomes
+
+
+def release_here(request: Request) -> list[Outcome]:
+    def no_restart() -> NoReturn:
+        raise Refusal(Reason.RESTART_NEEDED, "a machine cannot restart itself", "restart the container")
+
+    def work(machine: Machine, outcome: Outcome) -> None:
+        observer = Observer(machine, sensors, outcome)
+        outcome.handover.shm_has_data = bool(shm.user_data(observer.system))
+        ResetLoop(observer, outcome, request, no_restart).run(Attempts())
+
+    with contextlib.closing(Sensors(request.cards)) as sensors, Progress(request.progress_token) as progress:
+        return for_each_machine(request, progress, work, to_change=True)
+
+
+def _reset(container: Container, outcome: Outcome, sensors: Sensors, request: Request) -> None:
+    vmid, options = container.vmid, request.restart
     with contextlib.ExitStack() as stack:
         lock = None
         if not request.check_mode:
             holder = f"another run on container {vmid}"
-            lock = stack.enter_context(state.locked(str(vmid), Deadline(request["timeout"]), holder, outcome.waiting))
+            lock = stack.enter_context(state.locked(str(vmid), Deadline(options.timeout), holder, outcome.waiting))
         elif state.is_flocked(state.lock_path(str(vmid))):
             raise Refusal(Reason.IN_PROGRESS, f"another run is at work on container {vmid}", "run again in a moment")
+        container.config = node_files.config(vmid)
         if outcome.has_waited:  # the other run may have changed everything
-            site.forget()
-        container = replace(container, config=node_files.config(vmid))
+            container.refresh()
+            sensors.scanner.forget()
+
+        def restart() -> Restart:
+            return _restart_path()[0](container, outcome, options, lambda: sensors.nvml.inventory().driver, lock)
 
         unfinished = Journal.load(vmid).phase != DONE or os.path.ismount(state.parking_path(vmid))
         if not unfinished:
-            require_not_held(vmid, container.config.tags)
-        if unfinished or (request["start_stopped"] and not site.guest(vmid)):
-            restart, deadline = restart_of(site, container, lock), Deadline(request["timeout"])
-            started = restart.bring_back(deadline)
+            container.require_not_held()
+        if unfinished or (options.start_stopped and not container.guest()):
+            deadline = Deadline(options.timeout)
+            started = restart().bring_back(deadline)
             if outcome.plan:
                 return
-            site.forget()
+            container.refresh()
+            sensors.scanner.forget()
             if started:
-                restart.await_boot_command(site.running_guest(vmid), deadline)
-            require_not_held(vmid, container.config.tags)
+                restart().await_boot_command(deadline)
+            container.require_not_held()
         try:
-            target = Target(site, container)
+            observer = Observer(container, sensors, outcome)
         except DriverMismatch as mismatch:
-            raise _under_hook(mismatch, container, request["restart"]) from None
-        Cycle(target, container, lock).run(
-            Past(restarted=outcome.action == "started", futile=Journal.load(vmid).futile)
-        )
+            raise _under_hook(mismatch, container, options.restart) from None
+        attempts = Attempts(restarted=outcome.action == "started", futile=Journal.load(vmid).futile)
+        ResetLoop(observer, outcome, request, restart).run(attempts)
 
 
 def _under_hook(mismatch: Refusal, container: Container, restart: str) -> Refusal:

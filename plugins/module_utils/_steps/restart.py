@@ -10,6 +10,7 @@ from typing import cast
 
 from .._core.errors import Reason, Refusal
 from .._core.model import Observation
+from .._core.outcome import Outcome
 from .._core.text import counted, listing
 from .._proxmox import node_files, preflight
 from .._proxmox.preflight import Blocker
@@ -17,9 +18,9 @@ from .._proxmox.tasks import STOPS, newer, only_ours_since
 from .._system import activity, libraries, procfs, scan, shm, state
 from .._system.children import readable
 from .._system.clock import Deadline
-from .._system.guest import Guest
 from .journal import DONE, RESTORING, STARTING, STOPPING, Journal
-from .site import Container, Site
+from .machine import Container
+from .request import RestartOptions
 from .worker import Worker, detach
 
 _MOST_LISTED = 50
@@ -27,20 +28,30 @@ _LATE_STOP_SECONDS = 5
 
 
 class Restart:
-    def __init__(self, site: Site, container: Container, vmid: int, lock: int | None) -> None:
-        """`lock` is the container's, and None in check mode."""
-        self._site = site
-        self._request = site.request
-        self._outcome = container.outcome
-        self._vmid = vmid
+    def __init__(
+        self,
+        container: Container,
+        outcome: Outcome,
+        options: RestartOptions,
+        driver: Callable[[], str],
+        lock: int | None,
+    ) -> None:
+        """`driver` gives the loaded driver's version. `lock` is the container's, and None in check mode."""
+        self._container = container
+        self._backend = container.node.backend
+        self._options = options
+        self._outcome = outcome
+        self._driver = driver
+        self._vmid = vmid = container.vmid
         self._lock = lock
         self._parking = shm.Parking(vmid)
 
-    def check(self, guest: Guest, deadline: Deadline) -> bool:
+    def check(self, deadline: Deadline) -> bool:
         """Refuse unless the container would come back whole. Returns whether /dev/shm must be kept."""
-        blockers = self._start_blockers() + preflight.ha_blockers(self._site.backend.status(self._vmid).ha_state)
+        guest = self._container.system()
+        blockers = self._start_blockers() + preflight.ha_blockers(self._backend.status(self._vmid).ha_state)
         data = shm.user_data(guest)
-        keep = bool(data) and self._request["shm"] == "keep"
+        keep = bool(data) and self._options.shm == "keep"
         obstacle = shm.obstacle(guest) if keep else ""
         if obstacle:
             cause = f"/dev/shm has data ({listing(data, 3)}) and cannot be kept: {obstacle}"
@@ -48,7 +59,7 @@ class Restart:
         if blockers:
             raise preflight.refusal(blockers)
         if self._await_unlocked(deadline):
-            return self.check(guest, deadline)  # the wait may have been long
+            return self.check(deadline)  # the wait may have been long
         if data and not keep:
             self._outcome.warn(f"the restart discards /dev/shm, which has {listing(data)}")
         if in_tmp := shm.doomed_tmp(guest):
@@ -59,7 +70,7 @@ class Restart:
         """Say what else a restart ends."""
         holders = {holder.process.pid for holder in seen.ours} | {seen.init}
         others = [process for process in seen.members if process.pid not in holders]
-        self._outcome.facts["restart_ends"] = [
+        self._outcome.restart_ends = [
             {"pid": process.pid, "name": process.name, "command": process.command} for process in others[:_MOST_LISTED]
         ]
         if others:
@@ -70,9 +81,10 @@ class Restart:
         """A node restarts one container at a time."""
         return state.locked("node", deadline, "the restart of another container on this node", self._outcome.waiting)
 
-    def run(self, guest: Guest, futile: dict[str, int], deadline: Deadline, *, keep_shm: bool) -> None:
+    def run(self, futile: dict[str, int], deadline: Deadline, *, keep_shm: bool) -> None:
         if deadline.passed:
             raise Refusal(Reason.RESTART_NEEDED, "a restart is needed, but the time is up", "raise gpu_reset_timeout")
+        guest = self._container.system()
         journal = self._journal(STOPPING, guest.identity)
         journal.futile = futile
         self._hand_over(journal, lambda worker: worker.restart(guest if keep_shm else None), "restarted", deadline)
@@ -83,7 +95,7 @@ class Restart:
         journal.phase = self._phase_to_resume(journal)
         what = "finish the restart that an earlier run left"
         if journal.phase == DONE:
-            if self._site.guest(self._vmid, fresh=True) or not self._request["start_stopped"]:
+            if self._container.guest(fresh=True) or not self._options.start_stopped:
                 return False
             journal, what = self._journal(STARTING, []), "start the container"
         if journal.phase == STARTING and (blockers := self._start_blockers()):
@@ -97,10 +109,11 @@ class Restart:
         self._hand_over(journal, Worker.resume, "none" if journal.phase == RESTORING else "started", deadline)
         return True
 
-    def await_boot_command(self, guest: Guest, deadline: Deadline) -> None:
-        command = self._request["boot_command"]
+    def await_boot_command(self, deadline: Deadline) -> None:
+        command = self._options.boot_command
         if not command:
             return
+        guest = self._container.system()
         self._outcome.waiting("waiting for boot_command to succeed")
         for _ in deadline.polls(1):
             ran = guest.run(["/bin/sh", "-c", command], max(deadline.left, 1))
@@ -112,8 +125,19 @@ class Restart:
             f"try it with pct exec {self._vmid}, or raise gpu_reset_timeout",
         )
 
+    def remember_futile(self, seen: Observation, tolerance_mib: int) -> None:
+        """Keep only the memory that the restart left, so that no later run restarts for it."""
+        journal = Journal.load(self._vmid)
+        left = {card.uuid: card.used_mib or 0 for card in seen.unowned(tolerance_mib)}
+        judged = {card.uuid for card in seen.cards}
+        journal.futile = {**{uuid: mib for uuid, mib in journal.futile.items() if uuid not in judged}, **left}
+        if journal.futile:
+            journal.save()
+        else:
+            journal.discard()
+
     def _phase_to_resume(self, journal: Journal) -> str:
-        guest = self._site.guest(self._vmid, fresh=True)
+        guest = self._container.guest(fresh=True)
         same = guest is not None and guest.identity == journal.old_init
         if guest and not same:
             return RESTORING if self._parking.occupied else self._abandon(journal)
@@ -142,12 +166,12 @@ class Restart:
     def _journal(self, phase: str, old_init: list[int]) -> Journal:
         tasks = node_files.tasks(self._vmid)
         after = str(tasks[-1]) if tasks else None
-        return Journal(self._vmid, procfs.boot_id(), phase, self._site.backend.identity, old_init, after)
+        return Journal(self._vmid, procfs.boot_id(), phase, self._backend.identity, old_init, after)
 
     def _start_blockers(self) -> list[Blocker]:
-        config = node_files.config(self._vmid)
-        driver = self._site.nvml.inventory().driver if config.nvidia_hook else ""
-        return preflight.start_blockers(config, self._site.node, driver, allow_pending=self._request["allow_pending"])
+        config, node = node_files.config(self._vmid), self._container.node.name
+        driver = self._driver() if config.nvidia_hook else ""
+        return preflight.start_blockers(config, node, driver, allow_pending=self._options.allow_pending)
 
     def _await_unlocked(self, deadline: Deadline) -> bool:
         """Returns whether there was anything to wait for."""
@@ -167,8 +191,8 @@ class Restart:
         except OSError as error:
             cure = f"df {state.STATE_DIRECTORY}"
             raise preflight.refusal([Blocker(f"the journal cannot be written: {error}", cure)]) from None
-        self._site.backend.hang_up()
-        worker = Worker(journal, self._site.backend, self._request["timeout"])
+        self._backend.hang_up()
+        worker = Worker(journal, self._backend, self._options.timeout)
         done = detach(lambda: work(worker), cast(int, self._lock))
         self._outcome.waiting("restarting the container" if journal.phase == STOPPING else "starting the container")
         finished = bool(readable([done], deadline.left))
@@ -182,7 +206,7 @@ class Restart:
             outcome.note(step, detail, when)
         for warning in journal.warnings:
             outcome.warn(warning)
-        guest = self._site.guest(self._vmid, fresh=True)
+        guest = self._container.guest(fresh=True)
         untouched = guest is not None and guest.identity == journal.old_init
         if not untouched:
             outcome.lost_sight()

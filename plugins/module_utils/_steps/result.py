@@ -3,16 +3,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._core.errors import FAILURES_TO_LOOK, Reason, Refusal, unexpected
 from .._core.outcome import Outcome
-from .._system import state
 from .request import Request
-from .site import Container, Site
 
 Row = dict[str, Any]
 _NO_VERDICT = ("ready", "gpus", "holders", "monitors", "checks", "timeline", "plan", "action")
@@ -27,26 +23,17 @@ def answer_to(options: Mapping[str, Any], work: Callable[[Request], Row], *, che
         return of_refusal(unexpected(error))
 
 
-def on_site(request: Request, work: Callable[[Site], Sequence[Container]]) -> list[Outcome]:
-    with contextlib.closing(Site(request)) as site:
-        outcomes = [container.outcome for container in work(site)]
-    for outcome in outcomes:
-        if outcome.vmid and os.path.ismount(path := state.parking_path(outcome.vmid)):
-            outcome.facts["shm_parked_at"] = path
-            outcome.warn(f"the container's /dev/shm is parked on {outcome.node} at {path}")
-    return outcomes
-
-
 def of_outcomes(request: Request, outcomes: Sequence[Outcome], *, looks: bool = False, purges: bool = False) -> Row:
     """`looks`: a dirty card is no failure. `purges`: the cards were not read, so nothing is said of them."""
-    rows = [outcome.as_dict() for outcome in outcomes]
+    rows = [outcome.as_dict(with_handover=request.in_role) for outcome in outcomes]
     for row in rows:
-        row["skipped"] = row["skippable"] and request.vmids is None
+        row["skipped"] = row["skippable"] and request.means_all
     judged = [row for row in rows if not row["skipped"]]
     failed = [
         row
-        for row in judged
-        if row["refused"] and not row.get("unverified") and (not looks or row["reason"] in FAILURES_TO_LOOK)
+        for row, outcome in zip(rows, outcomes)
+        if row["refused"] and not row["skipped"] and not outcome.handover.awaits_verification
+        if not looks or row["reason"] in FAILURES_TO_LOOK
     ]
     if not judged:
         return {**of_refusal(Refusal(Reason.BAD_INPUT, "no container matched", "pct list")), "containers": rows}
@@ -63,7 +50,11 @@ def of_outcomes(request: Request, outcomes: Sequence[Outcome], *, looks: bool = 
     single = {key: value for key, value in first.items() if key not in ("warnings", "skipped", "started")}
     verdict = {} if purges else {"ready": all(row["ready"] for row in judged)}
     return {
-        **(single if len(rows) == 1 else {key: first[key] for key in ("reason",) if key in first}),
+        **(
+            single
+            if len(rows) == 1 and not request.in_role
+            else {key: first[key] for key in ("reason",) if key in first}
+        ),
         **verdict,
         "containers": rows,
         "changed": changed,

@@ -7,41 +7,43 @@ from collections.abc import Sequence
 
 from .._core.launchers import Lineage, is_service, unit_of
 from .._core.model import Process
+from .._core.outcome import Outcome
 from .._system import procfs
-from .._system.signals import Grip, is_dying
-from .target import Target
+from .._system.guest import System
+from .._system.signals import Pidfds, is_dying
 
 _SYSTEMCTL_SECONDS = 10
 
 
 class Units:
-    def __init__(self, target: Target, grip: Grip) -> None:
-        self._target = target
-        self._grip = grip
+    def __init__(self, system: System, outcome: Outcome, pidfds: Pidfds) -> None:
+        self._system = system
+        self._outcome = outcome
+        self._pidfds = pidfds
         self._mains: dict[str, Process] = {}
         self._stopped: set[str] = set()
 
     def learn(self, lineage: Lineage, spared: Sequence[Process]) -> None:
         """Before any signal: which units have a job, or its launcher, as their main process?"""
-        guest = self._target.guest
-        candidates = [each for each in (*lineage.jobs, *lineage.launchers) if each.ppid == guest.init]
+        system = self._system
+        candidates = [each for each in (*lineage.jobs, *lineage.launchers) if each.ppid == system.init]
         off_limits = {None, *map(unit_of, spared)}
-        for process in candidates if guest.runs_systemd else ():
+        for process in candidates if system.runs_systemd else ():
             unit = unit_of(process)
             if unit and unit not in off_limits and not is_service(process):
-                ran = guest.run(["systemctl", "show", "--property=MainPID", "--value", "--", unit], _SYSTEMCTL_SECONDS)
-                inner = procfs.namespace_pids(process.pid)[len(procfs.namespace_pids(guest.init)) - 1 :][:1]
-                if [ran.last_line] == [str(pid) for pid in inner] and self._grip.take(process):
+                ran = system.run(["systemctl", "show", "--property=MainPID", "--value", "--", unit], _SYSTEMCTL_SECONDS)
+                inner = procfs.namespace_pids(process.pid)[len(procfs.namespace_pids(system.init)) - 1 :][:1]
+                if [ran.last_line] == [str(pid) for pid in inner] and self._pidfds.take(process):
                     self._mains[unit] = process
 
     def stop_ended(self) -> None:
         """Stop each unit whose main process has ended. Sooner, systemd would signal loaders and job together."""
-        outcome = self._target.outcome
+        outcome = self._outcome
         for unit, main in list(self._mains.items()):
-            if self._grip.alive([main]) and not is_dying(main):
+            if self._pidfds.alive([main]) and not is_dying(main):
                 continue
             del self._mains[unit]
-            ran = self._target.guest.run(["systemctl", "stop", "--no-block", "--", unit], _SYSTEMCTL_SECONDS)
+            ran = self._system.run(["systemctl", "stop", "--no-block", "--", unit], _SYSTEMCTL_SECONDS)
             if ran.status == 0:
                 self._stopped.add(unit)
                 outcome.acted("signalled")

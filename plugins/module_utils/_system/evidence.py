@@ -11,10 +11,9 @@ from typing import Any
 
 from .._core.model import MIB, Observation, Process, ancestors, descendants
 from .._core.text import printable_tree
-from . import guest as guests
-from . import procfs
+from . import guest, procfs
 from .clock import TICKS_PER_SECOND, uptime
-from .guest import Guest
+from .guest import System
 
 MAX_PROCESSES = 200
 MAX_THREADS = 2000
@@ -23,13 +22,13 @@ _XID_SECONDS = 24 * 3600
 _MAX_XIDS = 20
 
 
-def gather(seen: Observation, guest: Guest) -> dict[str, Any]:
+def gather(seen: Observation, system: System) -> dict[str, Any]:
     holders = [holder.process for holder in seen.ours]
     above = [parent for process in holders for parent in ancestors(process, seen.processes)]
     below = descendants({process.pid for process in holders}, seen.processes)
     tree = list({process.pid: process for process in (*holders, *above, *below)}.values())
     try:
-        names = {uid: name for uid, (name, _) in guest.call(guests.accounts, 2).items()}
+        names = {uid: name for uid, (name, _) in system.call(guest.accounts, 2).items()}
     except OSError:
         names = {}
     kinds = {holder.process.pid: holder.kind.value for holder in seen.ours}

@@ -7,6 +7,7 @@ import os
 import re
 import stat
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -14,6 +15,7 @@ from typing import TypeVar
 from .._core.readiness import DeviceNode
 from . import children, procfs, scan, syscalls
 from .children import SEARCH_PATH, Ran
+from .mounts import MountTable
 
 T = TypeVar("T")
 
@@ -23,13 +25,76 @@ _LIBRARY_DIRECTORIES = (f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64"
 _MAX_PASSWD_BYTES = 1 << 22
 
 
-@dataclass(frozen=True)
-class Guest:
-    """A running container, or with `vmid` None the machine itself."""
+class System(ABC):
+    """The files and programs of a running container, or of this machine."""
 
-    vmid: int | None = None
-    init: int = 1
-    init_start: int = 0
+    init: int
+
+    @abstractmethod
+    def enter(self) -> None:
+        """Take on its view of the files. Only ever done in a child."""
+
+    @abstractmethod
+    def run(self, argv: Sequence[str], seconds: float) -> Ran:
+        """Run one of its programs, under its own confinement."""
+
+    @abstractmethod
+    def devices(self) -> dict[str, DeviceNode]: ...
+
+    @abstractmethod
+    def mounts(self) -> MountTable: ...
+
+    @abstractmethod
+    def id_map(self) -> list[tuple[int, ...]]: ...
+
+    @abstractmethod
+    def outside_devices(self) -> set[str]:
+        """The file systems that are known to outlive a restart, by device."""
+
+    def call(self, function: Callable[[], T], seconds: float = LOOK_SECONDS) -> T:
+        """Run our own code as its root, where even an absolute link stays inside."""
+
+        def inside() -> T:
+            self.enter()
+            return function()
+
+        return children.call_all([inside], seconds)[0]
+
+    @property
+    def runs_systemd(self) -> bool:
+        init = procfs.stat(self.init)
+        return bool(init and init.name == "systemd") or procfs.link(f"/proc/{self.init}/exe").endswith("/systemd")
+
+
+class LocalSystem(System):
+    init = 1
+
+    def enter(self) -> None:
+        pass
+
+    def run(self, argv: Sequence[str], seconds: float) -> Ran:
+        return children.run(argv, seconds)
+
+    def devices(self) -> dict[str, DeviceNode]:
+        return device_nodes()
+
+    def mounts(self) -> MountTable:
+        return MountTable.of("self")
+
+    def id_map(self) -> list[tuple[int, ...]]:
+        return []
+
+    def outside_devices(self) -> set[str]:
+        return set()
+
+
+@dataclass(frozen=True)
+class Guest(System):
+    """One boot of a container, seen from its node."""
+
+    vmid: int
+    init: int
+    init_start: int
 
     @classmethod
     def among(cls, vmid: int, pids: Iterable[int]) -> Guest | None:
@@ -43,24 +108,12 @@ class Guest:
         """Differs after a restart."""
         return [self.init, self.init_start]
 
-    def call(self, function: Callable[[], T], seconds: float = LOOK_SECONDS) -> T:
-        """Run our own code as the container's root, where even an absolute link stays inside."""
-
-        def inside() -> T:
-            self.enter()
-            return function()
-
-        return children.call_all([inside], seconds)[0]
-
     def enter(self, *, as_its_root: bool = True) -> None:
-        """Move this process into the container's mount namespace. Only ever done in a child."""
-        if self.vmid is None:
-            return
         pidfd = os.pidfd_open(self.init)
         now = procfs.stat(self.init)
         if now is None or now.start != self.init_start:
             raise ProcessLookupError("the container has stopped")
-        own_users = as_its_root and bool(procfs.id_map(self.init))
+        own_users = as_its_root and bool(self.id_map())
         # From here on an import would run the container's code with our rights.
         sys.meta_path.clear()
         syscalls.setns(pidfd, syscalls.CLONE_NEWNS | (syscalls.CLONE_NEWUSER if own_users else 0))
@@ -71,17 +124,26 @@ class Guest:
             syscalls.die_with_parent()  # a change of user clears it
 
     def run(self, argv: Sequence[str], seconds: float) -> Ran:
-        """Run one of the container's programs under its own confinement, as `pct exec` does after 1 s of Perl."""
-        attach = [] if self.vmid is None else ["lxc-attach", "-n", str(self.vmid), "--clear-env", "--"]
-        return children.run([*attach, *argv], seconds)
+        """As `pct exec` does after 1 s of Perl."""
+        return children.run(["lxc-attach", "-n", str(self.vmid), "--clear-env", "--", *argv], seconds)
 
-    @property
-    def runs_systemd(self) -> bool:
+    def devices(self) -> dict[str, DeviceNode]:
         init = procfs.stat(self.init)
-        return bool(init and init.name == "systemd") or procfs.link(f"/proc/{self.init}/exe").endswith("/systemd")
+        if init is None or init.exiting:  # a stop that hangs: its namespaces are gone, its holders are not
+            return {}
+        return self.call(device_nodes)
+
+    def mounts(self) -> MountTable:
+        return MountTable.of(self.init)
+
+    def id_map(self) -> list[tuple[int, ...]]:
+        return procfs.id_map(self.init)
+
+    def outside_devices(self) -> set[str]:
+        return {mount.device for mount in MountTable.of("self").by_point.values()}
 
 
-# The functions below describe whichever machine they run on: pass them to Guest.call.
+# The functions below describe whichever machine they run on: pass them to System.call.
 
 
 def device_nodes() -> dict[str, DeviceNode]:

@@ -33,6 +33,10 @@ class Inventory:
     cards: tuple[Card, ...]  # named, not yet read
     failures: tuple[str, ...]  # cards that NVML counts and cannot open
 
+    @property
+    def minors(self) -> set[int]:
+        return {card.minor for card in self.cards}
+
 
 class Nvml:
     def __init__(self, seconds: float) -> None:

@@ -154,6 +154,9 @@ class Scanner:
         self.scanned_all = 0.0  # when, by the monotonic clock; 0 asks for a full scan
         self._hung: set[int] = set()
 
+    def forget(self) -> None:
+        self.scanned_all = 0.0
+
     def scan_all(self) -> None:
         self.processes = self._read(procfs.numbered("/proc"))
         self.scanned_all = time.monotonic()

@@ -7,8 +7,7 @@ import os
 import re
 
 from . import children, syscalls
-from .guest import LOOK_SECONDS, Guest, small_file
-from .mounts import MountTable
+from .guest import LOOK_SECONDS, Guest, System, small_file
 from .state import parking_path, private_directory
 
 # What dead jobs leave behind. Everything else is somebody's data.
@@ -42,18 +41,17 @@ def _names(directory: str | int, ignored: re.Pattern[str] | None = None) -> list
     return sorted(found)
 
 
-def user_data(guest: Guest) -> list[str]:
+def user_data(system: System) -> list[str]:
     """Some of the names in /dev/shm that a restart would lose."""
-    mount = MountTable.of(guest.init).mount_of("/dev/shm")
-    on_node = {each.device for each in MountTable.of("self").by_point.values()} if guest.vmid else set()
-    if mount.kind not in ("tmpfs", "ramfs") or mount.device in on_node:
+    mount = system.mounts().mount_of("/dev/shm")
+    if mount.kind not in ("tmpfs", "ramfs") or mount.device in system.outside_devices():
         return []
-    return guest.call(lambda: _names("/dev/shm", DEBRIS) if os.path.isdir("/dev/shm") else [])
+    return system.call(lambda: _names("/dev/shm", DEBRIS) if os.path.isdir("/dev/shm") else [])
 
 
 def obstacle(guest: Guest) -> str:
     """Why /dev/shm cannot be kept, found by cloning its mount and dropping the clone."""
-    if any(point.startswith("/dev/shm/") for point in MountTable.of(guest.init).by_point):
+    if any(point.startswith("/dev/shm/") for point in guest.mounts().by_point):
         return "something is mounted below it"
 
     def try_cloning() -> None:
@@ -69,7 +67,7 @@ def obstacle(guest: Guest) -> str:
 
 def doomed_tmp(guest: Guest) -> list[str]:
     """Some of the names in /tmp, if the boot will empty it."""
-    in_memory = MountTable.of(guest.init).mount_of("/tmp")[2:] == ("/tmp", "tmpfs")
+    in_memory = guest.mounts().mount_of("/tmp")[2:] == ("/tmp", "tmpfs")
     systemd = guest.runs_systemd
 
     def look() -> list[str]:

@@ -14,8 +14,8 @@ from . import procfs
 from .children import readable
 
 
-class Grip:
-    """A hold on some processes. Whoever opens one closes it."""
+class Pidfds:
+    """A pidfd for each of some processes. Whoever makes this closes it."""
 
     def __init__(self) -> None:
         self._pidfds: dict[tuple[int, int], int] = {}

@@ -31,5 +31,5 @@ argument_specs:
         default: false
       gpu_reset_purge_shm_min_age:
         description: Seconds for which such debris must have lain unchanged.
-        type: float
+        type: raw
         default: 300

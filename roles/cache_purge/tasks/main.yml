@@ -1,10 +1,4 @@
 ---
-- name: Choose the containers
-  ansible.builtin.import_role:
-    name: cleanslate.gpu.gpu_targets
-    rolespec_validate: false
-  vars:
-    _gpu_manner: {role: cache_purge}
-
-- name: Take the role's step
-  ansible.builtin.import_tasks: step.yml
+# Included, not imported: were the role skipped, its tasks would overwrite what an earlier role has registered.
+- name: Run the role
+  ansible.builtin.include_tasks: role.yml

@@ -15,20 +15,20 @@ argument_specs:
       gpu_reset_grace:
         description: Seconds for a job to save after SIGTERM. It stretches, up to tenfold, while the job writes
           files.
-        type: float
+        type: raw
         default: 30
       gpu_reset_release_wait:
         description: Seconds for a killed holder that is still working on its exit.
-        type: float
+        type: raw
         default: 90
       gpu_reset_timeout:
         description: Seconds for everything after the grace. It also bounds a wait for a live job or for another
           run.
-        type: float
+        type: raw
         default: 300
       gpu_reset_ready_wait:
         description: Seconds for a card's NVLink fabric to complete.
-        type: float
+        type: raw
         default: 30
       gpu_reset_spare_newer_than:
         description: Spare jobs that started after this time, given in ISO 8601 with a zone or as seconds since

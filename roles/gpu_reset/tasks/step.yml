@@ -1,14 +1,11 @@
 ---
-- name: Reset the GPUs
-  cleanslate.gpu.pct_gpu_reset:
-    vmid: "{{ _gpu_visit.vmid }}"
-  loop: "{{ query('cleanslate.gpu.run_plan', 'reset') }}"
-  loop_control:
-    loop_var: _gpu_visit
-    label: "{{ _gpu_visit.vmid }}"
-  delegate_to: "{{ _gpu_visit.host }}"
-  delegate_facts: true
+- name: Reset containers from their node
+  ansible.builtin.import_tasks: on_node.yml
 
 - name: Reset containers that have moved, or that are reached from inside
   ansible.builtin.include_tasks: elsewhere.yml
-  when: query('cleanslate.gpu.run_plan', 'reset', 'release') != []
+  when: >-
+    _gpu_part.calls | default([]) | selectattr('inside') | list != []
+    or _gpu_results.reset.results | default([]) | map(attribute='containers', default=[]) | flatten(1)
+    | selectattr('moved_to', 'defined') | list != []
+  ignore_errors: true  # noqa: ignore-errors (the report says which step is missing)

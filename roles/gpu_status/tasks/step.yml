@@ -1,10 +1,22 @@
 ---
 - name: List the GPUs and their holders
   cleanslate.gpu.gpu_holder_info:
-    vmid: "{{ _gpu_visit.vmid }}"
-  loop: "{{ query('cleanslate.gpu.run_plan', 'status') }}"
+    vmid: "{{ _gpu_call.vmid | default(omit) }}"
+    match_tags: "{{ _gpu_call.match_tags | default(omit) }}"
+    match_names: "{{ _gpu_call.match_names | default(omit) }}"
+    gpus: "{{ _gpu_call.gpus | default(omit) }}"
+    tolerance_mib: "{{ _gpu_call.tolerance_mib }}"
+    nvml_timeout: "{{ _gpu_call.nvml_timeout }}"
+    _role: "{{ _gpu_call.role }}"
+  module_defaults:
+    cleanslate.gpu.gpu_holder_info: "{{ _gpu_login }}"
+  loop: "{{ _gpu_part | cleanslate.gpu._due('status', _gpu_results) }}"
   loop_control:
-    loop_var: _gpu_visit
-    label: "{{ _gpu_visit.vmid }}"
-  delegate_to: "{{ _gpu_visit.host }}"
+    loop_var: _gpu_call
+    label: "{{ _gpu_call.label | default('') }}"
+  delegate_to: "{{ _gpu_call.host }}"
   delegate_facts: true
+  register: _gpu_status
+  failed_when: false  # the report gives the verdict,
+  ignore_errors: true  # also if the task itself dies
+  ignore_unreachable: true

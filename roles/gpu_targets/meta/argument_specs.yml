@@ -3,10 +3,10 @@ argument_specs:
   main:
     short_description: Check the variables and choose the containers
     description: The other roles begin with it. Its variables say which containers and cards are meant, and how
-      they are reached.
+      they are reached. In every role, a variable that takes seconds also takes a duration such as V(10m).
     options:
       vmid:
-        description: On a node, its containers. One id, a list, a text such as V(200,201), or V(all).
+        description: On a node, its containers. One id or unique name, a list, a text such as V(200,201), or V(all).
         type: raw
       gpu_reset_match_tags:
         description: Leave out containers that have none of these Proxmox tags.
@@ -56,10 +56,11 @@ argument_specs:
         type: str
       gpu_reset_api_timeout:
         description: Seconds for one API request, from the controller's E(PROXMOX_API_TIMEOUT) if not given.
-        type: int
+        type: raw
         default: 5
       gpu_reset_gpus:
-        description: Only these of the container's cards, by the node's index or by UUID. All of them if not given.
+        description: Only these of the container's cards, by the node's index, a range such as V(1-7), or UUID.
+          All if not given.
         type: raw
       gpu_reset_tolerance_mib:
         description: MiB that pass as a driver's idle floor, and only while nothing holds the card. At most 256.
@@ -67,7 +68,7 @@ argument_specs:
         default: 4
       gpu_reset_nvml_timeout:
         description: Seconds after which NVML counts as hanging.
-        type: float
+        type: raw
         default: 30
       gpu_reset_via:
         description: How a container of the inventory is reached. V(node) is as root on its node, V(container)
@@ -83,14 +84,14 @@ argument_specs:
         description: The number of containers in which live jobs are to be ended. Needed if it is more than one.
         type: int
       gpu_reset_canary:
-        description: Nodes in the first batch of C(reset_fleet.yml). V(0) for no canary.
-        type: int
+        description: Nodes in the first batch of C(reset_fleet.yml), or a share such as V(5%). V(0) for no canary.
+        type: raw
         default: 1
       gpu_reset_batch:
-        description: Nodes in each later batch.
-        type: int
+        description: Nodes in each later batch, or a share of all nodes such as V(25%).
+        type: raw
         default: 32
       gpu_reset_max_fail_percent:
         description: No further batch starts once more than this share of the containers tried so far has failed.
-        type: float
+        type: raw
         default: 25

@@ -1,7 +1,4 @@
 ---
-- name: Plan
-  ansible.builtin.import_tasks: plan.yml
-
-- name: Count live jobs, if they could be ended in several containers
-  ansible.builtin.include_tasks: survey.yml
-  when: query('cleanslate.gpu.run_plan', 'surveyors') != []
+# Included, not imported: were the role skipped, its tasks would overwrite what an earlier role has registered.
+- name: Run the role
+  ansible.builtin.include_tasks: role.yml

@@ -15,5 +15,5 @@ argument_specs:
         default: false
       gpu_reset_verify_wait:
         description: Seconds to wait for the cards to become clean and for their fabric to complete.
-        type: float
+        type: raw
         default: 0

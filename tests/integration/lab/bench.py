@@ -1,5 +1,6 @@
 """./dev bench [PART ...]: whole commands, timed side by side. docs/benchmarks.md has the method and the figures."""
 
+import functools
 import json
 import os
 import resource
@@ -9,14 +10,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from . import extras
 from .caches import plant_inductor
 from .containers import until
 from .core import Lab
+from .toolbox import PROJECT, Unavailable
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", "5"))
 CLI_SECONDS = 1.1
+CHECKOUTS = {"cleanslate.gpu": PROJECT}
+if "BENCH_AGAINST" in os.environ:
+    CHECKOUTS["the other checkout"] = Path(os.environ["BENCH_AGAINST"]).resolve()
 RESET = "reset_training_node.yml"
 # The lab has no nvidia-smi. This reads the same library in about the same time.
 SMI = """python3 -Sc 'import ctypes; ctypes.CDLL("libnvidia-ml.so.1").nvmlInit_v2()'"""
@@ -45,8 +51,20 @@ for shard in range(1000):
 """
 
 
+@functools.cache
+def controller():
+    """An ansible-playbook under another Python than the nodes', as most people have it."""
+    nodes = int(subprocess.check_output(["/usr/bin/python3", "-c", "import sys; print(sys.version_info.minor)"]))
+    python = extras.find_python(*(minor for minor in (13, 12, 11) if minor != nodes))
+    if python is None:
+        raise Unavailable(f"the benchmark needs a Python from 3.11 to 3.13 beside the nodes' 3.{nodes}")
+    pins = ["-c", PROJECT / "requirements-dev.txt", "-r", PROJECT / "requirements.txt"]
+    return extras.environment("bench", python, "ansible-core", *pins) / "ansible-playbook"
+
+
 def timed(lab, command, env=None):
     """Every run opens its own ssh connection, as a command typed after a pause does."""
+    command = [controller(), *command[1:]] if command[0] == "ansible-playbook" else command
     sockets = tempfile.mkdtemp(dir=lab.directory)
     began = time.monotonic()
     done = subprocess.run(command, **lab.process_options({"ANSIBLE_SSH_CONTROL_PATH_DIR": sockets, **(env or {})}))
@@ -127,13 +145,16 @@ class Scene:
         ]
         tasks = [*power, {"command": f"pct exec 200 -- {SMI}"}]
         playbook = self.lab.write("community.yml", json.dumps([{**PINGS[0], "tasks": tasks}]))
-        env = {"ANSIBLE_COLLECTIONS_PATH": str(extras.community_proxmox()), "REQUESTS_CA_BUNDLE": self.token["ca_path"]}
+        env = {"ANSIBLE_COLLECTIONS_PATH": str(extras.other_collections()), "REQUESTS_CA_BUNDLE": self.token["ca_path"]}
         return timed(self.lab, self.lab.command(playbook), env)
 
     def contenders(self):
         login = {f"gpu_reset_{name}": value for name, value in self.token.items()}
         return {
-            "cleanslate.gpu": lambda: timed(self.lab, self.lab.command(RESET, vmid=200)),
+            **{
+                name: lambda top=top: timed(self.lab, self.lab.command(top / RESET, vmid=200))
+                for name, top in CHECKOUTS.items()
+            },
             "cleanslate.gpu with a token": lambda: timed(self.lab, self.lab.command(RESET, vmid=200, **login)),
             "kill recipe": self.kill_recipe,
             "restart recipe": self.restart_recipe,
@@ -157,7 +178,8 @@ def against_pings(count, playbook, title):
             node.container(200)
             node.proxmox_fault(cli_seconds=CLI_SECONDS)
         options = {"inventory": ",".join(names) + ",", "vmid": 200}
-        plays = {"three pings": lab.write("pings.yml", json.dumps(PINGS)), "cleanslate.gpu": playbook}
+        plays = {"three pings": lab.write("pings.yml", json.dumps(PINGS))}
+        plays |= {name: top / playbook for name, top in CHECKOUTS.items()}
         commands = {name: lab.command(play, "-f", "32", **options) for name, play in plays.items()}
         contest(
             title,
@@ -167,6 +189,24 @@ def against_pings(count, playbook, title):
         )
 
     return part
+
+
+def inventory(lab):
+    """No node answers, so all the time is the controller's, and every container is a failed row."""
+    print("\nPlanning and reporting: CPU seconds of reset_fleet.yml for containers on 32 nodes that are down")
+    idle = [{"hosts": "all", "gather_facts": False, "tasks": [{"assert": {"that": True, "quiet": True}}]}]
+    plays = {name: top / "reset_fleet.yml" for name, top in CHECKOUTS.items()}
+    for name, playbook in {**plays, "one task that does nothing": lab.write("idle.yml", json.dumps(idle))}.items():
+        costs = {}
+        for count in map(int, os.environ.get("BENCH_HOSTS", "500 4000").split()):
+            hosts = {f"ct{at}": {"proxmox_vmid": 100 + at, "proxmox_node": f"pve{at % 32}"} for at in range(count)}
+            report = lab.write("report.json", "{}")
+            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+            timed(lab, lab.command(playbook, inventory=hosts, gpu_reset_report=str(report)))
+            costs[count] = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+            assert name not in plays or json.loads(report.read_text())["counts"]["unreachable"] == count
+        figures = "  ".join(f"{count:,} hosts {seconds:6.1f} s" for count, seconds in costs.items())
+        print(f"  {name:<28}{figures}  {max(costs.values()) / min(costs.values()):.1f}x", flush=True)
 
 
 def measured(node, module, **arguments):
@@ -230,6 +270,7 @@ PARTS = {
     "stuck": reset_contest("stuck", "A holder that survives SIGKILL", "restart recipe"),
     "clean": against_pings(1, RESET, "A clean container"),
     "fleet": against_pings(32, "reset_fleet.yml", "32 nodes, each with a clean container"),
+    "inventory": inventory,
     "scan": scan,
     "purge": purge,
 }

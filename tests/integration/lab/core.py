@@ -133,6 +133,7 @@ class Lab:
         command = self.command(playbook, *arguments, "-e", f"gpu_reset_report={report}", **options)
         began = time.monotonic()
         done = subprocess.run(command, **self.process_options(env), timeout=600)
+        print(done.stdout)  # pytest shows it whole if the test fails
         return Play(done.returncode, done.stdout, json.loads(report.read_text()), time.monotonic() - began)
 
     def process_options(self, env=None):
@@ -170,6 +171,11 @@ class Cluster:
     def api(self):
         """Make the nodes first: it listens in those that exist."""
         return Api(self)
+
+    def join(self, node):
+        self.nodes.append(node)
+        for member in self.nodes:
+            member.write_members([each.short_name for each in self.nodes])
 
     def guests(self):
         return json.loads((self.directory / "vmlist").read_text()).get("ids", {})

@@ -1,4 +1,4 @@
-"""Other releases of Ansible, and community.proxmox, fetched once into .dev/."""
+"""Other releases of Ansible, and other collections, fetched once into .dev/."""
 
 import contextlib
 import fcntl
@@ -8,11 +8,13 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from unittest import SkipTest
 
 from .toolbox import PROJECT
 
 DEV = PROJECT / ".dev"
 ANSIBLE_PACKAGE = "ansible==12.3.0"
+RELEASES = {"core-2.15": ("ansible-core==2.15.*", (11, 10, 9)), "core-newest": ("ansible-core>=2.22", (14, 13))}
 
 
 def find_python(*minors):
@@ -51,17 +53,24 @@ def environment(name, python, *requirements):
     return DEV / name / "bin"
 
 
-def community_proxmox():
-    """A collections path with community.proxmox, from the `ansible` package."""
-    target = DEV / "community"
+def ansible_playbook(name):
+    """That program of another release of Ansible. The test is skipped if the Python for it is absent."""
+    requirement, minors = RELEASES[name]
+    python = find_python(*minors)
+    if python is None:
+        raise SkipTest(f"{requirement} needs Python 3.{minors[-1]}")
+    return environment(name, python, requirement, "-r", PROJECT / "requirements.txt") / "ansible-playbook"
+
+
+def other_collections():
+    """A collections path with community.proxmox and ansible.posix, from the `ansible` package."""
+    target = DEV / "collections"
     with _once(target.name) as missing:
         if missing:
             _pip(sys.executable, "download", "--no-deps", "--dest", target, ANSIBLE_PACKAGE)
             (wheel,) = target.glob("*.whl")
+            wanted = ("ansible_collections/community/proxmox/", "ansible_collections/ansible/posix/")
             with zipfile.ZipFile(wheel) as archive:
-                ours = [
-                    name for name in archive.namelist() if name.startswith("ansible_collections/community/proxmox/")
-                ]
-                archive.extractall(target, ours)
+                archive.extractall(target, [name for name in archive.namelist() if name.startswith(wanted)])
             wheel.unlink()
     return target

@@ -25,7 +25,7 @@ class Node(Host):
         self._pve = lab.directory / "nodes" / name / "pve"
         self._write_pve()
         self._boot()
-        cluster.nodes.append(self)
+        cluster.join(self)
 
     def _write_pve(self):
         pve, shared = self._pve, f"/run/lab/clusters/{self.cluster.name}"
@@ -35,9 +35,17 @@ class Node(Host):
         (pve / "lxc").symlink_to(f"nodes/{self.short_name}/lxc")
         (pve / ".vmlist").symlink_to(f"{shared}/vmlist")
         (pve / "ha").symlink_to(f"{shared}/ha")
-        members = {"nodename": self.short_name, "version": 1, "cluster": {"name": self.cluster.name, "quorate": 1}}
-        (pve / ".members").write_text(json.dumps(members))
         (pve / "storage.cfg").write_text("dir: local\n\tpath /var/lib/vz\n\tcontent snippets,rootdir\n")
+
+    def write_members(self, names):
+        nodelist = {name: {"id": at, "online": 1, "ip": f"192.0.2.{at}"} for at, name in enumerate(names, 1)}
+        cluster = {"name": self.cluster.name, "nodes": len(names), "quorate": 1}
+        members = {"nodename": self.short_name, "version": 1, "cluster": cluster, "nodelist": nodelist}
+        (self._pve / ".members").write_text(json.dumps(members))
+
+    def power_off(self):
+        (self.lab.cgroup / self.name / "cgroup.kill").write_text("1")
+        self.process.wait()
 
     def _boot(self):
         cgroup = self.lab.cgroup / self.name

@@ -1,0 +1,160 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What a module works on: a container seen from its node, or the machine that the module runs on."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from .._core.errors import NotATarget, Reason, Refusal
+from .._core.guest_config import GuestConfig
+from .._core.readiness import DeviceNode
+from .._core.selection import require_not_held
+from .._proxmox import node_files
+from .._system.guest import Guest, LocalSystem, System
+from .._system.nvml import Inventory
+from .._system.scan import card_minor
+from .journal import Journal
+from .node import Node
+
+Devices = Mapping[str, DeviceNode]  # a /dev, by name
+
+
+class Grant(NamedTuple):
+    minors: set[int]  # its working cards
+    missing: tuple[str, ...]  # those that it should have and NVML cannot reach
+
+
+class Machine(ABC):
+    vmid: int | None
+    config: GuestConfig
+
+    @abstractmethod
+    def system(self) -> System:
+        """Its files and programs. Refuses if it does not run."""
+
+    @abstractmethod
+    def refresh(self) -> None:
+        """After a wait or a restart, nothing read so far can be trusted."""
+
+    @abstractmethod
+    def require_gpu(self, devices: Devices) -> None: ...
+
+    @abstractmethod
+    def require_no_restart(self) -> None: ...
+
+    @abstractmethod
+    def grant(self, devices: Devices, inventory: Inventory) -> Grant: ...
+
+    @abstractmethod
+    def sharers(self, inventory: Inventory) -> dict[int, list[int]]:
+        """The other running containers that have each card."""
+
+    def require_not_held(self) -> None:
+        require_not_held(self.vmid, self.config.tags)
+
+
+class Container(Machine):
+    vmid: int
+
+    def __init__(self, node: Node, vmid: int, config: GuestConfig) -> None:
+        self.node = node
+        self.vmid = vmid
+        self.config = config
+
+    def guest(self, *, fresh: bool = False) -> Guest | None:
+        return self.node.guest(self.vmid, fresh=fresh)
+
+    def system(self) -> Guest:
+        guest = self.guest()
+        if guest is None:
+            raise NotATarget(
+                Reason.CONTAINER_STOPPED,
+                f"container {self.vmid} is stopped",
+                f"pct start {self.vmid}, or let a reset start it with -e gpu_reset_start_stopped=true",
+            )
+        return guest
+
+    def refresh(self) -> None:
+        self.node.forget()
+        self.config = node_files.config(self.vmid)
+
+    def require_gpu(self, devices: Devices) -> None:
+        named = any(_number_in(path) is not None or card_minor(path) is not None for path in self.config.device_lines)
+        if not (named or self.config.hook_cards or any(node.card is not None for node in devices.values())):
+            raise NotATarget(
+                Reason.NO_GPU, f"container {self.vmid} has no NVIDIA GPU", f"check the id, and `pct config {self.vmid}`"
+            )
+
+    def require_no_restart(self) -> None:
+        Journal.require_no_restart(self.vmid)
+
+    def grant(self, devices: Devices, inventory: Inventory) -> Grant:
+        minors = _minors_of(self.config, devices, inventory)
+        missing = [f"/dev/nvidia{minor} has no working card behind it" for minor in sorted(minors - inventory.minors)]
+        if missing or "all" in self.config.hook_cards:
+            missing += inventory.failures
+        return _checked(Grant(minors & inventory.minors, tuple(missing)))
+
+    def sharers(self, inventory: Inventory) -> dict[int, list[int]]:
+        found: dict[int, list[int]] = {}
+        for vmid in self.node.containers():
+            guest = self.node.guest(vmid) if vmid != self.vmid else None
+            for minor in _minors_of(node_files.config(vmid), guest.devices(), inventory) if guest else ():
+                found.setdefault(minor, []).append(vmid)
+        return found
+
+
+class ThisMachine(Machine):
+    """Inside a container, or bare metal. It has no config, so a spare device node says nothing."""
+
+    vmid = None
+    config = GuestConfig()
+
+    def system(self) -> LocalSystem:
+        return LocalSystem()
+
+    def refresh(self) -> None:
+        pass
+
+    def require_gpu(self, devices: Devices) -> None:
+        """Only NVML can tell, in `grant`."""
+
+    def require_no_restart(self) -> None:
+        pass
+
+    def grant(self, devices: Devices, inventory: Inventory) -> Grant:
+        if not inventory.cards and not inventory.failures:
+            raise NotATarget(Reason.NO_GPU, f"{os.uname().nodename} has no NVIDIA GPU", "nvidia-smi -L")
+        return _checked(Grant(_minors_of(self.config, devices, inventory) & inventory.minors, inventory.failures))
+
+    def sharers(self, inventory: Inventory) -> dict[int, list[int]]:  # noqa: ARG002
+        return {}
+
+
+def _checked(grant: Grant) -> Grant:
+    if not grant.minors and not grant.missing:
+        raise Refusal(
+            Reason.CONTAINER_GPU_BROKEN,
+            "none of the cards that it is meant to have is there",
+            "compare `ls -l /dev/nvidia*` on the node with the container's config",
+        )
+    return grant
+
+
+def _minors_of(config: GuestConfig, devices: Devices, inventory: Inventory) -> set[int]:
+    """What the config grants as well as what /dev shows: a container can delete its device nodes."""
+    minors = {node.card for node in devices.values()}
+    for path in config.device_lines:
+        minor, number = card_minor(path), _number_in(path)
+        minors.add(number if minor is None and number in inventory.minors else minor)
+    wanted = config.hook_cards
+    minors |= {card.minor for card in inventory.cards if wanted & {"all", str(card.index), card.uuid.lower()}}
+    return {minor for minor in minors if minor is not None}
+
+
+def _number_in(path: str) -> int | None:
+    number = path.removeprefix("/dev/nvidia")
+    return int(number) if number.isascii() and number.isdigit() else None

@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The report's files on the controller."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..module_utils._core.errors import Reason, Refusal, bad_input
+from ._html import page
+from ._report import build
+from ._rows import problem_of
+from ._run import Run
+from ._settings import PREFIX, Lookup
+
+_FORMATS: dict[str, Callable[[dict[str, Any]], str]] = {
+    "report": lambda report: json.dumps(report, indent=1) + "\n",
+    "html_report": page,
+}
+UNFINISHED = Refusal(Reason.CANNOT_VERIFY, "the run has not finished, so nothing is verified", "read its output")
+
+
+def paths(variable: Lookup) -> dict[str, str]:
+    given = {name: str(variable(PREFIX + name) or "").strip() for name in _FORMATS}
+    return {name: path for name, path in given.items() if path}
+
+
+def write_refusal(wanted: Mapping[str, str], name: str, refusal: Refusal, *, check_mode: bool = False) -> None:
+    """Take the place of an earlier run's report, which must never pass for this one's."""
+    run = Run(name, time.time(), check_mode, error=problem_of(refusal))
+    write(wanted, build([], run, run.started), final=refusal is not UNFINISHED)
+
+
+def write(wanted: Mapping[str, str], report: dict[str, Any], *, final: bool = True) -> None:
+    """Write each file that can be written, and refuse if one cannot."""
+    problems, written = [], set()
+    for name, path in wanted.items():
+        try:
+            target = Path(os.path.expanduser(path))
+            if path.endswith("/") or target.is_dir():
+                raise IsADirectoryError("it is a directory")
+            if target.exists() and not target.is_file():  # such as /dev/stdout, which must not be replaced
+                if final:
+                    target.write_text(_FORMATS[name](report), encoding="utf-8")
+            elif target.resolve() in written:
+                raise FileExistsError("the other report has that path")
+            else:
+                written.add(target.resolve())
+                _replace(target.resolve(), _FORMATS[name](report))
+        except (OSError, RuntimeError, ValueError) as error:  # the latter two: a loop of links, a null byte
+            why = getattr(error, "strerror", None) or error
+            problems.append(f"{PREFIX}{name}: {path} cannot be written on the controller ({why})")
+    if problems:
+        raise bad_input("; ".join(problems), "give the path of a file")
+
+
+def _replace(target: Path, text: str) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, draft = tempfile.mkstemp(dir=target.parent)  # for its owner alone, as it has command lines
+    try:
+        with open(descriptor, "w", encoding="utf-8") as file:
+            file.write(text)
+        os.replace(draft, target)
+    finally:
+        Path(draft).unlink(missing_ok=True)

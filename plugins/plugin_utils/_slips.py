@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Variables that were meant for us and would not arrive. Each would silently leave a default in force."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from difflib import SequenceMatcher
+from typing import Any
+
+from ..module_utils._core.errors import bad_input
+from ..module_utils._core.text import listing
+from ._settings import DECLARED, PREFIX, SECRETS, Settings
+
+_LIKENESS = 0.8
+_STEM = PREFIX.replace("_", "")
+
+
+def refuse_misspelt(variables: Mapping[str, Any]) -> None:
+    for name in variables:
+        if name.lower().startswith(("gp", "gu", "pg")) and name.removeprefix(PREFIX) not in DECLARED:
+            # None of ours is a mapping, as a registered result is.
+            meant = "" if isinstance(variables[name], Mapping) else _meant(name, variables[name])
+            if meant:
+                raise bad_input(f"{name} is not a variable of this collection", f"did you mean {meant}?")
+
+
+def _meant(name: str, value: Any) -> str:
+    """Only the part after the prefix is compared: with it, all names look alike."""
+    letters = re.sub("[-_]", "", name.lower())
+    known = {setting.replace("_", ""): PREFIX + setting for setting in DECLARED} | {"vmid": "vmid"}
+    if not letters.startswith(_STEM):
+        heads = ((letters.removesuffix(tail), right) for tail, right in known.items() if letters.endswith(tail))
+        return next((right for head, right in heads if _likeness(head, _STEM) >= _LIKENESS), "")
+    rest, words = letters.removeprefix(_STEM), set(re.split("[-_]", name.lower())[2:])
+    for setting, option in DECLARED.items():
+        parts = set(setting.split("_"))
+        if words == parts or (words and words < parts and str(value) in option.get("choices", ())):
+            return PREFIX + setting
+    closest = max(known, key=lambda tail: _likeness(rest, tail))
+    return known[closest] if _likeness(rest, closest) >= _LIKENESS else ""
+
+
+def _likeness(one: str, other: str) -> float:
+    return SequenceMatcher(None, one, other).ratio()
+
+
+def refuse_cut_value(extra: Mapping[str, Any]) -> None:
+    """Ansible cuts `-e NAME=VALUE` at each space, and keeps the pieces under names that nobody would choose."""
+    pieces = [str(extra["_raw_params"])] if "_raw_params" in extra else [name for name in extra if name.startswith("-")]
+    ours = [name for name in extra if name == "vmid" or name.startswith(PREFIX)]
+    if pieces and ours:
+        secret = any(word in name for name in extra for word in (*SECRETS, "pass", "secret", "token"))
+        raise bad_input(
+            "Ansible cut a value of -e at a space" + ("" if secret else f", and dropped '{' '.join(pieces)}'"),
+            """write lists without spaces, as in -e vmid=200,201; and other values as JSON, """
+            """as in -e '{"gpu_reset_end_pattern": "python train.py"}'""",
+        )
+
+
+def strays(extra: Mapping[str, Any], is_set: Callable[[str], bool]) -> dict[str, str]:
+    """Extra variables that are ours but for the prefix, each with the setting that it resembles."""
+    bare = {name: re.sub("^(gpu|reset)_", "", name.lower().replace("-", "_")) for name in extra}
+    return {name: setting for name, setting in bare.items() if setting in DECLARED and not is_set(setting)}
+
+
+def cautious(settings: Settings, found: Mapping[str, str]) -> tuple[Settings, str]:
+    """A stray may be the user's own, so the run goes on; but it may be a limit, so only leftovers are ended."""
+    limits = {"live_jobs": "wait" if settings["live_jobs"] == "wait" else "fail", "restart": "never"}
+    if any(setting.startswith("purge") for setting in found.values()):
+        limits["purge"] = "never"
+    meant = listing(PREFIX + setting for setting in found.values())
+    warning = f"-e {listing(found)} is not a variable of this collection; did you mean {meant}?"
+    return {**settings, **limits}, f"{warning} Until that is set, no live job is ended and nothing is restarted"

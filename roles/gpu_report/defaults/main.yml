@@ -1,0 +1,4 @@
+---
+# docs/reference.md describes each.
+gpu_reset_report:
+gpu_reset_html_report:

@@ -1,0 +1,167 @@
+"""The gpu_reset_* variables: as people type them, and the same in each place that names them."""
+
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core import inputs
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core.errors import Reason, Refusal
+from ansible_collections.cleanslate.gpu.plugins.module_utils._options import ENVIRONMENT, SPECS
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils import _report, _settings, _slips
+from hypothesis import given
+from hypothesis import strategies as st
+from jinja2.nativetypes import NativeEnvironment
+
+PROJECT = Path(__file__).parents[2]
+
+
+def resolve(**settings):
+    return _settings.resolve(settings.get, {"restart": "never"})
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "value"),
+    [
+        ("cuda_probe", "Yes", True),
+        ("cuda_probe", " false ", False),
+        ("grace", "45", 45),
+        ("grace", "5m", 300),
+        ("verify_wait", "1H 30 min", 5400),
+        ("restart", "If-Needed", "if_needed"),
+        ("restart", "", "never"),
+        ("purge_kinds", "Inductor, vllm", ["inductor", "vllm"]),
+        ("purge_paths", "/my data, /b", ["/my data", "/b"]),
+        ("match_names", "train[12]", ["train[12]"]),
+        ("max_fail_percent", "10%", 10),
+        ("batch", "25%", "25%"),
+        ("canary", "0", 0),
+    ],
+)
+def test_variables_as_people_type_them(name, typed, value):
+    assert resolve(**{name: typed})[name] == value
+
+
+@pytest.mark.parametrize(
+    ("name", "typed"),
+    [
+        *((name, "nan") for name in ("grace", "verify_wait", "purge_shm_min_age", "max_fail_percent", "batch")),
+        *((name, "25%") for name in ("grace", "tolerance_mib", "confirm")),
+        ("grace", "5ms"),
+        ("grace", "1:30"),
+        ("grace", -1),
+        ("grace", True),
+        ("timeout", "8d"),
+        ("confirm", True),
+        ("confirm", "yes"),
+        ("restart", False),
+        ("batch", 0),
+        ("batch", "0%"),
+        ("batch", "150%"),
+        ("end_pattern", "("),
+        ("gpus", "3-0"),
+    ],
+)
+def test_ambiguous_variables_are_refused_by_name(name, typed):
+    with pytest.raises(Refusal, match=name):
+        resolve(**{name: typed})
+
+
+@given(st.integers(0, 99), st.integers(0, 59), st.integers(0, 59), st.sampled_from(["", " "]))
+def test_a_duration_is_the_sum_of_its_parts(hours, minutes, seconds, gap):
+    assert inputs.parse_seconds(f"{hours}h{gap}{minutes}{gap}m{seconds}s", "x") == hours * 3600 + minutes * 60 + seconds
+
+
+def test_a_range_of_cards():
+    assert inputs.parse_gpus("0, 2-4,3") == ("0", "2", "3", "4")
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        *((name, "gpu_reset_restart") for name in ("gpu_reset_restrat", "gpu_rest_restart", "GPU_RESET_RESTART")),
+        *((name, "gpu_reset_live_jobs") for name in ("gpu-reset-live-jobs", "gpu_reset_jobs_live", "gpu_reset_live")),
+        ("gpu_reset_gpu", "gpu_reset_gpus"),
+        ("gpu_reset_vmid", "vmid"),
+    ],
+)
+def test_a_misspelt_variable(name, meant):
+    with pytest.raises(Refusal) as refused:
+        _slips.refuse_misspelt({name: "fail"})
+    assert refused.value.advice == f"did you mean {meant}?"
+
+
+@pytest.mark.parametrize(
+    "name", ["gpu_reset_done", "gpu_reset_result", "gpu_reset_enabled", "gpu_reset_ready", "gpu_runtime", "gpu_node"]
+)
+def test_a_variable_of_the_users_own_is_no_slip(name):
+    assert _slips.refuse_misspelt({name: True}) is None
+
+
+def test_a_cut_value_is_not_shown_beside_a_secret():
+    with pytest.raises(Refusal) as refused:
+        _slips.refuse_cut_value({"gpu_reset_api_password": "correct", "_raw_params": "horse"})
+    assert "horse" not in refused.value.message
+
+
+def test_a_bare_name_is_the_users_own_once_ours_is_set():
+    extra = {"gpus": 1, "live-jobs": "fail", "model": "x"}
+    assert _slips.strays(extra, lambda setting: setting == "gpus") == {"live-jobs": "live_jobs"}
+
+
+@pytest.mark.parametrize("role", [path.parents[1] for path in PROJECT.glob("roles/*/meta/argument_specs.yml")], ids=str)
+def test_a_roles_defaults_are_those_of_its_argument_spec(role):
+    options = yaml.safe_load((role / "meta/argument_specs.yml").read_text())["argument_specs"]["main"]["options"]
+    declared = {name: option.get("default") for name, option in options.items() if name != "vmid"}
+    text = (role / "defaults/main.yml").read_text() if declared else "{}"
+    defaults = {
+        name: NativeEnvironment().from_string(value).render(_gpu_defaults={}, lookup=lambda *_: "")
+        if isinstance(value, str)
+        else value
+        for name, value in yaml.safe_load(text).items()
+    }
+    assert defaults == declared
+
+
+@pytest.mark.parametrize("module", SPECS)
+def test_each_option_has_a_role_variable_with_the_same_default(module):
+    public = {name: option for name, option in SPECS[module].items() if name != "vmid" and name[0] != "_"}
+    declared = {name: _settings.DECLARED[_settings.setting_of(module, name)].get("default") for name in public}
+    assert declared == {name: option.get("default") for name, option in public.items()}
+
+
+@pytest.mark.parametrize(
+    ("file", "module"),
+    [
+        ("gpu_reset/tasks/on_node.yml", "pct_gpu_reset"),
+        ("gpu_reset/tasks/elsewhere.yml", "gpu_release"),
+        ("cache_purge/tasks/step.yml", "torchinductor_cache_purge"),
+        ("gpu_verify/tasks/step.yml", "gpu_memory_assert"),
+        ("gpu_status/tasks/step.yml", "gpu_holder_info"),
+    ],
+)
+def test_a_roles_task_passes_each_option_under_its_own_name(file, module):
+    tasks, name = yaml.safe_load((PROJECT / "roles" / file).read_text()), f"cleanslate.gpu.{module}"
+    (options,) = (task[name] for task in tasks if name in task)
+    passed = {option for option, value in options.items() if re.match(rf"{{{{ _gpu_call\.{option}\b", value)}
+    assert passed == {option for option in SPECS[module] if option[0] != "_" and option not in ENVIRONMENT}
+
+
+@pytest.mark.parametrize(
+    ("page", "names"), [("reasons", [reason.value for reason in Reason]), ("report", _report.ROW_KEYS)]
+)
+def test_the_manual_has_every_name(page, names):
+    manual = (PROJECT / f"docs/{page}.md").read_text()
+    assert [name for name in names if f"`{name}`" not in manual] == []
+
+
+def test_each_survey_asks_for_a_real_variable_with_valid_answers():
+    templates = yaml.safe_load((PROJECT / "awx/import.yml").read_text())["job_templates"]
+    for template in templates:
+        assert (PROJECT / template["playbook"]).exists()
+        for question in template.get("related", {}).get("survey_spec", {}).get("spec", ()):
+            setting = question["variable"].removeprefix("gpu_reset_")
+            assert {"type", "question_name", "variable", "required"} <= set(question)
+            assert setting in ("vmid", *_settings.DECLARED)
+            for answer in question.get("choices", ()):
+                resolve(**{setting: answer})
