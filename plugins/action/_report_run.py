@@ -31,7 +31,7 @@ class ActionModule(ControllerAction):
         return {}
 
     def report(self) -> dict[str, Any]:
-        run, entries = self._whole_run()
+        (run, entries), whole = self._whole_run(), self._task.args["whole"]
         report, paths = reports.build([entry.row for entry in entries], run, time.time()), {}
         try:
             files.write(paths := files.paths(self.variable), report)
@@ -39,19 +39,19 @@ class ActionModule(ControllerAction):
             run.error, paths = run.error or problem_of(refusal), {}
             report.update(ready=False, error=run.error)
         text = summary.of_run(report, list(paths.values()))
-        if self._task.args["whole"] or run.error:
+        if whole or run.error:
             show(text)
         owned: dict[str, list[int]] = {}
         for position, entry in enumerate(entries):
             for host in dict.fromkeys(entry.owners):
                 owned.setdefault(host, []).append(position)
         shared = {"report": report, "owned": owned} if run.kind.playbook else {}
-        error = report["error"] if self._task.args["whole"] else run.error
-        return {**shared, "error": error, "summary": text, "statistics": reports.statistics(report)}
+        error = report["error"] if whole else run.error
+        return {**shared, "whole": whole, "error": error, "summary": text, "statistics": reports.statistics(report)}
 
     def verdict(self) -> dict[str, Any]:
         rows, error = self._own()
-        if not self._task.args["whole"] and not error:
+        if not error and not self.registered("report")["whole"]:
             part = self.part()
             name, asked = (part.run.name, bool(part.calls)) if part else ("", False)
             rows = [] if name == "gpu_targets" else [row for row in rows if row["state"] != "skipped"]

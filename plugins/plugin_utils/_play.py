@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 from collections.abc import Mapping
 from functools import cached_property
@@ -21,6 +22,9 @@ from ._run import Part, Run
 from ._settings import PREFIX, ROLE_DEFAULTS, Lookup, setting_of
 
 _DEFAULTS_KEYS = {"group/cleanslate.gpu.proxmox": "", **{f"cleanslate.gpu.{name}": name for name in reversed(SPECS)}}
+
+# Ansible imports this before it forks a task. As Python advises, the forks then need not go through its objects.
+gc.freeze()
 
 
 def reader(variables: Mapping[str, Any], templar: Any) -> Lookup:

@@ -1,5 +1,6 @@
 ---
-- name: Report
-  ansible.builtin.import_tasks: report.yml
-  vars:
-    _gpu_whole: true
+- name: Write the report
+  ansible.builtin.import_tasks: write.yml
+
+- name: Conclude
+  ansible.builtin.import_tasks: conclude.yml

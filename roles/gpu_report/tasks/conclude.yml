@@ -1,0 +1,13 @@
+---
+- name: Conclude
+  delegate_to: localhost
+  block:
+    - name: Fail unless this host's containers are as asked
+      cleanslate.gpu._report_run:
+        step: verdict
+  always:
+    # Last, because the role may be running under a condition on this very variable.
+    - name: Leave gpu_baseline_result
+      cleanslate.gpu._report_run:
+        step: result
+      register: gpu_baseline_result

@@ -1,0 +1,9 @@
+---
+- name: Report  # noqa: run-once[task]
+  cleanslate.gpu._report_run:
+    step: report
+    whole: true
+  run_once: true
+  throttle: 1
+  delegate_to: localhost
+  register: _gpu_report
