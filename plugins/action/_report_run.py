@@ -20,6 +20,7 @@ from ..plugin_utils._rows import Problem, Row, problem_of
 from ..plugin_utils._run import Run
 from ..plugin_utils._terminal import show
 
+_MOST_SINGLE_FAILURES = 300
 _NOT_PLANNED = Refusal(Reason.CANNOT_VERIFY, "no container was chosen, so nothing is verified", "run it from its start")
 
 
@@ -64,6 +65,14 @@ class ActionModule(ControllerAction):
                 show("\n".join(lines))
         problem = summary.failure(error, [reports.public(row) for row in rows if row["failed"]])
         return {"failed": True, "msg": problem} if problem else {}
+
+    def verdict_of_all(self) -> dict[str, Any]:
+        """For each host that fails, Ansible compares every host with every failed one: minutes, for thousands."""
+        written, hosts = self.registered("report"), self.variables["ansible_play_batch"]
+        rows = written["report"]["containers"] if "report" in written else []
+        failing = [host for host, owned in written.get("owned", {}).items() if any(rows[at]["failed"] for at in owned)]
+        count = len(hosts if written.get("error") else failing)
+        return {"failed": True, "msg": f"{count} hosts are not ready"} if count > _MOST_SINGLE_FAILURES else {}
 
     def result(self) -> dict[str, Any]:
         rows, error = self._own()

@@ -14,7 +14,7 @@ options:
   step:
     description: What to do.
     type: str
-    choices: [begin, report, verdict, result]
+    choices: [begin, report, verdict, verdict_of_all, result]
     required: true
   whole:
     description: Whether to tell of the whole run, rather than of one role's work on one host.

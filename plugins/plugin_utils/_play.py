@@ -84,13 +84,15 @@ class ControllerAction(ActionBase):
 
     def request(self, host: str, defaults: Mapping[str, Any]) -> HostRequest:
         """Of another host, a forecast: it has not reached the role, so the play's variables for it are not known."""
-        variable, weak = self.variable, self._module_defaults
+        variables, variable, weak = self.variables, self.variable, self._module_defaults
         if host != self.host:
             variables = self._foreseen_variables(host)
             variable = reader(variables, self._templar.copy_with_new_env(available_variables=variables))
 
         def setting(name: str) -> Any:
-            value = variable(PREFIX + name)
+            # The defaults of these only look at the environment, and each look-up costs every host 5 ms.
+            untouched = name in ENVIRONMENT and variables.get(PREFIX + name) == ROLE_DEFAULTS[name]
+            value = None if untouched else variable(PREFIX + name)
             return weak[name] if name in weak and (value in (None, "") or not self.is_set(name)) else value
 
         return make_request(host, variable, setting, defaults, os.environ)

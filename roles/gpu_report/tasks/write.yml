@@ -4,6 +4,5 @@
     step: report
     whole: true
   run_once: true
-  throttle: 1
   delegate_to: localhost
   register: _gpu_report
