@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The action behind each of the five modules: send along what the node lacks, and show progress."""
+"""The action behind each of the five modules: send along what the node lacks, and watch over it."""
 
 from __future__ import annotations
 
@@ -11,10 +11,8 @@ from typing import Any
 from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
 
-from . import _progress as progress
 from ._libraries import packed
-
-_WAITING_MODULES = ("pct_gpu_reset", "gpu_release")
+from ._watch import watched
 
 
 class ModuleAction(ActionBase):
@@ -28,12 +26,10 @@ class ModuleAction(ActionBase):
         gc.disable()  # this process ends with the task, and packing a module makes objects by the million
         options, detached = dict(self._task.args), bool(self._task.async_val)
         needed = ["pynvml"] * (self.module != "torchinductor_cache_purge") + ["proxmoxer"] * ("vmid" in options)
-        may_wait = self.module in _WAITING_MODULES or str(options.get("wait", 0)) not in ("0", "0.0")
         hosts = len(task_vars.get("ansible_play_batch", ()))
         try:
-            wanted = may_wait and not detached and not self._task.check_mode
-            with progress.shown(self._connection, hosts, wanted=wanted) as token:
-                sent = {"progress": token, "ca_text": _ca_text(options)}
+            with watched(self._connection, hosts) as token:
+                sent = {"progress": None if detached or self._task.check_mode else token, "ca_text": _ca_text(options)}
                 answer: dict[str, Any] = self._execute_module(
                     module_name=f"cleanslate.gpu.{self.module}",
                     module_args={**options, "_libraries": packed(needed), "_controller": sent},

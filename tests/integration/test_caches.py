@@ -229,3 +229,51 @@ def test_the_playbook_purges_where_the_ended_job_pointed_and_shows_a_skipped_cac
     play = lab.play("reset_training_node.yml", vmid=200)
     assert play.status == 0 and [tree.present() for tree in pointed] == [[], []], play
     assert "/tmp/torchinductor_alice: skipped; python3 (pid" in play.output
+
+
+def test_whatever_kinds_are_purged_a_dead_builds_lock_goes_and_other_damage_is_named(ct, purge):
+    dead = plant_tree(ct, "/root/.cache/torch_extensions/py311_cpu", extension("a", lock=b""))
+    flash = plant_tree(ct, "/root/.cache/flashinfer/90/cached_ops", extension("decode", lock=b""))
+    broken = plant_tree(ct, "/root/.cache/torch_extensions/py312_cpu", extension("b", **{"b.so": b""}))
+    answer = purge(purge="if_corrupt")
+    assert set(dead.files) - set(dead.present()) == {"a/lock"}
+    assert set(flash.files) - set(flash.present()) == {"decode/lock"}
+    assert broken.present() == broken.files
+    assert "b/b.so is empty; add extensions to the kinds" in answer.warnings
+    assert not purge(purge="if_corrupt")["changed"]
+
+
+def test_a_cache_in_use_has_its_broken_entries_named_but_not_those_in_the_making(ct, purge):
+    plant_tree(ct, DEFAULT, {**INDUCTOR, caches.KERNEL: b"", caches.HEADER: b""})
+    ct.plant("bystander", opens=f"{DEFAULT}/{caches.HEADER}")
+    answer = purge()
+    assert (answer["caches"][0]["state"], answer["caches"][0]["corrupt"]) == ("skipped", [f"{caches.KERNEL} is empty"])
+    assert caches.KERNEL in answer.warnings
+
+
+def test_flashinfers_builds_go_and_its_downloads_stay(ct, purge):
+    top = "/root/.cache/flashinfer"
+    gone = [plant_tree(ct, f"{top}/{level}/cached_ops", extension("decode")) for level in ("90", "0.6.1/90a_100a")]
+    gone.append(plant_tree(ct, f"{top}/90/generated", {"decode/kernel.cu": b"x"}))
+    kept = plant_tree(ct, top, {"cubins/ab/fmha.cubin": ELF, "90/flashinfer_jit.log": b"x"})
+    purge(kinds=["flashinfer"], paths=[top])
+    assert [tree.present() for tree in gone] == [[]] * 3
+    assert kept.present() == kept.files
+
+
+def test_vllms_cache_dir_is_found_in_the_ended_jobs_command(lab, ct):
+    gone = plant_tree(ct, "/srv/compiled", {"rank_0_0/backbone/vllm_compile_cache.py": b"x"})
+    kept = plant_tree(ct, "/srv/compiled", {"rank_1_0/optimizer.distcp": b"a checkpoint"})
+    job = ct.holder("job")
+    ct.spawn(*job.argv, "--compilation-config", '{"level": 3, "cache_dir": "/srv/compiled"}')
+    job.wait()
+    play = lab.play("reset_training_node.yml", vmid=200, gpu_reset_purge_kinds="vllm")
+    assert gone.present() == [], play
+    assert kept.present() == kept.files
+
+
+def test_shm_debris_stays_while_its_creator_lives(ct, purge):
+    names = ["torch_1_77_0", "cuda.shm.0.1.2", "torch_9999_77_0"]
+    ct.sh(f"cd /dev/shm; touch -d '1 hour ago' {' '.join(names)}")
+    purge(shm_debris=True)
+    assert sorted(ct.sh("ls /dev/shm").split()) == sorted(names[:2])

@@ -134,7 +134,7 @@ def test_fewer_cards_than_expected(ct, verify):
     ],
 )
 def test_a_card_that_the_container_cannot_use(node, reset, verify, breakage, expected):
-    ct = node.container(200, style="raw", start=False)
+    ct = node.container(200, style="raw", privileged=True, start=False)
     if breakage == "no uvm":
         ct.unconfigure("lxc.mount.entry: /dev/nvidia-uvm")
     elif breakage == "plain uvm":

@@ -93,15 +93,7 @@ BLOCKERS = {
     ),
     "quorum": (lambda node, ct: node.lose_quorum(), "no quorum"),
     "lock": (lambda node, ct: ct.configure("lock: backup"), "locked (backup)"),
-    "task": (
-        lambda node, ct: node.run(
-            "PYTHONPATH=/usr/lib/lab",
-            "python3",
-            "-c",
-            "import workers, time; workers.start_task('vzdump', 200, 'lab@pam', time.sleep)",
-        ),
-        ":vzdump:200:lab@pam: is running",
-    ),
+    "task": (lambda node, ct: ct.task("vzdump", "time.sleep"), ":vzdump:200:lab@pam: is running"),
     "pending": (lambda node, ct: ct.configure("[pve:pending]", "memory: 64", "delete: mp0"), "memory: 64, delete: mp0"),
     "ha error": (lambda node, ct: ct.put_under_ha().write_text('"error"'), "HA state is error"),
     "shm link": (
@@ -201,18 +193,6 @@ def test_a_failed_start_says_so_first_and_the_next_run_finishes(node, ct, reset,
     assert reset(check=True, **login)["changed"] and ct.init == 0
     answer = reset(**login)
     assert (answer["ready"], answer["action"], ct.sh(SHM_LISTING)) == (True, "started", listing), answer
-
-
-def test_a_parked_dev_shm_goes_back_after_a_start_by_hand_and_covered_files_are_named(node, ct, reset, verify):
-    listing = fill_shm(ct)
-    node.proxmox_fault(start_fails="no")
-    reset(restart="always")
-    node.proxmox_fault()
-    ct.start()
-    ct.sh("touch /dev/shm/since-the-boot")
-    assert verify()["failed"]
-    answer = reset()
-    assert answer["ready"] and "since-the-boot" in answer.warnings and ct.sh(SHM_LISTING) == listing, answer
 
 
 @pytest.mark.parametrize("action", ["stop", "start"])

@@ -44,6 +44,7 @@ def observe(processes, mib=1000, listed=(), **card):
         ([cuda(20, maps_uvm=True), cuda(21, ppid=20, maps_uvm=True)], [], ["job", "job"]),
         ([cuda(20, dying=True, opened=frozenset(), mapped=frozenset())], [20], ["exiting"]),
         ([cuda(20, name="nvidia-persiste")], [], ["monitor"]),
+        ([cuda(20, name="dcgm-exporter")], [], ["monitor"]),
         ([cuda(20, name="nvidia-persiste")], [20], ["job"]),
         ([Process(20, container=200)], [20], []),
     ],
@@ -55,6 +56,12 @@ def test_kinds(processes, listed, kinds):
 def test_a_context_that_nvml_lists_is_no_idle_floor():
     assert verdict(observe([], mib=3), 4) is None
     assert verdict(observe([], mib=3, listed=[19]), 4).reason is Reason.DIRTY
+
+
+@given(st.integers(5, 256))
+def test_no_restart_for_less_than_a_context(mib):
+    refusal = next_step(observe([], mib=mib), Policy(), Attempts())
+    assert f"`gpu_reset_tolerance_mib: {mib}` in the inventory" in refusal.advice
 
 
 def test_a_floor_is_no_pass_while_a_process_cannot_be_inspected():

@@ -1,7 +1,9 @@
 """Everything that reads text from outside: the right value for what is valid, and no crash on what is not."""
 
 import contextlib
+import json
 import re
+import shlex
 
 import pytest
 from ansible_collections.cleanslate.gpu.plugins.module_utils._caches import places, shapes
@@ -35,7 +37,7 @@ def test_a_config_ends_at_its_first_section():
     config = GuestConfig.parse(CONFIG.replace("\n", "\r\n"))
     assert sorted(config.device_lines) == ["/dev/nvidia0", "/dev/nvidia1", "/dev/nvidia2"]
     assert sorted(config.with_pending().passed_devices) == ["/dev/nvidia1", "/dev/nvidia3"]
-    assert (config.tags, config.allows(195), config.allows(19)) == ({"gpu", "team-a"}, True, False)
+    assert config.tags == {"gpu", "team-a"}
 
 
 @given(st.lists(st.sampled_from(CONFIG.split("\n")) | st.text() | st.from_regex(r"(dev0|lxc\.mount\.entry): .*")))
@@ -125,12 +127,32 @@ def test_a_task_id_is_found_after_any_log(log, pid, start, user):
         ("hastop vzstop hastart", True),
         ("", False),
         ("vzstop vzstart vzstop", False),
-        ("vzstop vzdump", False),
+        ("vzdump vzstop vzstart vncproxy resize move_volume", True),
+        ("vzstop vzdestroy", False),
     ],
 )
 def test_whose_stop_is_the_latest(kinds, ours):
     later = [tasks.Upid(at, 0, 0, "pve1", kind, "200", "ci@pve", "") for at, kind in enumerate(kinds.split())]
-    assert tasks.only_ours_since(later, "ci@pve") is ours and not tasks.only_ours_since(later, "root@pam")
+    assert tasks.only_ours_since(tasks.power_tasks(later, []), "ci@pve") is ours
+    assert not tasks.only_ours_since(later, "root@pam")
+
+
+def test_tasks_are_ordered_without_the_clock():
+    old, stop, start = (tasks.Upid(-at, at, 0, "pve1", "vzstop", "200", "", str(at)) for at in range(3))
+    assert tasks.power_tasks([start, old, stop], [old.text]) == [stop, start]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "lxc.hook.mount: /usr/share/lxc/hooks/nvidia --no-load-kmods\nlxc.environment: NVIDIA_VISIBLE_DEVICES=1",
+        "lxc.hook.mount: /usr/share/lxc/hooks/nvidia\nlxc.environment.hooks: NVIDIA_VISIBLE_DEVICES=1",
+        "lxc.include: gpu.conf",
+    ],
+)
+def test_nvidias_hook_in_every_spelling(lines):
+    included = "lxc.hook.mount = '/my hooks/nvidia'\nlxc.environment = NVIDIA_VISIBLE_DEVICES=1\nlxc.include = itself"
+    assert GuestConfig.parse(lines).with_includes(lambda _: included).hook_cards == {"1"}
 
 
 @given(st.text(max_size=50), st.sampled_from(["inductor", "triton", "extensions", "vllm", "cuda"]))
@@ -173,8 +195,28 @@ def test_secrets_are_masked(argv):
     assert "hunter2" not in text.masked_command(argv)
 
 
+SECRET_NAMES = ["secretKey", "apiKey", "API_KEY", "hf-token", "accessToken", "db.password", "AWS_SECRET_ACCESS_KEY"]
+CARRIERS = [
+    lambda name, secret: [f"--{name}={secret}"],
+    lambda name, secret: [f"--{name}", secret],
+    lambda name, secret: ["sh", "-c", shlex.join(["t.py", f"--{name}", secret])],
+    lambda name, secret: ["--config", json.dumps({"lr": 1, name: secret})],
+    lambda name, secret: ["--config", json.dumps(json.dumps({name: secret, "lr": 1}))],
+    lambda name, secret: ["sh", "-c", f"t.py --config {json.dumps(json.dumps({name: secret}))}"],
+    lambda name, secret: ["-H", f"X-{name}: {secret}"],
+    lambda _, secret: ["-H", f"Authorization: Token {secret}"],
+    lambda _, secret: ["sh", "-c", f"curl -H 'Authorization: Token {secret.replace(' ', '')}' x"],
+]
+
+
+@given(st.sampled_from(CARRIERS), st.sampled_from(SECRET_NAMES), st.from_regex(r"\AQ[QZ7+/= -]{4,30}Q\Z"))
+def test_no_part_of_a_secret_is_left_however_it_is_passed(carrier, name, secret):
+    assert not set("QZ7") & set(text.masked_command(["t.py", *carrier(name, secret)]).replace(name, ""))
+
+
 def test_ordinary_options_are_not_masked():
-    argv = "t.py --tokenizer gpt2 --max-tokens=512 --monkey 1 --use-auth --lr 3e-4".split()  # noqa: SIM905
+    command = "t.py --tokenizer gpt2 --max-tokens=512 --monkey 1 --use-auth --lr 3e-4"
+    argv = f"{command} TOKENIZERS_PARALLELISM=1 --maxTokens 5 --user 1000:1000".split()
     assert text.masked_command(argv) == " ".join(argv)
 
 

@@ -29,6 +29,7 @@ def roles():
 @pytest.fixture
 def node_state(tmp_path, monkeypatch):
     monkeypatch.setattr(state, "STATE_DIRECTORY", str(tmp_path))
+    monkeypatch.setattr(state, "RUN_DIRECTORY", str(tmp_path))
     return tmp_path
 
 

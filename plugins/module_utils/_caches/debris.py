@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import stat
 import time
 from collections.abc import Collection
@@ -13,7 +14,7 @@ from .._system.shm import DEBRIS, open_shm
 from .walk import Tally
 
 
-def sweep(held: Collection[tuple[int, int]], min_age: float, *, pretend: bool) -> Tally:
+def sweep(held: Collection[tuple[int, int]], living: Collection[int], min_age: float, *, pretend: bool) -> Tally:
     tally = Tally()
     directory = open_shm()
     with os.scandir(directory) as entries:
@@ -26,6 +27,8 @@ def sweep(held: Collection[tuple[int, int]], min_age: float, *, pretend: bool) -
                     continue
                 if (status.st_dev, status.st_ino) in held:
                     tally.leave(entry.name, "in use")
+                elif _creator(entry.name) in living:
+                    tally.leave(entry.name, "its creator lives")
                 elif time.time() - status.st_mtime < min_age:  # on its way between processes, it has no holder
                     tally.leave(entry.name, "too young")
                 else:
@@ -34,3 +37,9 @@ def sweep(held: Collection[tuple[int, int]], min_age: float, *, pretend: bool) -
                     tally.entries += 1
                     tally.bytes += status.st_size
     return tally
+
+
+def _creator(name: str) -> int | None:
+    """The container's pid that a segment is named after."""
+    match = re.match(r"torch_([0-9]+)_|cuda\.shm\.[0-9a-f]+\.([0-9a-f]+)\.", name)
+    return None if match is None else int(match[1]) if match[1] else int(match[2], 16)

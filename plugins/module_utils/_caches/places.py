@@ -6,7 +6,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
@@ -18,33 +18,36 @@ _DEFAULT_NAMES = {
     "extensions": r".*/torch_extensions",
     "vllm": r".*/\.cache/vllm",
     "cuda": r".*/ComputeCache",
+    "flashinfer": r".*/\.cache/flashinfer",
 }
+KINDS = tuple(_DEFAULT_NAMES)
 
 
 class Place(NamedTuple):
     kind: str
     path: str
     chosen: bool = False  # somebody named this very path, so it may be a link
+    uid: int = 0  # whose word it is
 
     def encoded(self) -> str:
         """For the way through the controller, which carries only Unicode and must not meet a template."""
-        return f"{self.kind}:{self.chosen:d}:{quote(os.fsencode(self.path))}"
+        return f"{self.kind}:{self.chosen:d}:{self.uid}:{quote(os.fsencode(self.path))}"
 
     @classmethod
     def decode(cls, text: str) -> Place:
-        kind, chosen, path = text.split(":", 2)
-        return cls(kind, os.fsdecode(unquote_to_bytes(path)), chosen == "1")
+        kind, chosen, uid, path = text.split(":", 3)
+        return cls(kind, os.fsdecode(unquote_to_bytes(path)), chosen == "1", int(uid))
 
     @property
     def dedicated(self) -> bool:
         return bool(re.fullmatch(_DEFAULT_NAMES.get(self.kind, ""), self.path, re.DOTALL))
 
 
-def defaults(homes: Collection[str]) -> Iterator[Place]:
+def defaults(homes: Iterable[tuple[int, str]]) -> Iterator[Place]:
     for directory in ("/tmp", "/var/tmp", "/usr/tmp"):
         yield Place(TEMPORARY, directory)
-    for home in homes:
-        yield from _under_home(home, f"{home}/.cache")
+    for uid, home in homes:
+        yield from (place._replace(uid=uid) for place in _under_home(home, f"{home}/.cache"))
 
 
 def given(path: str) -> list[Place]:
@@ -71,6 +74,21 @@ def of_environment(variables: Mapping[str, str], cwd: str) -> list[Place]:
     if variables.get("VLLM_CACHE_ROOT"):
         root = variables["VLLM_CACHE_ROOT"]
         found.append(Place("vllm", home + root[1:] if root.startswith("~") else root, chosen=True))
+    if variables.get("FLASHINFER_WORKSPACE_BASE"):
+        found.append(Place("flashinfer", f"{variables['FLASHINFER_WORKSPACE_BASE']}/.cache/flashinfer"))
+    return _absolute(found, cwd)
+
+
+def of_commands(commands: Iterable[Sequence[str]], cwd: str) -> list[Place]:
+    """vLLM's `cache_dir`, as in `--compilation-config '{"cache_dir": "/x"}'` or `-O.cache_dir=/x`."""
+    pattern = (
+        r"""(?:^| )(?:-O|-cc|--compilation[-_]config)(?:\.cache_dir[= ](\S+)|[= ].*?cache_dir["']: *["']([^"']+))"""
+    )
+    matches = filter(None, (re.search(pattern, " ".join(argv)) for argv in commands))
+    return _absolute([Place("vllm", match[1] or match[2], chosen=True) for match in matches], cwd)
+
+
+def _absolute(found: Iterable[Place], cwd: str) -> list[Place]:
     absolute = (place._replace(path=posixpath.normpath(posixpath.join(cwd, place.path))) for place in found)
     return [place for place in absolute if place.path.startswith("/")]
 
@@ -78,6 +96,7 @@ def of_environment(variables: Mapping[str, str], cwd: str) -> list[Place]:
 def _under_home(home: str, cache_home: str) -> Iterator[Place]:
     home = home.rstrip("/")
     yield Place("triton", f"{home}/.triton/cache")
+    yield Place("flashinfer", f"{home}/.cache/flashinfer")
     yield Place("cuda", f"{home}/.nv/ComputeCache")
     yield Place("extensions", os.path.join(cache_home, "torch_extensions"))
     yield Place("vllm", os.path.join(cache_home, "vllm"))

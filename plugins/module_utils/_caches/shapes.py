@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 _H = "[a-z2-7]{51}"
 _TEMPORARY = r"\.[0-9]+\.[0-9]+\.tmp"
@@ -13,6 +13,8 @@ _UUID = "[0-9a-f-]{32,36}"
 _NOTHING = "(?!)"
 _VLLM_DEPTH = 12
 _WEIGHTS = r".*\.(safetensors|pt|pth|pt2|bin|gguf|ckpt|onnx|npy|npz|blob|wrapper\.so)"
+_BUILD_FILES = r"build\.ninja|\.ninja_(log|deps|lock)|lock|main\.cpp|cuda\.cu|[\w.-]+\.(o|o\.d|so)"
+_VLLM_MARK = r"vllm_compile_cache\.py|computation_graph\.py|inductor_cache"
 _TRITON_FILE = r"[\w.<>-]+\.(json|cubin|ptx|ttir|ttgir|llir|glir|source|sass|hsaco|amdgcn|so)|lock"
 _TRITON_DRAFT = rf"tmp\.(pid_[0-9]+_)?{_UUID}"
 _TRITON_MARK = r"__grp__.+\.json|.+\.tt(g)?ir|(cuda_utils|__triton_launcher).*\.so"
@@ -38,7 +40,14 @@ class Shape:
 
 def shape_of(kinds: Collection[str], *, dedicated: bool) -> Shape:
     """A dedicated root has a name that only the tool gives it. Any other may be a user's project folder."""
-    builders = {"inductor": _inductor, "triton": _triton, "extensions": _extensions, "vllm": _vllm, "cuda": _cuda}
+    builders = {
+        "inductor": _inductor,
+        "triton": _triton,
+        "extensions": _extensions,
+        "vllm": _vllm,
+        "cuda": _cuda,
+        "flashinfer": _flashinfer,
+    }
     shapes = [build(dedicated) for kind, build in builders.items() if kind in kinds]
     return Shape(
         "|".join(shape.files for shape in shapes) or _NOTHING,
@@ -57,7 +66,7 @@ def _any(pattern: str, names: Iterable[str]) -> bool:
 
 
 def _inductor(dedicated: bool) -> Shape:
-    generated = r"(?:\.main)?\.(?:py|cpp|so|h|o|cu|cubin|ptx|txt|kernel_perf|best_config)"
+    generated = r"(?:\.main)?\.(?:py|cpp|so|so\.load_ok|h|o|cu|cubin|ptx|txt|kernel_perf|best_config)"
     scratch = (rf"c{_H}(\.main|\.h)?_CxxBuild", Shape(scratch=True))
     shard_files = rf"(..)(?:c\1[a-z2-7]{{49}}{generated}|[0-9a-f]{{64}}\.best_config|{_TEMPORARY})"
     shard = Shape(shard_files, (scratch,), sharded=True)
@@ -98,8 +107,7 @@ def _extensions(dedicated: bool) -> Shape:
         mark = rb"-DTORCH_EXTENSION_NAME=%s(_v[0-9]+)?\s" % re.escape(name.encode())
         return "build.ninja" in names and bool(re.search(mark, read("build.ninja")))
 
-    files = r"build\.ninja|\.ninja_(log|deps|lock)|lock|main\.cpp|cuda\.cu|[\w.-]+\.(o|o\.d|so)"
-    build = (r"[A-Za-z_][A-Za-z0-9_]*", Shape(files, proof=is_build, build=True))
+    build = (r"[A-Za-z_][A-Za-z0-9_]*", Shape(_BUILD_FILES, proof=is_build, build=True))
     return Shape(directories=((r"py[0-9]+t?_(cpu|cu[0-9]+|rocm[0-9.]*)", Shape(directories=(build,))), build))
 
 
@@ -116,7 +124,28 @@ def _vllm(_: bool) -> Shape:
         r"cache_key_factors\.json", ((r"rank_[0-9]+_[0-9]+|inductor_cache|triton_cache", inner),), proof=has_ranks
     )
     hashes = (("[0-9a-f]{10}", compiled), ("torch_aot_compile", Shape(directories=(("[0-9a-f]{10,64}", compiled),))))
-    return Shape(directories=(("torch_compile_cache", Shape(directories=hashes)),))
+
+    def is_rank(_name: str, names: Sequence[str], read: Callable[[str], bytes]) -> bool:
+        """With `cache_dir`, the ranks lie at the top, where a checkpoint's may too."""
+        return _any(_VLLM_MARK, names) or ("backbone" in names and bool(read("backbone/vllm_compile_cache.py")))
+
+    rank = (r"rank_[0-9]+_[0-9]+", replace(inner, proof=is_rank))
+    return Shape(directories=(("torch_compile_cache", Shape(directories=hashes)), rank))
+
+
+def _flashinfer(dedicated: bool) -> Shape:
+    """Its downloads in `cubins` stay. Without its own root's name, nothing tells its builds from a project's."""
+    if not dedicated:
+        return Shape()
+    name = r"(?!tmp$)[\w.-]+"
+    build = Shape(_BUILD_FILES, proof=lambda _name, names, _read: _any(r"build\.ninja|lock", names), build=True)
+    sources = Shape(r"[\w.-]+\.(cu|cuh|inc|cpp|h)")
+    built = (
+        ("cached_ops", Shape(r"[\w.-]+\.lock", ((name, build), ("tmp", Shape(r"[\w.-]+\.lock"))))),
+        ("generated", replace(sources, directories=((name, sources),))),
+    )
+    architectures = (r"[0-9]{2,3}[af]?(_[0-9]{2,3}[af]?)*", Shape(directories=built))
+    return Shape(directories=(architectures, (r"[0-9]+\.[0-9]+[\w.+]*", Shape(directories=(architectures,)))))
 
 
 def _cuda(dedicated: bool) -> Shape:

@@ -7,6 +7,7 @@ Only directories that the shape names are entered, so a user's tree costs nothin
 from __future__ import annotations
 
 import contextlib
+import errno
 import itertools
 import os
 import re
@@ -15,11 +16,13 @@ import zlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from .._system import paths
 from . import damage
 from .roots import Root
 from .shapes import Shape, shape_of, writer_pid
 
 MAX_NAMED = 20
+DEAD_LOCK = "was left by a killed build"
 _MAX_UNIT_ENTRIES = 10_000
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
@@ -33,6 +36,7 @@ class Tally:
     left_count: int = 0
     damaged: list[str] = field(default_factory=list)
     damaged_builds: set[str] = field(default_factory=set)
+    dead_builds: set[str] = field(default_factory=set)  # those of them that left their lock
     damaged_otherwise: bool = False
     writer: int | None = None
 
@@ -62,7 +66,7 @@ class Walk:
         self._mount = b""
 
     def run(self) -> Tally:
-        with _opened(self._root.path, _DIRECTORY) as top:
+        with _closing(paths.open_directory(self._root.path)) as top:
             status = os.fstat(top)
             if (status.st_dev, status.st_ino) != self._root.identity:
                 raise OSError("it was replaced while we looked")
@@ -129,8 +133,12 @@ class Walk:
 class Inspection(Walk):
     """Changes nothing: counts, looks for a write in progress and, if asked, for damage."""
 
-    def __init__(self, root: Root, fdinfo: int, started: Mapping[int, float], *, for_damage: bool) -> None:
+    def __init__(
+        self, root: Root, fdinfo: int, started: Mapping[int, float], held: Collection[str], *, for_damage: bool
+    ) -> None:
+        """`held` are the paths below the root that a process has open. Those may be in the making."""
         super().__init__(root, fdinfo)
+        self._held = held
         self._started = started  # when each of the container's pids began
         self._for_damage = for_damage
 
@@ -138,9 +146,12 @@ class Inspection(Walk):
         self.tally.entries += 1
         if name[0] == ".":
             self._look_for_writer(name, os.lstat(name, dir_fd=directory))
-        elif self._for_damage:
+        elif self._for_damage and path + name not in self._held and not re.search(r"(^|/)tmp\.", path):
             # Torch's baton: with no builder alive, the next load would wait for it for ever.
-            problem = "was left by a killed build" if shape.build and name == "lock" else _damage(directory, name)
+            is_lock = shape.build and name == "lock"
+            problem = DEAD_LOCK if is_lock else _damage(directory, name)
+            if is_lock:
+                self.tally.dead_builds.add(path.rstrip("/"))
             if problem and len(self.tally.damaged) < MAX_NAMED:
                 self.tally.damaged.append(f"{path}{name} {problem}")
             if problem and shape.build:
@@ -180,6 +191,8 @@ class Removal(Walk):
         size = os.lstat(name, dir_fd=directory).st_size
         if not self._pretend:
             os.unlink(name, dir_fd=directory)
+        elif not os.access(".", os.W_OK, dir_fd=directory):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         self.tally.entries += 1
         self.tally.bytes += size
 
@@ -189,9 +202,20 @@ class Removal(Walk):
                 os.rmdir(name, dir_fd=parent)
 
 
+class LockRemoval(Removal):
+    """Of a kind that is not purged, only what would make the next run wait for ever."""
+
+    def file(self, directory: int, path: str, name: str, shape: Shape) -> None:
+        if shape.build and name == "lock":
+            super().file(directory, path, name, shape)
+
+
+def _opened(name: str, flags: int, directory: int) -> contextlib.AbstractContextManager[int]:
+    return _closing(os.open(name, flags, dir_fd=directory))
+
+
 @contextlib.contextmanager
-def _opened(name: str, flags: int, directory: int | None = None) -> Iterator[int]:
-    descriptor = os.open(name, flags, dir_fd=directory)
+def _closing(descriptor: int) -> Iterator[int]:
     try:
         yield descriptor
     finally:
@@ -203,8 +227,9 @@ def _proven(directory: int, name: str, shape: Shape) -> bool:
         return True
 
     def read(file_name: str) -> bytes:
-        with _opened(file_name, _FILE, directory) as file:
+        with contextlib.suppress(FileNotFoundError), _opened(file_name, _FILE, directory) as file:
             return os.read(file, 1 << 16) if stat.S_ISREG(os.fstat(file).st_mode) else b""
+        return b""
 
     with os.scandir(directory) as entries:
         names = [entry.name for entry in itertools.islice(entries, _MAX_UNIT_ENTRIES)]

@@ -106,7 +106,7 @@ def verdict(seen: Observation, tolerance_mib: int) -> Refusal | None:
         return _foreign(seen)
     unowned = seen.unowned(tolerance_mib)
     if unowned:
-        return Refusal(Reason.DIRTY, _no_owner(unowned, seen), _wording(seen).find_owner)
+        return Refusal(Reason.DIRTY, _no_owner(unowned, seen), _floor_advice(unowned) or _wording(seen).find_owner)
     return None
 
 
@@ -123,6 +123,12 @@ def unreadable(seen: Observation) -> Refusal | None:
             "run as root (--become); if you did, those processes hang in the kernel: cat /proc/PID/stack",
         )
     return None
+
+
+def is_futile(unowned: Sequence[Card], tried: Attempts) -> bool:
+    """Whether an earlier restart has left this much memory."""
+    large = [card for card in unowned if not card.may_be_idle]
+    return bool(large) and all((card.used_mib or 0) <= tried.futile.get(card.uuid, -1) for card in large)
 
 
 def restart_cause(seen: Observation, policy: Policy) -> str:
@@ -145,9 +151,11 @@ def _restart_refusal(seen: Observation, policy: Policy, tried: Attempts) -> Refu
     unowned = seen.unowned(policy.tolerance_mib)
     if unowned and not seen.ours and policy.restart != "always":
         message, advice = _no_owner(unowned, seen), _RESET_ADVICE.format(index=unowned[0].index)
+        if floor := _floor_advice(unowned):
+            return Refusal(Reason.UNOWNED_MEMORY, message, floor)
         if not seen.from_node:
             return Refusal(Reason.UNOWNED_MEMORY, message, f"{_wording(seen).find_owner}; else {advice}")
-        if all((card.used_mib or 0) <= tried.futile.get(card.uuid, -1) for card in unowned):
+        if is_futile(unowned, tried):
             return Refusal(Reason.UNOWNED_MEMORY, f"{message}, and an earlier restart did not clear it", advice)
         others = sorted({vmid for card in unowned for vmid in tried.sharers.get(card.minor, ())})
         if others:
@@ -180,9 +188,19 @@ def _after_restart(seen: Observation, policy: Policy) -> Refusal | None:
         return Refusal(
             Reason.UNOWNED_MEMORY,
             f"{_no_owner(unowned, seen)}, and a restart did not clear it",
-            _RESET_ADVICE.format(index=unowned[0].index),
+            _floor_advice(unowned) or _RESET_ADVICE.format(index=unowned[0].index),
         )
     return None
+
+
+def _floor_advice(unowned: Sequence[Card]) -> str:
+    if not all(card.may_be_idle for card in unowned):
+        return ""
+    floor = max(card.used_mib or 0 for card in unowned)
+    return (
+        "that is too little for a CUDA context, and some cards idle there; if yours does, "
+        f"put `gpu_reset_tolerance_mib: {floor}` in the inventory for this node"
+    )
 
 
 def _busy(staying: Sequence[Holder], policy: Policy) -> Refusal:

@@ -4,10 +4,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 HOLD_TAG = "gpu-hold"
 _PENDING_HEADER = "[pve:pending]"
+_MOST_NESTING = 4
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,15 @@ class GuestConfig:
             elif match and section == _PENDING_HEADER:
                 pending.append(line)
         return cls(tuple(entries), tuple(pending))
+
+    def with_includes(self, read: Callable[[str], str], depth: int = _MOST_NESTING) -> GuestConfig:
+        """With the lines of each `lxc.include` after it. `read` gives the text of such a file or directory."""
+        entries = []
+        for key, value in self.entries:
+            entries.append((key, value))
+            if key == "lxc.include" and depth:
+                entries += GuestConfig.parse(read(value)).with_includes(read, depth - 1).entries
+        return GuestConfig(tuple(entries), self.pending)
 
     def with_pending(self) -> GuestConfig:
         """The config as the next start would make it."""
@@ -76,22 +87,30 @@ class GuestConfig:
         return {**self.bound_devices, **self.passed_devices}
 
     @property
-    def allow_lines(self) -> list[str]:
-        return [f"{key}: {value}" for key, value in self.matching(r"lxc\.cgroup2\.devices\.allow")]
+    def device_rules(self) -> list[str]:
+        return [f"{key}: {value}" for key, value in self.matching(r"lxc\.cgroup2?\.devices\.(allow|deny)")]
 
-    def allows(self, major: int) -> bool:
-        return any(re.search(rf": (a(\s|$)|c +({major}|\*):)", line) for line in self.allow_lines)
+    def hooks(self, phases: str) -> list[tuple[str, str]]:
+        """The program and the line of each raw hook. An empty value clears those before it."""
+        found: list[tuple[str, str]] = []
+        for key, value in self.matching(rf"lxc\.hook\.({phases})"):
+            program = re.match(r"""\s*(?:"([^"]*)"|'([^']*)'|(\S+))""", value)
+            earlier = [hook for hook in found if program or not hook[1].startswith(f"{key}:")]
+            found = [*earlier, (program[program.lastindex or 0], f"{key}: {value}")] if program else earlier
+        return found
 
     @property
     def nvidia_hook(self) -> str:
-        return next((value for _, value in self.matching(r"lxc\.hook\.mount") if value.endswith("/nvidia")), "")
+        return next((program for program, _ in self.hooks("mount") if program.endswith("/nvidia")), "")
 
     @property
     def hook_cards(self) -> frozenset[str]:
         """What the NVIDIA hook is told to pass: `all`, indexes or lower-case UUIDs."""
-        variables = dict(value.partition("=")[::2] for _, value in self.matching(r"lxc\.environment"))
+        variables = dict(value.partition("=")[::2] for _, value in self.matching(r"lxc\.environment(\.hooks)?"))
         visible = variables.get("NVIDIA_VISIBLE_DEVICES", "") if self.nvidia_hook else ""
-        return frozenset(re.findall(r"[\w-]+", visible.lower())) - {"none", "void"}
+        arguments = " ".join(line for program, line in self.hooks("mount") if program == self.nvidia_hook)
+        named = " ".join([visible, *re.findall(r"--devices?[= ](\S+)", arguments)])
+        return frozenset(re.findall(r"[\w-]+", named.lower())) - {"none", "void"}
 
 
 def parse_tags(text: str) -> frozenset[str]:

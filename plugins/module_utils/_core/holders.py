@@ -9,7 +9,9 @@ from dataclasses import replace
 from .model import Card, Holder, Kind, Process, ancestors
 
 # NVIDIA's daemons, as `comm` cuts them. The name spares one only while NVML lists no context for it.
-_DAEMONS = frozenset({"nvidia-persiste", "nv-fabricmanage", "nv-hostengine", "nvidia-imex", "nvidia-powerd"})
+_DAEMONS = frozenset(
+    {"nvidia-persiste", "nv-fabricmanage", "nv-hostengine", "nvidia-imex", "nvidia-powerd", "dcgm-exporter"}
+)
 _NONE: frozenset[int] = frozenset()
 
 

@@ -11,13 +11,13 @@ from datetime import datetime
 from typing import Any
 
 from .errors import bad_input
+from .model import MOST_IDLE_MIB
 from .text import shortened
 
 FIRST_VMID, LAST_VMID = 100, 999_999_999
 MAX_LIST_ITEMS = 10_000
 MAX_PATTERN_LENGTH = 1000
 MAX_SECONDS = 7 * 24 * 3600
-MAX_TOLERANCE_MIB = 256  # half of the smallest CUDA context, which must never pass for an idle floor
 VMID_ADVICE = "pass -e vmid=200, -e vmid=200,201, -e vmid=NAME or -e vmid=all; `pct list` shows ids and names"
 _MOST_GPUS = 254
 DURATIONS = {
@@ -25,7 +25,7 @@ DURATIONS = {
     **dict.fromkeys(("timeout", "nvml_timeout"), (1, MAX_SECONDS)),
     "api_timeout": (1, 3600),
 }
-_LIMITS = {**DURATIONS, "tolerance_mib": (0, MAX_TOLERANCE_MIB), "expect_gpus": (0, _MOST_GPUS)}
+_LIMITS = {**DURATIONS, "tolerance_mib": (0, MOST_IDLE_MIB), "expect_gpus": (0, _MOST_GPUS)}
 _UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hrs?|hours?": 3600, "d|days?": 24 * 3600}
 _SPAN = rf"([0-9]{{1,9}}(?:\.[0-9]{{1,9}})?) ?({'|'.join(_UNITS)})(?![a-z]) ?"
 _CONTAINER_NAME = r"(?=.*[a-z])[a-z0-9]([a-z0-9.-]{0,253}[a-z0-9])?"

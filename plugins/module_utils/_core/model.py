@@ -11,6 +11,7 @@ from .text import masked_command
 
 MIB = 1 << 20
 NVIDIA_MAJOR = 195
+MOST_IDLE_MIB = 256  # half of the smallest CUDA context, which must never pass for an idle floor
 FIRST_CONTROL_MINOR = 254  # 254 is nvidia-modeset and 255 nvidiactl; cards lie below
 
 
@@ -69,6 +70,11 @@ class Card:
     def used_mib(self) -> int | None:
         """Rounded up, as nvidia-smi does, so that 0 means no byte."""
         return None if self.used_bytes is None else -(-self.used_bytes // MIB)
+
+    @property
+    def may_be_idle(self) -> bool:
+        """Whether its memory could be the driver's own floor, as no CUDA context is that small."""
+        return (self.used_mib or 0) <= MOST_IDLE_MIB and not self.clients
 
     def __str__(self) -> str:
         return f"GPU {self.index}"

@@ -24,6 +24,7 @@ OPTIONAL_KEYS = (
     "caches",
     "restart_ends",
     "shm_parked_at",
+    "shm_carried_bytes",
     "evidence",
     "evidence_file",
 )
@@ -61,6 +62,7 @@ class Outcome:
         self.caches: list[dict[str, Any]] | None = None
         self.restart_ends: list[dict[str, Any]] | None = None
         self.shm_parked_at: str | None = None
+        self.shm_carried_bytes: int | None = None
         self.evidence: dict[str, Any] | None = None
         self.evidence_file: str | None = None
         self.handover = Handover()

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from .errors import Reason, Refusal
@@ -12,6 +12,7 @@ from .model import FIRST_CONTROL_MINOR, NVIDIA_MAJOR, Observation
 from .text import counted
 
 _CONTROL_MINOR = 255
+_MOST_RULES = 6
 
 
 @dataclass(frozen=True)
@@ -63,15 +64,26 @@ def device_refusal(
     uvm = devices.get("nvidia-uvm", DeviceNode())
     if uvm.major is None or uvm_major not in (None, uvm.major):
         return _bad_node("nvidia-uvm", devices, config)
-
-    if config.allow_lines and "/dev/nvidia-uvm" in config.bound_devices and not config.allows(uvm.major):
-        stale = [line for line in config.allow_lines if f" {NVIDIA_MAJOR}:" not in line] or config.allow_lines
-        return Refusal(
-            Reason.CONTAINER_GPU_BROKEN,
-            f"nvidia-uvm has major {uvm.major}, which the config does not allow; it has `{'`, `'.join(stale)}`",
-            f"write `lxc.cgroup2.devices.allow: c {uvm.major}:* rwm` (or use a devN line) and restart the container",
-        )
     return None
+
+
+def needed_devices(seen: Observation, devices: Mapping[str, DeviceNode]) -> list[str]:
+    cards = {node.card: name for name, node in devices.items() if node.card in seen.minors}
+    return [*sorted(cards.values()), "nvidiactl", "nvidia-uvm"]
+
+
+def denial_refusal(denied: Sequence[str], devices: Mapping[str, DeviceNode], config: GuestConfig) -> Refusal | None:
+    """The kernel has the last word on `denied`. The config only explains it."""
+    if not denied:
+        return None
+    major = devices[denied[0]].major
+    rules = [line for line in config.device_rules if f" {NVIDIA_MAJOR}:" not in line or major == NVIDIA_MAJOR]
+    return Refusal(
+        Reason.CONTAINER_GPU_BROKEN,
+        f"the container may not open /dev/{denied[0]}, which has major {major}"
+        + (f"; its config has `{'`, `'.join(rules[-_MOST_RULES:])}`" if rules else ""),
+        f"write `lxc.cgroup2.devices.allow: c {major}:* rwm` (or use a devN line) and restart the container",
+    )
 
 
 def _bad_node(name: str, devices: Mapping[str, DeviceNode], config: GuestConfig) -> Refusal:

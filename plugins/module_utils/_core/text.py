@@ -10,17 +10,21 @@ from typing import Any
 MASK = "********"
 MAX_COMMAND_LENGTH = 2000
 
-# Whole words only: --tokenizer, --max-tokens and --monkey are no secrets.
+# Whole words only, in any case or in camelCase: --tokenizer, --max-tokens and --monkey are no secrets.
+_WORD_START = r"(?-i:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
+_WORD_END = r"(?-i:(?![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
 _TELLING_WORD = (
-    r"(?:token|secret|passw(?:or)?d|passphrase|(?<![a-z])(?:pass|pwd|key|auth)|(?:api|access|private)key"
-    r"|credentials?|authorization)(?![a-z])[\w.-]{0,32}"
+    rf"(?:token|secret|passw(?:or)?d|passphrase|{_WORD_START}(?:pass|pwd|key|auth)|(?:api|access|private|secret)key"
+    rf"|credentials?|authorization|cookie){_WORD_END}[\w.-]{{0,32}}"
 )
-_VALUE = r"""(?:(?:bearer|basic) +)?(?:"[^"]*"|'[^']*'|[^\s"']+)"""
+_SCHEME = r"(?:(?:bearer|basic|token|digest|negotiate|api-?key|key) +)?"
+_VALUE = rf"""{_SCHEME}(?:(?P<escape>\\+)["'].*?(?:(?<!\\)(?P=escape)["']|$)|"(?:\\.|[^"\\])*"?|'[^']*'?|[^\s"']+)"""
 _OPTION = rf"--?[\w.-]{{0,64}}?{_TELLING_WORD}"
 _SECRETS = (
-    rf"""(?i)({_TELLING_WORD}["']? ?[=:] ?){_VALUE}""",
+    rf"""(?i)({_TELLING_WORD}\\*["']? {{0,8}}[=:] {{0,8}}){_VALUE}""",
     rf"(?i)((?<!\S){_OPTION} +)(?!--){_VALUE}",
     r"(?i)(\b(?:bearer|wandb login) +)(?!-)[^\s\"']+",
+    r"((?<!\S)(?:-u|--user)[ =][^\s:]{1,64}:)(?![0-9]+(?!\S))\S+",
     r"(://[^/\s:@]{0,256}:)[^\s/]{1,512}(?=@)",
     r"()\b(?:hf_[A-Za-z0-9]{16,}|sk-[\w-]{16,}|gh[pousr]_\w{16,}|github_pat_\w{16,}|glpat-[\w-]{16,}"
     r"|xox[abp]-[\w-]{10,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w.-]{8,})",
@@ -52,6 +56,8 @@ def masked_command(argv: Sequence[str]) -> str:
         assignment = re.match(rf"(?i)(?:{_OPTION}|\w{{0,64}}?{_TELLING_WORD})=", word)
         if assignment and (word.startswith("-") or previous != "-c"):
             words.append(assignment.group() + MASK)
+        elif header := re.match(rf"(?i)[\w-]{{0,64}}?{_TELLING_WORD}: ", word):
+            words.append(header.group() + MASK)
         elif re.fullmatch(f"(?i){_OPTION}", previous) and not word.startswith("--"):
             words.append(MASK)
         else:

@@ -9,7 +9,14 @@ from typing import Any
 
 from .._core.errors import Refusal
 from .._core.guest_config import parse_tags
+from .._system.clock import Deadline
 from .tasks import Task, Upid
+
+_STATUS_SECONDS = 5
+
+
+class InternalError(Refusal):
+    """Proxmox answered with status 500."""
 
 
 class Unanswered(Refusal):
@@ -53,7 +60,18 @@ class Backend(ABC):
         """Send `stop` or `start`."""
 
     @abstractmethod
-    def status(self, vmid: int) -> Status: ...
+    def read_status(self, vmid: int) -> Status: ...
+
+    def status(self, vmid: int) -> Status:
+        """During a stop, Proxmox now and then fails to read the container's figures."""
+        for _ in Deadline(_STATUS_SECONDS).polls():
+            try:
+                return self.read_status(vmid)
+            except InternalError as error:
+                if "does not exist" in error.message:
+                    raise
+                failure = error
+        raise Unanswered(failure.reason, failure.message, failure.advice)
 
     @abstractmethod
     def guests(self) -> dict[int, tuple[str, str]]:

@@ -11,12 +11,12 @@ from typing import Any
 from .._core.errors import Reason, Refusal, bad_input
 from .._core.text import shortened
 from .._system import libraries
-from .backend import AnswerLost, Backend, Status, Unanswered
+from .backend import AnswerLost, Backend, InternalError, Status, Unanswered
 from .credentials import Credentials
 from .tasks import Task, Upid, find_upid
 
-_NOT_FORWARDED = 595
-_LOST_IN_FORWARDING = (502, 503, 504, 596, 597)
+# 595: the request was not forwarded. The others that lose an answer come from a proxy, or from later in forwarding.
+_ERRORS = {500: InternalError, 595: Unanswered, **dict.fromkeys((502, 503, 504, 596, 597), AnswerLost)}
 _CLUSTER_CA = "/etc/pve/pve-root-ca.pem"
 
 
@@ -51,7 +51,7 @@ class Https(Backend):
             raise AnswerLost(Reason.API_ERROR, f"the API answered the {action} without naming a task")
         return upid
 
-    def status(self, vmid: int) -> Status:
+    def read_status(self, vmid: int) -> Status:
         return Status.parse(self._get(f"nodes/{self.node}/lxc/{vmid}/status/current"))
 
     def guests(self) -> dict[int, tuple[str, str]]:
@@ -133,7 +133,7 @@ class Https(Backend):
         denial = re.search(r"\((/\S*), (\S+)\)", text)
         if code == HTTPStatus.FORBIDDEN and denial:
             return self._forbidden(*denial.groups())
-        kind = Unanswered if code == _NOT_FORWARDED else AnswerLost if code in _LOST_IN_FORWARDING else Refusal
+        kind = _ERRORS.get(code, Refusal)
         return kind(Reason.API_ERROR, f"the Proxmox API answered {code}: {shortened(text, 300)}", "pvecm status")
 
     def _refused_login(self) -> Refusal:

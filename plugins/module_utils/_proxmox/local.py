@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 import subprocess
 from typing import Any
@@ -11,7 +13,7 @@ from .._core.errors import Reason, Refusal
 from .._system import libraries, scan
 from .._system.children import SEARCH_PATH
 from . import node_files
-from .backend import AnswerLost, Backend, Status, Unanswered
+from .backend import AnswerLost, Backend, InternalError, Status, Unanswered
 from .tasks import Task, Upid, find_upid
 
 _READ_SECONDS = 60
@@ -28,7 +30,7 @@ class Local(Backend):
         try:
             answer = self._pvesh("post", f"nodes/{self.node}/lxc/{vmid}/status/{action}", _TASK_SECONDS)
         except Refusal as refusal:
-            answer = refusal.message  # proxmoxer takes any warning beside an id that it cannot parse for an error
+            answer = refusal.message
             if not find_upid(answer):
                 raise
         upid = find_upid(str(answer))
@@ -36,7 +38,7 @@ class Local(Backend):
             raise AnswerLost(Reason.API_ERROR, f"pvesh ended without naming the {action} task")
         return upid
 
-    def status(self, vmid: int) -> Status:
+    def read_status(self, vmid: int) -> Status:
         if node_files.may_be_under_ha(vmid):
             answer = self._pvesh("get", f"nodes/{self.node}/lxc/{vmid}/status/current", _READ_SECONDS)
             if not isinstance(answer, dict) or "status" not in answer:
@@ -63,7 +65,10 @@ class Local(Backend):
         try:
             return getattr(proxmoxer.ProxmoxAPI(backend="local", timeout=seconds), method)(path)
         except proxmoxer.ResourceException as error:
-            raise Refusal(Reason.API_ERROR, f"pvesh: {error.content.strip()}", f"pvesh get /{path}") from None
+            # proxmoxer takes any warning for an error, and then gives the answer as that error's text.
+            with contextlib.suppress(ValueError):
+                return json.loads(error.content.strip().rpartition("\n")[2])
+            raise InternalError(Reason.API_ERROR, f"pvesh: {error.content.strip()}", f"pvesh get /{path}") from None
         except (subprocess.TimeoutExpired, UnicodeDecodeError) as error:
             raise AnswerLost(Reason.API_ERROR, f"pvesh gave no readable answer: {error}") from None
         except OSError as error:

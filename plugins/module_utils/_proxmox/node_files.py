@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import json
 import os
 import re
@@ -53,7 +54,14 @@ def guests() -> dict[int, tuple[str, str]]:
 
 
 def config(vmid: int, node: str = "") -> GuestConfig:
-    return GuestConfig.parse(_text(f"nodes/{node}/lxc/{vmid}.conf" if node else f"lxc/{vmid}.conf"))
+    return GuestConfig.parse(_text(f"nodes/{node}/lxc/{vmid}.conf" if node else f"lxc/{vmid}.conf")).with_includes(
+        _included
+    )
+
+
+def _included(path: str) -> str:
+    files = sorted(glob.glob(f"{glob.escape(path)}/*.conf")) or [path]
+    return "\n".join(procfs.text(file) for file in files if os.path.isfile(file))
 
 
 def has_quorum() -> bool:

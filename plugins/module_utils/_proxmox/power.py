@@ -4,13 +4,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from .._core.errors import Reason, Refusal
 from .._system.clock import Deadline
 from .backend import AnswerLost, Backend, Unanswered
-from .tasks import STARTS, STOPS, Task, Upid, newer
+from .tasks import STARTS, STOPS, Task, Upid, power_tasks
 
 T = TypeVar("T")
 
@@ -32,14 +32,13 @@ class PowerCycle:
         self._vmid = vmid
         self._note = note
 
-    def latest_task(self) -> str | None:
-        tasks = self._backend.tasks(self._vmid)
-        return str(tasks[-1]) if tasks else None
+    def known_tasks(self) -> list[str]:
+        return [str(upid) for upid in self._backend.tasks(self._vmid)]
 
-    def stop(self, after: str | None, deadline: Deadline, *, already_sent: bool = False) -> None:
-        """Send the stop at most once. `after` is the container's latest task before it."""
+    def stop(self, known: Collection[str], deadline: Deadline, *, already_sent: bool = False) -> None:
+        """Send the stop at most once. `known` are the container's tasks before it."""
         upid = None if already_sent else self._send("stop")
-        upid = upid or self._find(STOPS, after, deadline)
+        upid = upid or self._find(STOPS, known, deadline)
         if upid is None:
             raise Refusal(Reason.API_ERROR, "Proxmox never got our stop; the container still runs", "run again")
         self._note("stop", f"task {upid}")
@@ -53,21 +52,28 @@ class PowerCycle:
                 f"run again when that is over; to look: pct config {self._vmid}; pvenode task log '{upid}'",
             )
 
-    def start(self, deadline: Deadline) -> list[str]:
-        """Start, again and again while the obstacle is one that passes. Returns the task's warnings."""
+    def start(self, deadline: Deadline, is_up: Callable[[], bool], sending: Callable[[bool], None]) -> list[str]:
+        """Start, again and again while the obstacle is one that passes. Returns the task's warnings.
+
+        `is_up` tells of a new init; Proxmox also says "already running" until a stop's hooks have ended.
+        `sending` hears of each attempt, and of its failure.
+        """
         problem = ""
         log: tuple[str, ...] = ()
         for _ in deadline.polls(_RETRY_PAUSE):
+            if is_up():
+                return []
+            sending(True)
             try:
                 task = self._try_start(deadline)
             except Refusal as refusal:
-                if "already running" in refusal.message and self._backend.status(self._vmid).running:
-                    return []
                 latest, passing = refusal.message, isinstance(refusal, Unanswered)
             else:
                 if task.succeeded:
                     return task.warnings
                 latest, passing, log = task.exit_status or "", False, task.log
+            if log or _PASSING_OBSTACLE.search(latest):  # else Proxmox may yet carry it out
+                sending(False)
             if not passing and not _PASSING_OBSTACLE.search(latest):
                 problem = latest
                 break
@@ -82,8 +88,8 @@ class PowerCycle:
         )
 
     def _try_start(self, deadline: Deadline) -> Task:
-        after = self.latest_task()
-        upid = self._send("start") or self._find(STARTS, after, deadline)
+        known = self.known_tasks()
+        upid = self._send("start") or self._find(STARTS, known, deadline)
         if upid is None:
             raise Unanswered(Reason.API_ERROR, "Proxmox did not get the request")
         self._note("start", f"task {upid}")
@@ -99,9 +105,9 @@ class PowerCycle:
             self._note(action, "no answer came; looking for the task")
             return None
 
-    def _find(self, kinds: tuple[str, ...], after: str | None, deadline: Deadline) -> Upid | None:
+    def _find(self, kinds: tuple[str, ...], known: Collection[str], deadline: Deadline) -> Upid | None:
         for _ in deadline.within(LOST_REQUEST_SECONDS).polls():
-            for upid in newer(self._ask(lambda: self._backend.tasks(self._vmid), deadline), after):
+            for upid in power_tasks(self._ask(lambda: self._backend.tasks(self._vmid), deadline), known):
                 if upid.kind in kinds and upid.user == self._backend.identity:
                     return upid
         return None

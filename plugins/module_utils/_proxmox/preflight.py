@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import stat
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,13 +13,14 @@ from typing import NamedTuple
 from .._core.errors import Reason, Refusal
 from .._core.guest_config import GuestConfig, main_value
 from .._core.text import listing
-from .._system import guest, syscalls
+from .._system import guest, paths, procfs, syscalls
+from .._system.children import SEARCH_PATH
 from .._system.mounts import MountTable
 from . import node_files
+from .tasks import CONSOLES, Upid
+from .volumes import volume_problems
 
-_NETWORK_STORAGE = ("nfs", "cifs", "cephfs", "glusterfs")
-# Sessions that last as long as somebody looks at a console, and block nothing.
-_CONSOLE_TASKS = ("vncproxy", "termproxy", "spiceproxy")
+_START_HOOKS = "pre-start|pre-mount|mount|autodev|start-host"
 DISCARD_SHM = "save its files, then run again with -e gpu_reset_shm=discard"
 NO_QUORUM = "the cluster has no quorum"
 
@@ -47,32 +49,41 @@ def ha_blockers(ha_state: str | None) -> list[Blocker]:
     return [] if settled else [Blocker(f"its HA state is {ha_state}, not started", "ha-manager status")]
 
 
-def busy_blockers(vmid: int, lock: str, running_tasks: Sequence[object]) -> list[Blocker]:
+def busy_blockers(vmid: int, lock: str, running_tasks: Sequence[Upid]) -> list[Blocker]:
     """Obstacles that pass by themselves, and are worth waiting for."""
-    found = [Blocker(f"task {upid} is running", "run again when it has ended") for upid in running_tasks]
+    found = [
+        Blocker(f"task {upid} is running", "run again when it has ended")
+        for upid in running_tasks
+        if upid.kind not in CONSOLES
+    ]
     if lock:
         found.insert(0, Blocker(f"the container is locked ({lock})", f"wait; if nothing is at work: pct unlock {vmid}"))
     return found
 
 
 def passing_blockers(vmid: int) -> list[Blocker]:
-    running = [
-        upid for upid in node_files.tasks(vmid) if upid.kind not in _CONSOLE_TASKS and node_files.is_running(upid)
-    ]
+    running = [upid for upid in node_files.tasks(vmid) if node_files.is_running(upid)]
     found = busy_blockers(vmid, node_files.config(vmid).get("lock"), running)
     if not found and node_files.config_file_locked(vmid):
         found.append(Blocker("another operation holds the lock on its config file", "run again when it has ended"))
     return found
 
 
-def start_blockers(config: GuestConfig, node: str, driver_version: str, *, allow_pending: bool) -> list[Blocker]:
+def start_blockers(
+    config: GuestConfig, node: str, driver_version: str, *, allow_pending: bool, running: bool
+) -> list[Blocker]:
     found = [] if node_files.has_quorum() else [Blocker(NO_QUORUM, "pvecm status")]
     if allow_pending:
+        running = running and not config.pending  # a pending volume need not be active yet
         config = config.with_pending()
     found += pending_blockers(config.pending)
-    for check in (_devices, _binds, _bridges, _hook_script):
+    for check in (_devices, _binds, _bridges, _hook_script, _raw_hooks, _raw_files):
         found += check(config)
-    return [*found, *_volumes(config, node), *hook_blockers(config, driver_version)]
+    return [
+        *found,
+        *(Blocker(*problem) for problem in volume_problems(config, node, running=running)),
+        *hook_blockers(config, driver_version),
+    ]
 
 
 def _devices(config: GuestConfig) -> Iterator[Blocker]:
@@ -89,13 +100,45 @@ def _binds(config: GuestConfig) -> Iterator[Blocker]:
     for source, line in required:
         if source.startswith("/") and not syscalls.identify(source):
             yield Blocker(f"{source} does not exist on the node (`{line}`)", "restore it, or remove that line")
+        elif source.startswith("/") and line.startswith("mp") and not source.startswith("/dev/"):
+            mounts = MountTable.of("self")
+            trace = paths.trace(source, lambda step: mounts.mount_of(step).remote)  # noqa: B023
+            if any(stat.S_ISLNK(status.st_mode) for _, status in trace.visited):
+                cause = f"{source} leads through a link, which Proxmox refuses to mount (`{line}`)"
+                yield Blocker(cause, f"write {trace.path} in that line")
 
 
 def _bridges(config: GuestConfig) -> Iterator[Blocker]:
     for key, value in config.matching(r"net\d+"):
         bridge = re.search(r"(?:^|,)bridge=([\w.-]+)", value)
-        if bridge and not os.path.exists(f"/sys/class/net/{bridge.group(1)}"):
-            yield Blocker(f"bridge {bridge.group(1)} of {key} does not exist", "ifreload -a")
+        mtu = re.search(r"(?:^|,)mtu=([0-9]{1,9})", value)
+        most = procfs.text(f"/sys/class/net/{bridge[1]}/mtu").strip() if bridge else ""
+        if bridge and not most:
+            yield Blocker(f"bridge {bridge[1]} of {key} does not exist", "ifreload -a")
+        elif bridge and mtu and int(mtu[1]) > int(most):
+            yield Blocker(
+                f"{key} has mtu={mtu[1]}, above the {most} of bridge {bridge[1]}", "lower it, or raise the bridge's"
+            )
+
+
+def _raw_hooks(config: GuestConfig) -> Iterator[Blocker]:
+    for program, line in config.hooks(_START_HOOKS):
+        found = shutil.which(program, path=SEARCH_PATH)
+        interpreter = re.match(rb"#! *(/\S+)", procfs.read(found, 256)) if found else None
+        if not re.search(r"[$`(=]", program) and not (
+            found and (not interpreter or os.access(interpreter[1], os.X_OK))
+        ):
+            yield Blocker(
+                f"the hook {program} is missing or cannot be run (`{line}`)", "restore it, or remove that line"
+            )
+
+
+def _raw_files(config: GuestConfig) -> Iterator[Blocker]:
+    for key, path in config.matching(r"lxc\.(include|seccomp\.profile|mount\.fstab)"):
+        if path and not syscalls.identify(path):
+            yield Blocker(f"{path} does not exist on the node (`{key}: {path}`)", "restore it, or remove that line")
+    if not config.get("rootfs"):
+        yield Blocker("its config has no rootfs", "restore that line")
 
 
 def _hook_script(config: GuestConfig) -> Iterator[Blocker]:
@@ -110,41 +153,9 @@ def _hook_script(config: GuestConfig) -> Iterator[Blocker]:
             yield Blocker(f"the hook script {volume} is missing or not executable", f"ls -l $(pvesm path {volume})")
 
 
-def _volumes(config: GuestConfig, node: str) -> Iterator[Blocker]:
-    volumes = [main_value(value, "volume") for _, value in config.matching(r"rootfs|mp\d+")]
-    storages = node_files.storages()
-    for name in sorted({volume.partition(":")[0] for volume in volumes if ":" in volume and volume[0] != "/"}):
-        problem = _storage_problem(name, storages.get(name), node)
-        if problem:
-            yield Blocker(f"storage {name} {problem}", f"pvesm status --storage {name}")
-
-
-def _storage_problem(name: str, storage: dict[str, str] | None, node: str) -> str:
-    if storage is None:
-        return "does not exist"
-    if storage.get("disable", "0") != "0" or node not in storage.get("nodes", node).split(","):
-        return "is disabled on this node"
-    path = storage.get("path", f"/mnt/pve/{name}")
-    mount_point = storage.get("is_mountpoint", "1" if storage["type"] in _NETWORK_STORAGE else "0")
-    if mount_point not in ("0", "no", "off", "false"):
-        point = mount_point if mount_point.startswith("/") else path.rstrip("/")
-        return "" if point in MountTable.of("self").by_point else f"is not active: nothing is mounted at {point}"
-    sign_of_life = {
-        "dir": path,
-        "btrfs": path,
-        "lvm": f"/dev/{storage.get('vgname')}",
-        "lvmthin": f"/dev/{storage.get('vgname')}",
-        "zfspool": f"/proc/spl/kstat/zfs/{storage.get('pool', '').partition('/')[0]}",
-    }.get(storage["type"])
-    return f"is not active: {sign_of_life} is missing" if sign_of_life and not syscalls.identify(sign_of_life) else ""
-
-
 def hook_blockers(config: GuestConfig, driver_version: str) -> Iterator[Blocker]:
-    hook = config.nvidia_hook
-    if not hook:
+    if not config.nvidia_hook:
         return
-    if not os.access(hook, os.X_OK):
-        yield Blocker(f"the NVIDIA hook {hook} is missing or not executable", "reinstall lxc-pve")
     library = guest.nvml_library_version()
     if library and library != driver_version:
         yield Blocker(

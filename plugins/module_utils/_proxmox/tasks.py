@@ -4,12 +4,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 STOPS = ("vzstop", "hastop")
 STARTS = ("vzstart", "hastart")
+REPLACEMENTS = ("vzdestroy", "vzcreate", "vzrestore")
+CONSOLES = ("vncproxy", "termproxy", "spiceproxy")  # they last as long as somebody looks, and block nothing
+_POWER = (*STOPS, *STARTS, *REPLACEMENTS, "vzshutdown", "vzreboot", "vzmigrate", "hamigrate")
 _UPID = re.compile(r"UPID:([\w.-]+):([0-9A-F]{8}):([0-9A-F]{8,9}):([0-9A-F]{8}):([^:\s]+):([^:\s]*):([^:\s]+):")
 
 
@@ -38,9 +41,11 @@ def find_upid(text: str) -> Upid | None:
     return Upid(int(started, 16), int(process_start, 16), int(pid, 16), node, kind, subject, user, matches[-1].group())
 
 
-def newer(upids: Iterable[Upid], than: str | None) -> list[Upid]:
-    mark = find_upid(than or "")
-    return sorted(upid for upid in upids if mark is None or upid > mark)
+def power_tasks(upids: Iterable[Upid], known: Collection[str]) -> list[Upid]:
+    """The new tasks that start, stop or replace a container, in order. The clock may have been set back meanwhile."""
+    old = set(known)
+    new = (upid for upid in upids if upid.kind in _POWER and upid.text not in old)
+    return sorted(new, key=lambda upid: (upid.process_start, upid.pid))
 
 
 @dataclass(frozen=True)

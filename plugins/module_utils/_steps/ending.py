@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from .._core.model import Process, descendants
 from .._core.outcome import Outcome
 from .._core.text import listing
-from .._system import activity
+from .._system import activity, caller
 from .._system.clock import Deadline
 from .._system.signals import Pidfds, is_dying
 from .observer import Observer
@@ -110,6 +110,7 @@ class Ending:
             self._outcome.note("released", "the memory is back")
 
     def _send(self, processes: Sequence[Process], name: str, *numbers: int) -> None:
+        caller.require_present()
         living = [process for process in processes if not is_dying(process)]
         for number in numbers:
             self._pidfds.send(living, number)
@@ -121,6 +122,7 @@ class Ending:
         """Until each has exited, is exiting or ignores SIGTERM. Returns the others."""
         waiting = [process for process in processes if not process.ignores_term]
         while waiting := [process for process in waiting if not is_dying(process)]:
+            caller.require_present()
             if deadline.passed:
                 break
             waiting = self._pidfds.alive(waiting, min(_TICK, deadline.left))

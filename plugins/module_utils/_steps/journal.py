@@ -10,7 +10,10 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from .._core.errors import Reason, Refusal
+from .._proxmox import node_files, tasks
+from .._proxmox.tasks import Upid
 from .._system import procfs, state
+from .._system.guest import Guest
 
 FORMAT = 1
 STOPPING, STARTING, RESTORING, DONE = "stopping", "starting", "restoring", "done"
@@ -23,45 +26,39 @@ class Journal:
     phase: str = DONE
     identity: str = ""  # who sent the stop
     old_init: list[int] = field(default_factory=list)  # pid and start time
-    after: str | None = None  # the container's latest task before our stop
+    after: str | None = None  # in place of `known` in release 1.0.0: the latest of those tasks, by the clock
     events: list[list[Any]] = field(default_factory=list)  # time, step, detail
     warnings: list[str] = field(default_factory=list)
     failure: list[Any] | None = None  # reason, message, advice, details
     futile: dict[str, int] = field(default_factory=dict)  # MiB by UUID that we restarted for
+    hostname: str = ""
+    known: list[str] | None = None  # the container's tasks before our stop
+    start_sent: bool = False  # and not known to have failed
+    known_at_start: list[str] | None = None  # its tasks when that last changed
+    new_init: list[int] = field(default_factory=list)  # of the boot that we started
+    carried_bytes: int | None = None
     format: int = FORMAT
 
     @classmethod
     def load(cls, vmid: int) -> Journal:
-        """The journal of this boot. A reboot has stopped and started everything, and freed all memory."""
+        """The journal of this boot. A reboot has stopped and started everything, and freed all memory.
+
+        As a journal is synced and replaced in one step, a damaged one is from before a power loss too.
+        """
         blank = cls(vmid, procfs.boot_id())
-        raw = procfs.read(blank.path)
         try:
-            journal = cls(**json.loads(raw)) if raw else blank
-        except (ValueError, TypeError):
-            journal = None
-        if journal is None or journal.format != FORMAT:
-            raise Refusal(
-                Reason.CANNOT_VERIFY,
-                f"the journal {blank.path} is damaged, or of a newer release",
-                f"upgrade the collection; or see that container {vmid} runs, and remove the file",
-            )
-        return journal if journal.boot_id == blank.boot_id else blank
-
-    @classmethod
-    def require_no_restart(cls, vmid: int) -> None:
-        """For those who only look: a container in mid-restart, or without its /dev/shm, is not ready."""
-        if cls.load(vmid).phase != DONE and state.is_flocked(state.lock_path(str(vmid))):
-            raise Refusal(Reason.IN_PROGRESS, f"container {vmid} is being restarted", "run again in a moment")
-        if os.path.ismount(state.parking_path(vmid)):
-            raise Refusal(
-                Reason.RESTART_UNSAFE,
-                f"a restart of container {vmid} is unfinished, and its /dev/shm is not back",
-                f"reset_training_node.yml -e vmid={vmid} finishes it",
-            )
-
-    @property
-    def path(self) -> str:
-        return f"{state.STATE_DIRECTORY}/journal/{self.vmid}.json"
+            stored = dict(json.loads(procfs.read(blank._spare_path) or procfs.read(blank._path)))
+            if stored["boot_id"] != blank.boot_id:
+                return blank
+            if stored["format"] == FORMAT:
+                return cls(**stored)
+        except (ValueError, TypeError, KeyError):
+            return blank
+        raise Refusal(
+            Reason.CANNOT_VERIFY,
+            f"the journal {blank._path} is of a newer release",
+            f"upgrade the collection; or see that container {vmid} runs, and remove the file",
+        )
 
     @property
     def refusal(self) -> Refusal | None:
@@ -71,8 +68,64 @@ class Journal:
         self.failure = [refusal.reason.value, refusal.message, refusal.advice, list(refusal.details)]
 
     def save(self) -> None:
-        state.write_json(self.path, asdict(self))
+        """It holds for one boot only, so while the disk is full, memory serves as well."""
+        try:
+            state.write_json(self._path, asdict(self))
+        except OSError:
+            state.write_json(self._spare_path, asdict(self))
+        else:
+            _remove(self._spare_path)
 
     def discard(self) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self.path)
+        _remove(self._path)
+        _remove(self._spare_path)
+
+    def tasks_before(self) -> list[str]:
+        if self.known is not None:
+            return self.known
+        mark = tasks.find_upid(self.after or "")
+        return [str(upid) for upid in node_files.tasks(self.vmid) if mark and upid <= mark]
+
+    def tasks_since(self, known: list[str] | None = None) -> list[Upid]:
+        """Those that start, stop or replace the container, since our decision to stop it or since `known`."""
+        return tasks.power_tasks(node_files.tasks(self.vmid), self.tasks_before() if known is None else known)
+
+    def mark_start(self, *, sent: bool) -> None:
+        self.start_sent, self.new_init = sent, []
+        self.known_at_start = [str(upid) for upid in node_files.tasks(self.vmid)]
+
+    def is_of_another_container(self) -> bool:
+        """Whether the id has been given away since."""
+        renamed = self.hostname not in ("", node_files.config(self.vmid).name(self.vmid))
+        return renamed or bool(self.identity and any(upid.kind in tasks.REPLACEMENTS for upid in self.tasks_since()))
+
+    def stop_is_ours(self) -> bool:
+        """Whether the container is down, or going down, because of us and of nobody after us."""
+        if self.phase == DONE or self.new_init or self.is_of_another_container():
+            return False
+        if self.known_at_start is not None and not self.start_sent:
+            # Its owner may have started it and shut it down from inside, which leaves no task.
+            starts = (upid for upid in self.tasks_since(self.known_at_start) if upid.kind == "vzstart")
+            if any(node_files.task(upid).succeeded for upid in starts):
+                return False
+        return not self.old_init or tasks.only_ours_since(self.tasks_since(), self.identity)
+
+    def boot_is_ours(self, guest: Guest) -> bool:
+        if self.new_init or self.known is None:
+            return guest.identity == self.new_init or (not self.new_init and self.phase == RESTORING)
+        later = self.tasks_since(self.known_at_start)
+        one_start = [upid.kind for upid in later] in (["vzstart"], ["hastart", "vzstart"])
+        return self.start_sent and one_start and later[0].user == self.identity
+
+    @property
+    def _path(self) -> str:
+        return f"{state.STATE_DIRECTORY}/journal/{self.vmid}.json"
+
+    @property
+    def _spare_path(self) -> str:
+        return f"{state.RUN_DIRECTORY}/journal-{self.vmid}.json"
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)

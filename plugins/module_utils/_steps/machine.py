@@ -13,10 +13,11 @@ from .._core.guest_config import GuestConfig
 from .._core.readiness import DeviceNode
 from .._core.selection import require_not_held
 from .._proxmox import node_files
+from .._system import state
 from .._system.guest import Guest, LocalSystem, System
 from .._system.nvml import Inventory
 from .._system.scan import card_minor
-from .journal import Journal
+from .journal import DONE, Journal
 from .node import Node
 
 Devices = Mapping[str, DeviceNode]  # a /dev, by name
@@ -69,6 +70,12 @@ class Container(Machine):
 
     def system(self) -> Guest:
         guest = self.guest()
+        if guest is None and Journal.load(self.vmid).stop_is_ours():
+            raise Refusal(
+                Reason.CONTAINER_STOPPED,
+                f"container {self.vmid} is DOWN: a restart of ours stopped it, and has not started it",
+                f"reset_training_node.yml -e vmid={self.vmid} starts it",
+            )
         if guest is None:
             raise NotATarget(
                 Reason.CONTAINER_STOPPED,
@@ -89,7 +96,18 @@ class Container(Machine):
             )
 
     def require_no_restart(self) -> None:
-        Journal.require_no_restart(self.vmid)
+        """For those who only look: a container in mid-restart, or without its /dev/shm, is not ready."""
+        journal = Journal.load(self.vmid)
+        if journal.phase == DONE:
+            return
+        if state.is_flocked(state.lock_path(str(self.vmid))):
+            raise Refusal(Reason.IN_PROGRESS, f"container {self.vmid} is being restarted", "run again in a moment")
+        if os.path.ismount(state.parking_path(self.vmid)) and journal.boot_is_ours(self.system()):
+            raise Refusal(
+                Reason.RESTART_UNSAFE,
+                f"a restart of container {self.vmid} is unfinished, and its /dev/shm is not back",
+                f"reset_training_node.yml -e vmid={self.vmid} finishes it",
+            )
 
     def grant(self, devices: Devices, inventory: Inventory) -> Grant:
         minors = _minors_of(self.config, devices, inventory)

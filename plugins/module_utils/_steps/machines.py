@@ -57,9 +57,12 @@ def for_each_container(
             require_container(vmid, name, request.role.names.get(str(vmid)), template=config.get("template") == "1")
             node.authorize(vmid, to_change=to_change)
             work(Container(node, vmid, config), outcome)
-        if os.path.ismount(path := state.parking_path(vmid)):
+        for path in reversed(state.parked(vmid)):
             outcome.shm_parked_at = path
-            outcome.warn(f"the container's /dev/shm is parked on {node.name} at {path}")
+            outcome.warn(
+                f"the /dev/shm of an earlier boot is parked on {node.name} at {path}, and goes only into a boot that "
+                f"we start; else copy from there what you need, and drop it with `umount {path}`"
+            )
         outcomes.append(outcome)
     return outcomes
 

@@ -14,12 +14,14 @@ from .._caches.debris import sweep
 from .._caches.places import Place
 from .._caches.roots import Root
 from .._caches.usage import Footprint, footprints
-from .._caches.walk import Inspection, Removal, Tally
+from .._caches.walk import DEAD_LOCK, Inspection, LockRemoval, Removal, Tally
 from .._core.errors import Reason, Refusal
 from .._core.model import Process, ancestors
 from .._core.outcome import Outcome
-from .._system import children, procfs
+from .._core.text import listing
+from .._system import children, guest, procfs
 from .._system.clock import TICKS_PER_SECOND, Deadline, uptime
+from .._system.mounts import is_within
 from .._system.progress import Progress
 from .._system.scan import Scanner
 from .machine import Machine
@@ -84,8 +86,10 @@ class Purge:
         outcome = self._outcome
         caches = outcome.caches = []
         try:
-            for root in self._roots():
-                caches.append(self._cache(root))
+            found, kinds = self._roots(), set(self._options.kinds)
+            for chosen, some in ((True, kinds), (False, set(places.KINDS) - kinds)):
+                for root in roots.merged(found, some):
+                    caches += filter(None, [self._cache(root, chosen=chosen)])
             if self._options.shm_debris:
                 caches.append(self._debris())
         except children.NoAnswer as error:
@@ -99,80 +103,103 @@ class Purge:
             outcome.changed |= any(cache["entries"] for cache in caches)
 
     def _roots(self) -> list[Root]:
+        """Of every kind."""
         options, system, mounts = self._options, self._system, self._mounts
         named = [place for path in options.paths for place in places.given(path)]
-        wanted = {*places.defaults(system.call(roots.homes)), *self._job_caches, *named}
-        remote = sorted(place for place in wanted if mounts.mount_of(place.path).remote)
+        wanted = sorted({*places.defaults(system.call(roots.homes)), *self._job_caches, *named})
 
         def find(some: Sequence[Place]) -> list[Root]:
-            return roots.find(some, options.kinds, mounts, network=options.network)
+            return roots.find(some, mounts, network=options.network)
 
-        found = system.call(lambda: find(sorted(wanted - set(remote))), self._deadline.left)
-        try:
-            # Apart from the others, because a dead server would hang the look.
-            found += system.call(lambda: find(remote), _REMOTE_SECONDS) if remote else []
-        except children.NoAnswer:
-            points = sorted({mounts.mount_of(place.path).point for place in remote})
-            found += [Root(point, frozenset(), skipped="its file system does not answer") for point in points]
-        if options.paths:
-            local = [path for path in options.paths if not mounts.mount_of(path).remote]
-            for absent in system.call(lambda: [path for path in local if not os.path.isdir(path)]):
-                self._outcome.warn(f"paths: {absent} is not a directory in the container")
-        return [root for root in roots.merged(found) if not root.empty]
+        def find_local() -> tuple[list[Root], dict[str, list[Place]], list[Place]]:
+            local, remote, absent = roots.locate(wanted, mounts)
+            return find(local), remote, absent + [place for place in local if not os.path.isdir(place.path)]
 
-    def _cache(self, root: Root) -> dict[str, Any]:
+        found, remote, absent = system.call(find_local, self._deadline.left)
+        for point, some in sorted(remote.items()):
+            try:
+                # Apart from the others, because a dead server would hang the look.
+                found += system.call(functools.partial(find, some), _REMOTE_SECONDS)
+            except children.NoAnswer:
+                links = sorted({place.path for place in some if not is_within(place.path, point)})
+                why = "its file system does not answer" + (f" (reached from {listing(links, 3)})" if links else "")
+                found.append(Root(point, frozenset(options.kinds), skipped=why))
+        for path in sorted({place.path for place in set(absent) & set(named)}):
+            self._outcome.warn(f"paths: {path} is not a directory in the container")
+        return [root for root in found if not root.empty]
+
+    def _cache(self, root: Root, *, chosen: bool) -> dict[str, Any] | None:
+        """Of a kind that was not `chosen`, there is a row only if something is broken."""
         row = functools.partial(_row, root.path, "+".join(sorted(root.kinds)))
-        skipped = root.skipped or self._user_of(root)
-        if skipped:
-            return row("skipped", Tally(), skipped)
-        only_if_corrupt = self._options.purge == "if_corrupt"
-        writers = self._writers()
-        started = {pid: began for pid, (_, began) in writers.items()}
+        if root.skipped:
+            return row("skipped", Tally(), root.skipped) if chosen else None
         try:
-            (found,) = self._inside(
-                [lambda fdinfo: Inspection(root, fdinfo, started, for_damage=only_if_corrupt).run()]
-            )
-            if found.writer is not None:
-                return row("skipped", Tally(), f"{self._named(writers[found.writer][0])} is writing to it")
-            if not found.entries or (only_if_corrupt and not found.damaged):
-                healthy = Tally(left=found.left, left_count=found.left_count)
-                return row("kept", healthy, "it is healthy" if found.entries else "it has no cache entries")
-            skipped = self._user_of(root)  # the inspection may have taken a while
-            if skipped:
-                return row("skipped", Tally(), skipped)
-
-            count = min(len(os.sched_getaffinity(0)), _MOST_SHARES) if found.entries > _ENTRIES_WORTH_SHARING else 1
-            builds = found.damaged_builds if only_if_corrupt and not found.damaged_otherwise else None
-
-            def remove(share: int, fdinfo: int) -> Tally:
-                return Removal(
-                    root, fdinfo, pretend=self._options.check_mode, share=(share, count), builds=builds
-                ).run()
-
-            total = Tally.sum(self._inside([functools.partial(remove, share) for share in range(count)]))
+            state, tally, why = self._treat(root, chosen=chosen)
         except children.NoAnswer:
             raise
         except OSError as error:
-            return row("skipped", Tally(), error.strerror or str(error))
+            state, tally, why = "skipped", Tally(), error.strerror or str(error)
+        gone = state == "purged"
+        stay = [each for each in tally.damaged if not (gone and (chosen or each.endswith(DEAD_LOCK)))]
+        if stay:
+            cure = "" if chosen or state == "skipped" else f"; add {' and '.join(sorted(root.kinds))} to the kinds"
+            self._outcome.warn(f"{root.path} may fail or hang the next run: {listing(stay, 3)}{cure}")
+        return row(state, tally, why) if chosen or tally.damaged else None
+
+    def _treat(self, root: Root, *, chosen: bool) -> tuple[str, Tally, str]:
+        user, writers, held = self._user_of(root), self._writers(), self._held_in(root)
+        started = {pid: began for pid, (_, began) in writers.items()}
+        whole = chosen and self._options.purge == "always"
+        for_damage = bool(user) or not whole
+        (found,) = self._inside(
+            root, [lambda fdinfo: Inspection(root, fdinfo, started, held, for_damage=for_damage).run()]
+        )
+        if not user and found.writer is not None:
+            user = f"{self._named(writers[found.writer][0])} is writing to it"
+        wanted = found.entries if whole else found.damaged if chosen else found.dead_builds
+        if not user and not wanted:
+            why = (
+                "its kind is not purged"
+                if not chosen
+                else "it is healthy"
+                if found.entries
+                else "it has no cache entries"
+            )
+            return "kept", Tally(left=found.left, left_count=found.left_count, damaged=found.damaged), why
+        user = user or self._user_of(root)  # the inspection may have taken a while
+        if user:
+            return "skipped", Tally(damaged=found.damaged), user
+
+        count = min(len(os.sched_getaffinity(0)), _MOST_SHARES) if found.entries > _ENTRIES_WORTH_SHARING else 1
+        builds = found.dead_builds if not chosen else None if whole or found.damaged_otherwise else found.damaged_builds
+
+        def remove(share: int, fdinfo: int) -> Tally:
+            kind = Removal if chosen else LockRemoval
+            return kind(root, fdinfo, pretend=self._options.check_mode, share=(share, count), builds=builds).run()
+
+        total = Tally.sum(self._inside(root, [functools.partial(remove, share) for share in range(count)]))
         total.damaged = found.damaged
         if not total.entries:
-            return row("skipped", total, "its entries could not be deleted")
-        return row("purged", total, found.damaged[0] if found.damaged else "")
+            return "skipped", total, "its entries could not be deleted"
+        return "purged", total, found.damaged[0] if found.damaged else ""
 
     def _debris(self) -> dict[str, Any]:
         held = {inode for footprint in self._users() for inode in footprint.inodes}
+        living = set(self._writers())
         try:
             tally = self._system.call(
-                lambda: sweep(held, self._options.shm_min_age, pretend=self._options.check_mode), self._deadline.left
+                lambda: sweep(held, living, self._options.shm_min_age, pretend=self._options.check_mode),
+                self._deadline.left,
             )
         except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
             return _row("/dev/shm", "shm", "skipped", Tally(), error.strerror or "")
         return _row("/dev/shm", "shm", "purged" if tally.entries else "kept", tally, "")
 
-    def _inside(self, walks: Sequence[Callable[[int], T]]) -> list[T]:
+    def _inside(self, root: Root, walks: Sequence[Callable[[int], T]]) -> list[T]:
         def inside(walk: Callable[[int], T]) -> T:
             fdinfo = os.open("/proc/self/fdinfo", os.O_RDONLY | os.O_DIRECTORY)
             self._system.enter()
+            guest.become(root.uid)
             return walk(fdinfo)
 
         return children.call_all([functools.partial(inside, walk) for walk in walks], self._deadline.left)
@@ -187,6 +214,11 @@ class Purge:
             if use:
                 return f"{self._named(footprint.process)} {use}"
         return ""
+
+    def _held_in(self, root: Root) -> set[str]:
+        top = self._mounts.locate(root.path)
+        held = (location for footprint in self._users() for location in footprint.held if top.holds(location))
+        return {location.path[len(top.path) :].lstrip("/") for location in held}
 
     def _writers(self) -> dict[int, tuple[Process, float]]:
         """The container's processes by their own pids, each with the time at which it began."""

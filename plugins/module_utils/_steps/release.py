@@ -13,12 +13,13 @@ from .._caches import places
 from .._core import launchers
 from .._core.errors import Reason, Refusal
 from .._core.launchers import Lineage, Relaunch
-from .._core.model import Kind, Observation, Process, descendants
+from .._core.model import Kind, Observation, Process, ancestors, descendants
 from .._core.outcome import Outcome
 from .._core.policy import Policy, doomed, protected, spared, victims
 from .._system import evidence, procfs, state
 from .._system.clock import Deadline
 from .._system.guest import System
+from .._system.paths import NOBODY
 from .._system.scan import read_each
 from .._system.signals import Pidfds
 from .ending import Ending
@@ -36,10 +37,16 @@ def record(outcome: Outcome, system: System, seen: Observation, *, store: bool) 
     if outcome.evidence is not None:
         return
     outcome.evidence = evidence.gather(seen, system)
-    threads = [holder.process.thread for holder in seen.ours if not holder.process.unreadable]
-    found, _ = read_each(
-        threads, lambda tid: places.of_environment(procfs.environment(tid), procfs.link(f"/proc/{tid}/cwd"))
-    )
+    holders, ids = {holder.process.thread: holder.process for holder in seen.ours}, system.id_map()
+
+    def caches_of(tid: int) -> list[places.Place]:
+        cwd, uid = procfs.link(f"/proc/{tid}/cwd"), procfs.inner_uid(procfs.uid(tid), ids)
+        # vLLM's workers overwrite their command line, so the server above them is read too.
+        commands = [process.argv for process in (holders[tid], *ancestors(holders[tid], seen.processes))]
+        found = [*places.of_environment(procfs.environment(tid), cwd), *places.of_commands(commands, cwd)]
+        return [place._replace(uid=NOBODY if uid is None else uid) for place in found]
+
+    found, _ = read_each([tid for tid, process in holders.items() if not process.unreadable], caches_of)
     outcome.handover.job_caches = sorted({place.encoded() for each in found.values() for place in each})
     if store and os.geteuid() == 0:
         try:
@@ -156,8 +163,9 @@ class Release:
             owners = self._ending.take(process for process in branches if process.pid in jobs)
             self._ending.terminate(owners)
             self._ending.give_grace(owners, self._options.grace)
-        finally:
             self._ending.terminate(parents)
+        finally:
+            self._pidfds.send(parents, signal.SIGCONT)
         self._ending.give_moment(parents)
         self._ending.kill(parents)
         leftovers = [holder.process for holder in self._observer.observe(reread=False).ours if not holder.live]

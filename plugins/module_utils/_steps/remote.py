@@ -12,6 +12,7 @@ from .._proxmox import preflight
 from .._proxmox.credentials import Credentials
 from .._proxmox.power import OutOfTime, PowerCycle
 from .._proxmox.preflight import Blocker
+from .._system import caller
 from .._system.clock import Deadline
 from .machines import concluding, identity_of
 from .node import https
@@ -73,10 +74,11 @@ class RemoteRestart:
             outcome.plan.append("would restart the container through the API")
             return
 
+        caller.require_present()
         before = api.status(vmid).pid
         power = PowerCycle(api, vmid, outcome.note)
         try:
-            power.stop(power.latest_task(), deadline)
+            power.stop(power.known_tasks(), deadline)
         except OutOfTime as late:
             outcome.changed = True
             message = f"the stop hangs ({late.message}); if it ends later, the container stays DOWN"
@@ -84,11 +86,18 @@ class RemoteRestart:
                 Reason.UNKILLABLE, message, "ask the node's admin; then start the container in Proxmox"
             ) from None
         outcome.changed = True
+
+        def is_up() -> bool:
+            try:
+                return api.status(vmid).pid not in (None, before)
+            except Refusal:
+                return False
+
         # Having stopped it, we try the start even if the stop has used up the time.
-        for warning in power.start(Deadline(max(deadline.left, _START_SECONDS))):
+        for warning in power.start(Deadline(max(deadline.left, _START_SECONDS)), is_up, lambda _: None):
             outcome.warn(warning)
         api.node = outcome.node = api.node_of(vmid) or api.node
-        if not any(api.status(vmid).pid not in (None, before) for _ in Deadline(_START_SECONDS).polls(1)):
+        if not any(is_up() for _ in Deadline(_START_SECONDS).polls(1)):
             message = f"container {vmid} is DOWN: Proxmox reported a start, but no new init is running"
             raise Refusal(Reason.CONTAINER_STOPPED, message, "read the start task's log in Proxmox")
         outcome.acted("restarted")

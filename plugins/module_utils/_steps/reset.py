@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from typing import TYPE_CHECKING, NoReturn
 
 from .._core.decide import Attempts
@@ -89,7 +88,7 @@ def _reset(container: Container, outcome: Outcome, sensors: Sensors, request: Re
         def restart() -> Restart:
             return _restart_path()[0](container, outcome, options, lambda: sensors.nvml.inventory().driver, lock)
 
-        unfinished = Journal.load(vmid).phase != DONE or os.path.ismount(state.parking_path(vmid))
+        unfinished = Journal.load(vmid).phase != DONE
         if not unfinished:
             container.require_not_held()
         if unfinished or (options.start_stopped and not container.guest()):

@@ -5,17 +5,17 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import cast
 
 from .._core.errors import Reason, Refusal
-from .._core.model import Observation
+from .._core.model import MIB, Observation
 from .._core.outcome import Outcome
 from .._core.text import counted, listing
 from .._proxmox import node_files, preflight
 from .._proxmox.preflight import Blocker
-from .._proxmox.tasks import STOPS, newer, only_ours_since
-from .._system import activity, libraries, procfs, scan, shm, state
+from .._proxmox.tasks import STOPS
+from .._system import activity, caller, libraries, procfs, scan, shm, state
 from .._system.children import readable
 from .._system.clock import Deadline
 from .journal import DONE, RESTORING, STARTING, STOPPING, Journal
@@ -25,6 +25,7 @@ from .worker import Worker, detach
 
 _MOST_LISTED = 50
 _LATE_STOP_SECONDS = 5
+_DEFAULT_MEMORY_MIB = 512
 
 
 class Restart:
@@ -45,11 +46,12 @@ class Restart:
         self._vmid = vmid = container.vmid
         self._lock = lock
         self._parking = shm.Parking(vmid)
+        self._turn = -1
 
     def check(self, deadline: Deadline) -> bool:
         """Refuse unless the container would come back whole. Returns whether /dev/shm must be kept."""
         guest = self._container.system()
-        blockers = self._start_blockers() + preflight.ha_blockers(self._backend.status(self._vmid).ha_state)
+        blockers = self._start_blockers(running=True) + preflight.ha_blockers(self._backend.status(self._vmid).ha_state)
         data = shm.user_data(guest)
         keep = bool(data) and self._options.shm == "keep"
         obstacle = shm.obstacle(guest) if keep else ""
@@ -77,9 +79,12 @@ class Restart:
             count = counted(len(others), "other process", "other processes")
             self._outcome.warn(f"the restart also ends {count}: {listing(others, 12)}")
 
-    def turn(self, deadline: Deadline) -> contextlib.AbstractContextManager[object]:
+    @contextlib.contextmanager
+    def turn(self, deadline: Deadline) -> Iterator[None]:
         """A node restarts one container at a time."""
-        return state.locked("node", deadline, "the restart of another container on this node", self._outcome.waiting)
+        holder = "the restart of another container on this node"
+        with state.locked("node", deadline, holder, self._outcome.waiting) as self._turn:
+            yield
 
     def run(self, futile: dict[str, int], deadline: Deadline, *, keep_shm: bool) -> None:
         if deadline.passed:
@@ -87,26 +92,32 @@ class Restart:
         guest = self._container.system()
         journal = self._journal(STOPPING, guest.identity)
         journal.futile = futile
+        caller.require_present()
         self._hand_over(journal, lambda worker: worker.restart(guest if keep_shm else None), "restarted", deadline)
 
     def bring_back(self, deadline: Deadline) -> bool:
         """Finish what a killed worker left, or start a stopped container if asked. Returns whether it does."""
         journal = Journal.load(self._vmid)
         journal.phase = self._phase_to_resume(journal)
-        what = "finish the restart that an earlier run left"
+        what, stranger = "finish the restart that an earlier run left", False
         if journal.phase == DONE:
             if self._container.guest(fresh=True) or not self._options.start_stopped:
                 return False
+            self._container.require_not_held()
+            stranger = journal.is_of_another_container()
             journal, what = self._journal(STARTING, []), "start the container"
-        if journal.phase == STARTING and (blockers := self._start_blockers()):
+        if journal.phase == STARTING and (blockers := self._start_blockers(running=False)):
             message = f"container {self._vmid} is DOWN, and cannot be started: {blockers[0].cause}"
             raise Refusal(Reason.RESTART_UNSAFE, message, blockers[0].cure)
         if self._lock is None:
             self._outcome.plan.append(f"would {what}")
             return True
+        if stranger:
+            self._parking.set_aside()
         self._outcome.note("resume", what)
         journal.events, journal.warnings, journal.failure = [], [], None
-        self._hand_over(journal, Worker.resume, "none" if journal.phase == RESTORING else "started", deadline)
+        with self.turn(deadline):
+            self._hand_over(journal, Worker.resume, "none" if journal.phase == RESTORING else "started", deadline)
         return True
 
     def await_boot_command(self, deadline: Deadline) -> None:
@@ -116,7 +127,7 @@ class Restart:
         guest = self._container.system()
         self._outcome.waiting("waiting for boot_command to succeed")
         for _ in deadline.polls(1):
-            ran = guest.run(["/bin/sh", "-c", command], max(deadline.left, 1))
+            ran = guest.run_program(["sh", "-c", command], max(deadline.left, 1))
             if ran.status == 0:
                 return
         raise Refusal(
@@ -131,7 +142,7 @@ class Restart:
         left = {card.uuid: card.used_mib or 0 for card in seen.unowned(tolerance_mib)}
         judged = {card.uuid for card in seen.cards}
         journal.futile = {**{uuid: mib for uuid, mib in journal.futile.items() if uuid not in judged}, **left}
-        if journal.futile:
+        if journal.futile or self._parking.occupied:  # it says whose that is
             journal.save()
         else:
             journal.discard()
@@ -139,18 +150,20 @@ class Restart:
     def _phase_to_resume(self, journal: Journal) -> str:
         guest = self._container.guest(fresh=True)
         same = guest is not None and guest.identity == journal.old_init
+        if journal.phase == DONE:
+            return DONE
         if guest and not same:
-            return RESTORING if self._parking.occupied else self._abandon(journal)
+            return RESTORING if self._parking.occupied and journal.boot_is_ours(guest) else self._abandon(journal)
         # A killed worker's pvesh runs on, and may not have made its task yet.
         wait = Deadline(_LATE_STOP_SECONDS if same and journal.phase == STOPPING else 0)
         for _ in wait.polls():
-            later = newer(node_files.tasks(self._vmid), journal.after)
+            later = journal.tasks_since()
             if later:
                 break
-        if journal.phase != DONE and only_ours_since(later, journal.identity):
-            first = node_files.task(later[0])
-            if guest is None and later[0].kind != "hastop":
+        if journal.stop_is_ours():
+            if guest is None and not (later and later[0].kind == "hastop"):
                 return STARTING
+            first = node_files.task(later[0])
             if first.exit_status is None or first.succeeded:
                 return STOPPING if journal.phase == STOPPING else STARTING
         if same and self._lock is not None:
@@ -164,14 +177,17 @@ class Restart:
         return DONE
 
     def _journal(self, phase: str, old_init: list[int]) -> Journal:
-        tasks = node_files.tasks(self._vmid)
-        after = str(tasks[-1]) if tasks else None
-        return Journal(self._vmid, procfs.boot_id(), phase, self._backend.identity, old_init, after)
+        journal = Journal(self._vmid, procfs.boot_id(), phase, self._backend.identity, old_init)
+        journal.known = [str(upid) for upid in node_files.tasks(self._vmid)]
+        journal.hostname = self._container.config.name(self._vmid)
+        return journal
 
-    def _start_blockers(self) -> list[Blocker]:
+    def _start_blockers(self, *, running: bool) -> list[Blocker]:
         config, node = node_files.config(self._vmid), self._container.node.name
         driver = self._driver() if config.nvidia_hook else ""
-        return preflight.start_blockers(config, node, driver, allow_pending=self._options.allow_pending)
+        return preflight.start_blockers(
+            config, node, driver, allow_pending=self._options.allow_pending, running=running
+        )
 
     def _await_unlocked(self, deadline: Deadline) -> bool:
         """Returns whether there was anything to wait for."""
@@ -193,7 +209,7 @@ class Restart:
             raise preflight.refusal([Blocker(f"the journal cannot be written: {error}", cure)]) from None
         self._backend.hang_up()
         worker = Worker(journal, self._backend, self._options.timeout)
-        done = detach(lambda: work(worker), cast(int, self._lock))
+        done = detach(lambda: work(worker), cast(int, self._lock), self._turn, self._options.timeout)
         self._outcome.waiting("restarting the container" if journal.phase == STOPPING else "starting the container")
         finished = bool(readable([done], deadline.left))
         os.close(done)
@@ -211,11 +227,26 @@ class Restart:
         if not untouched:
             outcome.lost_sight()
             outcome.acted(action if guest or journal.phase != STARTING else "none")
+        if finished and guest and not (untouched or journal.failure or self._parking.occupied):
+            journal.phase = DONE  # whether or not the worker could write that down
+        if journal.phase == DONE and journal.carried_bytes is not None:
+            self._tell_of_carried(journal.carried_bytes)
         outcome.changed |= journal.phase != DONE
         if journal.refusal:
             raise journal.refusal
         if journal.phase != DONE:
             raise self._unfinished(journal, worker_lives=not finished)
+
+    def _tell_of_carried(self, size: int) -> None:
+        """It stays charged to the old boot, so the container has its whole limit besides."""
+        self._outcome.shm_carried_bytes = size
+        memory, total = node_files.config(self._vmid).get("memory"), procfs.total_memory()
+        limit = int(memory) if memory.isdigit() else _DEFAULT_MEMORY_MIB
+        if size + limit * MIB > total:
+            self._outcome.warn(
+                f"the {size // MIB} MiB kept in /dev/shm no longer count against the container's limit of {limit} MiB; "
+                f"together they exceed the node's {total // MIB} MiB"
+            )
 
     def _unfinished(self, journal: Journal, *, worker_lives: bool) -> Refusal:
         vmid = self._vmid
@@ -227,7 +258,7 @@ class Restart:
         if journal.phase == RESTORING:
             message = f"container {vmid} was started and has not finished booting; {then}"
             return Refusal(Reason.CANNOT_VERIFY, message, f"pct exec {vmid} -- systemctl list-jobs")
-        stops = [upid for upid in newer(node_files.tasks(vmid), journal.after) if upid.kind in STOPS]
+        stops = [upid for upid in journal.tasks_since() if upid.kind in STOPS]
         init = procfs.stat(journal.old_init[0])
         if not (stops and init and init.dying and worker_lives):
             return Refusal(Reason.IN_PROGRESS, f"the stop has not ended yet; {then}", f"pct status {vmid}")

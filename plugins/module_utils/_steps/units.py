@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from .._core.launchers import Lineage, is_service, unit_of
 from .._core.model import Process
 from .._core.outcome import Outcome
-from .._system import procfs
+from .._system import caller, procfs
 from .._system.guest import System
 from .._system.signals import Pidfds, is_dying
 
@@ -31,7 +31,9 @@ class Units:
         for process in candidates if system.runs_systemd else ():
             unit = unit_of(process)
             if unit and unit not in off_limits and not is_service(process):
-                ran = system.run(["systemctl", "show", "--property=MainPID", "--value", "--", unit], _SYSTEMCTL_SECONDS)
+                ran = system.run_program(
+                    ["systemctl", "show", "--property=MainPID", "--value", "--", unit], _SYSTEMCTL_SECONDS
+                )
                 inner = procfs.namespace_pids(process.pid)[len(procfs.namespace_pids(system.init)) - 1 :][:1]
                 if [ran.last_line] == [str(pid) for pid in inner] and self._pidfds.take(process):
                     self._mains[unit] = process
@@ -43,7 +45,8 @@ class Units:
             if self._pidfds.alive([main]) and not is_dying(main):
                 continue
             del self._mains[unit]
-            ran = self._system.run(["systemctl", "stop", "--no-block", "--", unit], _SYSTEMCTL_SECONDS)
+            caller.require_present()
+            ran = self._system.run_program(["systemctl", "stop", "--no-block", "--", unit], _SYSTEMCTL_SECONDS)
             if ran.status == 0:
                 self._stopped.add(unit)
                 outcome.acted("signalled")

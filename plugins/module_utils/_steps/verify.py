@@ -54,7 +54,11 @@ class Verification:
                 outcome.check(name, "not_run", "the driver or the card does not report it")
 
         config = observer.machine.config
-        self._judge("devices", readiness.device_refusal(seen, observer.devices, config, guest.uvm_major()))
+        refusal = readiness.device_refusal(seen, observer.devices, config, guest.uvm_major())
+        if refusal is None:
+            denied = self._system.denied(readiness.needed_devices(seen, observer.devices))
+            refusal = readiness.denial_refusal(denied, observer.devices, config)
+        self._judge("devices", refusal)
         if from_outside_only:
             return
 
@@ -79,7 +83,9 @@ class Verification:
         command = [smi, *probes.SMI_QUERY] if smi else [python, *probes.PYTHON, probes.READ_MEMORY] if python else None
         ran = self._system.run(command, self._options.nvml_timeout) if command else None
         if ran is None or not (smi or ran.status is None or probes.LOADED in ran.output):
-            self._outcome.check("inside_reading", "not_run", "no nvidia-smi, nor Python with NVML, in the container")
+            self._outcome.check(
+                "inside_reading", "not_run", "no nvidia-smi, nor Python with NVML, that is root's alone"
+            )
             return
         found = re.findall(r"^(GPU-\S+), (\d{1,9})\s*$", ran.output, re.MULTILINE)
         readings = {uuid: int(used) for uuid, used in found}
@@ -99,7 +105,7 @@ class Verification:
 
     def _probe(self, seen: Observation, python: str | None) -> None:
         if self._options.check_mode or python is None:
-            self._outcome.check("cuda_probe", "not_run", "check mode" if python else "no Python in the container")
+            self._outcome.check("cuda_probe", "not_run", "check mode" if python else "no Python that is root's alone")
             return
         uuids = [card.uuid for card in seen.cards]
         ran = self._system.run([python, *probes.PYTHON, probes.USE_CUDA, *uuids], _PROBE_SECONDS)

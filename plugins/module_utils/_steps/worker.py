@@ -11,26 +11,29 @@ import time
 from collections.abc import Callable
 
 from .._core.errors import Reason, Refusal, unexpected
-from .._core.text import listing
+from .._core.model import MIB
 from .._proxmox import node_files, preflight
 from .._proxmox.backend import Backend
 from .._proxmox.power import PowerCycle
-from .._proxmox.tasks import STOPS, newer
+from .._proxmox.tasks import STOPS
 from .._system import children, procfs, scan
 from .._system.clock import Deadline
 from .._system.guest import Guest
 from .._system.shm import Parking
+from .boot import Boot
 from .journal import DONE, RESTORING, STARTING, STOPPING, Journal
 
 _STOP_SECONDS = 24 * 3600
 _START_SECONDS = 3600
 _INIT_SECONDS = 30
 _DOUBT_SECONDS = 2
-_BOOTED = ("running", "degraded", "maintenance")
 
 
-def detach(work: Callable[[], None], lock: int) -> int:
-    """Run `work` in a session of its own that keeps `lock`. Returns a pipe that closes when it ends."""
+def detach(work: Callable[[], None], lock: int, turn: int, turn_seconds: float) -> int:
+    """Run `work` in a session of its own. Returns a pipe that closes when it ends.
+
+    It keeps the container's `lock` to its end, and the node's `turn` for a while: a stop may hang for a day.
+    """
     done, running = os.pipe()
     middle = os.fork()
     if middle == 0:
@@ -41,7 +44,9 @@ def detach(work: Callable[[], None], lock: int) -> int:
             os.setsid()
             if os.fork() == 0:
                 os.chdir("/")
-                children.keep_only([lock, running])
+                children.keep_only([lock, turn, running])
+                signal.signal(signal.SIGALRM, lambda *_: os.close(turn))
+                signal.setitimer(signal.ITIMER_REAL, max(turn_seconds, 1))
                 work()
         finally:
             os._exit(0)
@@ -60,6 +65,7 @@ class Worker:
         self._power = PowerCycle(backend, journal.vmid, self._note)
         self._parking = Parking(journal.vmid)
         self._writing = threading.Lock()
+        self._boot: Boot | None = None
 
     def restart(self, keep_shm_of: Guest | None) -> None:
         self._run(lambda: self._stop(keep_shm_of, already_sent=False))
@@ -87,7 +93,9 @@ class Worker:
         try:
             if keep_shm_of:
                 self._park(keep_shm_of)
-            self._power.stop(journal.after, deadline, already_sent=already_sent)
+            elif not already_sent:
+                self._parking.set_aside()
+            self._power.stop(journal.tasks_before(), deadline, already_sent=already_sent)
         except Refusal as refusal:
             # Whatever Proxmox said or failed to say, a container that is going down must come up again.
             if not self._stop_may_come(refusal, deadline) and self._old_init() == "running":
@@ -101,9 +109,7 @@ class Worker:
 
     def _stop_may_come(self, refusal: Refusal, deadline: Deadline) -> bool:
         """An API that fails does not take back the stop that it has accepted. The node's own files tell."""
-        stops = [
-            upid for upid in newer(node_files.tasks(self._journal.vmid), self._journal.after) if upid.kind in STOPS
-        ]
+        stops = [upid for upid in self._journal.tasks_since() if upid.kind in STOPS]
         if not any(not any(map(node_files.is_running, stops)) for _ in deadline.polls()):
             return True
         with_ha = any(upid.kind == "hastop" and node_files.task(upid).succeeded for upid in stops)
@@ -121,40 +127,50 @@ class Worker:
         self._note("shm", "/dev/shm is parked on the node")
 
     def _start(self) -> None:
-        failures: list[Exception] = []
+        journal, failures = self._journal, list[Exception]()
+        if self._parking.occupied:
+            with contextlib.suppress(OSError):
+                journal.carried_bytes = self._parking.drop_debris()
+
+        def sending(sent: bool) -> None:
+            journal.mark_start(sent=sent)
+            self._save()
 
         def start() -> None:
             try:
-                self._journal.warnings += self._power.start(Deadline(_START_SECONDS))
+                journal.warnings += self._power.start(
+                    Deadline(_START_SECONDS), lambda: bool(self._new_guest()), sending
+                )
             except Exception as error:
                 failures.append(error)
 
         # The start call returns only after its post-start hook, and the boot will not wait for that.
         starter = threading.Thread(target=start)
         starter.start()
-        early = self._parking.occupied
-        while early and starter.is_alive():
-            guest = self._new_guest()
-            with contextlib.suppress(OSError):  # its /dev/shm may not exist yet
-                early = not (guest and self._put_back(guest))
+        while self._parking.occupied and starter.is_alive():
+            if boot := self._our_boot():
+                boot.put_back_early()
             starter.join(0.01)
         starter.join()
         if failures and not any(self._new_guest() for _ in Deadline(_DOUBT_SECONDS).polls()):
             raise failures[0]
-        self._journal.warnings += ["the container runs, although its start was not confirmed"] * len(failures)
-        self._journal.phase = RESTORING
+        journal.warnings += ["the container runs, although its start was not confirmed"] * len(failures)
+        journal.phase = RESTORING
         self._save()
 
     def _restore(self) -> None:
         journal, vmid = self._journal, self._journal.vmid
         guest = self._await_init()
-        if self._parking.occupied:
-            with contextlib.suppress(OSError):
-                self._put_back(guest)
-        booted = self._await_boot(guest)
+        boot = self._our_boot()
+        if boot is None:
+            journal.phase, journal.carried_bytes = DONE, None
+            self._note("booted", "somebody else has started the container")
+            return
+        boot.put_back_early()
+        boot.wait(Deadline(self._boot_seconds))
         if self._parking.occupied:
             try:
-                self._put_back(guest)  # again, in case the boot has mounted over it
+                boot.put_back()  # again, in case the boot has mounted over it
             except OSError as error:
                 raise Refusal(
                     Reason.RESTART_UNSAFE,
@@ -162,15 +178,18 @@ class Worker:
                     f"make /dev/shm a directory and run again; or copy the data out and: umount {self._parking.path}",
                 ) from None
             self._parking.vacate()
-            self._note("shm", "/dev/shm is back")
+            self._note("shm", f"/dev/shm is back, with {-(-(journal.carried_bytes or 0) // MIB)} MiB")
         journal.phase = DONE
-        if not booted:
-            raise Refusal(
-                Reason.CANNOT_VERIFY,
-                f"container {vmid} was started, but its systemd has not finished booting",
-                f"pct exec {vmid} -- systemctl list-jobs",
-            )
         self._note("booted", f"the container is up, with init pid {guest.init}")
+
+    def _our_boot(self) -> Boot | None:
+        """The container once it runs by our start. Into no other boot may its old /dev/shm go."""
+        guest = None if self._boot else self._new_guest()
+        if guest and self._journal.boot_is_ours(guest):
+            self._journal.new_init = guest.identity
+            self._boot = Boot(guest, self._parking, self._journal.warnings)
+            self._save()
+        return self._boot
 
     def _await_init(self) -> Guest:
         vmid = self._journal.vmid
@@ -187,23 +206,12 @@ class Worker:
                     f"run again with -i {node},",
                 )
         self._journal.phase = STARTING
+        self._journal.mark_start(sent=False)
         raise Refusal(
             Reason.CONTAINER_STOPPED,
             f"container {vmid} is DOWN: Proxmox reported a start, but no new init is running",
             f"pct start {vmid} --debug",
         )
-
-    def _await_boot(self, guest: Guest) -> bool:
-        if not guest.runs_systemd:
-            return True
-        deadline = Deadline(self._boot_seconds)
-        return any(guest.run(["systemctl", "is-system-running"], 10).last_line in _BOOTED for _ in deadline.polls())
-
-    def _put_back(self, guest: Guest) -> bool:
-        covered = self._parking.put_back(guest)
-        if covered:
-            self._journal.warnings.append(f"the kept /dev/shm covers files made since the start: {listing(covered)}")
-        return True
 
     def _old_init(self) -> str:
         pid, start = self._journal.old_init

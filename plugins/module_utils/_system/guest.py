@@ -13,16 +13,24 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from .._core.readiness import DeviceNode
-from . import children, procfs, scan, syscalls
+from . import children, paths, procfs, scan, syscalls
 from .children import SEARCH_PATH, Ran
 from .mounts import MountTable
 
 T = TypeVar("T")
 
 LOOK_SECONDS = 10
-_PROGRAM_DIRECTORIES = (*SEARCH_PATH.split(":"), "/usr/local/nvidia/bin", "/opt/conda/bin")
+_PROGRAM_DIRECTORIES = (
+    *SEARCH_PATH.split(":"),
+    "/usr/local/nvidia/bin",
+    "/opt/conda/bin",
+    "/run/current-system/sw/bin",
+)
+_NOT_FOUND = 127
+_DEVICE_RULES = {"": ("/sys/fs/cgroup", "/sys/fs/cgroup/unified"), "devices": ("/sys/fs/cgroup/devices",)}
 _LIBRARY_DIRECTORIES = (f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/nvidia/lib64")
 _MAX_PASSWD_BYTES = 1 << 22
+_ID = "[0-9]{1,10}"
 
 
 class System(ABC):
@@ -51,6 +59,29 @@ class System(ABC):
     def outside_devices(self) -> set[str]:
         """The file systems that are known to outlive a restart, by device."""
 
+    @abstractmethod
+    def join_cgroup(self) -> None:
+        """Come under its rules for devices. Only ever done in a child."""
+
+    def denied(self, names: Sequence[str]) -> list[str]:
+        """The devices that the kernel would not let it open. `access` asks the same rules, and wakes no driver."""
+
+        def ask() -> list[str]:
+            self.join_cgroup()
+            self.enter()
+            return [name for name in names if not os.access(f"/dev/{name}", os.R_OK | os.W_OK)]
+
+        return children.call_all([ask], LOOK_SECONDS)[0]
+
+    def run_program(self, argv: Sequence[str], seconds: float) -> Ran:
+        """Run a program by its name, unless somebody other than root could have replaced it."""
+        try:
+            path = self.call(lambda: find_program(argv[0]))
+        except OSError as error:
+            return Ran(_NOT_FOUND, str(error))
+        missing = Ran(_NOT_FOUND, f"there is no {argv[0]} that only root can replace")
+        return self.run([path, *argv[1:]], seconds) if path else missing
+
     def call(self, function: Callable[[], T], seconds: float = LOOK_SECONDS) -> T:
         """Run our own code as its root, where even an absolute link stays inside."""
 
@@ -70,6 +101,9 @@ class LocalSystem(System):
     init = 1
 
     def enter(self) -> None:
+        pass
+
+    def join_cgroup(self) -> None:
         pass
 
     def run(self, argv: Sequence[str], seconds: float) -> Ran:
@@ -123,6 +157,14 @@ class Guest(System):
             os.setuid(0)
             syscalls.die_with_parent()  # a change of user clears it
 
+    def join_cgroup(self) -> None:
+        for line in procfs.text(f"/proc/{self.init}/cgroup").splitlines():
+            _, controllers, path = line.split(":", 2)
+            for top in _DEVICE_RULES.get(controllers, ()):
+                if os.path.exists(f"{top}/cgroup.procs"):
+                    with open(f"{top}{path}/cgroup.procs", "wb") as members:
+                        members.write(b"0")
+
     def run(self, argv: Sequence[str], seconds: float) -> Ran:
         """As `pct exec` does after 1 s of Perl."""
         return children.run(["lxc-attach", "-n", str(self.vmid), "--clear-env", "--", *argv], seconds)
@@ -158,8 +200,10 @@ def device_nodes() -> dict[str, DeviceNode]:
 
 
 def find_program(name: str) -> str | None:
-    paths = (f"{directory}/{name}" for directory in _PROGRAM_DIRECTORIES)
-    return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
+    """It will run as root, so one that a user could have replaced does not count."""
+    found = (f"{directory}/{name}" for directory in _PROGRAM_DIRECTORIES)
+    programs = (path for path in found if os.path.isfile(path) and os.access(path, os.X_OK))
+    return next(filter(paths.only_root_can_replace, programs), None)
 
 
 def nvml_library_version() -> str | None:
@@ -178,9 +222,26 @@ def small_file(path: str, most: int) -> str:
 
 
 def accounts() -> dict[int, tuple[str, str]]:
-    """Name and home by uid. The pwd module would load the container's NSS libraries."""
-    rows = (line.split(":") for line in small_file("/etc/passwd", _MAX_PASSWD_BYTES).split("\n"))
-    return {int(row[2]): (row[0], row[5]) for row in rows if row[5:] and re.fullmatch("[0-9]{1,10}", row[2])}
+    """Name and home by uid."""
+    return {int(row[2]): (row[0], row[5]) for row in _table("/etc/passwd", 6)}
+
+
+def become(uid: int) -> None:
+    """Go on with no more rights than this user has. Only ever done in a child."""
+    if uid == 0 or os.geteuid() != 0:
+        return
+    name, gid = next(((row[0], row[3]) for row in _table("/etc/passwd", 7) if row[2] == str(uid)), ("", ""))
+    groups = [int(row[2]) for row in _table("/etc/group", 4) if name and name in row[3].split(",")]
+    os.setgroups(groups)
+    os.setgid(int(gid) if re.fullmatch(_ID, gid) else paths.NOBODY)
+    os.setuid(uid)
+    syscalls.die_with_parent()  # a change of user clears it
+
+
+def _table(path: str, columns: int) -> list[list[str]]:
+    """The pwd and grp modules would load the container's NSS libraries."""
+    rows = (line.split(":") for line in small_file(path, _MAX_PASSWD_BYTES).split("\n"))
+    return [row for row in rows if len(row) >= columns and re.fullmatch(_ID, row[2])]
 
 
 def uvm_major() -> int | None:

@@ -61,11 +61,8 @@ def load(name: str, reason: Reason) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        package = _PACKAGES.get(name)
-        raise Refusal(
-            reason,
-            f"the Python library {name} cannot be imported ({error})",
-            f"on the controller: pip install {package} (with pipx: pipx inject ansible-core {package})"
-            if package
-            else f"apt install python3-{name}, or on a controller: pip install {name}",
-        ) from None
+        package = _PACKAGES.get(name, name)
+        advice = f"on the controller: pip install {package} (with pipx: pipx inject ansible-core {package})"
+        if name not in _PACKAGES and os.path.isdir("/etc/pve"):  # the controller does not send this one
+            advice = f"on the node: apt install python3-{name}"
+        raise Refusal(reason, f"the Python library {name} cannot be imported ({error})", advice) from None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from . import procfs
 
-_NETWORK = re.compile(r"nfs\d?|cifs|smb3|ceph|glusterfs|lustre|gpfs|beegfs|wekafs|afs|9p|virtiofs|fuse(\..*)?")
+_NETWORK = re.compile(r"nfs\d?|cifs|smb3|ceph|glusterfs|lustre|gpfs|beegfs|wekafs|afs|autofs|9p|virtiofs|fuse(\..*)?")
 
 
 class Mount(NamedTuple):

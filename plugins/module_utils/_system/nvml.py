@@ -146,10 +146,11 @@ class _Driver:
         nvml = self._nvml
         recovery = self._optional(lambda: self._recovery_action(handle))
         fabric = self._optional(lambda: self._fabric(handle))
-        remapped = self._optional(lambda: nvml.nvmlDeviceGetRemappedRows(handle))
-        retiring = self._optional(lambda: nvml.nvmlDeviceGetRetiredPagesPendingStatus(handle))
-        uncorrected = self._optional(lambda: nvml.nvmlDeviceGetTotalEccErrors(handle, 1, 0))
-        state, status = fabric or (_FABRIC_UNSUPPORTED, 0)
+        remapped = self._advisory(lambda: nvml.nvmlDeviceGetRemappedRows(handle))
+        retiring = self._advisory(lambda: nvml.nvmlDeviceGetRetiredPagesPendingStatus(handle))
+        uncorrected = self._advisory(lambda: nvml.nvmlDeviceGetTotalEccErrors(handle, 1, 0))
+        # A card that is not on a switch can say "completed", with "not supported" as the outcome.
+        state, status = fabric if fabric and fabric != (_FABRIC_COMPLETED, _NOT_SUPPORTED) else (_FABRIC_UNSUPPORTED, 0)
         action = _RECOVERY_ACTIONS.get(recovery, "see nvml.h")
         faults = {
             f"the driver asks for recovery action {recovery} ({action})": recovery,
@@ -183,6 +184,15 @@ class _Driver:
             info = self._nvml.c_nvmlGpuFabricInfo_t()  # the binding's newest struct is often newer than the driver
             self._nvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(info))
         return int(info.state), int(info.status)
+
+    def _advisory(self, query: Callable[[], Any]) -> Any:
+        """It feeds only a warning, so its failure says nothing of the card, unless that is gone."""
+        try:
+            return self._optional(query)
+        except self._nvml.NVMLError as error:
+            if _code(error) in (_GPU_LOST, _RESET_REQUIRED):
+                raise
+            return None
 
     def _optional(self, query: Callable[[], Any]) -> Any:
         """None where the card, the driver or the binding lacks the feature; any other error stands."""

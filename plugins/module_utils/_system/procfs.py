@@ -194,5 +194,9 @@ def open_paths(tid: int) -> Iterator[tuple[str, str]]:
         return
 
 
+def total_memory() -> int:
+    return int(fields("/proc/meminfo")["MemTotal"].split()[0]) << 10
+
+
 def boot_id() -> str:
     return text("/proc/sys/kernel/random/boot_id").strip()

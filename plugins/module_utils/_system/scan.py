@@ -19,7 +19,7 @@ from . import procfs, syscalls
 T = TypeVar("T")
 
 _STALL_SECONDS = 1.0
-_CARD_MAPPING = re.compile(rb"^(?:\S+ ){4}\d+ +(.*)(/dev/nvidia\d+)(?: \(deleted\))?$", re.MULTILINE)
+_CARD_MAPPING = re.compile(rb"^(?:\S+ ){3}(\w+):(\w+) (\d+) +.*(/dev/nvidia(\d+))(?: \(deleted\))?$", re.MULTILINE)
 
 
 def read_each(pids: Iterable[int], read: Callable[[int], T]) -> tuple[dict[int, T], set[int]]:
@@ -72,7 +72,10 @@ def _finishes(helper: threading.Thread) -> bool:
 
 def card_minor(path: str) -> int | None:
     """The card behind a path, told by device number: a container may have it under any name."""
-    file = syscalls.identify(path)
+    return _minor_of(syscalls.identify(path))
+
+
+def _minor_of(file: syscalls.FileIdentity | None) -> int | None:
     if file and stat.S_ISCHR(file.mode) and file.rdev_major == NVIDIA_MAJOR and file.rdev_minor < FIRST_CONTROL_MINOR:
         return file.rdev_minor
     return None
@@ -121,14 +124,16 @@ def read_process(pid: int, *, with_memory: bool = True) -> Process | None:
 
 
 def _mapped_cards(tid: int, maps: bytes, opened: frozenset[int]) -> frozenset[int]:
+    """A mapping's path proves nothing: it counts as the file there only if that is the very file that was mapped."""
     if b"/dev/nvidia" not in maps:
         return frozenset()
     minors: set[int] = set()
-    for prefix, path in set(_CARD_MAPPING.findall(maps)):
-        if prefix and not opened:  # a file that is only named like a card, rather than a card in a chroot
-            continue
-        minor = card_minor(f"/proc/{tid}/root{path.decode()}")
-        minors |= opened if minor is None else {minor}
+    for major, minor, inode, path, number in set(_CARD_MAPPING.findall(maps)):
+        file = syscalls.identify(f"/proc/{tid}/root{path.decode()}")
+        same = file and (file.dev_major, file.dev_minor, file.inode) == (int(major, 16), int(minor, 16), int(inode))
+        card = _minor_of(file) if same else None
+        # The node may have been made anew since. Then only a card that the process has open can be meant.
+        minors |= ({int(number)} & opened or opened) if card is None else {card}
     return frozenset(minors)
 
 

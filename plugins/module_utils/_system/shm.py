@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 
 from . import children, syscalls
 from .guest import LOOK_SECONDS, Guest, System, small_file
@@ -65,6 +66,21 @@ def obstacle(guest: Guest) -> str:
     return ""
 
 
+def fresh_mount(guest: Guest) -> tuple[int, bool]:
+    """The size of a booting container's own /dev/shm, and whether its fstab has a line for it."""
+
+    def look() -> tuple[int, bool]:
+        line = re.search(r"^[ \t]*[^#\s]+[ \t]+/dev/shm/?\s", small_file("/etc/fstab", 1 << 16), re.MULTILINE)
+        return _size(open_shm()), bool(line)
+
+    return guest.call(look)
+
+
+def _size(directory: str | int) -> int:
+    usage = os.statvfs(directory)
+    return usage.f_blocks * usage.f_frsize
+
+
 def doomed_tmp(guest: Guest) -> list[str]:
     """Some of the names in /tmp, if the boot will empty it."""
     in_memory = guest.mounts().mount_of("/tmp")[2:] == ("/tmp", "tmpfs")
@@ -90,6 +106,7 @@ class Parking:
         return os.path.ismount(self.path)
 
     def park(self, guest: Guest) -> None:
+        self.set_aside()
         private_directory(self.path)
 
         def move() -> None:
@@ -102,20 +119,41 @@ class Parking:
 
         children.call_all([move], LOOK_SECONDS)
 
-    def put_back(self, guest: Guest) -> list[str]:
-        """Mount it on the container's /dev/shm unless it is there already; return names that it covers."""
+    def put_back(self, guest: Guest) -> tuple[list[str], int | None]:
+        """Mount it on the container's /dev/shm unless it is there already. Returns the names and the size it covers."""
 
-        def move() -> list[str]:
+        def move() -> tuple[list[str], int | None]:
             parked = os.open(self.path, _DIRECTORY)
             clone = syscalls.clone_mount(parked)
+            is_tmpfs = guest.mounts().mount_of("/dev/shm")[2:] == ("/dev/shm", "tmpfs")
             guest.enter(as_its_root=False)
             target = open_shm()
             if os.path.samestat(os.fstat(target), os.fstat(parked)):
-                return []
+                return [], None
             syscalls.attach_mount(clone, target)
-            return _names(target)
+            return _names(target), _size(target) if is_tmpfs else None
 
         return children.call_all([move], LOOK_SECONDS)[0]
+
+    def resize(self, size: int | None) -> None:
+        if size and size != _size(self.path):
+            syscalls.set_mount_option(self.path, "size", str(size))
+
+    def drop_debris(self) -> int:
+        """Once the container is down, nothing can hold it. Returns the bytes that are left."""
+        with os.scandir(self.path) as entries:
+            for entry in entries:
+                if DEBRIS.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
+                    os.unlink(entry.path)
+        usage = os.statvfs(self.path)
+        return (usage.f_blocks - usage.f_bfree) * usage.f_frsize
+
+    def set_aside(self) -> None:
+        """Make room, and keep what waits here for its owner to take."""
+        if self.occupied:
+            aside = private_directory(f"{self.path}.{time.time():.0f}")
+            syscalls.bind(self.path, aside)
+            self.vacate()
 
     def vacate(self) -> None:
         if self.occupied:

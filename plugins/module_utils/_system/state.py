@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import glob
 import json
 import os
 import time
@@ -27,12 +28,15 @@ def private_directory(path: str) -> str:
     return path
 
 
-def write_json(path: str, value: Any) -> None:
+def write_json(path: str, value: Any, *, synced: bool = True) -> None:
     """Replace the file in one step, so that a reader never sees half of it."""
     private_directory(os.path.dirname(path))
     draft = f"{path}.draft"
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "w") as file:
         file.write(json.dumps(value))
+        if synced:
+            file.flush()
+            os.fsync(file.fileno())
     os.replace(draft, path)
 
 
@@ -40,7 +44,7 @@ def add_to_history(vmid: int | None, evidence: dict[str, Any]) -> str:
     directory = f"{STATE_DIRECTORY}/history/{vmid or 'local'}"
     now = time.time()
     path = f"{directory}/{time.strftime('%Y%m%dT%H%M%S', time.gmtime(now))}.{int(now % 1 * 1000):03d}Z.json"
-    write_json(path, {"format": 1, "vmid": vmid, **evidence})
+    write_json(path, {"format": 1, "vmid": vmid, **evidence}, synced=False)
     for name in sorted(os.listdir(directory))[:-HISTORY_LENGTH]:
         os.unlink(f"{directory}/{name}")
     return path
@@ -57,6 +61,13 @@ def _try_lock(descriptor: int, kind: int) -> bool:
 def parking_path(vmid: int) -> str:
     """Where a container's /dev/shm waits during a restart."""
     return f"{RUN_DIRECTORY}/shm-{vmid}"
+
+
+def parked(vmid: int) -> list[str]:
+    """That place if it is taken, and those to which earlier ones were set aside."""
+    return [
+        path for path in (parking_path(vmid), *sorted(glob.glob(f"{parking_path(vmid)}.*"))) if os.path.ismount(path)
+    ]
 
 
 def lock_path(name: str) -> str:

@@ -16,10 +16,11 @@ _AT_FDCWD = -100
 _AT_EMPTY_PATH = 0x1000
 _AT_STATX_DONT_SYNC = 0x4000
 _STATX_TYPE_AND_INODE = 0x101
-_OPEN_TREE, _MOVE_MOUNT = 428, 429  # the same on every architecture
+_OPEN_TREE, _MOVE_MOUNT, _FSCONFIG, _FSPICK = 428, 429, 431, 433  # the same on every architecture
 _OPEN_TREE_CLONE = 1
+_FSCONFIG_SET_STRING, _FSCONFIG_RECONFIGURE = 1, 7
 _MOVE_MOUNT_BOTH_BY_DESCRIPTOR = 0x44
-_MS_PRIVATE = 1 << 18
+_MS_BIND, _MS_PRIVATE = 1 << 12, 1 << 18
 _MNT_DETACH = 2
 _PR_SET_PDEATHSIG = 1
 _STATX = {"x86_64": 332, "ppc64le": 383}.get(os.uname().machine, 291)
@@ -66,6 +67,20 @@ def clone_mount(directory: int) -> int:
 
 def attach_mount(mount: int, directory: int) -> None:
     _checked(_libc.syscall(_MOVE_MOUNT, mount, b"", directory, b"", _MOVE_MOUNT_BOTH_BY_DESCRIPTOR))
+
+
+def set_mount_option(path: str, name: str, value: str) -> None:
+    """Unlike a remount, it leaves the mount's flags, such as nosuid, as they are."""
+    context = _checked(_libc.syscall(_FSPICK, _AT_FDCWD, os.fsencode(path), 0))
+    try:
+        _checked(_libc.syscall(_FSCONFIG, context, _FSCONFIG_SET_STRING, name.encode(), value.encode(), 0))
+        _checked(_libc.syscall(_FSCONFIG, context, _FSCONFIG_RECONFIGURE, None, None, 0))
+    finally:
+        os.close(context)
+
+
+def bind(source: str, target: str) -> None:
+    _checked(_libc.mount(os.fsencode(source), os.fsencode(target), None, ctypes.c_ulong(_MS_BIND), None))
 
 
 def make_private(path: str) -> None:

@@ -15,7 +15,7 @@ argument_specs:
         description: Which caches. V(extensions) is torch's C++ extensions and V(cuda) the driver's JIT cache.
         type: list
         elements: str
-        choices: [inductor, triton, extensions, vllm, cuda]
+        choices: [inductor, triton, extensions, vllm, cuda, flashinfer]
         default: [inductor, triton]
       gpu_reset_purge_paths:
         description: Further cache directories, as the container sees them.

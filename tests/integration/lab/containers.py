@@ -113,6 +113,9 @@ class Container(Host):
         self.config.write_text("\n".join([*written, *self._passthrough(style), *lines]) + "\n")
         node.cluster.register(vmid, node, "lxc")
         self._make_rootfs()
+        self.volume = node.path(f"/var/lib/vz/images/{vmid}/disk.raw")
+        self.volume.parent.mkdir(parents=True, exist_ok=True)
+        self.volume.touch()
         if start:
             self.start()
 
@@ -153,6 +156,7 @@ class Container(Host):
                 (root / "etc/alternatives" / name).symlink_to(os.readlink(f"/etc/alternatives/{name}"))
         for path in (root, *root.rglob("*")):
             os.lchown(path, self._owner, self._owner)
+        os.chown(root / "home/alice", self._owner + 1000, self._owner + 1000)
 
     def prefix(self):
         return [*self.node.prefix(), "lxc-attach", "-n", str(self.vmid), "--clear-env", "--"]
@@ -173,6 +177,18 @@ class Container(Host):
 
     def stop(self, user="lab@pam"):
         self._power("stop", user)
+
+    def task(self, kind, work="int", user="lab@pam"):
+        """A Proxmox task of somebody's, which by default does nothing and ends."""
+        code = f"import time, workers; workers.start_task('{kind}', {self.vmid}, '{user}', {work})"
+        self.node.run("PYTHONPATH=/usr/lib/lab", "/usr/bin/python3", "-c", code)
+
+    def may_open(self, device):
+        """By the kernel's own answer. With no driver behind it, an open that is allowed fails with ENXIO."""
+        return "not permitted" not in self.sh(f"(: <>{device}) 2>&1 || true")
+
+    def as_alice(self, script, **options):
+        return self.run("setpriv", "--reuid=1000", "--regid=1000", "--clear-groups", "sh", "-ec", script, **options)
 
     def _power(self, action, user):
         task = f"workers.start_task('vz{action}', {self.vmid}, '{user}', workers.{action})"

@@ -97,6 +97,12 @@ def leftovers_and_a_live_job(rig):
     assert not rig.play(show=False)["changed"]
 
 
+def a_fork_that_only_maps_the_card(rig):
+    rig.torch.start(rig.ct, JOBS, "mapped")
+    until(lambda: len(rig.node.pids_of(JOBS)) == 1, "its parent's exit")
+    assert [holder["kind"] for holder in rig.reset()["holders"]] == ["orphan"]
+
+
 def torchrun_writes_both_checkpoints(rig):
     rig.torch.start(rig.ct, *TORCHRUN, JOBS, "rank", "save", signs=["rank0", "rank1"])
     assert rig.play("prelaunch.yml", show=False)["reason"] == "busy"
@@ -147,6 +153,7 @@ def a_holder_that_survives_sigkill_gets_a_restart(rig):
 
 CASES = [
     leftovers_and_a_live_job,
+    a_fork_that_only_maps_the_card,
     torchrun_writes_both_checkpoints,
     torchrun_with_max_restarts_stays_gone,
     pinned_memory_is_waited_for,

@@ -47,6 +47,8 @@ def _refuse(text, code=255):
 
 def pvesh():
     _start_up()
+    if fault("pvesh_warning"):
+        print(fault("pvesh_warning"), file=sys.stderr)
     verb, path, *words = sys.argv[1:]
     parameters = {name.lstrip("-"): value for name, value in zip(words[::2], words[1::2])}
     parameters.pop("output-format", None)

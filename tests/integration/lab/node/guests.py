@@ -5,6 +5,7 @@ import os
 import re
 import stat
 import subprocess
+import time
 
 PVE = "/etc/pve"
 CLEAN_ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
@@ -52,7 +53,7 @@ class Config:
 
     @staticmethod
     def _pairs(text):
-        return re.findall(r"^([a-z][\w.]*)\s*[:=]\s*(.*)$", text, re.MULTILINE)
+        return re.findall(r"^([a-z][\w.-]*)\s*[:=]\s*(.*)$", text, re.MULTILINE)
 
     def commit_pending(self):
         if self.pending:
@@ -72,6 +73,11 @@ class Config:
 def is_running(vmid):
     with open("/proc/net/unix") as sockets:
         return f"@/var/lib/lxc/{vmid}/command\n" in sockets.read()
+
+
+def in_post_stop(vmid):
+    """Proxmox still calls it running, and has no pid for it."""
+    return time.monotonic() < load(f"/run/post-stop-{vmid}", 0)
 
 
 def lxc(program, vmid, *arguments):
@@ -97,6 +103,7 @@ def write_lxc_config(vmid, config):
     if unprivileged:
         lines += [
             "lxc.include = /usr/share/lxc/config/userns.conf",
+            "lxc.cgroup2.devices.allow = a",  # with this LXC, a later allow line would else shut out even /dev/null
             *(f"lxc.idmap = {ids} 0 100000 65536" for ids in "ug"),
         ]
     lines += [
@@ -122,19 +129,33 @@ def write_lxc_config(vmid, config):
     for key, value in config.values.items():
         source = value.split(",")[0].removeprefix("path=")
         if re.fullmatch(r"dev\d+", key):
-            lines += _pass_device(source, f"{home}/passthrough", unprivileged)
+            lines += _pass_device(source, f"{home}/passthrough")
+        elif re.fullmatch(r"net\d+", key):
+            _check_mtu(key, dict(part.split("=") for part in value.split(",")))
+        elif re.fullmatch(r"rootfs|mp\d+", key) and source.startswith("local:"):
+            if not os.path.exists(f"/var/lib/vz/images/{source[6:]}"):
+                raise Failure(f"volume '{source}' does not exist")
         elif re.fullmatch(r"mp\d+", key) and source.startswith("/"):
+            if os.path.realpath(source) != source:
+                raise Failure(f"startup for container '{vmid}' failed")
             lines.append(f"lxc.mount.entry = {source} {re.search('mp=/([^,]+)', value)[1]} none bind,create=dir 0 0")
     for key, value in config.raw:
-        if key == "lxc.environment" and value.startswith("NVIDIA_VISIBLE_DEVICES="):
+        if key in ("lxc.environment", "lxc.environment.hooks") and value.startswith("NVIDIA_VISIBLE_DEVICES="):
             lines += _hook_devices(value.partition("=")[2])
-        elif key != "lxc.hook.mount" and not (unprivileged and key.startswith("lxc.cgroup2.devices")):
+        elif "/hooks/nvidia" not in value:
             lines.append(f"{key} = {value}")
     with open(f"{home}/config", "w") as file:
         file.write("\n".join(lines) + "\n")
 
 
-def _pass_device(source, directory, unprivileged):
+def _check_mtu(key, settings):
+    with open(f"/sys/class/net/{settings['bridge']}/mtu") as file:
+        most = int(file.read())
+    if int(settings.get("mtu", 0)) > most:
+        raise Failure(f"{key}: MTU size '{settings['mtu']}' is bigger than bridge MTU '{most}'")
+
+
+def _pass_device(source, directory):
     """As Proxmox does for devN: a new node with the same numbers."""
     if not os.path.exists(source):
         raise Failure(f"Device {source} does not exist")
@@ -147,14 +168,13 @@ def _pass_device(source, directory, unprivileged):
         os.mknod(copy, stat.S_IFCHR, status.st_rdev)
         os.chmod(copy, 0o666)
     allow = f"lxc.cgroup2.devices.allow = c {os.major(status.st_rdev)}:{os.minor(status.st_rdev)} rw"
-    return [f"lxc.mount.entry = {copy} {source[1:]} none bind,create=file 0 0", *([] if unprivileged else [allow])]
+    return [f"lxc.mount.entry = {copy} {source[1:]} none bind,create=file 0 0", allow]
 
 
 def _hook_devices(visible):
     """What NVIDIA's hook would mount. It names cards by index."""
     every = [name for name in os.listdir("/dev") if re.fullmatch(r"nvidia\d+", name)]
     cards = every if visible == "all" else [f"nvidia{int(index) ^ 1}" for index in visible.split(",")]
-    return [
-        f"lxc.mount.entry = /dev/{name} dev/{name} none bind,create=file 0 0"
-        for name in (*cards, "nvidiactl", "nvidia-uvm")
-    ]
+    names = (*cards, "nvidiactl", "nvidia-uvm")
+    allowed = [f"lxc.cgroup2.devices.allow = c {major}:* rw" for major in (195, 239)]
+    return allowed + [f"lxc.mount.entry = /dev/{name} dev/{name} none bind,create=file 0 0" for name in names]

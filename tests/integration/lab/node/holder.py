@@ -20,6 +20,7 @@ OPTIONS = dict(word.split("=", 1) for word in sys.argv[2:] if "=" in word)
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
 descriptors = []
+ledgers = []
 workers = []
 
 
@@ -54,12 +55,14 @@ def open_cards():
 
 
 def take_cards(mib, listed):
-    # A device without a driver cannot be mapped. A plain file in a detached mount shows under the same path.
+    # A device without a driver cannot be mapped. A plain file in a detached mount shows under the same path,
+    # and counts as the card that the process has open.
     tree = libc.syscall(428, -100, f"{LEDGER}/tree".encode(), 1)
     for minor in open_cards():
         map_file(f"dev/nvidia{minor}", tree)
         ledger = os.open(f"{LEDGER}/{minor}", os.O_RDWR)
         descriptors.append(ledger)
+        ledgers.append(ledger)
         for slot in range(64):
             try:
                 fcntl.fcntl(ledger, 37, struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, slot << 21, mib, 0))
@@ -104,10 +107,10 @@ def handle_term():
         signal.signal(signal.SIGTERM, lambda *_: save_and_exit(float(seconds), manner == "write"))
 
 
-def fork_child(close_descriptors=False):
+def fork_child(drop_memory=False):
     child = os.fork()
     if child == 0:
-        for descriptor in descriptors if close_descriptors else ():
+        for descriptor in ledgers if drop_memory else ():
             os.close(descriptor)
         born()
         idle()
@@ -134,8 +137,8 @@ def zombie():
     libc.syscall({"x86_64": 60}.get(os.uname().machine, 93), 0)  # exit, of this thread alone
 
 
-def orphan(close_descriptors=False):
-    fork_child(close_descriptors)
+def orphan(drop_memory=False):
+    fork_child(drop_memory)
     os._exit(0)
 
 
@@ -202,7 +205,7 @@ BEHAVIOURS = {
     "stopped": stopped,
     "zombie": zombie,
     "orphan": orphan,
-    "mapped": lambda: orphan(close_descriptors=True),
+    "mapped": lambda: orphan(drop_memory=True),
     "unowned": unowned,
     "stuck": stuck,
     "exiting": exiting,

@@ -165,11 +165,11 @@ int nvmlDeviceGetFieldValues(void *card, int count, struct field *fields) {
 
 /* After the version: a 16-byte cluster id, the status, the clique and the state. */
 int nvmlDeviceGetGpuFabricInfoV(void *card, unsigned *info) {
-    info[5] = 0, info[7] = fault("fabric", INDEX(card)) ?: 3;
+    info[5] = fault("fabric_status", INDEX(card)), info[7] = fault("fabric", INDEX(card)) ?: 3;
     return OK;
 }
 
 int nvmlDeviceGetRemappedRows(void *card, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
     *corrected = *uncorrected = *failed = 0, *pending = fault("remap_pending", INDEX(card));
-    return OK;
+    return fault("remap_error", INDEX(card));
 }

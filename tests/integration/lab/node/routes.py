@@ -37,8 +37,14 @@ def _typed(key, value):
     return int(value) if key in _NUMBERS else value
 
 
+def _is_running(vmid):
+    return guests.is_running(vmid) or guests.in_post_stop(vmid)
+
+
 def status(_user, vmid):
-    values, running, ha = Config(vmid).values, guests.is_running(vmid), workers.ha_state(vmid)
+    if guests.in_post_stop(vmid) and guests.fault("status_fails_in_stop"):
+        raise Failure("failed to read from command socket: Connection reset by peer")
+    values, running, ha = Config(vmid).values, _is_running(vmid), workers.ha_state(vmid)
     return {
         "vmid": int(vmid),
         "type": "lxc",
@@ -71,7 +77,7 @@ def pending(_user, vmid):
 
 
 def power(user, vmid, action):
-    running = guests.is_running(vmid)
+    running = _is_running(vmid)
     if action == "start" and running:
         raise Failure(f"CT {vmid} already running")
     if action != "start" and not running:

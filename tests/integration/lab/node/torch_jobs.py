@@ -57,6 +57,16 @@ def orphans():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def mapped():
+    """A fork that has closed every descriptor, and shows the card only as a mapping."""
+    _memory = take(1)
+    if os.fork() == 0:
+        os.closerange(3, 1024)
+        up()
+        idle()
+    os._exit(0)
+
+
 def stuck():
     file = os.open(fuse.start("/run/dead", "stuck") + "/file", os.O_RDONLY)
     _memory = take(4)

@@ -135,6 +135,7 @@ def stop(vmid):
         guests.lxc("lxc-stop", vmid, "--kill")
         while guests.is_running(vmid):
             time.sleep(0.01)
+        guests.store(f"/run/post-stop-{vmid}", time.monotonic() + fault("post_stop_seconds", 0))
         if fault("hold_lock_after_stop"):
             detach(lambda: time.sleep(fault("hold_lock_after_stop")))  # inherits the lock
         time.sleep(fault("stop_seconds", 0))
@@ -153,7 +154,7 @@ def start(vmid):
             say(fault("start_fails"))
         elif (started := guests.lxc("lxc-start", vmid, "-o", f"/var/log/lxc-{vmid}.log")).returncode:
             say(started.stderr)
-        if not guests.is_running(vmid):
+        if guests.init_pid(vmid) <= 0:
             raise Failure(f"startup for container '{vmid}' failed")
         if fault("start_warning"):
             say(f"WARN: {fault('start_warning')}")
