@@ -184,6 +184,7 @@ def test_if_corrupt_purges_just_the_broken_caches(ct, purge):
         "trailing": {caches.BEST_CONFIG: b"{}}"},
         "pickle": {caches.GRAPH: caches.PICKLE[:30]},
         "header": {caches.HEADER: b""},
+        "binary": {f"triton/0/{'B2' * 26}/{name}": b"{}" for name in ("__grp__k.json", "k.json")},
     }
     broken = [plant_tree(ct, f"/tmp/torchinductor_{name}", {**INDUCTOR, **files}) for name, files in damage.items()]
     healthy = plant_inductor(ct, "/root/custom")
@@ -241,6 +242,14 @@ def test_whatever_kinds_are_purged_a_dead_builds_lock_goes_and_other_damage_is_n
     assert broken.present() == broken.files
     assert "b/b.so is empty; add extensions to the kinds" in answer.warnings
     assert not purge(purge="if_corrupt")["changed"]
+
+
+@pytest.mark.parametrize(("mode", "stays"), [("644", True), ("755", False)])
+def test_the_lock_that_newer_releases_leave_after_a_finished_build_is_no_damage(ct, purge, mode, stays):
+    build = plant_tree(ct, "/root/.cache/torch_extensions/py311_cpu", extension("a", lock=b"", **{".ninja_log": b"x"}))
+    ct.sh(f"chmod {mode} {build.root}/a/lock")
+    purge()
+    assert ("a/lock" in build.present()) is stays
 
 
 def test_a_cache_in_use_has_its_broken_entries_named_but_not_those_in_the_making(ct, purge):

@@ -39,6 +39,7 @@ SABOTAGE = {
         "self._credentials = credentials",
         'self._credentials = open("/etc/helper", "w") and None',
     ),
+    9: (Scenario(), "_steps/purge.py", "guest.become(root.uid)", "pass"),
 }
 
 

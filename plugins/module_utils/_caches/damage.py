@@ -6,7 +6,9 @@ from __future__ import annotations
 import json
 import os
 import re
+import stat
 import struct
+from collections.abc import Collection
 
 _ELF_HEADER_BYTES = 64
 _MAX_JSON_BYTES = 1 << 22
@@ -39,6 +41,23 @@ def damage_in(name: str, descriptor: int, size: int) -> str:
     if is_pickle(name) and (head[:1], os.pread(descriptor, 1, max(size - 1, 0))) != (_PICKLE_START, _PICKLE_END):
         return "is a cut pickle"
     return ""
+
+
+def is_dead_lock(mode: int, names: Collection[str]) -> bool:
+    """Of a build that nobody works on. Up to 2.13, torch waits for this file to go, and makes it executable.
+
+    From 2.14 on, a plain one stays after every build and does no harm.
+    """
+    finished = ".ninja_log" in names and any(name.endswith(".so") for name in names)
+    return bool(mode & stat.S_IXUSR) or not finished
+
+
+def missing_binary(group: str, names: Collection[str]) -> str:
+    """Triton up to 3.6 trusts an entry that has its group and its metadata. Any other lack makes it compile anew."""
+    kernel = group.removeprefix("__grp__").removesuffix(".json")
+    trusted = f"{kernel}.json" in names
+    has_binary = any(name.endswith((".cubin", ".hsaco", ".so")) for name in names)
+    return "has no compiled kernel beside it" if trusted and not has_binary else ""
 
 
 def _elf_damage(head: bytes, size: int) -> str:

@@ -149,7 +149,10 @@ class Inspection(Walk):
         elif self._for_damage and path + name not in self._held and not re.search(r"(^|/)tmp\.", path):
             # Torch's baton: with no builder alive, the next load would wait for it for ever.
             is_lock = shape.build and name == "lock"
+            is_lock = is_lock and damage.is_dead_lock(os.lstat(name, dir_fd=directory).st_mode, _names(directory))
             problem = DEAD_LOCK if is_lock else _damage(directory, name)
+            if name.startswith("__grp__"):
+                problem = problem or damage.missing_binary(name, _names(directory))
             if is_lock:
                 self.tally.dead_builds.add(path.rstrip("/"))
             if problem and len(self.tally.damaged) < MAX_NAMED:
@@ -222,6 +225,12 @@ def _closing(descriptor: int) -> Iterator[int]:
         os.close(descriptor)
 
 
+def _names(directory: int) -> list[str]:
+    """Through a descriptor of its own: listing would rewind the one that is being walked."""
+    with _opened(".", _DIRECTORY, directory) as own, os.scandir(own) as entries:
+        return [entry.name for entry in itertools.islice(entries, _MAX_UNIT_ENTRIES)]
+
+
 def _proven(directory: int, name: str, shape: Shape) -> bool:
     if shape.proof is None:
         return True
@@ -231,8 +240,7 @@ def _proven(directory: int, name: str, shape: Shape) -> bool:
             return os.read(file, 1 << 16) if stat.S_ISREG(os.fstat(file).st_mode) else b""
         return b""
 
-    with os.scandir(directory) as entries:
-        names = [entry.name for entry in itertools.islice(entries, _MAX_UNIT_ENTRIES)]
+    names = _names(directory)
     return len(names) < _MAX_UNIT_ENTRIES and shape.proof(name, names, read)
 
 

@@ -19,6 +19,7 @@ TRITON = {
 INDUCTOR = {
     KERNEL: ELF,
     f"ab/cab{H}.py": b"call = 1\n",
+    f"ab/cab{H}.so.load_ok": b"",
     BEST_CONFIG: b'{"XBLOCK": 64}',
     GRAPH: PICKLE,
     f"aotautograd/aab{H}/ab{H}": PICKLE,

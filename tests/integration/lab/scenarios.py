@@ -7,7 +7,9 @@ LEFTOVERS = ("zombie", "orphan", "mapped")
 LIVE = ("job", "saving", "ignoring", "with_workers", "init_only", "stopped", "looping", "slow")
 NEED_RESTART = ("stuck", "exiting", "unowned")
 UNREADABLE = ("init", "memory", "hang")
-BLOCKERS = ("lock", "missing_device", "pending", "no_quorum", "lock_at_stop")
+HARMLESS = ("floor", "remap_error", "fabric_status")
+BLOCKERS = ("lock", "missing_device", "pending", "no_quorum", "lock_at_stop", "missing_hook", "linked_bind")
+NUISANCES = ("lose_stop", "lose_start", "flaky", "slow", "warning", "post_stop", "full_disk", "damaged_journal")
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Scenario:
     restart: str = "if_needed"
     nvml: str = ""
     proxmox: str = ""
-    interrupt: str = ""  # a signal for the module, or "worker" for SIGKILL to the worker as well
+    interrupt: str = ""  # a signal for the module, or "worker" for SIGKILL to the worker as well, or "caller"
     interrupt_at: object = 0  # seconds, or the moment: signal, stop or start
 
 
@@ -45,8 +47,8 @@ def generate(seed):
         neighbour=sometimes(0.45, "other_card", "other_card", "same_card", "same_card_idle", "node"),
         live_jobs=dice.choice(["end", "end", "end", "fail"]),
         restart=dice.choice(["if_needed"] * 4 + ["never", "always"]),
-        nvml=sometimes(0.15, *UNREADABLE, "lost", "recovery", "floor", "floor"),
-        proxmox=sometimes(0.4, *BLOCKERS, "lose_stop", "lose_start", "flaky", "slow", "warning", "start_fails"),
-        interrupt=sometimes(0.3, "INT", "HUP", "KILL", "worker"),
+        nvml=sometimes(0.15, *UNREADABLE, "lost", "recovery", *HARMLESS, "high_floor"),
+        proxmox=sometimes(0.4, *BLOCKERS, *NUISANCES, "start_fails", "start_fails"),
+        interrupt=sometimes(0.3, "INT", "HUP", "KILL", "worker", "caller"),
         interrupt_at=dice.choice(["signal", "stop", "stop", "start", round(dice.uniform(0.1, 3), 2)]),
     )

@@ -1,4 +1,4 @@
-"""One scenario, played out and judged against the design's eight promises.
+"""One scenario, played out and judged against the design's nine promises.
 
 The oracle trusts nothing that the product says but its verdict. It reads the ledger, /proc, LXC and the files.
 """
@@ -7,10 +7,10 @@ import subprocess
 import time
 
 from .api import Refused
-from .caches import plant_inductor, plant_tree
+from .caches import TRITON, plant_inductor, plant_tree
 from .containers import until
 from .nodes import answer_of
-from .scenarios import BLOCKERS, LIVE, NEED_RESTART, UNREADABLE
+from .scenarios import BLOCKERS, HARMLESS, LIVE, NEED_RESTART, UNREADABLE
 
 OURS = [0, 1]
 _PLANTING = {
@@ -64,6 +64,8 @@ class Trial:
             self.outsiders.append(other.plant("bystander" if wanted.neighbour == "same_card_idle" else "job"))
         ct.sh("echo weights >/dev/shm/model")
         plant_inductor(ct, "/tmp/torchinductor_root")
+        self.roots_own = plant_tree(ct, "/var/kernels/cache", TRITON)
+        ct.as_alice("ln -s /var/kernels /home/alice/.triton")
         self.notes = plant_tree(ct, "/tmp/torchinductor_root", {"ab/notes.txt": b"mine", "model.pt": b"mine"})
 
     def _break_things(self):
@@ -73,9 +75,10 @@ class Trial:
         if wanted.ha:
             ct.put_under_ha()
         if wanted.nvml:
+            values = {"init": 9, "memory": 999, "floor": 2, "high_floor": 34, "remap_error": 999, "fabric_status": 3}
             node.nvml_fault(
-                wanted.nvml,
-                {"init": 9, "memory": 999, "floor": 2}.get(wanted.nvml, 1),
+                wanted.nvml.removeprefix("high_"),
+                values.get(wanted.nvml, 1),
                 None if wanted.nvml == "init" else 1,
             )
         faults = {
@@ -84,15 +87,24 @@ class Trial:
             "lose_start": {"lose_answer": "start"},
             "slow": {"cli_seconds": 1.1, "stop_seconds": 0.5},
             "warning": {"start_warning": "Systemd 257 detected."},
+            "post_stop": {"post_stop_seconds": 1.5, "status_fails_in_stop": True, "pvesh_warning": "a warning"},
             "start_fails": {"start_fails": "lxc-start: failed"},
         }
         node.proxmox_fault(**faults.get(wanted.proxmox, {}))
         lines = {
             "lock": ["lock: backup"],
             "missing_device": ["dev9: /dev/gone"],
+            "missing_hook": ["lxc.hook.pre-start: /root/gone.sh"],
+            "linked_bind": ["mp0: /lib,mp=/data"],
             "pending": ["[pve:pending]", "memory: 64"],
         }
         ct.configure(*lines.get(wanted.proxmox, []))
+        if wanted.proxmox == "full_disk":
+            node.sh(
+                "d=/var/lib/cleanslate-gpu; mkdir $d; mount -t tmpfs -o size=4k none $d; head -c 4k /dev/zero >$d/x"
+            )
+        if wanted.proxmox == "damaged_journal":
+            node.write("/var/lib/cleanslate-gpu/journal/200.json", '{"vmid": 200, "boo')
         if wanted.proxmox == "no_quorum":
             node.lose_quorum()
         if api and wanted.proxmox.startswith("lose_"):
@@ -127,6 +139,7 @@ class Trial:
             self._expect(5, self.ct.init, "the container is down")
         if wanted.proxmox == "start_fails":
             self.node.proxmox_fault()
+            self.ct.task("vncproxy")
         if first is None or wanted.proxmox == "start_fails":
             first = self._reset(restart=self._later_restart)
             self._judge_verdict(first)
@@ -161,13 +174,13 @@ class Trial:
         if answer["ready"]:
             self._expect(1, not any(self.node.used()[gpu] for gpu in OURS), f"ready with {self.node.used()} MiB")
             self._expect(1, not any(holder.alive for holder in self.holders), "ready with a holder alive")
-            self._expect(1, self.scenario.nvml in ("", "floor"), "ready with a card that is unreadable or unfit")
+            self._expect(1, self.scenario.nvml in ("", *HARMLESS), "ready with a card that is unreadable or unfit")
 
     def _judge_force(self):
         wanted, stops = self.scenario, [kind for kind, _ in self.node.tasks()].count("vzstop")
         spared = wanted.live_jobs == "fail" and set(wanted.holders) & set(LIVE)
         needed = wanted.restart == "always" or (wanted.restart != "never" and set(wanted.holders) & set(NEED_RESTART))
-        useless = wanted.neighbour in ("same_card", "node") or wanted.nvml not in ("", "floor")
+        useless = wanted.neighbour in ("same_card", "node") or wanted.nvml not in ("", "high_floor", *HARMLESS)
         self._expect(2, stops <= (bool(needed) and not useless), f"{stops} stops")
         self._expect(3, all(outsider.alive for outsider in self.outsiders), "an outsider was ended")
         self._expect(3, stops or all(each.alive for each in self.bystanders), "a bystander was ended")
@@ -179,6 +192,9 @@ class Trial:
         shm = self.ct.path("/dev/shm/model")
         self._expect(4, self.ct.init and shm.exists(), "/dev/shm was lost")
         self._expect(4, self.ct.init and self.notes.present() == self.notes.files, "a user's file was deleted")
+        self._expect(
+            9, self.ct.init and self.roots_own.present() == self.roots_own.files, "a user had root's files deleted"
+        )
         for position, (name, holder) in enumerate(zip(self.scenario.holders, self.holders)):
             checkpoint = self.ct.rootfs / f"root/checkpoint{position}"
             if name in ("saving", "stopped") and not holder.alive:
@@ -189,7 +205,7 @@ class Trial:
         wanted = self.scenario
         restart = wanted.restart == "always" or set(wanted.holders) & set(NEED_RESTART)
         return (
-            wanted.nvml in (*UNREADABLE, "lost", "recovery")
+            wanted.nvml in (*UNREADABLE, "lost", "recovery", "high_floor")
             or wanted.neighbour in ("same_card", "node")
             or (wanted.live_jobs == "fail" and set(wanted.holders) & set(LIVE))
             or (restart and (wanted.restart == "never" or wanted.proxmox in BLOCKERS))
@@ -208,6 +224,10 @@ class Trial:
         until(lambda: process.poll() is not None or come(), "the moment to interrupt", self.patience)
         if process.poll() is not None:
             return answer_of(process)
+        if wanted.interrupt == "caller":
+            process.stdout.close()
+            process.wait()
+            return None
         pids = node.pids_of("modules.pct_gpu_reset")
         chosen = " ".join(map(str, pids if wanted.interrupt == "worker" else pids[:1]))
         node.kill(chosen, "KILL" if wanted.interrupt == "worker" else wanted.interrupt)

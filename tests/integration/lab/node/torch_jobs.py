@@ -108,4 +108,14 @@ def compile_twice():
     open("/root/compiled-again", "w").close()
 
 
+def extension():
+    """Its compiler waits while /root/hold exists, so that a test can end the job in mid-build."""
+    from torch.utils.cpp_extension import load_inline
+
+    os.environ["PATH"] = f"{os.path.dirname(sys.executable)}:/usr/bin"
+    os.environ["CXX"] = "/root/c++"
+    load_inline("ext", ["int f() { return 1; }"], is_python_module=False, no_implicit_headers=True)
+    print("built and loaded")
+
+
 globals()[KIND]()
