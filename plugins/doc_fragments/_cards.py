@@ -9,6 +9,17 @@ options:
     description:
       - Only these of the container's cards, by the node's index, a range such as V(1-7), or UUID. All if not given.
     type: raw
+  keep:
+    description: Jobs to leave running. Each item is a text in the job's command line, V(user:NAME), V(unit:NAME),
+      V(container:VMID) or V(container:node). If nothing else holds the cards, the result is ready with the reason
+      V(kept).
+    type: raw
+    version_added: 1.1.0
+  only:
+    description: The only jobs to end, named as in O(keep) but never by container. All other live jobs count as
+      kept. Leftovers of dead jobs are ended in any case.
+    type: raw
+    version_added: 1.1.0
   tolerance_mib:
     description: MiB that pass as a driver's idle floor, and only while nothing holds the card. At most 256.
     type: int

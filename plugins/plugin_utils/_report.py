@@ -21,7 +21,20 @@ SCHEMA = 1
 STATES = ("ready", "not_ready", "skipped", "unreachable", "not_reached")
 ROW_KEYS = (
     *("host", "node", "vmid", "state", "ready", "failed", "reason", "message", "details", "advice"),
-    *("action", "changed", "plan", "gpus", "holders", "monitors", "timeline", "checks", "warnings"),
+    *(
+        "action",
+        "changed",
+        "plan",
+        "gpus",
+        "holders",
+        "monitors",
+        "jobs",
+        "ends",
+        "stops",
+        "timeline",
+        "checks",
+        "warnings",
+    ),
     *("started", "seconds", *(key for key in OPTIONAL_KEYS if key != "verified")),
 )
 

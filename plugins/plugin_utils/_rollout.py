@@ -87,7 +87,7 @@ def counted(part: Part, live: Iterable[str], refusal: Refusal | None) -> Part:
         call = replace(call, confirmed=[key for key in survey if f"{call.host}/{key}" in found], rows=dict(call.rows))
         for key in call.confirmed or () if refusal else ():
             busy = call.blank_row(key, Refusal(Reason.BUSY, "its live job was left alone"))
-            call.rows[key] = {**busy, **{each: survey[key][each] for each in ("name", "gpus", "holders")}}
+            call.rows[key] = {**busy, **{each: survey[key][each] for each in ("name", "gpus", "holders", "jobs")}}
         calls.append(call)
     return Part(replace(part.run, error=problem_of(refusal) if refusal else None), calls)
 

@@ -36,7 +36,7 @@ def with_verdict(row: Row, later: Row) -> Row:
     if row["changed"]:  # one that we touched is never just skipped
         merged.update(skippable=False, skipped=False)
     now = {gpu["uuid"]: gpu for gpu in later.get("gpus", ())}
-    fresh = ("used_mib", "used_bytes")
+    fresh = ("used_mib", "used_bytes", "kept_mib")
     merged["gpus"] = [{**gpu, **{key: now.get(gpu["uuid"], {}).get(key) for key in fresh}} for gpu in row["gpus"]]
     return merged
 
@@ -49,8 +49,8 @@ def after_purge(row: Row, purge: Row) -> Row:
 def after_verify(row: Row, verify: Row) -> Row:
     merged = {**with_verdict(row, verify), "checks": verify["checks"]}
     if not row["gpus"]:  # nothing has read the cards before
-        return {**merged, **{key: verify[key] for key in ("gpus", "holders", "monitors")}}
-    returned = any(holder["live"] and not holder["foreign"] for holder in verify["holders"])
+        return {**merged, **{key: verify[key] for key in ("gpus", "holders", "monitors", "jobs")}}
+    returned = any(holder["live"] and not holder["foreign"] and not holder["kept"] for holder in verify["holders"])
     if verify["reason"] == Reason.DIRTY.value and returned and row["action"] != "none" and goes_on(row):
         merged.update(
             reason=Reason.RESPAWNING.value,

@@ -14,6 +14,7 @@ from ansible.module_utils.common.yaml import yaml_load
 
 from ..module_utils._core import inputs
 from ..module_utils._core.errors import bad_input
+from ..module_utils._core.keeping import parse_selectors
 from ..module_utils._options import ENVIRONMENT, SPECS
 from ..module_utils._proxmox.credentials import parse_credentials
 
@@ -114,6 +115,8 @@ def _converted(name: str, kind: str, value: Any) -> Any:
         if name in ("purge_paths", "match_names"):  # a path may have spaces, and a pattern brackets
             return [str(item).strip() for item in validation.check_type_list(value)]
         return inputs.words(value, PREFIX + name)
+    if name in ("keep", "only"):
+        return [str(selector) for selector in parse_selectors(value, name)]
     if kind == "raw":
         return [str(item) for item in value] if isinstance(value, list) else str(value)
     if isinstance(value, (list, Mapping)):

@@ -159,7 +159,13 @@ def continued(calls: Sequence[Call], earlier: Sequence[Call]) -> list[Call]:
     """Roles that follow one another in somebody's play build on what the earlier ones found."""
 
     def scope(call: Call) -> str:
-        return repr([call.host, call.vmids, *(call.settings[name] for name in ("match_tags", "match_names", "gpus"))])
+        return repr(
+            [
+                call.host,
+                call.vmids,
+                *(call.settings[name] for name in ("match_tags", "match_names", "gpus", "keep", "only")),
+            ]
+        )
 
     found = {scope(call): call for call in earlier}
     return [

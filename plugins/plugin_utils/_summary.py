@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..module_utils._core.text import counted, listing, shortened
+from . import _job_lines as job_lines
 from ._rows import Problem, Row
 
 _MOST_BLOCKS = 4
@@ -59,10 +60,12 @@ def block(row: Row) -> Iterator[str]:
     yield f"{head}: {row['message']}" if row["message"] and row["message"] != "; ".join(row["plan"]) else head
     yield from _labelled("", row["details"])
     yield from _cards(row["gpus"])
-    yield from _labelled("held by", _holders(row["holders"]))
+    yield from _occupants(row)
     yield from _labelled("monitors", [listing(f"{each['name']} (pid {each['pid']})" for each in row["monitors"])])
     yield from _labelled("plan", row["plan"])
+    yield from _labelled("ends", job_lines.ends(row.get("ends", ())) if row["plan"] else [])
     yield from _labelled("steps", [f"{event['at']:5.2f} s  {event['detail']}" for event in row["timeline"]])
+    yield from _labelled("to start", job_lines.starts(row.get("stops", ())))
     yield from caches(row)
     yield from _labelled("checks", _checks(row["checks"]))
     yield from _labelled("warning", row["warnings"])
@@ -118,7 +121,9 @@ def _troubles(rows: Sequence[Row]) -> Iterator[str]:
         ]
         story = (
             *_labelled("", [row["message"], *row["details"]]),
-            *_labelled("held by", _holders(row["holders"]) if row["reason"] == "busy" else []),
+            *(_occupants(row) if row["reason"] == "busy" else ()),
+            *_labelled("ends", job_lines.ends(row.get("ends", ())) if row["plan"] else []),
+            *_labelled("to start", job_lines.starts(row.get("stops", ()))),
             *_labelled("warning", row["warnings"] + skipped),
             *_labelled("next", [row["advice"]]),
         )
@@ -140,6 +145,14 @@ def _cards(gpus: Sequence[dict[str, Any]]) -> list[str]:
 
     lines = [line("GPU", "index", ""), line("before", "used_mib_before", "MiB"), line("after", "used_mib", "MiB")]
     return _aligned(lines, "<" + ">" * len(gpus) + "<") if gpus else []
+
+
+def _occupants(row: Row) -> Iterator[str]:
+    jobs = row.get("jobs", [])
+    for job in jobs[:_MOST_HOLDERS]:
+        yield from _labelled("job" if job["live"] else "leftover", job_lines.lines(job))
+    yield from _labelled("", [f"and {len(jobs) - _MOST_HOLDERS} more"] * (len(jobs) > _MOST_HOLDERS))
+    yield from _labelled("held by", _holders([each for each in row["holders"] if each["foreign"] or not jobs]))
 
 
 def _holders(holders: Sequence[dict[str, Any]]) -> list[str]:

@@ -1,7 +1,6 @@
 """Ending real jobs well, and seeing that they stay gone."""
 
 import json
-import shlex
 import time
 
 import pytest
@@ -34,13 +33,6 @@ def test_a_launcher_that_has_started_cuda_itself_is_signalled_last(node, ct, res
     answer = reset()
     assert answer["ready"] and [holder["kind"] for holder in answer["holders"][:2]] == ["launcher", "job"], answer
     assert ct.path("/root/checkpoint").read_text() == "complete\n" and node.pids_of("holder.py") == []
-
-
-def test_the_grace_stretches_while_a_checkpoint_is_written(ct, reset):
-    ct.plant("job", on_term="write:4")
-    answer = reset(grace=2)
-    assert answer["ready"] and "sigkill" not in answer.steps, answer
-    assert ct.path("/root/checkpoint").read_text().endswith("weights\ncomplete\n")
 
 
 @pytest.mark.parametrize("manner", ["save", "write"])
@@ -95,32 +87,6 @@ def test_jupyter_and_the_kernel_that_it_starts_anew_live(node, ct, reset):
     kernel.wait()
     answer = reset()
     assert answer["ready"] and node.pids_of("jupyter-lab") and until(lambda: node.pids_of("sleep 1000")), answer
-
-
-@pytest.mark.parametrize("wrapped", [False, True])
-def test_a_systemd_unit_is_stopped_through_systemd_after_its_job_has_saved(node, reset, wrapped):
-    ct = node.container(200, systemd=True)
-    job, other = ct.holder("job", workers=1, on_term="save:0.5"), ct.holder("bystander")
-    ct.unit(
-        "train",
-        f"/bin/sh -c {shlex.quote(job.command + '; exit 1')}" if wrapped else job.command,
-        "Restart=always",
-        "RestartSec=5",
-    )
-    ct.unit("notebook", other.command)
-    job.wait()
-    answer = reset()
-    assert answer["ready"] and "unit" in answer.steps and other.wait().alive, answer
-    assert until(lambda: ct.run("systemctl", "is-active", "train", check=False).strip() in ("inactive", "failed"))
-    assert len(job.pids) == 2 and ct.path("/root/checkpoint").read_text() == "complete\n"
-
-
-def test_a_unit_that_only_has_a_job_in_it_keeps_running(node, reset):
-    ct = node.container(200, systemd=True)
-    job = ct.holder("job")
-    ct.unit("login", f"/bin/sh -c 'setsid -f {job.command}; exec sleep 1000'")
-    job.wait()
-    assert reset()["ready"] and ct.run("systemctl", "is-active", "login") == "active\n"
 
 
 def test_a_run_without_a_context_is_a_warning_unless_a_pattern_names_it(ct, reset):

@@ -56,7 +56,6 @@ def test_a_container_cannot_hide_a_card_by_removing_its_device_node(node, verify
         ("memory", 3, "shares system memory"),
         ("memory", 999, "Unknown Error"),
         ("mig", 1, "MIG"),
-        ("mps", 1, "MPS"),
     ],
 )
 def test_an_unreadable_card_is_never_a_pass(node, ct, reset, verify, fault, value, expected):

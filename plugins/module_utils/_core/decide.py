@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import NamedTuple
 
+from .aftermath import launcher_name
 from .errors import Reason, Refusal
-from .launchers import launcher_name
-from .model import Card, Holder, Kind, Observation
-from .policy import Policy, doomed, doomed_starting, spared
+from .holders import may_have_imported
+from .model import Card, Holder, Job, Observation
+from .policy import Policy, Spared, doomed, doomed_starting, spared
 from .readiness import health_refusal
 from .text import listing
 
@@ -33,6 +34,7 @@ class Attempts:
 
     releases: int = 0
     survivors: frozenset[tuple[int, int]] = frozenset()  # holders that outlasted SIGKILL
+    foreseen: frozenset[tuple[int, int]] = frozenset()  # what was starting before the first signal
     waited: bool = False
     restarted: bool = False
     futile: Mapping[str, int] = field(default_factory=dict)  # MiB by UUID that a restart did not clear
@@ -75,24 +77,36 @@ def next_step(seen: Observation, policy: Policy, tried: Attempts) -> Step | Refu
         return _after_restart(seen, policy) or Step.VERIFY
 
     ending = doomed(seen, policy)
-    if not tried.releases and (ending or doomed_starting(seen, policy)):
+    signalled = [job for job in ending if not job.has_init]
+    if not tried.releases and (signalled or doomed_starting(seen, policy)):
         return Step.RELEASE
-    untried = [holder for holder in ending if holder.process.key not in tried.survivors]
-    newcomers = [holder for holder in untried if holder.live]
+    untried = [job for job in signalled if any(holder.process.key not in tried.survivors for holder in job.holders)]
+    newcomers = [job for job in untried if _is_new(job, tried)]
     # One leftover can hide another, such as a process in a slow exit. That gets its wait too, not a restart.
     if untried and not newcomers and tried.releases < _MOST_RELEASES:
         return Step.RELEASE
     staying = spared(seen, policy)
-    wants_restart = bool(ending or seen.unowned(policy.tolerance_mib)) or policy.restart == "always"
-    if any(holder.minors & seen.minors for holder in staying) or (staying and wants_restart):
-        return Step.WAIT if policy.live_jobs == "wait" and not tried.waited else _busy(staying, policy)
-    if newcomers:
+    unowned = seen.unowned(policy.tolerance_mib)
+    wants_restart = bool(ending or unowned) or policy.restart == "always"
+    in_the_way = [each for each in staying if each.job.minors & seen.minors and not each.job.kept]
+    if not in_the_way and not ending and (beside := [card for card in unowned if seen.kept_on(card)]):
+        return _beside_kept(beside, seen)
+    if newcomers and not in_the_way:
         return respawning(newcomers, seen)
+    if in_the_way or (staying and wants_restart):
+        may_wait = policy.live_jobs == "wait" and not tried.waited and in_the_way
+        return Step.WAIT if may_wait else busy(in_the_way or staying, seen)
     if seen.foreign:
         return _foreign(seen)
     if not wants_restart:
         return Step.VERIFY
     return health_refusal(seen) or _restart_refusal(seen, policy, tried) or Step.RESTART
+
+
+def _is_new(job: Job, tried: Attempts) -> bool:
+    """Whether it has come since our signals, rather than only shown itself."""
+    known = {*tried.foreseen, *tried.survivors}
+    return any(not may_have_imported(owner) for owner in job.owners) and known.isdisjoint(p.key for p in job.processes)
 
 
 def verdict(seen: Observation, tolerance_mib: int) -> Refusal | None:
@@ -105,6 +119,8 @@ def verdict(seen: Observation, tolerance_mib: int) -> Refusal | None:
     if seen.foreign:
         return _foreign(seen)
     unowned = seen.unowned(tolerance_mib)
+    if beside := [card for card in unowned if seen.kept_on(card)]:
+        return _beside_kept(beside, seen)
     if unowned:
         return Refusal(Reason.DIRTY, _no_owner(unowned, seen), _floor_advice(unowned) or _wording(seen).find_owner)
     return None
@@ -132,14 +148,16 @@ def is_futile(unowned: Sequence[Card], tried: Attempts) -> bool:
 
 
 def restart_cause(seen: Observation, policy: Policy) -> str:
+    if entrypoint := next((job for job in doomed(seen, policy) if job.has_init), None):
+        return f"the container stops with {entrypoint}, which is its entrypoint"
     if seen.ours:
         return f"no signal ends {listing(seen.ours)}"
     unowned = seen.unowned(policy.tolerance_mib)
     return _no_owner(unowned, seen) if unowned else "restart is set to always"
 
 
-def respawning(holders: Sequence[Holder], seen: Observation) -> Refusal:
-    first = next((holder for holder in holders if holder.kind is Kind.JOB), holders[0]).process
+def respawning(jobs: Sequence[Job], seen: Observation) -> Refusal:
+    first = jobs[0].head
     return Refusal(
         Reason.RESPAWNING,
         f"{first} took the card again, started by {launcher_name(first, seen.processes)}",
@@ -174,7 +192,7 @@ def _restart_refusal(seen: Observation, policy: Policy, tried: Attempts) -> Refu
 
 
 def _after_restart(seen: Observation, policy: Policy) -> Refusal | None:
-    live = [holder for holder in seen.ours if holder.live]
+    live = [job for job in seen.jobs if job.live and not job.kept and job.minors & seen.minors]
     if live:
         return respawning(live, seen)
     if seen.ours:
@@ -203,16 +221,25 @@ def _floor_advice(unowned: Sequence[Card]) -> str:
     )
 
 
-def _busy(staying: Sequence[Holder], policy: Policy) -> Refusal:
-    jobs = listing(holder.process for holder in staying if holder.kind is not Kind.WORKER)
-    if policy.live_jobs == "end":
-        return Refusal(
-            Reason.BUSY,
-            f"a live job is spared, being newer than spare_newer_than or on a card that was not chosen: {jobs}",
-            "let it finish, or run again without gpu_reset_spare_newer_than and gpu_reset_gpus",
-        )
+def busy(staying: Sequence[Spared], seen: Observation) -> Refusal:
+    first = staying[0]
+    jobs = listing(each.job for each in staying if each.why == first.why)
+    forbids = (
+        "" if first.job.minors & seen.minors and not first.job.kept else ", and so forbids the restart that is needed"
+    )
+    return Refusal(Reason.BUSY, f"a live job {first.why}{forbids}: {jobs}", first.cure)
+
+
+def _beside_kept(cards: Sequence[Card], seen: Observation) -> Refusal:
+    card = cards[0]
+    kept = listing(seen.processes[pid] for pid in seen.kept_on(card))
+    if any(card.clients.get(pid, 0) is None for pid in seen.kept_on(card)) or not card.clients:
+        message = f"{_usage([card])}NVML does not say how much of that belongs to {kept}, which is kept"
+        return Refusal(Reason.CANNOT_VERIFY, message, "leave that card out with gpu_reset_gpus, or end the job too")
     return Refusal(
-        Reason.BUSY, f"a live job is running: {jobs}", "let it finish, or end it with -e gpu_reset_live_jobs=end"
+        Reason.UNOWNED_MEMORY,
+        f"{_usage([card])}{kept} is kept, and does not account for {seen.unexplained_mib(card)} MiB of it",
+        "a kept job forbids a restart; end it first, or run again without gpu_reset_keep and gpu_reset_only",
     )
 
 
@@ -222,12 +249,11 @@ def _foreign(seen: Observation) -> Refusal:
 
     shared = [card for card in seen.cards if any(card.minor in holder.minors for holder in seen.foreign)]
     first = seen.foreign[0].process
+    look = f"gpu_status.yml -e vmid={first.container}" if first.container else f"on the node: ps -fp {first.pid}"
     return Refusal(
         Reason.FOREIGN_HOLDER,
         f"{listing(shared)} is used by {listing(f'{holder} of {place(holder)}' for holder in seen.foreign)}",
-        f"ask its owner; on the node: ps -fp {first.pid}"
-        if first.container is None
-        else f"ask its owner; to look: gpu_status.yml -e vmid={first.container}",
+        f"ask its owner ({look}), or share the card with -e gpu_reset_keep=container:{first.container or 'node'}",
     )
 
 

@@ -10,6 +10,7 @@ from enum import Enum
 
 class Reason(Enum):
     CLEAN = "clean"
+    KEPT = "kept"
     DIRTY = "dirty"
     BUSY = "busy"
     HELD = "held"

@@ -11,6 +11,7 @@ from datetime import datetime
 from typing import Any
 
 from .errors import bad_input
+from .keeping import parse_selectors
 from .model import MOST_IDLE_MIB
 from .text import shortened
 
@@ -37,6 +38,7 @@ def parse_options(options: Mapping[str, Any]) -> dict[str, Any]:
         **options,
         **{name: parse_seconds(options[name], name) for name in DURATIONS if options.get(name) is not None},
         "gpus": parse_gpus(options.get("gpus")),
+        **{name: parse_selectors(options.get(name), name) for name in ("keep", "only")},
         "spare_newer_than": parse_moment(options.get("spare_newer_than"), "spare_newer_than"),
         "end_pattern": parse_pattern(options.get("end_pattern"), "end_pattern"),
         "paths": parse_paths(options.get("paths")),

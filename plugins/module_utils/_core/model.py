@@ -3,16 +3,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import cached_property
+from typing import NamedTuple
 
 from .text import masked_command
 
 MIB = 1 << 20
+TICKS_PER_SECOND = 100  # in /proc, on every architecture that has CUDA
 NVIDIA_MAJOR = 195
 MOST_IDLE_MIB = 256  # half of the smallest CUDA context, which must never pass for an idle floor
 FIRST_CONTROL_MINOR = 254  # 254 is nvidia-modeset and 255 nvidiactl; cards lie below
+CONTROL_MINOR = 255
+_OVERHEAD_MIB = 16  # that a card uses for each context, beyond what NVML charges to the process
+
+
+class Rank(NamedTuple):
+    """A process's place in a distributed run, from its environment."""
+
+    number: int
+    of: int
+    run: str  # equal for the ranks of one run
+    launched: bool  # by torchrun or an MPI launcher, rather than by hand
 
 
 @dataclass(frozen=True)
@@ -30,18 +44,38 @@ class Process:
     forked: bool = False  # has not called exec since its fork
     leader_dead: bool = False
     dying: bool = False  # every thread is killed or in exit
+    session: int = 0
     ignores_term: bool = False
+    catches_term: bool = False
     opened: frozenset[int] = frozenset()
     mapped: frozenset[int] = frozenset()
     cuda_thread: bool = False
     maps_uvm: bool = False  # the sign of a context where NVML names no pid that we can use
     torch: bool = False
+    cuda_libraries: bool = False  # of a framework; a monitor loads none of them
+    bare_control: bool = False  # has nvidiactl open, and neither a card nor NVML
+    streams: tuple[str, str, str] = ("", "", "")  # what its stdin, stdout and stderr lead to
+    pipes: tuple[str, ...] = ()  # besides those
+    sockets: frozenset[str] = frozenset()
     unreadable: bool = False
+    # Read only for holders and their relatives:
+    uid: int | None = None  # the container's
+    inner_pids: tuple[int, ...] = ()  # in the container, then in each namespace below it
+    ports: frozenset[str] = frozenset()  # its sockets that listen on the network
+    listens_locally: bool = False
+    rank: Rank | None = None
+    frozen: bool = False
+    script: str = field(default="", repr=False)  # what a shell is running
 
     @property
     def key(self) -> tuple[int, int]:
         """Tells this process from a later one with the same pid."""
         return self.pid, self.start
+
+    @property
+    def is_an_init(self) -> bool:
+        """Of the container or of one inside it. The kernel drops each signal that it has no handler for."""
+        return self.inner_pids[-1:] == (1,)
 
     @property
     def command(self) -> str:
@@ -60,6 +94,7 @@ class Card:
     used_bytes: int | None = None
     total_bytes: int | None = None
     clients: Mapping[int, int | None] = field(default_factory=dict)  # NVML's pids, with their bytes
+    mps_clients: frozenset[int] = frozenset()
     unreadable: str = ""  # why its memory proves nothing
     faults: tuple[str, ...] = ()
     fabric_pending: bool = False
@@ -85,8 +120,9 @@ class Kind(Enum):
     WORKER = "worker"  # a fork of one
     LAUNCHER = "launcher"  # has started CUDA and a job, but has no context itself, as torchrun does
     ZOMBIE = "zombie"
-    ORPHAN = "orphan"
+    ORPHAN = "orphan"  # a fork or a spawned worker whose job is dead
     EXITING = "exiting"
+    MPS_SERVER = "mps_server"
     MONITOR = "monitor"
 
 
@@ -106,6 +142,49 @@ class Holder:
 
 
 @dataclass(frozen=True)
+class Job:
+    """A run as its owner thinks of it, or what a dead one left."""
+
+    head: Process  # whose command names it
+    holders: tuple[Holder, ...]
+    workers: tuple[Process, ...] = ()  # its holders' descendants that hold no card
+    launchers: tuple[Process, ...] = ()  # the ancestors that exist only for it, innermost first
+    shared: tuple[Process, ...] = ()  # those that exist only for it and for other jobs
+    manager: Process | None = None
+    has_init: bool = False  # the container stops when it ends
+    named: bool = False  # the caller wants it left
+
+    @property
+    def owners(self) -> list[Process]:
+        return [holder.process for holder in self.holders if holder.kind is Kind.JOB]
+
+    @property
+    def live(self) -> bool:
+        return bool(self.owners)
+
+    @property
+    def first(self) -> Process:
+        """The holder that stands for it."""
+        return next(iter(self.owners), None) or min(self.holders, key=lambda holder: holder.live).process
+
+    @property
+    def kept(self) -> bool:
+        return self.named and self.live
+
+    @property
+    def minors(self) -> frozenset[int]:
+        return frozenset(minor for holder in self.holders for minor in holder.minors)
+
+    @property
+    def processes(self) -> list[Process]:
+        every = (*self.launchers, *(holder.process for holder in self.holders), *self.workers)
+        return list({process.pid: process for process in every}.values())
+
+    def __str__(self) -> str:
+        return str(self.head)
+
+
+@dataclass(frozen=True)
 class Observation:
     """One look at a container, or with `vmid` None at the machine itself."""
 
@@ -116,6 +195,10 @@ class Observation:
     init: int = 1
     other_cards: tuple[Card, ...] = ()  # the container's, but not chosen
     missing: tuple[str, ...] = ()  # cards that it should have and NVML cannot reach
+    jobs: tuple[Job, ...] = ()  # the container's, on any of its cards
+    kept_places: frozenset[int | None] = frozenset()  # the containers, or the node, with which it may share a card
+    user_names: Mapping[int, str] = field(default_factory=dict)
+    now: int = 0  # clock ticks since boot
 
     @property
     def from_node(self) -> bool:
@@ -134,38 +217,73 @@ class Observation:
     def monitors(self) -> list[Holder]:
         return [user for user in self.users if user.kind is Kind.MONITOR and user.minors & self.minors]
 
+    @cached_property
+    def kept(self) -> list[Holder]:
+        """The holders that the caller has excused, with the MPS server that they work through."""
+        pids = {holder.process.pid for job in self.jobs if job.kept for holder in job.holders}
+        pids |= {user.process.pid for user in self.users if user.process.container in self.kept_places - {self.vmid}}
+        served = {card.minor for card in self.cards if card.mps_clients & pids}
+        return [
+            holder
+            for holder in self.holders
+            if holder.process.pid in pids or (holder.kind is Kind.MPS_SERVER and holder.minors & served)
+        ]
+
+    @cached_property
+    def in_the_way(self) -> list[Holder]:
+        kept = {holder.process.pid for holder in self.kept}
+        return [holder for holder in self.holders if holder.process.pid not in kept]
+
     @property
     def ours(self) -> list[Holder]:
-        return [holder for holder in self.holders if holder.process.container == self.vmid]
+        return [holder for holder in self.in_the_way if holder.process.container == self.vmid]
 
     @property
     def foreign(self) -> list[Holder]:
-        return [holder for holder in self.holders if holder.process.container != self.vmid]
+        return [holder for holder in self.in_the_way if holder.process.container != self.vmid]
 
     @property
     def members(self) -> list[Process]:
         return [process for process in self.processes.values() if process.container == self.vmid]
 
+    def kept_on(self, card: Card) -> list[int]:
+        return [holder.process.pid for holder in self.kept if card.minor in holder.minors]
+
     def unheld(self) -> list[Card]:
-        held = {minor for holder in self.holders for minor in holder.minors}
+        """Cards with no holder but kept ones."""
+        held = {minor for holder in self.in_the_way for minor in holder.minors}
         return [card for card in self.cards if card.minor not in held]
+
+    def unexplained_mib(self, card: Card) -> int:
+        """Its memory, less what NVML's figures for the kept holders account for."""
+        kept = self.kept_on(card)
+        charged = sum(card.clients.get(pid) or 0 for pid in kept) // MIB
+        return max(0, (card.used_mib or 0) - charged - min(_OVERHEAD_MIB * len(kept), MOST_IDLE_MIB))
 
     def unowned(self, tolerance_mib: int) -> list[Card]:
         """Cards with memory that no holder explains. A context that NVML lists is no idle floor."""
         return [
-            card for card in self.unheld() if card.used_mib and (card.used_mib > tolerance_mib or bool(card.clients))
+            card
+            for card in self.unheld()
+            if self.unexplained_mib(card) > tolerance_mib
+            or (card.used_mib and card.clients.keys() - self.kept_on(card))
         ]
 
     def without(self, pids: set[int]) -> Observation:
-        """For check mode: as it would be once these holders have gone."""
+        """For check mode: as it would be once these processes have gone."""
         after = replace(
             self,
             users=tuple(user for user in self.users if user.process.pid not in pids),
             processes={pid: process for pid, process in self.processes.items() if pid not in pids},
+            jobs=tuple(job for job in self.jobs if job.holders[0].process.pid not in pids),
         )
+
+        def emptied(card: Card) -> Card:
+            clients = {pid: card.clients[pid] for pid in after.kept_on(card) if pid in card.clients}
+            return replace(card, used_bytes=sum(filter(None, clients.values())), clients=clients)
+
         freed = {card.minor for card in after.unheld()} - {card.minor for card in self.unheld()}
-        cards = tuple(replace(card, used_bytes=0, clients={}) if card.minor in freed else card for card in self.cards)
-        return replace(after, cards=cards)
+        return replace(after, cards=tuple(emptied(card) if card.minor in freed else card for card in self.cards))
 
 
 def ancestors(process: Process, processes: Mapping[int, Process]) -> Iterator[Process]:
@@ -179,16 +297,28 @@ def ancestors(process: Process, processes: Mapping[int, Process]) -> Iterator[Pr
         parent = processes.get(parent.ppid)
 
 
-def descendants(pids: set[int], processes: Mapping[int, Process]) -> list[Process]:
-    """Within each one's own container."""
-    children: dict[int, list[Process]] = {}
-    for process in processes.values():
-        if processes.get(process.ppid, process).container == process.container:
-            children.setdefault(process.ppid, []).append(process)
-    found: dict[int, Process] = {}
-    parents = list(pids)
-    while parents:
-        for child in children.pop(parents.pop(), ()):
-            found[child.pid] = child
-            parents.append(child.pid)
-    return list(found.values())
+class Tree:
+    """Who started whom, within each container."""
+
+    def __init__(self, processes: Mapping[int, Process]) -> None:
+        self._children: dict[int, list[Process]] = {}
+        for process in processes.values():
+            if processes.get(process.ppid, process).container == process.container:
+                self._children.setdefault(process.ppid, []).append(process)
+
+    def children(self, process: Process) -> list[Process]:
+        return self._children.get(process.pid, [])
+
+    def below(
+        self, tops: Iterable[Process], stop_at: Callable[[Process, Process], bool] = lambda *_: False
+    ) -> list[Process]:
+        """Their descendants, less each branch for which `stop_at(child, parent)` holds."""
+        found: dict[int, Process] = {}
+        parents = list(tops)
+        while parents:
+            parent = parents.pop()
+            for child in self.children(parent):
+                if child.pid not in found and not stop_at(child, parent):
+                    found[child.pid] = child
+                    parents.append(child)
+        return list(found.values())

@@ -4,12 +4,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from . import rows
 from .errors import NotATarget, Reason, Refusal
-from .model import MIB, Card, Holder, Observation
+from .model import Observation, Process
 from .text import printable_tree
 
 MAX_LISTED = 200
@@ -53,6 +54,7 @@ class Outcome:
         self.ready = False
         self.refusal: Refusal | None = None
         self.plan: list[str] = []
+        self.stops: list[dict[str, Any]] = []
         self.name: str | None = None
         self.cluster: str | None = None
         self.backend: str | None = None
@@ -73,7 +75,8 @@ class Outcome:
         self._warnings: list[str] = []
         self._checks: dict[str, dict[str, str]] = {}
         self._first: Observation | None = None
-        self._latest: dict[str, Card] = {}
+        self._latest: Observation | None = None
+        self._ends: dict[tuple[int, int], dict[str, Any]] = {}
 
     def note(self, step: str, detail: str, when: float | None = None) -> None:
         at = (time.time() if when is None else when) - self._started
@@ -87,6 +90,18 @@ class Outcome:
     @property
     def has_waited(self) -> bool:
         return any(event["step"] == "wait" for event in self._timeline)
+
+    @property
+    def has_observed(self) -> bool:
+        return self._first is not None
+
+    def will_end(self, processes: Iterable[Process], seen: Observation, condition: str = "") -> None:
+        for process in processes:
+            self._ends.setdefault(process.key, {**rows.process(process, seen), "condition": condition})
+
+    def will_stop(self, manager: str, program: str, start: str, *, done: bool) -> None:
+        stop = {"manager": manager, "program": program, "start_again": start}
+        self.stops = [*(each for each in self.stops if each["start_again"] != start), {**stop, "stopped": done}]
 
     def first_commands(self) -> set[tuple[str, ...]]:
         """The command lines of our holders, as first observed."""
@@ -106,11 +121,11 @@ class Outcome:
 
     def observed(self, seen: Observation) -> None:
         self._first = self._first or seen
-        self._latest = {card.uuid: card for card in seen.cards}
+        self._latest = seen
 
     def lost_sight(self) -> None:
         """The last reading no longer describes the cards, and must not be shown as their state."""
-        self._latest = {}
+        self._latest = None
 
     def finish(self, refusal: Refusal | None) -> None:
         self.refusal = refusal
@@ -120,13 +135,15 @@ class Outcome:
     def as_dict(self, *, with_handover: bool = False) -> dict[str, Any]:
         """The row as it is shown, so with printable text."""
         refusal, first = self.refusal, self._first
-        reason = refusal.reason if refusal else Reason.CLEAN if self.ready else Reason.DIRTY
+        kept = self._latest.kept if self._latest and self.ready else []
+        reason = refusal.reason if refusal else Reason.KEPT if kept else Reason.CLEAN if self.ready else Reason.DIRTY
+        message = rows.kept_sentence(self._latest) if self._latest and kept else "; ".join(self.plan)
         row = {
             "node": self.node,
             "vmid": self.vmid,
             "ready": self.ready,
             "reason": reason.value,
-            "message": refusal.message if refusal else "; ".join(self.plan),
+            "message": refusal.message if refusal else message,
             "details": refusal.details if refusal else [],
             "advice": refusal.advice if refusal else "",
             "refused": refusal is not None,
@@ -134,9 +151,12 @@ class Outcome:
             "action": self.action,
             "changed": self.changed or bool(self.plan),
             "plan": self.plan,
-            "gpus": [self._gpu(card) for card in first.cards] if first else [],
-            "holders": [_holder(holder, first) for holder in first.holders[:MAX_LISTED]] if first else [],
-            "monitors": [_holder(holder, first) for holder in first.monitors[:MAX_LISTED]] if first else [],
+            "gpus": [rows.gpu(card, self._latest) for card in first.cards] if first else [],
+            "holders": [rows.holder(holder, first) for holder in first.holders[:MAX_LISTED]] if first else [],
+            "monitors": [rows.holder(holder, first) for holder in first.monitors[:MAX_LISTED]] if first else [],
+            "jobs": [rows.job(job, first) for job in first.jobs[:MAX_LISTED]] if first else [],
+            "ends": list(self._ends.values()),
+            "stops": self.stops,
             "timeline": sorted(self._timeline, key=lambda event: event["at"]),
             "checks": list(self._checks.values()),
             "warnings": self._warnings,
@@ -146,29 +166,3 @@ class Outcome:
         }
         result: dict[str, Any] = printable_tree(row)
         return {**result, "_handover": asdict(self.handover)} if with_handover else result
-
-    def _gpu(self, before: Card) -> dict[str, Any]:
-        after = self._latest.get(before.uuid)
-        return {
-            "index": before.index,
-            "uuid": before.uuid,
-            "name": before.name,
-            "total_mib": before.total_bytes and before.total_bytes // MIB,
-            "used_mib_before": before.used_mib,
-            "used_mib": after.used_mib if after else None,
-            "used_bytes": after.used_bytes if after else None,
-        }
-
-
-def _holder(holder: Holder, seen: Observation) -> dict[str, Any]:
-    process = holder.process
-    return {
-        "pid": process.pid,
-        "name": process.name,
-        "command": process.command,
-        "kind": holder.kind.value,
-        "live": holder.live,
-        "gpus": [card.index for card in seen.cards if card.minor in holder.minors],
-        "container": process.container,
-        "foreign": process.container != seen.vmid,
-    }

@@ -1,14 +1,16 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""What the caller allows, and which processes that lets us end."""
+"""What the caller allows, and which jobs and processes that lets us end."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .launchers import is_service
-from .model import Holder, Kind, Observation, Process, ancestors, descendants
+from .jobs import dependants
+from .keeping import Keeping
+from .model import Job, Kind, Observation, Process, Tree, ancestors
+from .programs import service_of
 
 
 @dataclass(frozen=True)
@@ -18,80 +20,122 @@ class Policy:
     tolerance_mib: int = 4
     spare_after: int | None = None  # clock ticks since boot
     end_pattern: re.Pattern[str] | None = None
+    keeping: Keeping = field(default_factory=Keeping)
+    lets_save: bool = True
 
     def may_end(self, process: Process) -> bool:
         """Whether a live process may be ended, going by its age."""
         return self.live_jobs == "end" and (self.spare_after is None or process.start <= self.spare_after)
 
 
-def doomed(seen: Observation, policy: Policy) -> list[Holder]:
-    """Our holders that we may end: leftovers always, live ones if the caller says so."""
-    kept = {holder.process.pid for holder in spared(seen, policy)}
-    return [holder for holder in seen.ours if holder.process.pid not in kept]
+class Spared(NamedTuple):
+    job: Job
+    why: str  # ends the sentence "a live job ..."
+    cure: str
 
 
-def spared(seen: Observation, policy: Policy) -> list[Holder]:
-    """Our live holders that must stay, on any card of the container."""
-    chosen = {pid for card in seen.cards for pid in card.clients}
-    # CUDA touches every card that it can see, so where a job works is told by its contexts.
-    elsewhere = {pid for card in seen.other_cards for pid in card.clients} - chosen
-    live = [user for user in seen.users if user.live and user.process.container == seen.vmid]
-    jobs = [
-        job.process
-        for job in live
-        if job.kind is not Kind.WORKER
-        and (not policy.may_end(job.process) or not job.minors & seen.minors or job.process.pid in elsewhere)
+def spared(seen: Observation, policy: Policy) -> list[Spared]:
+    """The live jobs that must stay, on any card of the container."""
+    found = [Spared(job, *why) for job in seen.jobs if job.live and (why := _why_spared(job, seen, policy))]
+    staying = {holder.process.pid for each in found for holder in each.job.holders}
+    staying |= {user.process.pid for user in seen.users if user.process.container != seen.vmid}
+    fragile = {
+        pid for card in (*seen.cards, *seen.other_cards) if card.mps_clients & staying for pid in card.mps_clients
+    }
+    shares = "shares an MPS server with a job that stays, and its end could break that one"
+    return found + [
+        Spared(job, shares, "end it yourself, with `terminate_client` of nvidia-cuda-mps-control first")
+        for job in seen.jobs
+        if any(owner.pid in fragile - staying for owner in job.owners)
     ]
-    kept = {job.pid for job in jobs} | {parent.pid for job in jobs for parent in ancestors(job, seen.processes)}
-    return [holder for holder in live if holder.process.pid in kept or holder.owner in kept]
 
 
-def protected(seen: Observation, policy: Policy) -> set[int]:
-    """Pids that no signal may reach: spared jobs, services, and the ancestors of both."""
-    kept = [holder.process for holder in spared(seen, policy)]
-    kept += [process for process in seen.members if is_service(process)]
-    above = {parent.pid for process in kept for parent in ancestors(process, seen.processes)}
-    return {seen.init} | {process.pid for process in kept} | above
+def _why_spared(job: Job, seen: Observation, policy: Policy) -> tuple[str, str] | None:
+    if job.kept:
+        return "is kept", "end it first, or run again without gpu_reset_keep and gpu_reset_only"
+    if policy.live_jobs != "end":
+        return "is running", "let it finish, or end it with -e gpu_reset_live_jobs=end"
+    if not all(map(policy.may_end, job.owners)):
+        return "is newer than spare_newer_than", "let it finish, or run again without gpu_reset_spare_newer_than"
+    # CUDA touches every card that it can see, so where a job works is told by its contexts.
+    elsewhere = {pid for card in seen.other_cards for pid in card.clients}
+    elsewhere -= {pid for card in seen.cards for pid in card.clients}
+    if not job.minors & seen.minors or any(owner.pid in elsewhere for owner in job.owners):
+        return "works on a card that was not chosen", "let it finish, or add its cards to gpu_reset_gpus"
+    if policy.lets_save and any(owner.frozen and owner.catches_term for owner in job.owners):
+        cure = "thaw it (docker unpause, systemctl thaw, pct resume), or give its save up with -e gpu_reset_grace=0"
+        return "is frozen, and could not save", cure
+    return None
+
+
+def doomed(seen: Observation, policy: Policy) -> list[Job]:
+    """The jobs on the chosen cards that we may end: leftovers always, live ones if the caller says so."""
+    staying = [each.job for each in spared(seen, policy)]
+    clients = {holder.process.pid for job in staying for holder in job.holders}
+    clients |= {user.process.pid for user in seen.users if user.process.container != seen.vmid}
+    served = {card.minor for card in (*seen.cards, *seen.other_cards) if card.mps_clients & clients}
+    return [
+        job
+        for job in seen.jobs
+        if job.minors & seen.minors and job.holders[0].process.pid not in clients
+        if not any(holder.kind is Kind.MPS_SERVER and holder.minors & served for holder in job.holders)
+    ]
 
 
 def starting(seen: Observation) -> list[Process]:
-    """Torch processes outside any job that hold no card yet: they may be importing or loading data."""
+    """Processes of any container that have loaded CUDA's libraries, and are in no job yet."""
     holders = [user.process for user in seen.users if user.kind is not Kind.MONITOR]
-    pids = {process.pid for process in holders}
-    related = pids | {child.pid for child in descendants(pids, seen.processes)}
+    related = {each.pid for each in (*holders, *Tree(seen.processes).below(holders))}
     related |= {parent.pid for process in holders for parent in ancestors(process, seen.processes)}
-    return [process for process in seen.members if process.torch and not process.dying and process.pid not in related]
+    return [
+        each for each in seen.processes.values() if each.cuda_libraries and not each.dying and each.pid not in related
+    ]
 
 
 def doomed_starting(seen: Observation, policy: Policy) -> list[Process]:
     pattern = policy.end_pattern
     if pattern is None:
         return []
-    safe = protected(seen, policy)
+    services = [process for process in seen.members if service_of(process)]
+    safe = {seen.init, *(p.pid for each in services for p in (each, *ancestors(each, seen.processes)))}
     return [
         process
         for process in starting(seen)
-        if process.pid not in safe and policy.may_end(process) and pattern.search(" ".join(process.argv))
+        if process.container == seen.vmid and process.pid not in safe and policy.may_end(process)
+        if pattern.search(" ".join(process.argv)) and not policy.keeping.excuses([process], seen.vmid)
     ]
 
 
-class Victims(NamedTuple):
-    """In the order in which they are signalled."""
+class Targets(NamedTuple):
+    """All that a release may signal, in its order."""
 
+    jobs: list[Job]
     owners: list[Process]  # first and alone, so that they can save
     rest: list[Process]
-    launchers: list[Process]  # last, and only if they stay: they would pass the signal on to the loader workers
+    launchers: list[Process]  # last, and only if they would start another run
+    helpers: list[Process]  # what goes with those
 
 
-def victims(seen: Observation, policy: Policy) -> Victims:
+def targets(seen: Observation, policy: Policy) -> Targets:
     # Only a restart can end the container's init.
-    ending = [holder for holder in doomed(seen, policy) if holder.process.pid != seen.init]
-    owners = [holder.process for holder in ending if holder.kind is Kind.JOB]
-    launchers = [holder.process for holder in ending if holder.kind is Kind.LAUNCHER]
-    rest = [holder.process for holder in ending if holder.kind not in (Kind.JOB, Kind.LAUNCHER)]
-    rest += doomed_starting(seen, policy)
-    # A job's spawned loaders and compile workers hold no card, but are part of it and keep its cache busy.
-    spare = protected(seen, policy) | {user.process.pid for user in seen.users if user.kind is not Kind.MONITOR}
-    spare |= {parent.pid for owner in owners for parent in ancestors(owner, seen.processes)}
-    below = descendants({process.pid for process in (*owners, *rest)}, seen.processes)
-    return Victims(owners, rest + [each for each in below if each.torch and each.pid not in spare], launchers)
+    jobs = [job for job in doomed(seen, policy) if not job.has_init]
+    owners = [owner for job in jobs for owner in job.owners]
+    rest = [each.process for job in jobs for each in job.holders if each.kind not in _NOT_WITH_THE_REST]
+    tree, in_jobs = Tree(seen.processes), {process.pid for job in seen.jobs for process in job.processes}
+    loading = doomed_starting(seen, policy)
+    rest += [*(worker for job in jobs for worker in job.workers), *loading, *dependants(loading, tree, in_jobs)]
+
+    # A leftover's launcher is alive, and is ended only where a live job could be.
+    whole = {job.head.pid for job in jobs if not job.named}
+    needed = {each.pid for job in seen.jobs if job.head.pid not in whole for each in (*job.launchers, *job.shared)}
+    launchers = {
+        each.pid: each
+        for job in jobs
+        for each in (*job.launchers, *job.shared)
+        if each.pid not in needed and (job.live or policy.may_end(each))
+    }
+    helpers = dependants(launchers.values(), tree, in_jobs | set(launchers))
+    return Targets(jobs, owners, list({each.pid: each for each in rest}.values()), list(launchers.values()), helpers)
+
+
+_NOT_WITH_THE_REST = (Kind.JOB, Kind.LAUNCHER, Kind.MPS_SERVER)

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 from .errors import Reason, Refusal
 from .guest_config import GuestConfig
-from .model import FIRST_CONTROL_MINOR, NVIDIA_MAJOR, Observation
+from .model import CONTROL_MINOR, FIRST_CONTROL_MINOR, NVIDIA_MAJOR, Observation
 from .text import counted
 
-_CONTROL_MINOR = 255
 _MOST_RULES = 6
 
 
@@ -59,7 +58,7 @@ def device_refusal(
     for card in seen.cards:
         if card.minor not in cards:
             return _bad_node(f"nvidia{card.minor}", devices, config)
-    if devices.get("nvidiactl") != DeviceNode(NVIDIA_MAJOR, _CONTROL_MINOR):
+    if devices.get("nvidiactl") != DeviceNode(NVIDIA_MAJOR, CONTROL_MINOR):
         return _bad_node("nvidiactl", devices, config)
     uvm = devices.get("nvidia-uvm", DeviceNode())
     if uvm.major is None or uvm_major not in (None, uvm.major):

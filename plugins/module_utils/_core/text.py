@@ -81,3 +81,13 @@ def listing(items: Iterable[object], most: int = 6) -> str:
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+def spoken(seconds: float) -> str:
+    """`40 s`, `41 min`, `3 h 12 min` or `2 d 5 h`, rounded down."""
+    minutes = int(seconds // 60)
+    if minutes < 60:
+        return f"{minutes} min" if minutes >= 2 else f"{int(seconds)} s"
+    return (
+        f"{minutes // 60} h {minutes % 60} min" if minutes < 48 * 60 else f"{minutes // 1440} d {minutes // 60 % 24} h"
+    )

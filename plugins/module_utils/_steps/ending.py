@@ -3,10 +3,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import signal
 from collections.abc import Iterable, Sequence
 
-from .._core.model import Process, descendants
+from .._core.model import Process, Tree
 from .._core.outcome import Outcome
 from .._core.text import listing
 from .._system import activity, caller
@@ -20,8 +21,7 @@ _STUCK_SECONDS = 1.0
 _WORKING_CPU_SECONDS = 0.001
 _ANNOUNCE_AFTER = 0.5
 _WRITE_SAMPLE_SECONDS = 0.25
-_QUIET_SECONDS = 5.0
-_MOST_STRETCH = 10
+MOST_STRETCH = 10
 
 
 class Ending:
@@ -46,34 +46,42 @@ class Ending:
         self._send(processes, "SIGTERM", signal.SIGTERM, signal.SIGCONT)
 
     def give_grace(self, owners: Sequence[Process], grace: float) -> None:
-        """Wait for those that are handling SIGTERM, longer while they write files."""
-        limit, deadline = Deadline(grace * _MOST_STRETCH), Deadline(grace)
-        saving = self._await_reaction(owners, deadline.within(_ANNOUNCE_AFTER))
-        if not saving:
-            return
-        self._outcome.waiting(f"waiting up to {grace:g} s for {listing(saving)} to save and exit")
-        writes, stretched = self._writes(saving), False
-        while saving and not deadline.passed:
-            saving = self._await_reaction(saving, deadline.within(_WRITE_SAMPLE_SECONDS))
-            earlier, writes = writes, self._writes(saving)
-            quiet = min(grace, _QUIET_SECONDS)
-            if writes.advanced_from(earlier) and deadline.left < quiet:
-                deadline = limit.within(quiet)
-            if saving and not stretched and limit.seconds - limit.left > grace and not deadline.passed:
-                stretched = True
-                self._outcome.waiting(f"{listing(saving)} is still writing; waiting up to {limit.seconds:g} s in all")
+        """SIGTERM, and a wait for those that are handling it."""
+        saving = activity.Saving(self._with_descendants(owners))
+        self.terminate(owners)
+        deadline = Deadline(grace)
+        waiting = self._await_reaction(owners, deadline.within(_ANNOUNCE_AFTER))
+        if waiting:
+            self._outcome.waiting(f"waiting up to {grace:g} s for {listing(waiting)} to save and exit")
+            self._await_saves(waiting, saving, deadline, grace)
 
-    def give_moment(self, processes: Sequence[Process]) -> None:
-        self._await_reaction(processes, Deadline(_MOMENT_SECONDS))
+    def give_moment(self, processes: Sequence[Process], grace: float) -> None:
+        """After SIGTERM, for those that need no grace unless they write."""
+        deadline = Deadline(_MOMENT_SECONDS)
+        waiting = self._await_reaction(processes, deadline.within(_WRITE_SAMPLE_SECONDS))
+        if waiting:
+            self._await_saves(waiting, activity.Saving(self._with_descendants(waiting)), deadline, grace)
+
+    def _await_saves(self, waiting: list[Process], saving: activity.Saving, deadline: Deadline, grace: float) -> None:
+        """Until the deadline, which moves while they write."""
+        first, quiet, stretched = deadline, min(grace, activity.QUIET_SECONDS), False
+        limit = Deadline(grace * MOST_STRETCH)
+        while waiting and not deadline.passed:
+            waiting = self._await_reaction(waiting, deadline.within(_WRITE_SAMPLE_SECONDS))
+            if waiting and saving.goes_on(self._with_descendants(waiting, fresh=True)) and deadline.left < quiet:
+                deadline = limit.within(quiet)
+            if waiting and not stretched and first.passed and not deadline.passed:
+                stretched = True
+                self._outcome.waiting(f"{listing(waiting)} is still writing; waiting up to {limit.seconds:g} s in all")
 
     def kill(self, processes: Sequence[Process]) -> None:
         remaining = [process for process in self._pidfds.alive(processes) if not is_dying(process)]
         unfinished = sorted(
             {
-                path
+                file.path
                 for process in remaining
-                for descriptor, path, _ in activity.files_being_written(process)
-                if descriptor not in (1, 2)
+                for file in activity.files_being_written(process)
+                if file.descriptor not in (1, 2)
             }
         )
         if unfinished:
@@ -120,7 +128,11 @@ class Ending:
 
     def _await_reaction(self, processes: Sequence[Process], deadline: Deadline) -> list[Process]:
         """Until each has exited, is exiting or ignores SIGTERM. Returns the others."""
-        waiting = [process for process in processes if not process.ignores_term]
+        waiting = [
+            process
+            for process in processes
+            if not process.ignores_term and (process.catches_term or not process.is_an_init)
+        ]
         while waiting := [process for process in waiting if not is_dying(process)]:
             caller.require_present()
             if deadline.passed:
@@ -128,7 +140,14 @@ class Ending:
             waiting = self._pidfds.alive(waiting, min(_TICK, deadline.left))
         return waiting
 
-    def _writes(self, owners: Sequence[Process]) -> activity.Writes:
-        """Of the owners and what they started: a checkpoint is often written by a child."""
-        processes = self._observer.observe(reread=False).processes
-        return activity.writes([*owners, *descendants({owner.pid for owner in owners}, processes)])
+    def _with_descendants(self, owners: Sequence[Process], *, fresh: bool = False) -> list[Process]:
+        """A checkpoint is often written by a child."""
+        seen = self._observer.observe(reread=False) if fresh else self._observer.latest
+        return [*owners, *Tree(seen.processes).below(owners)]
+
+
+def let_save(observer: Observer, owners: Sequence[Process], grace: float) -> None:
+    """In a restart's worker, which has no NVML and nobody to tell."""
+    with contextlib.closing(Pidfds()) as pidfds:
+        ending = Ending(observer, Outcome("", None), pidfds)
+        ending.give_grace([owner for owner in owners if pidfds.take(owner)], grace)

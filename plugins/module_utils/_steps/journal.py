@@ -36,6 +36,7 @@ class Journal:
     start_sent: bool = False  # and not known to have failed
     known_at_start: list[str] | None = None  # its tasks when that last changed
     new_init: list[int] = field(default_factory=list)  # of the boot that we started
+    init_signalled: bool = False  # so it may have gone down with no stop task
     carried_bytes: int | None = None
     format: int = FORMAT
 
@@ -108,7 +109,9 @@ class Journal:
             starts = (upid for upid in self.tasks_since(self.known_at_start) if upid.kind == "vzstart")
             if any(node_files.task(upid).succeeded for upid in starts):
                 return False
-        return not self.old_init or tasks.only_ours_since(self.tasks_since(), self.identity)
+        later = self.tasks_since()
+        by_our_signal = self.init_signalled and all(upid.kind in tasks.STARTS for upid in later)
+        return not self.old_init or by_our_signal or tasks.only_ours_since(later, self.identity)
 
     def boot_is_ours(self, guest: Guest) -> bool:
         if self.new_init or self.known is None:

@@ -10,6 +10,7 @@ from .._core.errors import Reason, Refusal
 from .._core.outcome import Outcome
 from .._system.clock import Deadline
 from .._system.progress import Progress
+from .arrivals import await_arrivals, young
 from .machine import Machine
 from .machines import for_each_machine
 from .observer import Observer, Sensors
@@ -23,6 +24,9 @@ def assert_clean(request: Request) -> list[Outcome]:
         observer = Observer(machine, sensors, outcome)
         deadline = Deadline(request.checks.wait)
         seen = observer.observe()
+        if decide.verdict(seen, observer.tolerance_mib) is None and young(seen, observer):
+            await_arrivals(seen, observer, outcome, kept_too=False)
+            seen = observer.observe()
         refusal = decide.verdict(seen, observer.tolerance_mib)
         if refusal and refusal.reason is not Reason.CANNOT_VERIFY and not deadline.passed:
             outcome.waiting(f"waiting up to {deadline.seconds:g} s: {refusal.message}")

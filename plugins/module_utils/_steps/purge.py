@@ -16,11 +16,11 @@ from .._caches.roots import Root
 from .._caches.usage import Footprint, footprints
 from .._caches.walk import DEAD_LOCK, Inspection, LockRemoval, Removal, Tally
 from .._core.errors import Reason, Refusal
-from .._core.model import Process, ancestors
+from .._core.model import TICKS_PER_SECOND, Process, ancestors
 from .._core.outcome import Outcome
 from .._core.text import listing
 from .._system import children, guest, procfs
-from .._system.clock import TICKS_PER_SECOND, Deadline, uptime
+from .._system.clock import Deadline, uptime
 from .._system.mounts import is_within
 from .._system.progress import Progress
 from .._system.scan import Scanner

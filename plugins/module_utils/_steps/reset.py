@@ -60,7 +60,11 @@ def reset_containers(request: Request) -> list[Outcome]:
 
 def release_here(request: Request) -> list[Outcome]:
     def no_restart() -> NoReturn:
-        raise Refusal(Reason.RESTART_NEEDED, "a machine cannot restart itself", "restart the container")
+        raise Refusal(
+            Reason.RESTART_NEEDED,
+            "only a restart can end the job, and a machine cannot restart itself",
+            "restart the container",
+        )
 
     def work(machine: Machine, outcome: Outcome) -> None:
         observer = Observer(machine, sensors, outcome)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import cast
 
 from .._core.errors import Reason, Refusal
-from .._core.model import MIB, Observation
+from .._core.model import MIB, Job, Observation
 from .._core.outcome import Outcome
 from .._core.text import counted, listing
 from .._proxmox import node_files, preflight
@@ -18,6 +18,7 @@ from .._proxmox.tasks import STOPS
 from .._system import activity, caller, libraries, procfs, scan, shm, state
 from .._system.children import readable
 from .._system.clock import Deadline
+from . import entrypoint
 from .journal import DONE, RESTORING, STARTING, STOPPING, Journal
 from .machine import Container
 from .request import RestartOptions
@@ -68,13 +69,17 @@ class Restart:
             self._outcome.warn(f"the boot empties /tmp, which has {listing(in_tmp)}")
         return keep
 
+    def require_no_return(self, job: Job) -> None:
+        entrypoint.require_no_return(job, self._container.config, self._container.system())
+
     def announce(self, seen: Observation) -> None:
         """Say what else a restart ends."""
         holders = {holder.process.pid for holder in seen.ours} | {seen.init}
         others = [process for process in seen.members if process.pid not in holders]
         self._outcome.restart_ends = [
-            {"pid": process.pid, "name": process.name, "command": process.command} for process in others[:_MOST_LISTED]
+            {"pid": process.pid, "name": process.name, "command": process.command} for process in others
         ]
+        self._outcome.will_end(seen.members, seen, "by the restart")
         if others:
             count = counted(len(others), "other process", "other processes")
             self._outcome.warn(f"the restart also ends {count}: {listing(others, 12)}")
@@ -86,14 +91,19 @@ class Restart:
         with state.locked("node", deadline, holder, self._outcome.waiting) as self._turn:
             yield
 
-    def run(self, futile: dict[str, int], deadline: Deadline, *, keep_shm: bool) -> None:
+    def run(
+        self, futile: dict[str, int], deadline: Deadline, save: Callable[[], None] | None, *, keep_shm: bool
+    ) -> None:
+        """`save` gives a job its grace where that takes the container down, and so needs the worker's protection."""
         if deadline.passed:
             raise Refusal(Reason.RESTART_NEEDED, "a restart is needed, but the time is up", "raise gpu_reset_timeout")
         guest = self._container.system()
         journal = self._journal(STOPPING, guest.identity)
         journal.futile = futile
         caller.require_present()
-        self._hand_over(journal, lambda worker: worker.restart(guest if keep_shm else None), "restarted", deadline)
+        self._hand_over(
+            journal, lambda worker: worker.restart(guest if keep_shm else None, save), "restarted", deadline
+        )
 
     def bring_back(self, deadline: Deadline) -> bool:
         """Finish what a killed worker left, or start a stopped container if asked. Returns whether it does."""
@@ -160,7 +170,7 @@ class Restart:
             later = journal.tasks_since()
             if later:
                 break
-        if journal.stop_is_ours():
+        if journal.stop_is_ours() and (later or guest is None):
             if guest is None and not (later and later[0].kind == "hastop"):
                 return STARTING
             first = node_files.task(later[0])

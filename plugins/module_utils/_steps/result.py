@@ -11,7 +11,7 @@ from .._core.outcome import Outcome
 from .request import Request
 
 Row = dict[str, Any]
-_NO_VERDICT = ("ready", "gpus", "holders", "monitors", "checks", "timeline", "plan", "action")
+_NO_VERDICT = ("ready", "gpus", "holders", "monitors", "jobs", "ends", "stops", "checks", "timeline", "plan", "action")
 
 
 def answer_to(options: Mapping[str, Any], work: Callable[[Request], Row], *, check_mode: bool) -> Row:
@@ -46,7 +46,9 @@ def of_outcomes(request: Request, outcomes: Sequence[Outcome], *, looks: bool = 
         )
         for key in (*_NO_VERDICT, *(() if row["refused"] else ("reason",))):
             del row[key]
-    first = (failed or [row for row in judged if not row.get("ready")] or judged)[0]
+    first = (
+        failed or sorted(judged, key=lambda row: (bool(row.get("ready")), row.get("reason") == Reason.CLEAN.value))
+    )[0]
     single = {key: value for key, value in first.items() if key not in ("warnings", "skipped", "started")}
     verdict = {} if purges else {"ready": all(row["ready"] for row in judged)}
     return {
@@ -88,10 +90,12 @@ def _gpu_diff(rows: Sequence[Row]) -> dict[str, str]:
         gone = row["ready"] or (row["plan"] and not row["refused"])
         for gpu in row["gpus"]:
             before.append(f"{place} GPU {gpu['index']}: {gpu['used_mib_before']} MiB\n")
-            after.append(f"{place} GPU {gpu['index']}: {0 if row['plan'] and gone else gpu['used_mib']} MiB\n")
-        holders = [f"{place} holder {each['pid']} {each['name']} ({each['kind']})\n" for each in row["holders"]]
-        before += holders
-        after += [] if gone else holders
+            after.append(
+                f"{place} GPU {gpu['index']}: {gpu['kept_mib'] if row['plan'] and gone else gpu['used_mib']} MiB\n"
+            )
+        for each in row["holders"]:
+            before.append(f"{place} holder {each['pid']} {each['name']} ({each['kind']})\n")
+            after += before[-1:] if each["kept"] or not gone else []
     return {"before": "".join(before), "after": "".join(after)}
 
 

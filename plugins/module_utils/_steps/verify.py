@@ -22,7 +22,7 @@ _RELEASE_SECONDS = 10
 
 def warn_of_unseen(outcome: Outcome, seen: Observation) -> None:
     """What a clean reading does not rule out."""
-    loading = starting(seen)
+    loading = [process for process in starting(seen) if process.container == seen.vmid]
     if loading:
         outcome.warn(f"torch runs without a GPU context, and may still take a card: {listing(loading)}")
     hidden = [process for process in seen.members if process.unreadable]
@@ -90,7 +90,7 @@ class Verification:
         found = re.findall(r"^(GPU-\S+), (\d{1,9})\s*$", ran.output, re.MULTILINE)
         readings = {uuid: int(used) for uuid, used in found}
         unseen = [card for card in seen.cards if card.uuid not in readings]
-        highest = max((readings.get(card.uuid, 0) for card in seen.cards), default=0)
+        highest = max((readings.get(card.uuid, 0) for card in seen.cards if not seen.kept_on(card)), default=0)
         advice = f"pct exec {seen.vmid} -- nvidia-smi"
         refusal = None
         if ran.status is None:
@@ -104,10 +104,11 @@ class Verification:
         self._judge("inside_reading", refusal, f"{highest} MiB, by {'nvidia-smi' if smi else 'NVML'}")
 
     def _probe(self, seen: Observation, python: str | None) -> None:
-        if self._options.check_mode or python is None:
-            self._outcome.check("cuda_probe", "not_run", "check mode" if python else "no Python that is root's alone")
+        uuids = [card.uuid for card in seen.cards if not seen.kept_on(card)]
+        if self._options.check_mode or python is None or not uuids:
+            why = "check mode" if self._options.check_mode else "no Python that is root's alone"
+            self._outcome.check("cuda_probe", "not_run", why if uuids else "it could disturb a kept job")
             return
-        uuids = [card.uuid for card in seen.cards]
         ran = self._system.run([python, *probes.PYTHON, probes.USE_CUDA, *uuids], _PROBE_SECONDS)
         if ran.status is not None and probes.LOADED not in ran.output:
             self._outcome.check("cuda_probe", "not_run", "no libcuda in the container")

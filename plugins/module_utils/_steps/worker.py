@@ -67,11 +67,11 @@ class Worker:
         self._writing = threading.Lock()
         self._boot: Boot | None = None
 
-    def restart(self, keep_shm_of: Guest | None) -> None:
-        self._run(lambda: self._stop(keep_shm_of, already_sent=False))
+    def restart(self, keep_shm_of: Guest | None, save: Callable[[], None] | None) -> None:
+        self._run(lambda: self._stop(keep_shm_of, save, already_sent=False))
 
     def resume(self) -> None:
-        self._run(lambda: self._stop(None, already_sent=True))
+        self._run(lambda: self._stop(None, None, already_sent=True))
 
     def _run(self, stop: Callable[[], None]) -> None:
         journal = self._journal
@@ -88,13 +88,17 @@ class Worker:
             journal.fail(unexpected(error))
         self._save()
 
-    def _stop(self, keep_shm_of: Guest | None, *, already_sent: bool) -> None:
+    def _stop(self, keep_shm_of: Guest | None, save: Callable[[], None] | None, *, already_sent: bool) -> None:
         journal, deadline = self._journal, Deadline(_STOP_SECONDS)
         try:
             if keep_shm_of:
                 self._park(keep_shm_of)
             elif not already_sent:
                 self._parking.set_aside()
+            if save:
+                journal.init_signalled = True
+                self._note("sigterm", "SIGTERM to the job that is the container's entrypoint")
+                save()
             self._power.stop(journal.tasks_before(), deadline, already_sent=already_sent)
         except Refusal as refusal:
             # Whatever Proxmox said or failed to say, a container that is going down must come up again.

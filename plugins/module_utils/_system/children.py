@@ -120,18 +120,21 @@ class Ran(NamedTuple):
         return "no answer in time" if self.status is None else self.output.strip().rpartition("\n")[2][:300]
 
 
-def run(argv: Sequence[str], seconds: float) -> Ran:
+def run(argv: Sequence[str], seconds: float, feed: bytes = b"", **options: Any) -> Ran:
     """Run a command with nothing of our environment, no terminal, bounded output and a deadline."""
     deadline = Deadline(seconds)
-    process = subprocess.Popen(
-        argv,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        env={"PATH": SEARCH_PATH, "LC_ALL": "C"},
-        cwd="/",
-        start_new_session=True,
-    )
+    with open(os.memfd_create("input"), "w+b") as source:
+        source.write(feed)
+        source.seek(0)
+        process = subprocess.Popen(
+            argv,
+            stdin=source,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd="/",
+            start_new_session=True,
+            **{"env": {"PATH": SEARCH_PATH, "LC_ALL": "C"}, **options},
+        )
     stream = cast("IO[bytes]", process.stdout)
     pipe, exited = stream.fileno(), os.pidfd_open(process.pid)
     watched, output = [pipe, exited], b""

@@ -3,11 +3,10 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Iterator
 
-TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+from .._core.model import TICKS_PER_SECOND
 
 
 class Deadline:

@@ -9,11 +9,10 @@ import os
 import time
 from typing import Any
 
-from .._core.model import MIB, Observation, Process, ancestors, descendants
+from .._core.model import MIB, TICKS_PER_SECOND, Observation, Process, Tree, ancestors
 from .._core.text import printable_tree
-from . import guest, procfs
-from .clock import TICKS_PER_SECOND, uptime
-from .guest import System
+from . import procfs
+from .clock import uptime
 
 MAX_PROCESSES = 200
 MAX_THREADS = 2000
@@ -22,19 +21,15 @@ _XID_SECONDS = 24 * 3600
 _MAX_XIDS = 20
 
 
-def gather(seen: Observation, system: System) -> dict[str, Any]:
+def gather(seen: Observation) -> dict[str, Any]:
     holders = [holder.process for holder in seen.ours]
     above = [parent for process in holders for parent in ancestors(process, seen.processes)]
-    below = descendants({process.pid for process in holders}, seen.processes)
+    below = Tree(seen.processes).below(holders)
     tree = list({process.pid: process for process in (*holders, *above, *below)}.values())
-    try:
-        names = {uid: name for uid, (name, _) in system.call(guest.accounts, 2).items()}
-    except OSError:
-        names = {}
     kinds = {holder.process.pid: holder.kind.value for holder in seen.ours}
     rows, threads_left = [], MAX_THREADS
     for process in tree[:MAX_PROCESSES]:
-        row = _describe(process, seen, names, min(threads_left, _MAX_THREADS_EACH))
+        row = _describe(process, seen, min(threads_left, _MAX_THREADS_EACH))
         threads_left -= len(row["threads"])
         rows.append({**row, "kind": kinds.get(process.pid)})
     evidence: dict[str, Any] = printable_tree(
@@ -49,7 +44,7 @@ def gather(seen: Observation, system: System) -> dict[str, Any]:
     return evidence
 
 
-def _describe(process: Process, seen: Observation, names: dict[int, str], most_threads: int) -> dict[str, Any]:
+def _describe(process: Process, seen: Observation, most_threads: int) -> dict[str, Any]:
     pid = process.pid
     uid = procfs.inner_uid(procfs.uid(pid), procfs.id_map(process.thread))
     # Threads in uninterruptible sleep are the ones that explain a hang.
@@ -60,7 +55,7 @@ def _describe(process: Process, seen: Observation, names: dict[int, str], most_t
         "ppid": process.ppid,
         "name": process.name,
         "uid": uid,
-        "user": None if uid is None else names.get(uid),
+        "user": None if uid is None else seen.user_names.get(uid),
         "age_seconds": round(uptime() - process.start / TICKS_PER_SECOND),
         "command": process.command,
         "stdout": procfs.link(f"/proc/{process.thread}/fd/1"),

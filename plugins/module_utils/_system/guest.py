@@ -3,14 +3,15 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import stat
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from .._core.readiness import DeviceNode
 from . import children, paths, procfs, scan, syscalls
@@ -30,7 +31,14 @@ _NOT_FOUND = 127
 _DEVICE_RULES = {"": ("/sys/fs/cgroup", "/sys/fs/cgroup/unified"), "devices": ("/sys/fs/cgroup/devices",)}
 _LIBRARY_DIRECTORIES = (f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/nvidia/lib64")
 _MAX_PASSWD_BYTES = 1 << 22
+_MOST_CRONTABS = 200
 _ID = "[0-9]{1,10}"
+
+
+class User(NamedTuple):
+    uid: int
+    gid: int
+    variables: Mapping[str, str]  # they show on a command line, so none may be a secret
 
 
 class System(ABC):
@@ -43,8 +51,8 @@ class System(ABC):
         """Take on its view of the files. Only ever done in a child."""
 
     @abstractmethod
-    def run(self, argv: Sequence[str], seconds: float) -> Ran:
-        """Run one of its programs, under its own confinement."""
+    def run(self, argv: Sequence[str], seconds: float, user: User | None = None, feed: bytes = b"") -> Ran:
+        """Run one of its programs, under its own confinement. Without `user`, as root."""
 
     @abstractmethod
     def devices(self) -> dict[str, DeviceNode]: ...
@@ -106,8 +114,11 @@ class LocalSystem(System):
     def join_cgroup(self) -> None:
         pass
 
-    def run(self, argv: Sequence[str], seconds: float) -> Ran:
-        return children.run(argv, seconds)
+    def run(self, argv: Sequence[str], seconds: float, user: User | None = None, feed: bytes = b"") -> Ran:
+        if user is None:
+            return children.run(argv, seconds, feed)
+        ids = {} if user.uid == os.geteuid() else {"user": user.uid, "group": user.gid, "extra_groups": []}
+        return children.run(argv, seconds, feed, env={"PATH": SEARCH_PATH, **user.variables}, **ids)
 
     def devices(self) -> dict[str, DeviceNode]:
         return device_nodes()
@@ -165,9 +176,13 @@ class Guest(System):
                     with open(f"{top}{path}/cgroup.procs", "wb") as members:
                         members.write(b"0")
 
-    def run(self, argv: Sequence[str], seconds: float) -> Ran:
+    def run(self, argv: Sequence[str], seconds: float, user: User | None = None, feed: bytes = b"") -> Ran:
         """As `pct exec` does after 1 s of Perl."""
-        return children.run(["lxc-attach", "-n", str(self.vmid), "--clear-env", "--", *argv], seconds)
+        attach = ["lxc-attach", "-n", str(self.vmid), "--clear-env"]
+        if user:
+            variables = (f"--set-var={name}={value}" for name, value in {"PATH": SEARCH_PATH, **user.variables}.items())
+            attach += [f"--uid={user.uid}", f"--gid={user.gid}", *variables]
+        return children.run([*attach, "--", *argv], seconds, feed)
 
     def devices(self) -> dict[str, DeviceNode]:
         init = procfs.stat(self.init)
@@ -199,11 +214,11 @@ def device_nodes() -> dict[str, DeviceNode]:
     return found
 
 
-def find_program(name: str) -> str | None:
-    """It will run as root, so one that a user could have replaced does not count."""
-    found = (f"{directory}/{name}" for directory in _PROGRAM_DIRECTORIES)
+def find_program(name: str, first: Sequence[str] = (), *, for_root: bool = True) -> str | None:
+    """If it will run as root, one that a user could have replaced does not count."""
+    found = (f"{directory}/{name}" for directory in (*first, *_PROGRAM_DIRECTORIES) if directory.startswith("/"))
     programs = (path for path in found if os.path.isfile(path) and os.access(path, os.X_OK))
-    return next(filter(paths.only_root_can_replace, programs), None)
+    return next((path for path in programs if not for_root or paths.only_root_can_replace(path)), None)
 
 
 def nvml_library_version() -> str | None:
@@ -224,6 +239,17 @@ def small_file(path: str, most: int) -> str:
 def accounts() -> dict[int, tuple[str, str]]:
     """Name and home by uid."""
     return {int(row[2]): (row[0], row[5]) for row in _table("/etc/passwd", 6)}
+
+
+def crontabs() -> str:
+    files = [
+        "/etc/crontab",
+        *glob.glob("/etc/cron.d/*"),
+        *glob.glob("/var/spool/cron/*"),
+        *glob.glob("/var/spool/cron/*/*"),
+    ]
+    lines = (line for path in files[:_MOST_CRONTABS] for line in small_file(path, 1 << 16).split("\n"))
+    return "\n".join(line for line in lines if not line.lstrip().startswith("@reboot"))
 
 
 def become(uid: int) -> None:

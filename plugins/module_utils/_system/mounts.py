@@ -17,6 +17,7 @@ class Mount(NamedTuple):
     root: str  # the directory of the file system that is mounted
     point: str
     kind: str
+    upper: str = ""  # of an overlay: the directory that has what was written to it
 
     @property
     def remote(self) -> bool:
@@ -47,8 +48,10 @@ class MountTable:
         def unescaped(word: str) -> str:
             return re.sub(r"\\([0-3][0-7]{2})", lambda match: chr(int(match.group(1), 8)), word)
 
-        rows = re.findall(r"^\d+ \d+ (\S+) ([^ \n]+) (/[^ \n]*) .*? - (\S+)", mountinfo, re.MULTILINE)
-        mounts = (Mount(device, unescaped(root), unescaped(point), kind) for device, root, point, kind in rows)
+        rows = re.findall(
+            r"^\d+ \d+ (\S+) ([^ \n]+) (/[^ \n]*) .*? - (\S+)(?:.*,upperdir=([^,\n]+))?", mountinfo, re.MULTILINE
+        )
+        mounts = (Mount(*map(unescaped, row)) for row in rows)
         return cls({mount.point: mount for mount in mounts})  # a later mount covers an earlier one
 
     @classmethod
@@ -64,6 +67,17 @@ class MountTable:
         mount = self.mount_of(path)
         below = path[len(mount.point) :].strip("/")
         return Location(mount.device, f"{mount.root.rstrip('/')}/{below}" if below else mount.root)
+
+    def translated(self, path: str, other: MountTable) -> str | None:
+        """Our path for one of another mount namespace, such as a Docker container's; None if we have none."""
+        location, upper = other.locate(path), other.mount_of(path).upper
+        for mount in sorted(self.by_point.values(), key=lambda each: len(each.point)):
+            if Location(mount.device, mount.root).holds(location):
+                ours = f"{mount.point.rstrip('/')}/{location.path[len(mount.root) :].strip('/')}"
+                # An overlay that is mounted for a Docker container goes when that stops.
+                if self.locate(ours) == location and (ours == path or not upper):
+                    return ours
+        return upper + location.path if upper else None
 
     def reaches(self, location: Location) -> bool:
         roots = (Location(mount.device, mount.root) for mount in self.by_point.values())

@@ -129,9 +129,9 @@ class _Driver:
         mig = self._optional(lambda: self._nvml.nvmlDeviceGetMigMode(handle))
         if mig and mig[0]:
             return replace(card, unreadable="it is split by MIG, and a holder cannot be tied to one instance")
-        if self._clients("MPSCompute", handle):
-            return replace(card, unreadable="it has MPS clients, and ending one can break the others")
-        return replace(card, clients={**self._clients("Graphics", handle), **self._clients("Compute", handle)})
+        through_mps = self._clients("MPSCompute", handle)
+        clients = {**through_mps, **self._clients("Graphics", handle), **self._clients("Compute", handle)}
+        return replace(card, clients=clients, mps_clients=frozenset(through_mps))
 
     def _clients(self, kind: str, handle: Any, tries: int = 3) -> dict[int, int | None]:
         try:

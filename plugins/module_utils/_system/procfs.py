@@ -6,10 +6,12 @@ from __future__ import annotations
 import os
 import re
 import signal
+import stat as file_kinds
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .clock import TICKS_PER_SECOND
+from .._core.model import TICKS_PER_SECOND
+from . import syscalls
 
 _PF_EXITING = 0x4
 _PF_FORKNOEXEC = 0x40
@@ -22,11 +24,13 @@ class Stat(NamedTuple):
     name: str
     state: str
     ppid: int
+    session: int
     flags: int
     cpu_ticks: int
     start: int
     pending: int
     ignored: int
+    caught: int
 
     @property
     def dead(self) -> bool:
@@ -99,11 +103,13 @@ def parse_stat(raw: bytes) -> Stat | None:
             name=os.fsdecode(head.partition(b"(")[2]),
             state=fields[0].decode(),
             ppid=int(fields[1]),
+            session=int(fields[3]),
             flags=int(fields[6]),
             cpu_ticks=int(fields[11]) + int(fields[12]),
             start=int(fields[19]),
             pending=int(fields[28]),
             ignored=int(fields[30]),
+            caught=int(fields[31]),
         )
     except (IndexError, ValueError):
         return None
@@ -155,11 +161,11 @@ def uid(pid: int) -> int | None:
     return int(ids[-1]) if ids else None
 
 
-def id_map(pid: int) -> list[tuple[int, ...]]:
+def id_map(pid: int, kind: str = "uid") -> list[tuple[int, ...]]:
     """(inside, outside, count) rows; empty if the process shares our user namespace."""
     if link(f"/proc/{pid}/ns/user") in ("", link("/proc/self/ns/user")):
         return []
-    return [tuple(map(int, line.split())) for line in text(f"/proc/{pid}/uid_map").splitlines()]
+    return [tuple(map(int, line.split())) for line in text(f"/proc/{pid}/{kind}_map").splitlines()]
 
 
 def inner_uid(outer: int | None, rows: list[tuple[int, ...]]) -> int | None:
@@ -182,16 +188,27 @@ def environment(tid: int) -> dict[str, str]:
     return {name: value for name, equals, value in pairs if equals}
 
 
+def descriptors(tid: int) -> dict[int, str]:
+    """What each leads to: a path, or a text such as `pipe:[7]`."""
+    return {number: link(f"/proc/{tid}/fd/{number}") for number in numbered(f"/proc/{tid}/fd")}
+
+
 def open_paths(tid: int) -> Iterator[tuple[str, str]]:
     """Each descriptor that has a path: its link under /proc, and that path."""
+    return ((f"/proc/{tid}/fd/{number}", path) for number, path in descriptors(tid).items() if path.startswith("/"))
+
+
+def open_file(tid: int, descriptor: int, most: int) -> bytes:
+    """The start of a regular file that a process has open. Nothing else that it could put there is ever opened."""
     try:
-        with os.scandir(f"/proc/{tid}/fd") as entries:
-            for entry in entries:
-                target = link(entry.path)
-                if target.startswith("/"):
-                    yield entry.path, target
+        handle = os.open(f"/proc/{tid}/fd/{descriptor}", os.O_PATH)
     except OSError:
-        return
+        return b""
+    try:
+        file = syscalls.identify(f"/proc/self/fd/{handle}")
+        return read(f"/proc/self/fd/{handle}", most) if file and file_kinds.S_ISREG(file.mode) and file.size else b""
+    finally:
+        os.close(handle)
 
 
 def total_memory() -> int:

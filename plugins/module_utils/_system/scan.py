@@ -13,12 +13,13 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from .._core.model import FIRST_CONTROL_MINOR, NVIDIA_MAJOR, Process
+from .._core.model import CONTROL_MINOR, FIRST_CONTROL_MINOR, NVIDIA_MAJOR, Process
 from . import procfs, syscalls
 
 T = TypeVar("T")
 
 _STALL_SECONDS = 1.0
+_FRAMEWORKS = (b"/libtorch", b"/libcudart.so", b"/libcublas", b"/jaxlib/", b"/libtensorflow")
 _CARD_MAPPING = re.compile(rb"^(?:\S+ ){3}(\w+):(\w+) (\d+) +.*(/dev/nvidia(\d+))(?: \(deleted\))?$", re.MULTILINE)
 
 
@@ -76,9 +77,12 @@ def card_minor(path: str) -> int | None:
 
 
 def _minor_of(file: syscalls.FileIdentity | None) -> int | None:
-    if file and stat.S_ISCHR(file.mode) and file.rdev_major == NVIDIA_MAJOR and file.rdev_minor < FIRST_CONTROL_MINOR:
-        return file.rdev_minor
-    return None
+    minor = _driver_minor(file)
+    return minor if minor is not None and minor < FIRST_CONTROL_MINOR else None
+
+
+def _driver_minor(file: syscalls.FileIdentity | None) -> int | None:
+    return file.rdev_minor if file and stat.S_ISCHR(file.mode) and file.rdev_major == NVIDIA_MAJOR else None
 
 
 def read_process(pid: int, *, with_memory: bool = True) -> Process | None:
@@ -98,7 +102,10 @@ def read_process(pid: int, *, with_memory: bool = True) -> Process | None:
             maps = procfs.read_or_raise(f"/proc/{tid}/maps")
         except OSError as error:
             unreadable = isinstance(error, PermissionError)
-    opened = frozenset(minor for path, _ in procfs.open_paths(tid) if (minor := card_minor(path)) is not None)
+    links = procfs.descriptors(tid)
+    files = [syscalls.identify(f"/proc/{tid}/fd/{number}") for number, path in links.items() if path.startswith("/")]
+    devices = {minor for file in files if (minor := _driver_minor(file)) is not None}
+    opened = frozenset(minor for minor in devices if minor < FIRST_CONTROL_MINOR)
     mapped = _mapped_cards(tid, maps, opened)
     container, cgroup = procfs.cgroup(pid)
     return Process(
@@ -113,12 +120,19 @@ def read_process(pid: int, *, with_memory: bool = True) -> Process | None:
         forked=leader.forked,
         leader_dead=leader.dead,
         dying=dying,
+        session=leader.session,
         ignores_term=procfs.has_signal(leader.ignored, signal.SIGTERM),
+        catches_term=procfs.has_signal(leader.caught, signal.SIGTERM),
         opened=opened,
         mapped=mapped,
         cuda_thread=bool(mapped) and leader.forked and any(t.name.startswith("cuda") for _, t in procfs.threads(pid)),
         maps_uvm=bool(mapped) and b"/dev/nvidia-uvm\n" in maps,
         torch=b"/libtorch" in maps,
+        cuda_libraries=any(name in maps for name in _FRAMEWORKS),
+        bare_control=devices == {CONTROL_MINOR} and bool(maps) and b"/libnvidia-ml" not in maps,
+        streams=(links.get(0, ""), links.get(1, ""), links.get(2, "")),
+        pipes=tuple(target for number, target in links.items() if number > 2 and target.startswith("pipe:")),
+        sockets=frozenset(target for target in links.values() if target.startswith("socket:")),
         unreadable=unreadable,
     )
 
@@ -167,9 +181,9 @@ class Scanner:
         self.scanned_all = time.monotonic()
 
     def scan_container(self, vmid: int | None) -> None:
-        """Read one container again, and whatever else had a card."""
+        """Read one container again, and whatever else had a card or may take one."""
         others = {pid: process for pid, process in self.processes.items() if process.container != vmid}
-        stale = {pid for pid, process in others.items() if process.opened or process.mapped or process.dying}
+        stale = {pid for pid, each in others.items() if each.opened or each.mapped or each.dying or each.cuda_libraries}
         fresh = self._read({*members(vmid), *stale})
         self.processes = {**{pid: process for pid, process in others.items() if pid not in stale}, **fresh}
 

@@ -83,7 +83,7 @@ def _size(directory: str | int) -> int:
 
 def doomed_tmp(guest: Guest) -> list[str]:
     """Some of the names in /tmp, if the boot will empty it."""
-    in_memory = guest.mounts().mount_of("/tmp")[2:] == ("/tmp", "tmpfs")
+    in_memory = guest.mounts().mount_of("/tmp")[2:4] == ("/tmp", "tmpfs")
     systemd = guest.runs_systemd
 
     def look() -> list[str]:
@@ -125,7 +125,7 @@ class Parking:
         def move() -> tuple[list[str], int | None]:
             parked = os.open(self.path, _DIRECTORY)
             clone = syscalls.clone_mount(parked)
-            is_tmpfs = guest.mounts().mount_of("/dev/shm")[2:] == ("/dev/shm", "tmpfs")
+            is_tmpfs = guest.mounts().mount_of("/dev/shm")[2:4] == ("/dev/shm", "tmpfs")
             guest.enter(as_its_root=False)
             target = open_shm()
             if os.path.samestat(os.fstat(target), os.fstat(parked)):

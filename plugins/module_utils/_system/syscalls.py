@@ -15,7 +15,7 @@ CLONE_NEWUSER = 0x10000000
 _AT_FDCWD = -100
 _AT_EMPTY_PATH = 0x1000
 _AT_STATX_DONT_SYNC = 0x4000
-_STATX_TYPE_AND_INODE = 0x101
+_STATX_WANTED = 0x341  # type, time of change, inode, size
 _OPEN_TREE, _MOVE_MOUNT, _FSCONFIG, _FSPICK = 428, 429, 431, 433  # the same on every architecture
 _OPEN_TREE_CLONE = 1
 _FSCONFIG_SET_STRING, _FSCONFIG_RECONFIGURE = 1, 7
@@ -31,6 +31,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 class FileIdentity(NamedTuple):
     mode: int
     inode: int
+    size: int
+    modified: int  # seconds since the epoch
     rdev_major: int
     rdev_minor: int
     dev_major: int
@@ -47,9 +49,9 @@ def _checked(result: int) -> int:
 def identify(path: str) -> FileIdentity | None:
     """Like stat, but from the kernel's cache: a plain stat hangs on a file of a dead mount."""
     buffer = ctypes.create_string_buffer(256)
-    if _libc.syscall(_STATX, _AT_FDCWD, os.fsencode(path), _AT_STATX_DONT_SYNC, _STATX_TYPE_AND_INODE, buffer):
+    if _libc.syscall(_STATX, _AT_FDCWD, os.fsencode(path), _AT_STATX_DONT_SYNC, _STATX_WANTED, buffer):
         return None
-    return FileIdentity(*struct.unpack_from("=28xH2xQ88x4I", buffer))
+    return FileIdentity(*struct.unpack_from("=28xH2xQQ64xq8x4I", buffer))
 
 
 def setns(pidfd: int, kinds: int) -> None:
@@ -58,6 +60,10 @@ def setns(pidfd: int, kinds: int) -> None:
 
 def die_with_parent() -> None:
     _checked(_libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0))
+
+
+def ptrace(request: int, pid: int, data: int = 0) -> bool:
+    return bool(_libc.ptrace(request, pid, None, ctypes.c_void_p(data)) == 0)
 
 
 def clone_mount(directory: int) -> int:

@@ -32,6 +32,8 @@
 - name: End the holders from inside
   cleanslate.gpu.gpu_release:
     gpus: "{{ _gpu_call.gpus | default(omit) }}"
+    keep: "{{ _gpu_call.keep | default(omit) }}"
+    only: "{{ _gpu_call.only | default(omit) }}"
     tolerance_mib: "{{ _gpu_call.tolerance_mib }}"
     nvml_timeout: "{{ _gpu_call.nvml_timeout }}"
     expect_gpus: "{{ _gpu_call.expect_gpus | default(omit) }}"
@@ -91,6 +93,8 @@
 - name: Verify the restarted container from inside
   cleanslate.gpu.gpu_memory_assert:
     gpus: "{{ _gpu_call.gpus | default(omit) }}"
+    keep: "{{ _gpu_call.keep | default(omit) }}"
+    only: "{{ _gpu_call.only | default(omit) }}"
     tolerance_mib: "{{ _gpu_call.tolerance_mib }}"
     nvml_timeout: "{{ _gpu_call.nvml_timeout }}"
     expect_gpus: "{{ _gpu_call.expect_gpus | default(omit) }}"

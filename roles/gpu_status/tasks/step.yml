@@ -5,6 +5,8 @@
     match_tags: "{{ _gpu_call.match_tags | default(omit) }}"
     match_names: "{{ _gpu_call.match_names | default(omit) }}"
     gpus: "{{ _gpu_call.gpus | default(omit) }}"
+    keep: "{{ _gpu_call.keep | default(omit) }}"
+    only: "{{ _gpu_call.only | default(omit) }}"
     tolerance_mib: "{{ _gpu_call.tolerance_mib }}"
     nvml_timeout: "{{ _gpu_call.nvml_timeout }}"
     _role: "{{ _gpu_call.role }}"

@@ -3,6 +3,8 @@
 gpu_reset_match_tags:
 gpu_reset_match_names:
 gpu_reset_gpus:
+gpu_reset_keep:
+gpu_reset_only:
 gpu_reset_tolerance_mib: 4
 gpu_reset_nvml_timeout: 30
 gpu_reset_via: auto

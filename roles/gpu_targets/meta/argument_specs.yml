@@ -62,6 +62,15 @@ argument_specs:
         description: Only these of the container's cards, by the node's index, a range such as V(1-7), or UUID.
           All if not given.
         type: raw
+      gpu_reset_keep:
+        description: Jobs to leave running. Each item is a text in the job's command line, V(user:NAME),
+          V(unit:NAME), V(container:VMID) or V(container:node). If nothing else holds the cards, the result is ready
+          with the reason V(kept).
+        type: raw
+      gpu_reset_only:
+        description: The only jobs to end, named as in O(gpu_reset_keep) but never by container. All other live jobs
+          count as kept. Leftovers of dead jobs are ended in any case.
+        type: raw
       gpu_reset_tolerance_mib:
         description: MiB that pass as a driver's idle floor, and only while nothing holds the card. At most 256.
         type: int

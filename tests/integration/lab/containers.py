@@ -60,6 +60,7 @@ class Planted:
             "zombie": ("stat", b") Z "),
             "stopped": ("stat", b") T "),
             "unowned": ("comm", b"sleep"),
+            "importer": ("comm", b"sleep"),
             "stuck": ("wchan", b"request_wait"),
         }.get(self.kind, (None, b""))
         return file is None or sign in (process / file).read_bytes()

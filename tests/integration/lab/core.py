@@ -99,10 +99,10 @@ class Lab:
             for node in cluster.nodes:
                 node.process.wait()
 
-    def node(self, name="pve1", gpus=8, cluster="lab", binds=()):
+    def node(self, name="pve1", gpus=8, cluster="lab", binds=(), managers=False):
         if cluster not in self.clusters:
             self.clusters[cluster] = Cluster(self.directory / "clusters" / cluster)
-        return Node(self, self.clusters[cluster], name, gpus, binds)
+        return Node(self, self.clusters[cluster], name, gpus, binds, managers)
 
     def environment(self, **extra):
         inherited = {

@@ -16,8 +16,13 @@ from .containers import Container, Host
 
 
 class Node(Host):
-    def __init__(self, lab, cluster, name, gpus, binds):
-        """`gpus` is a number of stand-in cards, or "real". `binds` are directories for the node to see, at `bound`."""
+    def __init__(self, lab, cluster, name, gpus, binds, managers):
+        """`gpus` is a number of stand-in cards, or "real". `binds` are directories for the node to see, at `bound`.
+
+        With `managers`, its containers have supervisord, pm2, Docker, Podman and cron.
+        """
+        toolbox.prepare(managers)
+        self._layers = ["proxmox", *["nvml"] * (gpus != "real"), "packages", *["managers"] * managers]
         self._binds, self.bound = binds, [f"/run/bound{directory}" for directory in binds]
         self.lab, self.cluster, self.name, self.gpu_count = lab, cluster, name, gpus
         self.node, self.short_name = self, name.partition(".")[0]
@@ -50,13 +55,12 @@ class Node(Host):
     def _boot(self):
         cgroup = self.lab.cgroup / self.name
         cgroup.mkdir()
-        layers = ["proxmox", "packages"] if self.gpu_count == "real" else ["proxmox", "nvml", "packages"]
         variables = {
             "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
             "LAB": self.lab.directory,
             "NODE": self.name,
             "CLUSTER": self.cluster.name,
-            "LAYERS": ":".join(f"/run/project/.dev/lab/{layer}" for layer in layers),
+            "LAYERS": ":".join(f"/run/project/.dev/lab/{layer}" for layer in self._layers),
             "PROJECT": toolbox.PROJECT,
             "SITE": Path(ansible.__file__).parents[1],
             "BINDS": "\n".join(map(str, self._binds)),

@@ -4,4 +4,4 @@ from . import toolbox
 
 
 def main():
-    toolbox.prepare()
+    toolbox.prepare(managers=True)

@@ -23,6 +23,8 @@ PACKAGES = [
     "python3-requests",
     "systemd",
 ]
+MANAGERS = ["supervisor", "cron", "docker.io", "podman", "crun", "ninja-build"]
+PM2 = "pm2@7.0.4"
 
 
 class Unavailable(Exception):
@@ -54,12 +56,14 @@ def require_machine():
         raise Unavailable("the lab needs the right to make namespaces (CAP_SYS_ADMIN)")
 
 
-def prepare():
+def prepare(managers=False):
     require_machine()
     TOOLS.mkdir(parents=True, exist_ok=True)
     with open(TOOLS / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        _build("packages", " ".join(PACKAGES).encode(), _unpack)
+        _build("packages", " ".join(PACKAGES).encode(), lambda usr: _unpack(usr, TOOLS / "debs", PACKAGES))
+        if managers:
+            _build("managers", " ".join([*MANAGERS, PM2]).encode(), _install_managers)
         sources = b"".join(path.read_bytes() for path in sorted((HERE / "node").iterdir()) if path.is_file())
         _build("proxmox", sources, _install_proxmox)
         _build("nvml", sources, _compile_nvml)
@@ -74,10 +78,18 @@ def _build(name, inputs, make):
         stamp.write_text(digest)
 
 
-def _unpack(usr):
-    debs = TOOLS / "debs"
+def _install_managers(usr):
+    _unpack(usr, usr / "debs", MANAGERS)
+    shutil.rmtree(usr / "debs")
+    if shutil.which("npm"):
+        install = ["npm", "install", "--global", "--ignore-scripts", "--no-audit", "--no-fund", f"--prefix={usr}", PM2]
+        subprocess.run([*install, f"--cache={TOOLS}/npm"], check=True, capture_output=True)
+        shutil.rmtree(TOOLS / "npm")
+
+
+def _unpack(usr, debs, packages):
     if not debs.exists():
-        _download(debs)
+        _download(debs, packages)
     for deb in sorted(debs.glob("*.deb")):
         tree = TOOLS / "unpacked"
         subprocess.run(["dpkg", "-x", deb, tree], check=True)
@@ -89,7 +101,7 @@ def _unpack(usr):
     compileall.compile_dir(usr / "lib/python3", quiet=2)
 
 
-def _download(debs):
+def _download(debs, packages):
     """The packages, and whatever they need that this machine lacks."""
     apt = TOOLS / "apt"
     for directory in ("lists/partial", "archives/partial"):
@@ -100,7 +112,7 @@ def _download(debs):
         "-oDebug::NoLocking=1",
         "-oAPT::Sandbox::User=root",
     ]
-    wanted = ["install", "-y", "--download-only", "--no-install-recommends", "--no-upgrade", *PACKAGES]
+    wanted = ["install", "-y", "--download-only", "--no-install-recommends", "--no-upgrade", *packages]
     for arguments in (["update"], wanted):
         done = subprocess.run(["apt-get", "-qq", *private, *arguments], capture_output=True, text=True)
         if done.returncode:

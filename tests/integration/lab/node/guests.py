@@ -106,8 +106,9 @@ def write_lxc_config(vmid, config):
             "lxc.cgroup2.devices.allow = a",  # with this LXC, a later allow line would else shut out even /dev/null
             *(f"lxc.idmap = {ids} 0 100000 65536" for ids in "ug"),
         ]
+    init = "/lib/systemd/systemd --unit=lab.target" if systemd else "/usr/bin/tini -- sleep infinity"
     lines += [
-        f"lxc.init.cmd = {'/lib/systemd/systemd --unit=lab.target' if systemd else '/usr/bin/tini -- sleep infinity'}",
+        f"lxc.init.cmd = {config.values.get('entrypoint', init)}",
         f"lxc.uts.name = {config.values.get('hostname', vmid)}",
         f"lxc.rootfs.path = dir:{home}/rootfs",
         "lxc.net.0.type = empty",

@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import mmap
 import os
 import resource
 import signal
@@ -99,10 +100,27 @@ def save_and_exit(seconds, writing):
     os._exit(0)
 
 
+def save_otherwise(manner, seconds):
+    """With no write of its own: through a mapping, or through a child's standard output."""
+    pages = int(seconds * 20)
+    if manner == "mmap":
+        with open("/dev/shm/checkpoint", "w+b") as file:
+            file.truncate(pages * mmap.PAGESIZE)
+            memory = mmap.mmap(file.fileno(), 0)
+        for page in range(pages):
+            memory[page * mmap.PAGESIZE] = 1
+            time.sleep(0.05)
+    else:
+        os.system(f"for page in $(seq {pages}); do echo weights; sleep 0.05; done >/root/weights")
+    save_and_exit(0, False)
+
+
 def handle_term():
     manner, _, seconds = OPTIONS.get("on_term", "die").partition(":")
     if manner == "ignore":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    elif manner in ("mmap", "redirect"):
+        signal.signal(signal.SIGTERM, lambda *_: save_otherwise(manner, float(seconds)))
     elif manner != "die":
         signal.signal(signal.SIGTERM, lambda *_: save_and_exit(float(seconds), manner == "write"))
 
@@ -112,6 +130,8 @@ def fork_child(drop_memory=False):
     if child == 0:
         for descriptor in ledgers if drop_memory else ():
             os.close(descriptor)
+        if "child_starts" in OPTIONS:
+            subprocess.Popen(["sh", OPTIONS["child_starts"]])
         born()
         idle()
     return child
@@ -119,6 +139,8 @@ def fork_child(drop_memory=False):
 
 def job():
     workers.extend(fork_child() for _ in range(int(OPTIONS.get("workers", 0))))
+    if "starts" in OPTIONS:
+        subprocess.Popen(["sh", OPTIONS["starts"]])
     handle_term()
     born()
     if "lifetime" in OPTIONS:
@@ -151,6 +173,34 @@ def unowned():
     os.execv("/usr/bin/sleep", ["sleep", "infinity"])
 
 
+def importer():
+    """Memory that another process has passed to it: it shows nvidiactl, and no card."""
+    for descriptor in ledgers:
+        os.set_inheritable(descriptor, True)
+    os.set_inheritable(os.open("/dev/nvidiactl", os.O_PATH), True)
+    born()
+    os.execv("/usr/bin/sleep", ["sleep", "infinity"])
+
+
+def spawned_worker(title):
+    take_cards(int(OPTIONS.get("mib", 1024)), listed=True)
+    if title:  # as setproctitle does
+        with open("/proc/self/stat") as stat:
+            start, end = map(int, stat.read().split()[47:49])
+        ctypes.memmove(start, title.encode().ljust(end - start, b"\0"), end - start)
+    born()
+    idle()
+
+
+def engine():
+    """Like an inference server, it has no card itself. Its workers are started with `spawn`."""
+    import multiprocessing
+
+    for _ in range(int(OPTIONS["workers"])):
+        multiprocessing.get_context("spawn").Process(target=spawned_worker, args=(OPTIONS.get("title"),)).start()
+    born()
+
+
 def stuck():
     descriptor = os.open(f"{MOUNT}/file", os.O_RDONLY)
     born()
@@ -177,11 +227,23 @@ def jammed():
 
 def launcher():
     """Like torchrun: it has started CUDA without a context, and passes SIGTERM on to its rank's whole group."""
+    count, ranks = int(OPTIONS.get("ranks", 1)), []
+
+    def end_ranks(number):
+        for rank in (rank for rank in ranks if rank.poll() is None):
+            os.killpg(rank.pid, number)
+
+    signal.signal(signal.SIGTERM, lambda *_: (end_ranks(signal.SIGTERM), os._exit(1)))
+    store = socket.create_server(("127.0.0.1", 0))
+    run = {"WORLD_SIZE": str(count), "MASTER_PORT": str(store.getsockname()[1]), "TORCHELASTIC_RUN_ID": "none"}
     for _ in range(1 + int(OPTIONS.get("restarts", 0))):
-        rank = subprocess.Popen(["sh", OPTIONS["script"]], start_new_session=True)
-        signal.signal(signal.SIGTERM, lambda *_, group=rank.pid: (os.system(f"kill -TERM -{group}"), os._exit(1)))
+        variables = ({**os.environ, **run, "RANK": str(number)} for number in range(count))
+        ranks[:] = [subprocess.Popen(["sh", OPTIONS["script"]], start_new_session=True, env=each) for each in variables]
         born()
-        rank.wait()
+        while all(rank.poll() is None for rank in ranks):
+            time.sleep(float(OPTIONS.get("interval", 0.02)))
+        end_ranks(signal.SIGKILL)
+    os._exit(1)
 
 
 def crowd():
@@ -198,6 +260,8 @@ def crowd():
 BEHAVIOURS = {
     "crowd": crowd,
     "launcher": launcher,
+    "engine": engine,
+    "importer": importer,
     "job": job,
     "init_only": job,
     "monitor": job,
@@ -213,26 +277,37 @@ BEHAVIOURS = {
     "jammed": jammed,
 }
 
-if KIND in ("stuck", "exiting", "slow", "jammed"):
-    MOUNT = OPTIONS.get("mount") or fuse.start(f"/run/fuse-{os.getpid()}", "stuck" if KIND == "jammed" else KIND)
-if "name" in OPTIONS:
-    rename(OPTIONS["name"])
-if "torch" in OPTIONS:
-    with open(f"/run/libtorch_cpu.{os.getpid()}.so", "w") as library:
-        library.write("x")
-    map_file(library.name)
-if "maps" in OPTIONS:
-    map_file(OPTIONS["maps"])
-if "opens" in OPTIONS:
-    os.open(OPTIONS["opens"], os.O_RDWR | os.O_CREAT)
-time.sleep(30 if os.path.exists(OPTIONS.get("slow_after", "")) else float(OPTIONS.get("imports", 0)))
-if KIND == "monitor":
-    open_cards()
-elif KIND in ("init_only", "launcher"):
-    take_cards(4, listed=False)
-elif KIND not in ("bystander", "jammed", "crowd"):
-    take_cards(int(OPTIONS.get("mib", 1024)), listed=True)
-if "uid" in OPTIONS:
-    os.setuid(int(OPTIONS["uid"]))
-BEHAVIOURS[KIND]()
-idle()
+
+def main():
+    global MOUNT
+    if KIND in ("stuck", "exiting", "slow", "jammed"):
+        MOUNT = OPTIONS.get("mount") or fuse.start(f"/run/fuse-{os.getpid()}", "stuck" if KIND == "jammed" else KIND)
+    if "name" in OPTIONS:
+        rename(OPTIONS["name"])
+    if "torch" in OPTIONS:
+        with open(f"/run/libtorch_cpu.{os.getpid()}.so", "w") as library:
+            library.write("x")
+        map_file(library.name)
+    if "maps" in OPTIONS:
+        map_file(OPTIONS["maps"])
+    if "opens" in OPTIONS:
+        os.open(OPTIONS["opens"], os.O_RDWR | os.O_CREAT)
+    time.sleep(30 if os.path.exists(OPTIONS.get("slow_after", "")) else float(OPTIONS.get("imports", 0)))
+    computing = time.monotonic() + float(OPTIONS.get("computes", 0))
+    while time.monotonic() < computing:
+        sum(range(100_000))
+        time.sleep(0.005)
+    if KIND == "monitor":
+        open_cards()
+    elif KIND in ("init_only", "launcher"):
+        take_cards(4, listed=False)
+    elif KIND not in ("bystander", "jammed", "crowd", "engine"):
+        take_cards(int(OPTIONS.get("mib", 1024)), listed=KIND != "importer")
+    if "uid" in OPTIONS:
+        os.setuid(int(OPTIONS["uid"]))
+    BEHAVIOURS[KIND]()
+    idle()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,108 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The parts of an observation as a result shows them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .model import MIB, TICKS_PER_SECOND, Card, Holder, Job, Observation, Process
+from .programs import units_of
+from .text import listing
+
+_MOST_PIDS = 200
+
+
+def gpu(before: Card, latest: Observation | None) -> dict[str, Any]:
+    after = next((card for card in latest.cards if card.uuid == before.uuid), None) if latest else None
+    kept = latest.kept_on(after) if latest and after else []
+    return {
+        "index": before.index,
+        "uuid": before.uuid,
+        "name": before.name,
+        "total_mib": before.total_bytes and before.total_bytes // MIB,
+        "used_mib_before": before.used_mib,
+        "used_mib": after.used_mib if after else None,
+        "used_bytes": after.used_bytes if after else None,
+        "kept_mib": sum(after.clients.get(pid) or 0 for pid in kept) // MIB if after else 0,
+    }
+
+
+def holder(holder: Holder, seen: Observation) -> dict[str, Any]:
+    process = holder.process
+    return {
+        "pid": process.pid,
+        "name": process.name,
+        "command": process.command,
+        "kind": holder.kind.value,
+        "live": holder.live,
+        "kept": any(each is holder for each in seen.kept),
+        "gpus": [card.index for card in seen.cards if card.minor in holder.minors],
+        "container": process.container,
+        "foreign": process.container != seen.vmid,
+    }
+
+
+def process(process: Process, seen: Observation) -> dict[str, Any]:
+    return {**_pids(process, seen), "name": process.name, "command": process.command}
+
+
+def job(job: Job, seen: Observation) -> dict[str, Any]:
+    pids, cards = {each.process.pid for each in job.holders}, (*seen.cards, *seen.other_cards)
+    launcher, uid = (*job.launchers, *job.shared)[-1:], job.first.uid
+    return {
+        "command": job.head.command,
+        "kind": next(each.kind.value for each in job.holders if each.process is job.first),
+        "live": job.live,
+        "kept": job.kept,
+        "user": None if uid is None else seen.user_names.get(uid, str(uid)),
+        "age_seconds": max(0, seen.now - job.head.start) // TICKS_PER_SECOND,
+        "gpus": sorted(card.index for card in cards if pids & card.clients.keys())
+        or sorted(card.index for card in cards if card.minor in job.minors),
+        "used_mib": _used_mib(job, seen),
+        "pids": [_pids(each, seen) for each in sorted(job.processes, key=lambda p: p is not job.head)[:_MOST_PIDS]],
+        "launcher": process(launcher[0], seen) if launcher else None,
+        "manager": process(job.manager, seen) if job.manager else None,
+        "unit": next((unit for unit in reversed(units_of(job.head)) if unit.endswith(".service")), None),
+        "log": log_of(job, seen),
+    }
+
+
+def log_of(job: Job, seen: Observation) -> str | None:
+    """The file that its output goes to, also through `| tee FILE`."""
+    own = [job.head, *job.owners, *job.launchers]
+    streams = [stream for each in own for stream in each.streams[1:]]
+    files = [stream for stream in streams if stream.startswith("/") and not stream.startswith("/dev/")]
+    readers = (each for each in seen.members if each.name == "tee" and each.streams[0] in streams)
+    teed = [word for each in readers for word in each.argv[1:] if each.streams[0] and not word.startswith("-")]
+    return next(iter(files or teed), None)
+
+
+def kept_sentence(seen: Observation) -> str:
+    jobs = [str(job) for job in seen.jobs if job.kept and job.minors & seen.minors]
+    places = sorted({each.process.container or 0 for each in seen.kept if each.process.container != seen.vmid})
+    cards = [card for card in seen.cards if seen.kept_on(card)]
+    who = listing([*jobs, *(f"container {vmid}" if vmid else "the node" for vmid in places)])
+    total = sum(card.used_mib or 0 for card in cards)
+    return f"{total} MiB stay on GPU {listing((c.index for c in cards), 16)}, for {who}"
+
+
+def _pids(process: Process, seen: Observation) -> dict[str, int | None]:
+    inner = process.inner_pids[0] if process.inner_pids else None
+    return (
+        {"node_pid": process.pid, "container_pid": inner}
+        if seen.from_node
+        else {"node_pid": None, "container_pid": process.pid}
+    )
+
+
+def _used_mib(job: Job, seen: Observation) -> int:
+    """NVML's figures. It charges a leftover's memory to a dead pid, or to none."""
+    pids, total = {each.process.pid for each in job.holders}, 0
+    for card in (card for card in (*seen.cards, *seen.other_cards) if card.minor in job.minors):
+        own = sum(card.clients[pid] or 0 for pid in pids & card.clients.keys())
+        unlisted = [
+            j for j in seen.jobs if card.minor in j.minors and not any(h.process.pid in card.clients for h in j.holders)
+        ]
+        others = sum(size or 0 for pid, size in card.clients.items() if pid in seen.processes)
+        total += own or (max(0, (card.used_bytes or 0) - others) if len(unlisted) == 1 else 0)
+    return -(-total // MIB)

@@ -1,0 +1,43 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Keeping what a signal or a restart destroys: the evidence, and where the jobs had their caches."""
+
+from __future__ import annotations
+
+import os
+
+from .._caches import places
+from .._core.model import Observation, Process, ancestors
+from .._core.outcome import Outcome
+from .._system import evidence, procfs, state
+from .._system.guest import System
+from .._system.mounts import MountTable
+from .._system.paths import NOBODY
+from .._system.scan import read_each
+
+
+def record(outcome: Outcome, system: System, seen: Observation, *, store: bool) -> None:
+    if outcome.evidence is not None:
+        return
+    outcome.evidence = evidence.gather(seen)
+    holders = {holder.process.pid: holder.process for holder in seen.ours if not holder.process.unreadable}
+    found, _ = read_each(holders, lambda pid: _caches_of(holders[pid], seen, system))
+    outcome.handover.job_caches = sorted({place.encoded() for each in found.values() for place in each})
+    if store and os.geteuid() == 0:
+        try:
+            outcome.evidence_file = state.add_to_history(seen.vmid, outcome.evidence)
+        except OSError as error:
+            outcome.warn(f"the evidence could not be stored on the node: {error}")
+
+
+def _caches_of(process: Process, seen: Observation, system: System) -> list[places.Place]:
+    tid, cwd = process.thread, procfs.link(f"/proc/{process.thread}/cwd")
+    # vLLM's workers overwrite their command line, so the server above them is read too.
+    commands = [each.argv for each in (process, *ancestors(process, seen.processes))]
+    found = [*places.of_environment(procfs.environment(tid), cwd), *places.of_commands(commands, cwd)]
+    found = [place._replace(uid=NOBODY if process.uid is None else process.uid) for place in found]
+    if procfs.link(f"/proc/{tid}/ns/mnt") == procfs.link(f"/proc/{system.init}/ns/mnt"):
+        return found
+    # Out here, a link of its own mount namespace would lead somewhere else.
+    ours, theirs = system.mounts(), MountTable.of(tid)
+    moved = ((place, ours.translated(place.path, theirs)) for place in found)
+    return [place if path == place.path else place._replace(path=path, chosen=False) for place, path in moved if path]

@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""A row's jobs, and what a reset does about them, in words."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..module_utils._core.text import shortened, spoken
+
+Job = dict[str, Any]
+_COMMAND_WIDTH = 60
+
+
+def lines(job: Job) -> list[str]:
+    state = "KEPT" if job["kept"] else "" if job["live"] else job["kind"]
+    facts = (
+        command(job),
+        job["user"],
+        spoken(job["age_seconds"]),
+        f"GPU {ranges(job['gpus'])}",
+        f"{job['used_mib']:,} MiB",
+        state,
+    )
+    above = [
+        f"{role} {job[role]['name']}"
+        for role in ("launcher", "manager")
+        if job[role] and job[role]["container_pid"] not in (1, job["pids"][0]["container_pid"])
+    ]
+    places = [_pids(job["pids"][0]), *above, job["unit"] and f"unit {job['unit']}", job["log"] and f"log {job['log']}"]
+    return ["  ".join(filter(None, facts)), "; ".join(filter(None, places))]
+
+
+def command(job: Job) -> str:
+    """Without the folders of its interpreter and its script, which would leave no room for the rest."""
+    words = job["command"].split(" ")
+    bare = [word.rpartition("/")[2] if word.startswith("/") else word for word in words[:3]]
+    return shortened(" ".join([*bare, *words[3:]]), _COMMAND_WIDTH)
+
+
+def ends(processes: Iterable[dict[str, Any]]) -> list[str]:
+    groups: dict[str, dict[str, list[str]]] = {}
+    for each in processes:
+        pid = each["node_pid"] or each["container_pid"]
+        groups.setdefault(each["condition"], {}).setdefault(each["name"], []).append(str(pid))
+    return [
+        ", ".join([*(f"{name} (pid {', '.join(pids)})" for name, pids in named.items()), *filter(None, [condition])])
+        for condition, named in groups.items()
+    ]
+
+
+def starts(stops: Iterable[dict[str, Any]]) -> list[str]:
+    return [f"{each['program']} again: {each['start_again']}" for each in stops if each["stopped"]]
+
+
+def ranges(numbers: Sequence[int]) -> str:
+    """`0-4,6,7`."""
+    runs = ([number for _, number in run] for _, run in itertools.groupby(enumerate(numbers), lambda p: p[1] - p[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ",".join(map(str, run)) for run in runs)
+
+
+def _pids(pids: dict[str, int | None]) -> str:
+    labels = {"container_pid": "in the container", "node_pid": "on the node"}
+    return "pid " + ", ".join(f"{pids[key]} {label}" for key, label in labels.items() if pids[key])

@@ -1,0 +1,167 @@
+"""A manager is asked to stop one program, and never gets a signal."""
+
+import shlex
+import shutil
+
+import pytest
+from lab import managers
+from lab.caches import plant_inductor
+from lab.containers import until
+
+
+@pytest.fixture
+def node(lab):
+    return lab.node("pve1", gpus=2, managers=True)
+
+
+def parent_of(node, pid):
+    return int(node.path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+@pytest.mark.parametrize("manager", ["supervisord", "supervisord as alice", "pm2", "docker", "podman"])
+def test_only_the_jobs_program_is_stopped_and_can_be_started_again(node, reset, manager):
+    if manager == "pm2" and not shutil.which("npm"):
+        pytest.skip("pm2 needs npm")
+    name, _, user = manager.partition(" as ")
+    ct = node.container(200, privileged=name in ("docker", "podman"))
+    checkpoint = "/home/alice/checkpoint" if user else "/root/checkpoint"
+    # Its save takes longer than supervisord or pm2 would wait.
+    job, board = ct.holder("job", workers=1, on_term="save:2", checkpoint=checkpoint), ct.holder("bystander")
+    command = f"/bin/sh -c {shlex.quote(job.command + '; exit 1')}" if user else job.command
+    getattr(managers, name)(ct, command, board.command, *filter(None, [user]))
+    job.wait(), board.wait()
+    daemon = parent_of(node, board.pid)
+
+    planned = reset(check=True)
+    assert [(each["manager"], each["program"]) for each in planned["stops"]] == [(name, "train")], planned.warnings
+    assert {daemon, board.pid}.isdisjoint(each["node_pid"] for each in planned["ends"]) and job.alive
+
+    answer = reset()
+    assert answer["ready"] and ct.path(checkpoint).read_text() == "complete\n", answer
+    assert (board.pids, board.alive, node.is_alive(daemon), job.alive) == ([board.pid], True, True, False)
+    assert not reset()["changed"]
+    node.sh(answer["stops"][0]["start_again"] + " </dev/null >/dev/null 2>&1")
+    until(lambda: job.alive, "the job to run again")
+
+
+def test_a_docker_job_without_a_handler_gets_no_grace_and_its_own_cache_is_purged(lab, node):
+    ct = node.container(200, privileged=True)
+    job, board = ct.holder("job"), ct.holder("bystander")
+    mounted, namesake = plant_inductor(ct, "/srv/volume/compiled"), plant_inductor(ct, "/cache/compiled")
+    managers.docker(
+        ct, job.command, board.command, "-v", "/srv/volume:/cache", "-e", "TORCHINDUCTOR_CACHE_DIR=/cache/compiled"
+    )
+    job.wait()
+    play = lab.play("reset_training_node.yml", vmid=200, gpu_reset_grace=600)
+    assert play.status == 0 and "docker start train" in play.output, play
+    assert not any("to save" in event["detail"] for event in play.row["timeline"])
+    assert (mounted.present(), namesake.present()) == (set(), namesake.files)
+
+
+def test_a_manager_that_cannot_be_asked_is_watched(node, ct, reset):
+    job, board = ct.holder("job"), ct.holder("bystander")
+    managers.supervisord(ct, job.command, board.command)
+    job.wait()
+    ct.sh("chown 1000 /root/my.conf")  # its plugins would run as root
+    answer = reset()
+    assert answer["reason"] == "respawning" and "supervisord" in answer["msg"] and board.alive, answer
+    assert "another user could replace /root/my.conf" in answer.warnings
+
+
+def test_a_user_unit_is_stopped(node, reset):
+    ct = node.container(200, systemd=True, privileged=True)
+    job, as_alice = ct.holder("job"), managers.user_manager(ct)
+    unit = f"[Unit]\nDefaultDependencies=no\n[Service]\nExecStart={job.command}\nRestart=always\nRestartSec=10\n"
+    ct.write("/home/alice/.config/systemd/user/train.service", unit)
+    as_alice("systemctl --user daemon-reload; systemctl --user start train")
+    job.wait()
+    answer = reset()
+    assert answer["ready"] and answer["jobs"][0]["user"] == "alice", answer
+    assert as_alice("systemctl --user show -P SubState train") in ("dead\n", "failed\n")
+    node.sh(answer["stops"][0]["start_again"])
+    until(lambda: job.alive)
+
+
+@pytest.mark.parametrize("wrapper", ["{}", "{}; exit 1", "while true; do {}; done"])
+def test_a_unit_that_requires_the_jobs_lives_on(node, reset, wrapper):
+    ct = node.container(200, systemd=True)
+    job, board = ct.holder("job", workers=1, on_term="save:0.5"), ct.holder("bystander")
+    command = job.command if wrapper == "{}" else f"/bin/sh -c {shlex.quote(wrapper.format(job.command))}"
+    ct.unit("train", command, "Restart=always", "RestartSec=0")
+    ct.unit("board", board.command, "[Unit]", "Requires=train.service", "After=train.service")
+    job.wait(), board.wait()
+    answer = reset()
+    assert answer["ready"] and "unit" in answer.steps, answer
+    assert until(lambda: ct.run("systemctl", "is-active", "train", check=False).strip() in ("inactive", "failed"))
+    assert (len(job.pids), board.pids, board.alive) == (2, [board.pid], True)
+    assert ct.path("/root/checkpoint").read_text() == "complete\n"
+
+
+@pytest.mark.parametrize(("on_term", "lives"), [("die", True), ("ignore", False)])
+def test_the_other_processes_of_a_unit_that_remains(node, reset, on_term, lives):
+    ct = node.container(200, systemd=True)
+    job, board = ct.holder("job", on_term=on_term), ct.holder("bystander")
+    command = f"/bin/sh -c 'setsid -f {board.command}; exec {job.command}'"
+    ct.unit("train", command, "RemainAfterExit=yes", "Restart=on-failure", "RestartSec=5")
+    job.wait(), board.wait()
+    answer = reset()
+    assert answer["ready"] and f"if the job does not exit cleanly: python3 (pid {board.pid})" in answer.warnings, answer
+    until(lambda: ct.sh("systemctl show -P SubState train").strip() in (["exited"] if lives else ["dead", "failed"]))
+    assert board.alive is lives
+
+
+def test_a_unit_that_would_take_a_kept_job_along_is_not_touched(node, reset):
+    ct = node.container(200, systemd=True)
+    job, kept = ct.holder("job"), ct.holder("job", role="colleague")
+    ct.unit("train", f"/bin/sh -c 'setsid -f {kept.command}; exec {job.command}'")
+    job.wait(), kept.wait()
+    answer = reset(keep="colleague")
+    assert (answer["reason"], job.alive, kept.alive) == ("busy", True, True), answer
+
+
+def test_a_unit_that_only_has_a_job_in_it_keeps_running(node, reset):
+    ct = node.container(200, systemd=True)
+    job = ct.holder("job")
+    ct.unit("login", f"/bin/sh -c 'setsid -f {job.command}; exec sleep 1000'")
+    job.wait()
+    assert reset()["ready"] and ct.run("systemctl", "is-active", "login") == "active\n"
+
+
+def test_a_home_made_daemon_with_a_web_page_is_named_and_lives(node, ct, reset):
+    job = ct.holder("job")
+    daemon = f"""
+import itertools, socket, subprocess, time
+page = socket.create_server(("127.0.0.1", 8080))
+for attempt in itertools.count():
+    subprocess.run({job.argv!r} + [f"attempt={{attempt}}"])
+    time.sleep(3)
+"""
+    ct.write("/root/keeper.py", daemon)
+    ct.spawn("python3", "/root/keeper.py")
+    pid = parent_of(node, job.wait().pid)
+    answer = reset()
+    assert answer["reason"] == "respawning" and "/root/keeper.py" in answer["msg"] and node.is_alive(pid), answer
+    assert answer["jobs"][0]["manager"]["node_pid"] == pid
+
+
+@pytest.mark.parametrize("server", ["python3 -u -m jupyterlab --ip=0.0.0.0", "./ollama serve"])
+def test_a_server_outlives_its_child(node, ct, reset, server):
+    child = ct.holder("job")
+    program = f"#!/usr/bin/python3\nimport subprocess, time\nsubprocess.run({child.argv!r})\ntime.sleep(1000)\n"
+    ct.write("/root/jupyterlab.py", program), ct.write("/root/ollama", program, "755")
+    ct.spawn("sh", "-c", f"cd /root; exec {server}")
+    pid = parent_of(node, child.wait().pid)
+    answer = reset()
+    assert answer["ready"] and node.is_alive(pid) and [each["node_pid"] for each in answer["ends"]] == [child.pid], (
+        answer
+    )
+
+
+def test_cron_is_left_alone_and_named(node, ct, reset):
+    job = ct.holder("job")
+    ct.write("/etc/cron.d/train", f"* * * * * root flock -n /run/train.lock {job.command} &\n")
+    ct.sh("ln -s /run /var/run; mkdir -p /var/spool/cron/crontabs; cron")
+    ct.spawn("flock", "-n", "/run/train.lock", *job.argv)  # as its next minute would
+    job.wait()
+    answer = reset(check=True)
+    assert "cron is left alone, and may start" in answer.warnings and all(e["name"] != "cron" for e in answer["ends"])
