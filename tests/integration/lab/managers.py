@@ -59,7 +59,9 @@ def podman(ct, job, dashboard, *options):
 
 def _run_both(ct, engine, job, dashboard, options):
     ct.sh(f"{_LINKS}; tar c . | {engine} import - lab")
-    shared = "--network=host --restart=always --privileged -v /usr:/usr:ro -v /dev/.gpu:/dev/.gpu -v /root:/root"
+    # The stand-in card needs a mount of its own. The network is the lab container's, which reaches nothing.
+    shared = "--network=host --restart=always --cap-add=SYS_ADMIN --security-opt=seccomp=unconfined"
+    shared += " -v /usr:/usr:ro -v /dev/.gpu:/dev/.gpu -v /root:/root"
     devices = " ".join(f"--device=/dev/nvidia{gpu ^ 1}" for gpu in ct.gpus)
     for name, command in (("train", job), ("board", dashboard)):
         ct.sh(f"{engine} run -d --name={name} {shared} {devices} {shlex.join(options)} lab {command}")

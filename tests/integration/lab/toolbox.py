@@ -67,6 +67,7 @@ def prepare(managers=False):
         sources = b"".join(path.read_bytes() for path in sorted((HERE / "node").iterdir()) if path.is_file())
         _build("proxmox", sources, _install_proxmox)
         _build("nvml", sources, _compile_nvml)
+        compileall.compile_dir(PROJECT / "plugins", quiet=2)  # for the tests that call a module without Ansible
 
 
 def _build(name, inputs, make):
