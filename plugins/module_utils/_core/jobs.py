@@ -150,7 +150,8 @@ class _Grouping:
             return False
         if init.name in SHELLS and (after := sequel_of(init, job, self._processes)) is not Sequel.UNKNOWN:
             return after in (Sequel.ONCE, Sequel.AGAIN)
-        if init.argv[-len(top.argv) :] == top.argv:
+        eldest = min(self._tree.children(init), key=lambda child: (child.start, child.pid), default=None)
+        if init.argv[-len(top.argv) :] == top.argv and top is eldest:
             return True
         alone = [child.pid for child in self._tree.children(init)] == [top.pid] and top.session == init.session
         wraps = "--" in init.argv or not (service_of(init) or init.name in _IDLE_INITS)

@@ -207,4 +207,7 @@ class Answer(dict):
         return [event["step"] for event in self["timeline"]]
 
     def __repr__(self):
-        return json.dumps({key: self.get(key) for key in ("reason", "msg", "action", "timeline", "caches")}, indent=1)
+        lines = [f"{self.get('reason')}, {self.get('action')}: {self.get('msg')}"]
+        lines += [f"{event['at']} {event['detail']}" for event in self.get("timeline", ())]
+        lines += [f"{job['state']} {job['why']}" for job in self.get("jobs", ()) if job.get("state")]
+        return " | ".join([*lines, *map(str, self.get("caches") or ())])

@@ -51,14 +51,29 @@ def map_file(path, directory=None):
 
 def open_cards():
     minors = [int(minor) for minor in OPTIONS["minors"].split(",")]
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        minors = [int(uuid[-12:]) ^ 1 for uuid in os.environ["CUDA_VISIBLE_DEVICES"].split(",")]
     descriptors.extend(os.open(f"/dev/nvidia{minor}", os.O_PATH) for minor in minors)
     return minors
+
+
+def detached_tree():
+    """A user other than root may make one only in namespaces of a child's own."""
+    if os.getuid() == 0:
+        return libc.syscall(428, -100, f"{LEDGER}/tree".encode(), 1)
+    near, far = socket.socketpair()
+    if (child := os.fork()) == 0:
+        libc.unshare(0x10020000)
+        socket.send_fds(far, [b"x"], [libc.syscall(428, -100, f"{LEDGER}/tree".encode(), 1)])
+        os._exit(0)
+    os.waitpid(child, 0)
+    return socket.recv_fds(near, 1, 1)[1][0]
 
 
 def take_cards(mib, listed):
     # A device without a driver cannot be mapped. A plain file in a detached mount shows under the same path,
     # and counts as the card that the process has open.
-    tree = libc.syscall(428, -100, f"{LEDGER}/tree".encode(), 1)
+    tree = detached_tree()
     for minor in open_cards():
         map_file(f"dev/nvidia{minor}", tree)
         ledger = os.open(f"{LEDGER}/{minor}", os.O_RDWR)
