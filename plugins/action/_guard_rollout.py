@@ -41,7 +41,8 @@ class ActionModule(ControllerAction):
     def apply_count(self) -> dict[str, Any]:
         part = self._surveyed(self.host) or Part(self._run(), [])
         count = Count.load(self.registered("count").get("count"), part.run.id)
-        return rollout.counted(part, count.live, count.refusal(part.run.settings["confirm"])).dump()
+        refusal = count.refusal(part.run.settings["confirm"], part.run.settings["max_fail_percent"])
+        return rollout.counted(part, count.live | count.hung, refusal).dump()
 
     def breaker(self) -> dict[str, Any]:
         """Each batch adds the one before it to the tally."""
@@ -51,10 +52,10 @@ class ActionModule(ControllerAction):
         start = hosts.index(self.variables["ansible_play_batch"][0])
         earlier = self.registered("breaker", self.host_before_batch()) if start else {}
         parts = filter(None, map(self.part, hosts[earlier.get("start", 0) : start]))
-        tried, failed = rollout.tally(row for part in parts for call in part.calls for row in call.rows.values())
-        tried, failed = tried + earlier.get("tried", 0), failed + earlier.get("failures", 0)
-        halted = rollout.breaker(tried, failed, run.settings["max_fail_percent"])
-        totals = {"run": run.id, "start": start, "tried": tried, "failures": failed}
+        batch = rollout.tally(row for part in parts for call in part.calls for row in call.rows.values())
+        tried, failed, hung = map(sum, zip(batch, earlier.get("tally", (0, 0, 0))))
+        halted = rollout.breaker(tried, failed, hung, run.settings["max_fail_percent"])
+        totals = {"run": run.id, "start": start, "tally": [tried, failed, hung]}
         return {**totals, "halted": halted, "stop": bool(halted or run.error)}
 
     def _run(self) -> Run:

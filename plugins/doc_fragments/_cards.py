@@ -28,4 +28,9 @@ options:
     description: Seconds after which NVML counts as hanging.
     type: raw
     default: 30
+  hung_after:
+    description: A job that has been stalled for this many seconds is hung.
+    type: raw
+    default: 600
+    version_added: 1.1.0
 """

@@ -9,8 +9,9 @@ options:
     description:
       - What to do about a job that is alive. Leftovers of dead jobs are always ended.
       - V(end) ends it, V(fail) reports C(busy), V(wait) waits up to O(timeout) for it to finish.
+      - V(end_hung) ends it if it is hung, and else reports C(busy).
     type: str
-    choices: [end, fail, wait]
+    choices: [end, end_hung, fail, wait]
     default: end
   grace:
     description: Seconds for a job to save after SIGTERM. It stretches, up to tenfold, while the job writes files.
@@ -35,4 +36,10 @@ options:
     description:
       - Also end torch processes that have no GPU context yet, if their command line matches this regular expression.
     type: str
+  hung_grace:
+    description: Seconds after SIGTERM for a job that has been stalled for longer than O(grace). If it wakes, it gets
+      the whole grace.
+    type: raw
+    default: 2
+    version_added: 1.1.0
 """

@@ -10,18 +10,17 @@ from typing import Any
 from ..module_utils._core.text import shortened, spoken
 
 Job = dict[str, Any]
-_COMMAND_WIDTH = 60
+_COMMAND_WIDTH, _LABEL_WIDTH, _MOST_STACKS = 60, 40, 8
 
 
 def lines(job: Job) -> list[str]:
-    state = "KEPT" if job["kept"] else "" if job["live"] else job["kind"]
     facts = (
         command(job),
         job["user"],
         spoken(job["age_seconds"]),
         f"GPU {ranges(job['gpus'])}",
         f"{job['used_mib']:,} MiB",
-        state,
+        state(job),
     )
     above = [
         f"{role} {job[role]['name']}"
@@ -29,7 +28,29 @@ def lines(job: Job) -> list[str]:
         if job[role] and job[role]["container_pid"] not in (1, job["pids"][0]["container_pid"])
     ]
     places = [_pids(job["pids"][0]), *above, job["unit"] and f"unit {job['unit']}", job["log"] and f"log {job['log']}"]
-    return ["  ".join(filter(None, facts)), "; ".join(filter(None, places))]
+    return ["  ".join(filter(None, facts)), *stacks(job), job["why"] or "", "; ".join(filter(None, places))]
+
+
+def state(job: Job) -> str:
+    if not job["live"]:
+        return str(job["kind"])
+    stuck = job["state"] in ("stalled", "hung")
+    words = f"{job['state'].upper()} for {spoken(job['quiet_seconds'])}" if stuck else str(job["state"])
+    return f"KEPT, {words}" if job["kept"] else words
+
+
+def stacks(job: Job) -> list[str]:
+    """The main threads, and the others that are in the user's own code."""
+
+    def label(group: dict[str, Any]) -> str:
+        kind, numbers = ("rank", group["ranks"]) if group["ranks"] and group["holder"] else ("pid", group["pids"])
+        who = f"{kind}{'s' * (len(numbers) > 1)} {ranges(numbers)}"
+        return shortened(who if group["main"] else f"{who}, {group['thread']}", _LABEL_WIDTH)
+
+    shown = [group for group in job["stacks"] if group["own_code"] or (group["main"] and group["holder"])]
+    width = max((len(label(group)) for group in shown[:_MOST_STACKS]), default=0)
+    rest = [f"and {len(shown) - _MOST_STACKS} more stacks, in the report"] * (len(shown) > _MOST_STACKS)
+    return [f"{label(group):<{width}}  {group['where']}" for group in shown[:_MOST_STACKS]] + rest
 
 
 def command(job: Job) -> str:

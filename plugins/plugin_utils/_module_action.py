@@ -11,6 +11,8 @@ from typing import Any
 from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
 
+from ..module_utils._options import SPECS
+from . import _reader as reader
 from ._libraries import packed
 from ._watch import watched
 
@@ -27,15 +29,24 @@ class ModuleAction(ActionBase):
         options, detached = dict(self._task.args), bool(self._task.async_val)
         needed = ["pynvml"] * (self.module != "torchinductor_cache_purge") + ["proxmoxer"] * ("vmid" in options)
         hosts = len(task_vars.get("ansible_play_batch", ()))
+        spy = reader.find(options.get("py_spy")) if "stacks" in SPECS[self.module] else None
+
+        def execute(**internal: Any) -> dict[str, Any]:
+            answer: dict[str, Any] = self._execute_module(
+                module_name=f"cleanslate.gpu.{self.module}",
+                module_args={**options, "_libraries": packed(needed), **internal},
+                task_vars=task_vars,
+                wrap_async=detached and not self._connection.has_native_async,
+            )
+            return answer
+
         try:
             with watched(self._connection, hosts) as token:
                 sent = {"progress": None if detached or self._task.check_mode else token, "ca_text": _ca_text(options)}
-                answer: dict[str, Any] = self._execute_module(
-                    module_name=f"cleanslate.gpu.{self.module}",
-                    module_args={**options, "_libraries": packed(needed), "_controller": sent},
-                    task_vars=task_vars,
-                    wrap_async=detached and not self._connection.has_native_async,
-                )
+                sent["reader"] = "" if detached else reader.machine_of(spy)
+                answer = execute(_controller=sent)
+                if spy and answer.get("reader_wanted"):
+                    answer = execute(_controller={**sent, "reader": ""}, _reader=reader.packed(spy))
         except AnsibleConnectionFailure as error:
             if "_role" not in options:
                 raise

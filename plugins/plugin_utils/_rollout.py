@@ -14,16 +14,19 @@ from ._plan import Call, ambiguous
 from ._request import ALL
 from ._rows import Row, problem_of
 from ._run import Part
+from ._steps import ENDING
 
 # Somebody's work is in the way, which says nothing against going on.
 _HARMLESS = {reason.value for reason in (Reason.BUSY, Reason.FOREIGN_HOLDER, Reason.IN_PROGRESS)}
-_SETS = ("asked", "live", "named")
+_SETS = ("asked", "seen", "live", "hung", "named")
+_PLAUSIBLY_HUNG = 3
+_COMMON_CAUSE = "so many hung jobs may have one cause, such as storage that is away"
 
 
 def needs_count(calls: Sequence[Call]) -> bool:
     """Whether live jobs could be ended in more than one container, or a name could mean more than one."""
     asked = {(call.host, word): call for call in calls if not call.ruled_out for word in call.vmids}
-    ending = [word for (_, word), call in asked.items() if call.settings["live_jobs"] == "end"]
+    ending = [word for (_, word), call in asked.items() if call.settings["live_jobs"] in ENDING]
     names = Counter(word for _, word in asked if not word.isdigit() and word != ALL)
     return len(ending) > 1 or ALL in ending or any(hosts > 1 for hosts in names.values())
 
@@ -34,7 +37,9 @@ class Count:
 
     run: str
     asked: set[str] = field(default_factory=set)
+    seen: set[str] = field(default_factory=set)
     live: set[str] = field(default_factory=set)
+    hung: set[str] = field(default_factory=set)  # under end_hung, which needs no confirmation
     named: set[str] = field(default_factory=set)  # NAME HOST/VMID
 
     @classmethod
@@ -57,16 +62,27 @@ class Count:
         for key, row in survey.items():
             if row["_handover"]["ends_live_job"]:
                 self.live.add(f"{call.host}/{key}")
+            if row["_handover"]["ends_hung_job"]:
+                self.hung.add(f"{call.host}/{key}")
+            if row["gpus"]:
+                self.seen.add(f"{call.host}/{key}")
             if row["_handover"]["is_here"] and row["name"].lower() in call.owners:
                 self.named.add(f"{row['name'].lower()} {call.host}/{key}")
 
-    def refusal(self, confirm: int | None) -> Refusal | None:
+    def refusal(self, confirm: int | None, max_fail_percent: float) -> Refusal | None:
         places: dict[str, list[str]] = {}
         for name, place in map(str.split, sorted(self.named)):
             places.setdefault(name, []).append(place)
         for name, found in places.items():
             if found[1:]:
                 return ambiguous(name, found)
+        if len(self.hung) > _PLAUSIBLY_HUNG and len(self.hung) * 100 > max_fail_percent * len(self.seen):
+            return Refusal(
+                Reason.BUSY,
+                f"the breaker stopped the run: {len(self.hung)} of {len(self.seen)} containers have a hung job "
+                f"({listing(sorted(self.hung), 50)}), and {_COMMON_CAUSE}; nothing was touched",
+                "see where they hang with gpu_status.yml; to end them all, add -e gpu_reset_max_fail_percent=100",
+            )
         number = len(self.live)
         if number <= 1 or confirm == number:
             return None
@@ -97,14 +113,17 @@ def batch_sizes(canary: int | str, batch: int | str) -> list[int | str]:
     return [canary, batch] if canary else [batch]
 
 
-def tally(rows: Iterable[Row]) -> tuple[int, int]:
-    """How many containers were tried, and how many of those failed."""
+def tally(rows: Iterable[Row]) -> tuple[int, int, int]:
+    """How many containers were tried, how many of those failed, and in how many others a hung job was ended."""
     tried = [row for row in rows if not (row["skippable"] or row.get("unreachable") or row.get("moved_to"))]
-    return len(tried), sum(row["refused"] and row["reason"] not in _HARMLESS for row in tried)
+    fine = [row for row in tried if not row["refused"] or row["reason"] in _HARMLESS]
+    return len(tried), len(tried) - len(fine), sum(row["_handover"]["ends_hung_job"] for row in fine)
 
 
-def breaker(tried: int, failed: int, max_fail_percent: float) -> str:
-    """Why the rollout must stop; nothing if it may go on."""
-    if failed * 100 <= max_fail_percent * tried:
-        return ""
-    return f"{failed} of the first {tried} containers failed, which is over {max_fail_percent:g}%"
+def breaker(tried: int, failed: int, hung: int, max_fail_percent: float) -> str:
+    """Why the rollout must stop; nothing if it may go on. One hung job is what the run is there for."""
+    if failed * 100 > max_fail_percent * tried:
+        return f"{failed} of the first {tried} containers failed, which is over {max_fail_percent:g}%"
+    if hung > 1 and hung * 100 > max_fail_percent * tried:
+        return f"{hung} of the first {tried} containers had a hung job, and {_COMMON_CAUSE}"
+    return ""

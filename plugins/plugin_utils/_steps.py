@@ -17,6 +17,7 @@ from ._settings import options_for
 
 Results = Mapping[str, Mapping[str, Any]]  # what each step's task registered
 
+ENDING = ("end", "end_hung")  # the values of live_jobs that are counted
 SURVEYS = ("survey", "survey_inside")
 _ON_CONTROLLER = ("lookup", "restart")
 _INSIDE_ONLY = ("survey_inside", "lookup", "release", "restart", "reconnect", "recheck")
@@ -60,6 +61,8 @@ def item(run: Run, position: int, call: Call, step: str) -> dict[str, Any]:
         "verified_later": bool(run.kind.playbook),
     }
     options = options_for(_MODULES.get(step, "pct_gpu_reset"), call.settings)
+    if step in SURVEYS:
+        options["stacks"] &= options["live_jobs"] == "end_hung"  # they help to tell a job's state
     if step == "restart" and not call.rows[vmids[0]]["_handover"]["shm_has_data"]:
         options["shm"] = "discard"
     return {
@@ -79,7 +82,7 @@ def due(call: Call, step: str) -> list[str]:
         return []
     if step in SURVEYS:
         has_names = any(not word.isdigit() and word != ALL for word in call.vmids)
-        return call.vmids if call.survey is None and (call.settings["live_jobs"] == "end" or has_names) else []
+        return call.vmids if call.survey is None and (call.settings["live_jobs"] in ENDING or has_names) else []
     if step == "restart":
         return [key for key, row in call.rows.items() if _wants_remote_restart(call, row)]
     if step in ("reconnect", "recheck"):

@@ -55,7 +55,7 @@ def test_a_docker_job_without_a_handler_gets_no_grace_and_its_own_cache_is_purge
     play = lab.play("reset_training_node.yml", vmid=200, gpu_reset_grace=600)
     assert play.status == 0 and "docker start train" in play.output, play
     assert not any("to save" in event["detail"] for event in play.row["timeline"])
-    assert (mounted.present(), namesake.present()) == (set(), namesake.files)
+    assert (mounted.present(), namesake.present()) == ([], namesake.files)
 
 
 def test_a_manager_that_cannot_be_asked_is_watched(node, ct, reset):

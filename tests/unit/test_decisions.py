@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 import pytest
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core import launchers
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.decide import Attempts, Step, next_step, verdict
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.errors import Reason
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.holders import classify
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core.jobs import group
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core.keeping import Keeping, parse_selectors
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.model import MIB, Card, Observation, Process
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.policy import Policy, victims
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core.policy import Policy, spared, targets
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core.programs import Service, service_of
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -23,7 +25,8 @@ def cuda(pid, **traits):
 def observe(processes, mib=1000, listed=(), **card):
     table = {process.pid: process for process in (INIT, *processes)}
     cards = (Card(0, "GPU-0", 0, used_bytes=mib * MIB, clients=dict.fromkeys(listed), **card),)
-    return Observation(200, cards, table, classify(table, cards, 200, 4), init=10)
+    users = classify(table, cards, 200, 4)
+    return Observation(200, cards, table, users, init=10, jobs=group(table, users, 200, 10))
 
 
 # The rows of the table that was measured on a real card, and their combinations.
@@ -78,19 +81,22 @@ def test_a_floor_is_no_pass_while_a_process_cannot_be_inspected():
         ("tmux: server", "tmux", True),
         ("sshd-session", "sshd-session: alice", True),
         ("python3", "python3 /opt/bin/jupyter-lab --ip=0.0.0.0", True),
-        ("python3", "python3 -m jupyterlab", True),
+        ("python3", "python3 -u -X dev -m jupyterlab", True),
         ("python3", "python3 -m ipykernel_launcher -f kernel.json", False),
         ("jupyter", "jupyter nbconvert --execute a.ipynb", False),
     ],
 )
 def test_services(name, command, service):
-    assert launchers.is_service(Process(20, name=name, argv=tuple(command.split()))) is service
+    assert (service_of(Process(20, name=name, argv=tuple(command.split()))) not in (None, Service.KERNEL)) is service
 
 
 minors = st.sampled_from([frozenset(), CARD])
 traits = st.fixed_dictionaries(
     {
-        "ppid": st.sampled_from([10, 20, 21, 22, 23]),
+        "ppid": st.sampled_from([10, 10, 20, 21, 22, 23]),
+        "name": st.sampled_from(["python3", "python3", "python3", "bash", "sshd", "sleep"]),
+        "argv": st.sampled_from([("python3", "a.py"), ("python3", "b.py"), ("bash", "loop.sh"), ("supervisord",)]),
+        "ports": st.sampled_from([frozenset(), frozenset(), frozenset({"socket:[1]"})]),
         "container": st.sampled_from([200, 200, 200, 2000, None]),
         "opened": minors,
         "mapped": minors,
@@ -100,7 +106,9 @@ traits = st.fixed_dictionaries(
 )
 observations = st.builds(
     observe,
-    st.lists(traits, max_size=5).map(lambda rows: [Process(20 + at, **row) for at, row in enumerate(rows)]),
+    st.lists(traits, max_size=7).map(
+        lambda rows: [Process(20 + at, **{**row, "ppid": min(row["ppid"], 19 + at)}) for at, row in enumerate(rows)]
+    ),
     st.sampled_from([0, 2, 5, 1000]),
     st.sets(st.integers(19, 24)),
     unreadable=st.sampled_from(["", "", "", "fails"]),
@@ -108,7 +116,7 @@ observations = st.builds(
 )
 policies = st.builds(
     Policy,
-    st.sampled_from(["end", "fail", "wait"]),
+    st.sampled_from(["end", "end", "end_hung", "fail", "wait"]),
     st.sampled_from(["if_needed", "never", "always"]),
     spare_after=st.none() | st.integers(0, 3),
 )
@@ -124,19 +132,28 @@ def test_no_decision_breaks_a_promise(seen, policy, released, restarted):
         assert not seen.holders and card.used_mib <= 4 and (card.faults or not card.unreadable)
     if step is Step.RESTART:
         assert policy.restart != "never" and not (restarted or seen.foreign or card.unreadable or card.faults)
-        assert all(policy.may_end(holder.process) for holder in seen.ours if holder.live and not holder.owner)
+        assert all(policy.may_end(owner) for job in seen.jobs for owner in job.owners)
         assert policy.restart == "always" or (seen.ours and released) or (card.used_mib and not seen.ours)
     if step is Step.RELEASE:
         assert seen.ours and not released
 
 
-@given(observations, policies)
-def test_only_our_own_jobs_are_ever_victims(seen, policy):
-    holders = {holder.process.pid: holder for holder in seen.ours}
-    for process in (process for group in victims(seen, policy) for process in group):
-        assert process.container == 200 and process.pid != 10
-        assert process.pid in holders or process.torch
-        assert policy.live_jobs == "end" or process.pid not in holders or not holders[process.pid].live
+@given(observations)
+def test_each_holder_is_in_one_job_and_no_process_in_two(seen):
+    pids = [process.pid for job in seen.jobs for process in job.processes]
+    assert len(pids) == len(set(pids)) and {holder.process.pid for holder in seen.ours} <= set(pids)
+
+
+@given(observations, policies, st.sampled_from([None, "a.py", "loop.sh"]))
+def test_no_manager_and_no_spared_job_is_ever_a_target(seen, policy, keep):
+    keeping = Keeping(parse_selectors(keep, "keep"))
+    seen = replace(seen, jobs=tuple(keeping.marked(job, 200) for job in seen.jobs))
+    staying = [each.job for each in spared(seen, policy)]
+    safe = {10, *(job.manager.pid for job in seen.jobs if job.manager)}
+    safe |= {process.pid for job in staying for process in (*job.processes, *job.shared)}
+    assert all(job in staying for job in seen.jobs if job.kept or (job.live and policy.live_jobs != "end"))
+    for process in (process for part in targets(seen, policy)[1:] for process in part):
+        assert process.container == 200 and process.pid not in safe
 
 
 def test_only_a_holder_that_was_waited_for_causes_a_restart():

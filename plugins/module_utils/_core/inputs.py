@@ -22,8 +22,8 @@ MAX_SECONDS = 7 * 24 * 3600
 VMID_ADVICE = "pass -e vmid=200, -e vmid=200,201, -e vmid=NAME or -e vmid=all; `pct list` shows ids and names"
 _MOST_GPUS = 254
 DURATIONS = {
-    **dict.fromkeys(("grace", "release_wait", "ready_wait", "wait", "shm_min_age"), (0, MAX_SECONDS)),
-    **dict.fromkeys(("timeout", "nvml_timeout"), (1, MAX_SECONDS)),
+    **dict.fromkeys(("grace", "hung_grace", "release_wait", "ready_wait", "wait", "shm_min_age"), (0, MAX_SECONDS)),
+    **dict.fromkeys(("timeout", "nvml_timeout", "hung_after"), (1, MAX_SECONDS)),
     "api_timeout": (1, 3600),
 }
 _LIMITS = {**DURATIONS, "tolerance_mib": (0, MOST_IDLE_MIB), "expect_gpus": (0, _MOST_GPUS)}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .text import masked_command
 
@@ -51,6 +51,7 @@ class Process:
     mapped: frozenset[int] = frozenset()
     cuda_thread: bool = False
     maps_uvm: bool = False  # the sign of a context where NVML names no pid that we can use
+    python: bool = False
     torch: bool = False
     cuda_libraries: bool = False  # of a framework; a monitor loads none of them
     bare_control: bool = False  # has nvidiactl open, and neither a card nor NVML
@@ -141,6 +142,32 @@ class Holder:
         return f"{self.process.name} (pid {self.process.pid}, {self.kind.value})"
 
 
+class State(Enum):
+    WORKING = "working"
+    IDLE = "idle"
+    STALLED = "stalled"
+    HUNG = "hung"
+    UNKNOWN = "unknown"
+
+
+class Condition(NamedTuple):
+    state: State
+    quiet_seconds: int  # for which it is proven not to have moved
+    why: str
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.state in (State.STALLED, State.HUNG)
+
+
+class Findings(NamedTuple):
+    """What a closer look at a job has shown. A leftover has only stacks."""
+
+    condition: Condition | None = None
+    stacks: tuple[dict[str, Any], ...] = ()
+    signs: dict[str, Any] | None = None
+
+
 @dataclass(frozen=True)
 class Job:
     """A run as its owner thinks of it, or what a dead one left."""
@@ -153,6 +180,20 @@ class Job:
     manager: Process | None = None
     has_init: bool = False  # the container stops when it ends
     named: bool = False  # the caller wants it left
+    findings: Findings = field(default_factory=Findings, compare=False)
+
+    @property
+    def condition(self) -> Condition:
+        return self.findings.condition or Condition(State.UNKNOWN, 0, "it has not been watched")
+
+    @property
+    def is_hung(self) -> bool:
+        return self.condition.state is State.HUNG
+
+    @property
+    def key(self) -> frozenset[tuple[int, int]]:
+        """Stays the same for as long as its owners do."""
+        return frozenset(each.key for each in self.owners or [self.first])
 
     @property
     def owners(self) -> list[Process]:

@@ -38,6 +38,7 @@ class Handover:
     job_caches: list[str] = field(default_factory=list)  # encoded places
     would_end: list[int] = field(default_factory=list)
     ends_live_job: bool = False
+    ends_hung_job: bool = False
     shm_has_data: bool = False
     is_here: bool = False  # the node has this container
     looked_up: bool = False  # the API has nothing against a reset
@@ -122,6 +123,10 @@ class Outcome:
     def observed(self, seen: Observation) -> None:
         self._first = self._first or seen
         self._latest = seen
+
+    def diagnosed(self, seen: Observation, closer: Observation) -> None:
+        self._first = closer if self._first is seen else self._first
+        self._latest = closer
 
     def lost_sight(self) -> None:
         """The last reading no longer describes the cards, and must not be shown as their state."""

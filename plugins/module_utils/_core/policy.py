@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from .jobs import dependants
 from .keeping import Keeping
-from .model import Job, Kind, Observation, Process, Tree, ancestors
+from .model import Job, Kind, Observation, Process, State, Tree, ancestors
 from .programs import service_of
+from .text import spoken
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,10 @@ class Policy:
 
     def may_end(self, process: Process) -> bool:
         """Whether a live process may be ended, going by its age."""
-        return self.live_jobs == "end" and (self.spare_after is None or process.start <= self.spare_after)
+        return self.live_jobs == "end" and self.is_old_enough(process)
+
+    def is_old_enough(self, process: Process) -> bool:
+        return self.spare_after is None or process.start <= self.spare_after
 
 
 class Spared(NamedTuple):
@@ -53,9 +57,9 @@ def spared(seen: Observation, policy: Policy) -> list[Spared]:
 def _why_spared(job: Job, seen: Observation, policy: Policy) -> tuple[str, str] | None:
     if job.kept:
         return "is kept", "end it first, or run again without gpu_reset_keep and gpu_reset_only"
-    if policy.live_jobs != "end":
-        return "is running", "let it finish, or end it with -e gpu_reset_live_jobs=end"
-    if not all(map(policy.may_end, job.owners)):
+    if policy.live_jobs != "end" and not (policy.live_jobs == "end_hung" and job.is_hung):
+        return _running(job)
+    if not all(map(policy.is_old_enough, job.owners)):
         return "is newer than spare_newer_than", "let it finish, or run again without gpu_reset_spare_newer_than"
     # CUDA touches every card that it can see, so where a job works is told by its contexts.
     elsewhere = {pid for card in seen.other_cards for pid in card.clients}
@@ -66,6 +70,14 @@ def _why_spared(job: Job, seen: Observation, policy: Policy) -> tuple[str, str] 
         cure = "thaw it (docker unpause, systemctl thaw, pct resume), or give its save up with -e gpu_reset_grace=0"
         return "is frozen, and could not save", cure
     return None
+
+
+def _running(job: Job) -> tuple[str, str]:
+    state, quiet, _ = job.condition
+    if state is State.HUNG:
+        return f"is hung for {spoken(quiet)}", "end it with -e gpu_reset_live_jobs=end_hung, which leaves healthy jobs"
+    how = {State.UNKNOWN: "running, in an unknown state", State.STALLED: f"stalled for {spoken(quiet)}"}
+    return f"is {how.get(state, state.value)}", "let it finish, or end it with -e gpu_reset_live_jobs=end"
 
 
 def doomed(seen: Observation, policy: Policy) -> list[Job]:

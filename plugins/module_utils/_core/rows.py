@@ -64,6 +64,10 @@ def job(job: Job, seen: Observation) -> dict[str, Any]:
         "manager": process(job.manager, seen) if job.manager else None,
         "unit": next((unit for unit in reversed(units_of(job.head)) if unit.endswith(".service")), None),
         "log": log_of(job, seen),
+        "state": job.condition.state.value if job.live else None,
+        "quiet_seconds": job.condition.quiet_seconds if job.live else None,
+        "why": job.condition.why if job.live else None,
+        "stacks": list(job.findings.stacks),
     }
 
 

@@ -62,10 +62,14 @@ def masked_command(argv: Sequence[str]) -> str:
             words.append(MASK)
         else:
             words.append(word)
-    command = " ".join(words)[: 2 * MAX_COMMAND_LENGTH]
+    return masked(" ".join(words))
+
+
+def masked(text: str) -> str:
+    text = text[: 2 * MAX_COMMAND_LENGTH]
     for pattern in _SECRETS:
-        command = re.sub(pattern, rf"\g<1>{MASK}", command)
-    return shortened(command, MAX_COMMAND_LENGTH)
+        text = re.sub(pattern, rf"\g<1>{MASK}", text)
+    return shortened(text, MAX_COMMAND_LENGTH)
 
 
 def shortened(text: str, length: int) -> str:

@@ -7,9 +7,9 @@ import contextlib
 import signal
 from collections.abc import Iterable, Sequence
 
-from .._core.model import Process, Tree
+from .._core.model import Job, Process, Tree
 from .._core.outcome import Outcome
-from .._core.text import listing
+from .._core.text import listing, spoken
 from .._system import activity, caller
 from .._system.clock import Deadline
 from .._system.signals import Pidfds, is_dying
@@ -21,6 +21,8 @@ _STUCK_SECONDS = 1.0
 _WORKING_CPU_SECONDS = 0.001
 _ANNOUNCE_AFTER = 0.5
 _WRITE_SAMPLE_SECONDS = 0.25
+_HANDLER_SECONDS = 0.2
+_JUDGING_SECONDS = 0.3
 MOST_STRETCH = 10
 
 
@@ -45,15 +47,47 @@ class Ending:
         # A stopped process would keep the signal pending for ever.
         self._send(processes, "SIGTERM", signal.SIGTERM, signal.SIGCONT)
 
-    def give_grace(self, owners: Sequence[Process], grace: float) -> None:
-        """SIGTERM, and a wait for those that are handling it."""
+    def give_grace(
+        self, owners: Sequence[Process], grace: float, stalled: Sequence[Job] = (), hung_grace: float = 0
+    ) -> None:
+        """SIGTERM, and a wait for those that are handling it. A short one for `stalled` jobs, unless they wake."""
         saving = activity.Saving(self._with_descendants(owners))
         self.terminate(owners)
-        deadline = Deadline(grace)
-        waiting = self._await_reaction(owners, deadline.within(_ANNOUNCE_AFTER))
+        deadline, short = Deadline(grace), Deadline(hung_grace)
+        waiting = self._await_reaction(owners, deadline.within(_HANDLER_SECONDS if stalled else _ANNOUNCE_AFTER))
+        if waiting and stalled:
+            self._end_unless_woken(stalled, waiting, short, saving)
+            waiting = self._await_reaction(waiting, Deadline(0))
         if waiting:
             self._outcome.waiting(f"waiting up to {grace:g} s for {listing(waiting)} to save and exit")
             self._await_saves(waiting, saving, deadline, grace)
+
+    def _end_unless_woken(
+        self, stalled: Sequence[Job], waiting: list[Process], short: Deadline, saving: activity.Saving
+    ) -> None:
+        """Each job is judged anew, over the time since its handler's brief run."""
+        observer, pids = self._observer, {each.pid for each in waiting}
+        stalled = [job for job in stalled if any(owner.pid in pids for owner in job.owners)]
+        theirs = [owner for job in stalled for owner in job.owners if owner.pid in pids]
+        baseline = observer.start_watch(observer.observe(reread=False))
+        if not self._await_reaction(theirs, Deadline(max(0, short.left - _JUDGING_SECONDS))):
+            return
+        now = observer.observe(reread=False)
+        writes = saving.goes_on(self._with_descendants(theirs))
+        jobs = [(job, old) for job in now.jobs for old in stalled if job.live and job.key <= old.key]
+        found = observer.diagnosis(now).of([job for job, _ in jobs], baseline, signalled=True)
+        self._await_reaction(theirs, short)
+        for (job, old), (condition, _, _) in zip(jobs, found):
+            if condition and condition.is_stuck and not writes:
+                self._outcome.note(
+                    "hung_grace",
+                    f"{job} got only {short.seconds:g} s: it had been stalled for "
+                    f"{spoken(old.condition.quiet_seconds)}, and SIGTERM did not wake it",
+                )
+                self.kill([owner for owner in theirs if owner.key in job.key])
+            else:
+                why = "it writes" if writes or not condition else condition.why
+                self._outcome.note("woke", f"{job} was stalled, and gets the whole grace: after SIGTERM {why}")
 
     def give_moment(self, processes: Sequence[Process], grace: float) -> None:
         """After SIGTERM, for those that need no grace unless they write."""

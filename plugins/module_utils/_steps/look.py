@@ -24,6 +24,7 @@ def assert_clean(request: Request) -> list[Outcome]:
         observer = Observer(machine, sensors, outcome)
         deadline = Deadline(request.checks.wait)
         seen = observer.observe()
+        seen = observer.diagnosed(seen) if seen.ours else seen
         if decide.verdict(seen, observer.tolerance_mib) is None and young(seen, observer):
             await_arrivals(seen, observer, outcome, kept_too=False)
             seen = observer.observe()
@@ -33,17 +34,18 @@ def assert_clean(request: Request) -> list[Outcome]:
             seen = observer.observe_until(deadline, lambda now: decide.verdict(now, observer.tolerance_mib) is None)
         Verification(observer, outcome, request.checks).run(seen, deadline)
 
-    with contextlib.closing(Sensors(request.cards)) as sensors, Progress(request.progress_token) as progress:
+    with contextlib.closing(Sensors(request)) as sensors, Progress(request.progress_token) as progress:
         return for_each_machine(request, progress, work, to_change=False)
 
 
 def list_holders(request: Request) -> list[Outcome]:
     def work(machine: Machine, outcome: Outcome) -> None:
-        seen = Observer(machine, sensors, outcome).observe()
+        observer = Observer(machine, sensors, outcome)
+        seen = observer.diagnosed(observer.observe())
         warn_of_unseen(outcome, seen)
         refusal: Refusal | None = decide.verdict(seen, request.cards.tolerance_mib) or readiness.health_refusal(seen)
         if refusal:
             raise refusal
 
-    with contextlib.closing(Sensors(request.cards)) as sensors:
-        return for_each_machine(request, Progress(None), work, to_change=False)
+    with contextlib.closing(Sensors(request)) as sensors:
+        return for_each_machine(request, Progress(None), work, to_change=False, first=sensors.prepare)

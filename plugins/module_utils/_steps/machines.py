@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from .._core.errors import Refusal, bad_input, unexpected
@@ -23,11 +23,16 @@ from .request import Request
 
 M = TypeVar("M", bound=Machine)
 Work = Callable[[M, Outcome], None]
+Prepare = Callable[[Sequence["int | None"]], None]
 
 
-def for_each_machine(request: Request, progress: Progress, work: Work[Machine], *, to_change: bool) -> list[Outcome]:
+def for_each_machine(
+    request: Request, progress: Progress, work: Work[Machine], *, to_change: bool, first: Prepare = lambda _: None
+) -> list[Outcome]:
+    """`first` is told all the containers before any is worked on."""
     if request.selection:
-        return for_each_container(request, request.selection, progress, work, to_change=to_change)
+        return for_each_container(request, request.selection, progress, work, to_change=to_change, first=first)
+    first([None])
     outcome = Outcome(os.uname().nodename, None, progress.show)
     with concluding(outcome):
         work(ThisMachine(), outcome)
@@ -35,11 +40,19 @@ def for_each_machine(request: Request, progress: Progress, work: Work[Machine], 
 
 
 def for_each_container(
-    request: Request, selection: Selection, progress: Progress, work: Work[Container], *, to_change: bool
+    request: Request,
+    selection: Selection,
+    progress: Progress,
+    work: Work[Container],
+    *,
+    to_change: bool,
+    first: Prepare = lambda _: None,
 ) -> list[Outcome]:
     node, outcomes = Node(request.credentials, request.role.cluster), []
     guests = node_files.guests()
-    for vmid in node.vmids(selection, request.role.exclude):
+    vmids = node.vmids(selection, request.role.exclude)
+    first(vmids)
+    for vmid in vmids:
         outcome = Outcome(node.name, vmid, progress.show)
         outcome.cluster, outcome.handover.peers = node.cluster, node.peers
         outcome.backend, outcome.identity = identity_of(request.credentials)

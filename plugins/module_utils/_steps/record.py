@@ -4,11 +4,15 @@
 from __future__ import annotations
 
 import os
+import posixpath
+from typing import Any
 
 from .._caches import places
-from .._core.model import Observation, Process, ancestors
-from .._core.outcome import Outcome
-from .._system import evidence, procfs, state
+from .._core import rows
+from .._core.model import Job, Observation, Process, ancestors
+from .._core.outcome import MAX_LISTED, Outcome
+from .._core.text import printable_tree
+from .._system import evidence, logs, procfs, state
 from .._system.guest import System
 from .._system.mounts import MountTable
 from .._system.paths import NOBODY
@@ -18,7 +22,8 @@ from .._system.scan import read_each
 def record(outcome: Outcome, system: System, seen: Observation, *, store: bool) -> None:
     if outcome.evidence is not None:
         return
-    outcome.evidence = evidence.gather(seen)
+    jobs = [_described(job, seen, system) for job in seen.jobs[:MAX_LISTED] if job.minors & seen.minors]
+    outcome.evidence = {**evidence.gather(seen), "jobs": printable_tree(jobs)}
     holders = {holder.process.pid: holder.process for holder in seen.ours if not holder.process.unreadable}
     found, _ = read_each(holders, lambda pid: _caches_of(holders[pid], seen, system))
     outcome.handover.job_caches = sorted({place.encoded() for each in found.values() for place in each})
@@ -27,6 +32,13 @@ def record(outcome: Outcome, system: System, seen: Observation, *, store: bool) 
             outcome.evidence_file = state.add_to_history(seen.vmid, outcome.evidence)
         except OSError as error:
             outcome.warn(f"the evidence could not be stored on the node: {error}")
+
+
+def _described(job: Job, seen: Observation, system: System) -> dict[str, Any]:
+    row, uid = rows.job(job, seen), job.first.uid
+    log = row["log"] and posixpath.join(procfs.link(f"/proc/{job.head.thread}/cwd"), row["log"])
+    tail = logs.tail(system, log, NOBODY if uid is None else uid) if log else []
+    return {**row, "log_tail": tail, "signs": job.findings.signs}
 
 
 def _caches_of(process: Process, seen: Observation, system: System) -> list[places.Place]:

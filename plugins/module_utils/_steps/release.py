@@ -93,7 +93,11 @@ class Release:
         others = programs.hold(frozen)
         with contextlib.closing(Hold(others, others)):
             if owners:
-                ending.give_grace(owners, self._options.grace)
+                grace = self._options.grace
+                stalled = [job for job in self.targets.jobs if job.condition.quiet_seconds > grace]
+                ending.give_grace(
+                    owners, grace, stalled if self._options.hung_grace < grace else (), self._options.hung_grace
+                )
                 self.had_grace, deadline = True, Deadline(self._options.timeout)
                 if not self._pidfds.alive(owners):
                     ending.notice_release()

@@ -47,8 +47,8 @@ def reset_containers(request: Request) -> list[Outcome]:
         tried.append((container, outcome))
         _reset(container, outcome, sensors, request)
 
-    with contextlib.closing(Sensors(request.cards)) as sensors, Progress(request.progress_token) as progress:
-        outcomes = for_each_container(request, selection, progress, work, to_change=True)
+    with contextlib.closing(Sensors(request)) as sensors, Progress(request.progress_token) as progress:
+        outcomes = for_each_container(request, selection, progress, work, to_change=True, first=sensors.prepare)
         # Two containers may share a card: what the later one held is no reason to fail the earlier one.
         for position, (container, outcome) in enumerate(tried):
             shared = outcome.refusal and outcome.refusal.reason is Reason.FOREIGN_HOLDER
@@ -71,8 +71,8 @@ def release_here(request: Request) -> list[Outcome]:
         outcome.handover.shm_has_data = bool(shm.user_data(observer.system))
         ResetLoop(observer, outcome, request, no_restart).run(Attempts())
 
-    with contextlib.closing(Sensors(request.cards)) as sensors, Progress(request.progress_token) as progress:
-        return for_each_machine(request, progress, work, to_change=True)
+    with contextlib.closing(Sensors(request)) as sensors, Progress(request.progress_token) as progress:
+        return for_each_machine(request, progress, work, to_change=True, first=sensors.prepare)
 
 
 def _reset(container: Container, outcome: Outcome, sensors: Sensors, request: Request) -> None:

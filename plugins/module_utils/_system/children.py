@@ -19,7 +19,7 @@ from .clock import Deadline
 T = TypeVar("T")
 
 SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_MAX_OUTPUT = 1 << 16
+_MAX_OUTPUT = 1 << 20
 _LENGTH_BYTES = 8
 
 

@@ -4,12 +4,14 @@
 from __future__ import annotations
 
 import ctypes
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._core.errors import Reason, Refusal
 from .._core.model import Card
+from .._core.signs import Gauge
 from . import libraries
 from .children import Child
 from .clock import Deadline
@@ -21,6 +23,8 @@ _ABSENT = (_NOT_SUPPORTED, _FUNCTION_NOT_FOUND, _OLD_STRUCT)
 _RECOVERY_ACTION_FIELD = 230
 _RECOVERY_ACTIONS = {1: "reset the GPU", 2: "reboot the node", 3: "drain peer traffic", 4: "drain and reset"}
 _FABRIC_UNSUPPORTED, _FABRIC_COMPLETED = 0, 3
+_SM_METRIC, _MATH_METRICS = 2, (5, 11, 12, 13)  # any tensor pipe, FP64, FP32, FP16
+_RECENT_SECONDS = 2
 
 
 class DriverMismatch(Refusal):
@@ -36,6 +40,16 @@ class Inventory:
     @property
     def minors(self) -> set[int]:
         return {card.minor for card in self.cards}
+
+
+class Load(NamedTuple):
+    """How hard a card works. None is what the driver does not say."""
+
+    gauge: Gauge
+    active: frozenset[int] | None  # the pids that have run a kernel just now
+
+    def has_kernel(self, pid: int) -> bool | None:
+        return pid in self.active if self.active else None
 
 
 class Nvml:
@@ -56,6 +70,14 @@ class Nvml:
         self.inventory()
         cards: tuple[Card, ...] = self._answer(("read", set(minors), memory_only))
         return cards
+
+    def start_counting(self, minors: set[int]) -> None:
+        self._answer(("start_counting", minors))
+
+    def loads(self, minors: set[int]) -> dict[int, Load]:
+        """The SMs' figures are for the time since `start_counting`."""
+        loads: dict[int, Load] = self._answer(("loads", minors))
+        return loads
 
     def close(self) -> None:
         self._child.close()
@@ -80,6 +102,7 @@ class _Driver:
     def __init__(self) -> None:
         self._nvml: Any = None
         self._cards: list[tuple[Card, Any]] = []
+        self._samples: dict[int, Any] = {}
 
     def serve(self, request: tuple[Any, ...]) -> Any:
         self._nvml = libraries.load("pynvml", Reason.CANNOT_VERIFY)
@@ -110,6 +133,47 @@ class _Driver:
 
     def read(self, minors: set[int], memory_only: bool) -> tuple[Card, ...]:
         return tuple(self._read(card, handle, memory_only) for card, handle in self._cards if card.minor in minors)
+
+    def start_counting(self, minors: set[int]) -> None:
+        for card, handle in self._cards:
+            if card.minor in minors:
+                self._samples[card.minor] = self._if_given(self._sample, handle)
+
+    def loads(self, minors: set[int]) -> dict[int, Load]:
+        return {card.minor: self._load(card, handle) for card, handle in self._cards if card.minor in minors}
+
+    def _load(self, card: Card, handle: Any) -> Load:
+        nvml, given = self._nvml, self._if_given
+        rates = given(nvml.nvmlDeviceGetUtilizationRates, handle)
+        watts, limit = given(nvml.nvmlDeviceGetPowerUsage, handle), given(nvml.nvmlDeviceGetEnforcedPowerLimit, handle)
+        sm, math = given(self._counted, self._samples.get(card.minor), handle) or (None, None)
+        power = round(100 * watts / limit, 1) if watts and limit else None
+        recent = given(nvml.nvmlDeviceGetProcessUtilization, handle, int((time.time() - _RECENT_SECONDS) * 1e6))
+        active = None if recent is None else frozenset(each.pid for each in recent if each.smUtil)
+        return Load(Gauge(rates and rates.gpu, rates and rates.memory, power, sm, math), active)
+
+    def _sample(self, handle: Any) -> Any:
+        return self._nvml.nvmlGpmSampleGet(handle, self._nvml.nvmlGpmSampleAlloc())
+
+    def _counted(self, first: Any, handle: Any) -> tuple[float, float] | None:
+        """From the counters that cards have since Hopper."""
+        if first is None:
+            return None
+        query, wanted = self._nvml.c_nvmlGpmMetricsGet_t(), (_SM_METRIC, *_MATH_METRICS)
+        query.version, query.numMetrics = self._nvml.NVML_GPM_METRICS_GET_VERSION, len(wanted)
+        query.sample1, query.sample2 = first, self._sample(handle)
+        for metric, number in zip(query.metrics, wanted):
+            metric.metricId = number
+        self._nvml.nvmlGpmMetricsGet(query)
+        values = [round(each.value, 4) for each in query.metrics[: len(wanted)] if not each.nvmlReturn]
+        return (values[0], max(values[1:])) if len(values) == len(wanted) and sum(values) >= 0 else None
+
+    def _if_given(self, query: Callable[..., Any], *arguments: Any) -> Any:
+        """For a sign, of which any failure only means that it is missing."""
+        try:
+            return query(*arguments)
+        except (self._nvml.NVMLError, AttributeError):
+            return None
 
     def _read(self, card: Card, handle: Any, memory_only: bool) -> Card:
         try:

@@ -31,6 +31,8 @@ class Stat(NamedTuple):
     pending: int
     ignored: int
     caught: int
+    faults: int
+    core: int  # on which it last ran
 
     @property
     def dead(self) -> bool:
@@ -110,6 +112,8 @@ def parse_stat(raw: bytes) -> Stat | None:
             pending=int(fields[28]),
             ignored=int(fields[30]),
             caught=int(fields[31]),
+            faults=int(fields[7]) + int(fields[9]),
+            core=int(fields[36]),
         )
     except (IndexError, ValueError):
         return None

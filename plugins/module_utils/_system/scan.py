@@ -19,6 +19,7 @@ from . import procfs, syscalls
 T = TypeVar("T")
 
 _STALL_SECONDS = 1.0
+_INTERPRETER = re.compile(rb"/(?:python[\d.]*t?|libpython[\w.]+)(?: \(deleted\))?\n")
 _FRAMEWORKS = (b"/libtorch", b"/libcudart.so", b"/libcublas", b"/jaxlib/", b"/libtensorflow")
 _CARD_MAPPING = re.compile(rb"^(?:\S+ ){3}(\w+):(\w+) (\d+) +.*(/dev/nvidia(\d+))(?: \(deleted\))?$", re.MULTILINE)
 
@@ -127,6 +128,7 @@ def read_process(pid: int, *, with_memory: bool = True) -> Process | None:
         mapped=mapped,
         cuda_thread=bool(mapped) and leader.forked and any(t.name.startswith("cuda") for _, t in procfs.threads(pid)),
         maps_uvm=bool(mapped) and b"/dev/nvidia-uvm\n" in maps,
+        python=bool(_INTERPRETER.search(maps)),
         torch=b"/libtorch" in maps,
         cuda_libraries=any(name in maps for name in _FRAMEWORKS),
         bare_control=devices == {CONTROL_MINOR} and bool(maps) and b"/libnvidia-ml" not in maps,

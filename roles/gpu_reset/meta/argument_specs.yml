@@ -7,10 +7,11 @@ argument_specs:
     options:
       gpu_reset_live_jobs:
         description: What to do about a job that is alive. Leftovers of dead jobs are always ended. V(end) ends
-          it, V(fail) reports C(busy), V(wait) waits up to O(gpu_reset_timeout) for it to finish. C(reset_fleet.yml)
+          it, V(end_hung) only if it is hung,
+          V(fail) reports C(busy), V(wait) waits up to O(gpu_reset_timeout) for it to finish. C(reset_fleet.yml)
           and C(prelaunch.yml) default to V(fail).
         type: str
-        choices: [end, fail, wait]
+        choices: [end, end_hung, fail, wait]
         default: end
       gpu_reset_grace:
         description: Seconds for a job to save after SIGTERM. It stretches, up to tenfold, while the job writes
@@ -65,3 +66,8 @@ argument_specs:
           stays down.
         type: bool
         default: false
+      gpu_reset_hung_grace:
+        description: Seconds after SIGTERM for a job that has been stalled for longer than C(gpu_reset_grace). If it
+          wakes, it gets the whole grace.
+        type: raw
+        default: 2

@@ -9,6 +9,9 @@
     only: "{{ _gpu_call.only | default(omit) }}"
     tolerance_mib: "{{ _gpu_call.tolerance_mib }}"
     nvml_timeout: "{{ _gpu_call.nvml_timeout }}"
+    hung_after: "{{ _gpu_call.hung_after }}"
+    stacks: "{{ _gpu_call.stacks }}"
+    py_spy: "{{ _gpu_call.py_spy | default(omit) }}"
     _role: "{{ _gpu_call.role }}"
   module_defaults:
     cleanslate.gpu.gpu_holder_info: "{{ _gpu_login }}"

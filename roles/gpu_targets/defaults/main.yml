@@ -7,6 +7,9 @@ gpu_reset_keep:
 gpu_reset_only:
 gpu_reset_tolerance_mib: 4
 gpu_reset_nvml_timeout: 30
+gpu_reset_hung_after: 600
+gpu_reset_stacks: true
+gpu_reset_py_spy:
 gpu_reset_via: auto
 gpu_reset_node:
 

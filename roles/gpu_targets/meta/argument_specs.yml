@@ -104,3 +104,15 @@ argument_specs:
         description: No further batch starts once more than this share of the containers tried so far has failed.
         type: raw
         default: 25
+      gpu_reset_hung_after:
+        description: A job that has been stalled for this many seconds is hung.
+        type: raw
+        default: 600
+      gpu_reset_stacks:
+        description: Read each job's Python stacks with py-spy. Without them, fewer jobs can be shown to be hung.
+        type: bool
+        default: true
+      gpu_reset_py_spy:
+        description: The path of py-spy for the node's architecture, on the controller or on the node. By default, the
+          one that either has.
+        type: str

@@ -9,6 +9,7 @@
     only: "{{ _gpu_call.only | default(omit) }}"
     tolerance_mib: "{{ _gpu_call.tolerance_mib }}"
     nvml_timeout: "{{ _gpu_call.nvml_timeout }}"
+    hung_after: "{{ _gpu_call.hung_after }}"
     expect_gpus: "{{ _gpu_call.expect_gpus | default(omit) }}"
     cuda_probe: "{{ _gpu_call.cuda_probe }}"
     wait: "{{ _gpu_call.wait }}"

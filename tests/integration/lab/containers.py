@@ -10,6 +10,7 @@ from pathlib import Path
 
 HOLDER = ["/usr/bin/python3", "-S", "/usr/lib/lab/holder.py"]
 _SHIFT = 100_000
+_FOLDERS = "usr proc sys dev run root home/alice tmp var/tmp etc/pam.d etc/systemd/system/lab.target.wants"
 _tags = itertools.count()
 
 
@@ -134,7 +135,7 @@ class Container(Host):
 
     def _make_rootfs(self):
         root = self.rootfs
-        for name in "usr proc sys dev run root home/alice tmp var/tmp etc/systemd/system/lab.target.wants".split():  # noqa: SIM905
+        for name in _FOLDERS.split():
             (root / name).mkdir(parents=True)
         for name in ("tmp", "var/tmp"):
             (root / name).chmod(0o1777)
@@ -145,6 +146,7 @@ class Container(Host):
             "sshd:x:105:105::/run/sshd:/bin/false\n",
             "group": "root:x:0:\nalice:x:1000:\n",
             "hosts": f"127.0.0.1 localhost {self.name}\n",
+            "pam.d/other": "".join(f"{kind} required pam_permit.so\n" for kind in ("auth", "account", "session")),
             "machine-id": "1ab" + "0" * 29 + "\n",
             "systemd/system/lab.target": "[Unit]\nDefaultDependencies=no\n",
         }

@@ -88,17 +88,12 @@ def take_cards(mib, listed):
             os.pwrite(ledger, charge, slot * len(charge))
             break
     os.close(tree)
-    named = threading.Event()
-
-    def driver_thread():
-        # If this thread took the signal, Python's handler would wait for the main thread's sleep to end.
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM} if KIND == "stopped" else ())
-        rename("cuda00001400006")
-        named.set()
-        idle()
-
-    threading.Thread(target=driver_thread, daemon=True).start()
-    named.wait()
+    # The driver's thread is a native one. If it took the signal, Python's handler would wait for the main thread.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM} if KIND == "stopped" else ())
+    thread = ctypes.c_void_p()
+    libc.pthread_create(ctypes.byref(thread), None, libc.sleep, ctypes.c_void_p(1 << 30))
+    libc.pthread_setname_np(thread, b"cuda00001400006")
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def save_and_exit(seconds, writing):
@@ -134,6 +129,8 @@ def handle_term():
     manner, _, seconds = OPTIONS.get("on_term", "die").partition(":")
     if manner == "ignore":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    elif manner == "flag":  # as real trainers do, for their loop to see
+        signal.signal(signal.SIGTERM, lambda *_: OPTIONS.update(asked=True))
     elif manner in ("mmap", "redirect"):
         signal.signal(signal.SIGTERM, lambda *_: save_otherwise(manner, float(seconds)))
     elif manner != "die":
@@ -158,6 +155,11 @@ def job():
         subprocess.Popen(["sh", OPTIONS["starts"]])
     handle_term()
     born()
+    if "does" in OPTIONS:
+        import habits
+
+        print("step 1", flush=True)
+        getattr(habits, OPTIONS["does"])()
     if "lifetime" in OPTIONS:
         time.sleep(float(OPTIONS["lifetime"]))
         os._exit(0)

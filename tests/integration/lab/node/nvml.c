@@ -151,7 +151,43 @@ int nvmlDeviceGetMigMode(void *card, unsigned *current, unsigned *pending) {
 }
 
 int nvmlDeviceGetUtilizationRates(void *card, unsigned rates[2]) {
-    rates[0] = fault("utilisation", INDEX(card)), rates[1] = 0;
+    rates[0] = fault("utilisation", INDEX(card)), rates[1] = fault("memory_utilisation", INDEX(card));
+    return OK;
+}
+
+int nvmlDeviceGetPowerUsage(void *card, unsigned *milliwatts) {
+    *milliwatts = 1000 * (fault("watts", INDEX(card)) ?: 122);
+    return fault("no_power", INDEX(card)) ? NOT_SUPPORTED : OK;
+}
+
+int nvmlDeviceGetEnforcedPowerLimit(void *card, unsigned *milliwatts) {
+    *milliwatts = 700000;
+    return OK;
+}
+
+/* A sample is only its card. `sm` and `math` are in thousandths. */
+struct metric { unsigned id, status; double value; char *names[3]; };
+struct metrics { unsigned version, count; void **first, **second; struct metric each[]; };
+
+int nvmlGpmSampleAlloc(void ***sample) {
+    *sample = malloc(sizeof **sample);
+    return OK;
+}
+
+int nvmlGpmSampleGet(void *card, void **sample) {
+    *sample = card;
+    return fault("no_counters", INDEX(card)) ? NOT_SUPPORTED : OK;
+}
+
+int nvmlGpmMetricsGet(struct metrics *query) {
+    for (struct metric *at = query->each; at < query->each + query->count; at++)
+        at->status = OK, at->value = fault(at->id == 2 ? "sm" : "math", INDEX(*query->first)) / 10.0;
+    return OK;
+}
+
+/* Cards 0 to 3 hang on one processor and the others on the next; each even card shares a switch with the next. */
+int nvmlDeviceGetTopologyCommonAncestor(void *card, void *other, unsigned *level) {
+    *level = INDEX(card) / 2 == INDEX(other) / 2 ? 10 : INDEX(card) / 4 == INDEX(other) / 4 ? 40 : 50;
     return OK;
 }
 

@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What a short watch of a job shows. Plain values, which the evidence keeps; None is a sign that is missing."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+# What a thread is doing when the watch ends.
+RUNS = "runs"
+ITSELF = "itself"  # waits, with no time limit, for a lock, a pipe or a child of its own job
+POLLS = "polls"  # the same with a time limit, on descriptors
+TIMER = "timer"
+CLIENTS = "clients"  # of a socket on which it listens
+PEER = "peer"  # a connection that leaves the job
+OUTSIDE = "outside"  # a terminal, a signal, a pipe or a lock that somebody else has too
+DISK = "disk"
+STOPPED = "stopped"
+UNKNOWN = "unknown"
+
+
+class Thread(NamedTuple):
+    name: str
+    wait: str
+    main: bool = False
+    cpu: float = 0  # its share of one core
+    wakes: int = 0
+    faults: int = 0
+    asleep: float | None = None  # seconds since it last ran
+    # The outermost and the innermost Python file outside the standard library; both empty for a native thread.
+    files: tuple[str, str] | None = None
+
+
+class Member(NamedTuple):
+    """One process of the job."""
+
+    threads: tuple[Thread, ...]
+    holder: bool = False
+    helper: bool = False  # known to do nothing unless the job asks it to
+    kernel: bool | None = False  # one of its kernels is on a card
+    moved: int = 0  # bytes read and written, in a second
+    new: bool = False  # it began during the watch
+    alarm: bool = False  # it handles SIGALRM
+    same_stack: bool | None = None  # its main thread's, at each look
+
+
+class Gauge(NamedTuple):
+    """One card. All figures are percentages."""
+
+    busy: float | None = None
+    memory: float | None = None
+    power: float | None = None  # of its limit
+    sm: float | None = None
+    math: float | None = None  # the busiest of its floating-point and tensor pipes
+    shared: bool = False  # with another job
+
+
+class Signs(NamedTuple):
+    seconds: float
+    members: tuple[Member, ...]
+    gauges: tuple[Gauge, ...]
+    ranks: int = 1
+    ranks_elsewhere: int = 0
+    log_silence: float | None = None
+
+
+def plain(value: Any) -> Any:
+    """For JSON, without the fields that are at their default."""
+    if hasattr(value, "_fields"):
+        defaults = value._field_defaults
+        return {key: plain(each) for key, each in value._asdict().items() if each != defaults.get(key, ())}
+    return [plain(each) for each in value] if isinstance(value, tuple) else value

@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The controller's py-spy, for a module that asks for it. module_utils/_steps/reader.py is the other end."""
+
+from __future__ import annotations
+
+import base64
+import os
+import shutil
+import sys
+import zlib
+from pathlib import Path
+
+_ELF_MACHINES = {62: "x86_64", 183: "aarch64", 21: "ppc64le"}
+
+
+def find(named: str | None) -> str | None:
+    """Beside Ansible's Python first: with pipx, that folder is not on the path."""
+    folders = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+    path = os.path.expanduser(named) if named else shutil.which("py-spy", path=folders)
+    return path if path and os.path.isfile(path) and os.access(path, os.R_OK) else None
+
+
+def machine_of(path: str | None) -> str:
+    """The architecture of Linux on which it runs, if any."""
+    if path is None:
+        return ""
+    with open(path, "rb") as file:
+        header = file.read(20)
+    return _ELF_MACHINES.get(int.from_bytes(header[18:], "little"), "") if header.startswith(b"\x7fELF") else ""
+
+
+def packed(path: str) -> str:
+    return base64.b64encode(zlib.compress(Path(path).read_bytes(), 1)).decode()

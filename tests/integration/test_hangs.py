@@ -1,0 +1,165 @@
+"""Hung jobs beside their healthy look-alikes, as real processes that the real py-spy reads."""
+
+import json
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from lab.containers import until
+
+POLLING = {"utilisation": 100, "sm": 8}
+
+
+@pytest.fixture(autouse=True)
+def reader(node):
+    """Where a module that is called without Ansible finds it."""
+    shutil.copy(Path(sys.executable).with_name("py-spy"), node.path("/root/py-spy"))
+
+
+@pytest.fixture
+def reset(reset):
+    return lambda **options: reset(py_spy="/root/py-spy", **options)
+
+
+@pytest.fixture
+def look(node):
+    return lambda **options: node.call("gpu_holder_info", vmid=200, py_spy="/root/py-spy", **options)
+
+
+def play_card(node, figures):
+    for name, value in figures.items():
+        node.nvml_fault(name, value)
+
+
+def until_quiet(look, seconds):
+    return until(
+        lambda: next((job for job in look()["jobs"] if (job["quiet_seconds"] or 0) >= seconds), None), "a stall"
+    )
+
+
+@pytest.mark.parametrize(
+    ("does", "card", "where"),
+    [
+        ("deadlock", {}, "in deadlock"),
+        ("empty_queue", {}, "in empty_queue -> queue.get"),
+        ("silent_child", {}, "in silent_child -> queues.get"),
+        ("own_connection", {}, "in own_connection"),
+        ("progress_bar", {}, "in empty_queue -> queue.get"),
+        ("spin", POLLING, "in spin"),
+    ],
+)
+def test_a_hang_is_told_with_its_place_and_no_more_time_than_it_has_had(node, ct, look, does, card, where):
+    play_card(node, card)
+    began = time.monotonic()
+    ct.plant("job", does=does, log="/root/log")
+    job = until_quiet(look, 2)
+    assert job["state"] == "stalled" and job["quiet_seconds"] <= time.monotonic() - began
+    assert job["stacks"][0]["where"].startswith("habits.py:") and job["stacks"][0]["where"].endswith(where)
+    assert until(lambda: look(hung_after=2)["jobs"][0]["state"] == "hung")
+
+
+@pytest.mark.parametrize(
+    ("does", "card", "state"),
+    [
+        ("spin", {"utilisation": 100, "memory_utilisation": 30, "watts": 700, "sm": 990}, "working"),
+        ("spin", {"utilisation": 100, "watts": 460, "no_counters": 1}, "working"),
+        ("spin", {**POLLING, "math": 1}, "working"),
+        ("spin", {}, "working"),
+        ("spin", {**POLLING, "no_power": 1}, "unknown"),
+        ("empty_queue", {"utilisation": 100, "watts": 460, "sm": 810}, "working"),
+        ("compile_in_a_child", {}, "working"),
+        *((does, {}, "idle") for does in ("sleep_in_a_child", "sleep_in_a_thread", "serve", "serve_in_a_thread")),
+        *((does, {}, "idle") for does in ("download", "alarm", "trickle")),
+    ],
+)
+def test_a_look_alike_is_never_stalled_and_gets_no_signal(node, ct, look, reset, does, card, state):
+    play_card(node, card)
+    ct.spawn("python3", "-c", "import socket, time; s = socket.create_server(('127.0.0.1', 8080)); time.sleep(999)")
+    until(lambda: ":1F90" in ct.sh("cat /proc/net/tcp"))
+    job, states = ct.plant("job", does=does, log="/root/log"), set()
+    until(lambda: states.add(look(hung_after=1)["jobs"][0]["state"]) or state in states, f"the state {state}", 20)
+    for stacks in (True, False):
+        answer = reset(live_jobs="end_hung", hung_after=1, stacks=stacks)
+        states.add(answer["jobs"][0]["state"])
+        assert (answer["reason"], answer["changed"], job.alive) == ("busy", False, True), answer
+    assert not states & {"stalled", "hung"}
+
+
+def test_a_wait_that_another_process_can_end_is_no_stall(ct, look):
+    job = ct.holder("job", does="read_input")
+    ct.spawn("sh", "-c", f"setsid -f sleep 1000 | {job.command}")
+    job.wait()
+    until(lambda: look()["jobs"][0]["why"] == "it waits for input", seconds=20)
+
+
+def test_the_odd_rank_stands_out_in_the_status_and_py_spy_is_not_left(lab, node, ct):
+    node.path("/root/py-spy").unlink()
+    usual, odd = ct.holder("job", does="deadlock"), ct.holder("job", does="empty_queue")
+    ct.write("/root/rank.sh", f"[ $RANK = 3 ] && exec {odd.command}; exec {usual.command}")
+    ct.plant("launcher", script="/root/rank.sh", ranks=5)
+    until(lambda: len(usual.pids) == 4 and odd.pids)
+    output = lab.play("gpu_status.yml", vmid=200, gpu_reset_hung_after=1).output
+    assert "HUNG for" in output and "all 5 ranks wait and nothing has moved for" in output
+    lines = [" ".join(line.split()) for line in output.splitlines()]
+    assert any(line.startswith("ranks 0-2,4 habits.py:") and line.endswith("in deadlock") for line in lines)
+    assert any(line.startswith("rank 3 habits.py:") and line.endswith("-> queue.get") for line in lines)
+    assert node.sh("find /root /tmp /var/tmp /run/cleanslate-gpu /var/lib -type f -size +1M 2>/dev/null; :") == ""
+
+
+def test_without_a_py_spy_that_fits_the_run_passes_and_says_how(lab, ct):
+    ct.plant("job", does="deadlock")
+    play = lab.play("gpu_status.yml", vmid=200, gpu_reset_py_spy=str(lab.write("py-spy", "a program for macOS")))
+    assert play.status == 0 and play.output.count("no Python stacks") == 1
+    assert (play.row["jobs"][0]["state"], play.row["jobs"][0]["stacks"]) == ("stalled", [])
+
+
+def test_ranks_elsewhere_leave_the_state_unknown(ct, look):
+    ct.plant("job", does="deadlock", env={"RANK": 0, "WORLD_SIZE": 16})
+    (job,) = look(hung_after=1)["jobs"]
+    assert job["state"] == "unknown" and "15 of its ranks" in job["why"]
+
+
+@pytest.mark.parametrize(("on_term", "step"), [("flag", "hung_grace"), ("save:3", "woke"), ("write:3", "woke")])
+def test_a_stalled_job_gets_the_short_grace_unless_it_wakes(ct, look, reset, on_term, step):
+    ct.plant("job", does="deadlock", on_term=on_term, log="/root/log")
+    ct.sh("echo 'step 7, HF_TOKEN=hunter2 \033[2J' >>/root/log")
+    until_quiet(look, 7)
+    answer = reset(grace=6, hung_grace=1)
+    assert answer["ready"] and step in answer.steps and ("wait" in answer.steps) == (step == "woke"), answer
+    assert step == "hung_grace" or ct.path("/root/checkpoint").read_text().endswith("complete\n")
+    (job,) = answer["evidence"]["jobs"]
+    assert job["log_tail"][-1] == "step 7, HF_TOKEN=******** \\x1b[2J" and "deadlock" in job["stacks"][0]["where"]
+
+
+def test_a_trickle_that_was_flowing_is_no_checkpoint(ct, reset):
+    ct.plant("job", does="trickle", on_term="flag")
+    until(lambda: ct.sh("cat /root/run.wandb || :"))
+    answer = reset(grace=1.5)
+    assert answer["ready"] and "still writing" not in json.dumps(answer["timeline"]), answer
+
+
+def test_end_hung_ends_only_the_hung_job(node, ct, look, reset):
+    hung, healthy = ct.plant("job", does="deadlock"), ct.plant("job", does="serve")
+    until_quiet(look, 1)
+    assert "gpu_reset_live_jobs=end_hung" in reset(live_jobs="fail", hung_after=1)["advice"]
+    assert (reset(live_jobs="end_hung")["changed"], hung.alive) == (False, True)
+    answer = reset(live_jobs="end_hung", hung_after=1)
+    assert (answer["reason"], hung.alive, healthy.alive) == ("busy", False, True) and "is idle" in answer["msg"], answer
+
+
+def test_a_zombie_has_a_stack_too(ct, reset):
+    ct.plant("zombie")
+    (job,) = reset()["evidence"]["jobs"]
+    assert job["state"] is None and job["stacks"][0]["where"].endswith("in zombie")
+
+
+def test_the_breaker_stops_a_run_that_finds_job_after_job_hung(lab):
+    node = lab.node("pve2", gpus=4)
+    jobs = [node.container(200 + gpu, gpus=[gpu]).plant("job", does="deadlock") for gpu in range(4)]
+    asked = {"inventory": "pve2,", "gpu_reset_live_jobs": "end_hung", "gpu_reset_hung_after": 1}
+    play = lab.play("reset_fleet.yml", vmid="all", **asked)
+    assert play.status and "4 of 4 containers have a hung job" in play.output and all(job.alive for job in jobs), play
+    assert lab.play("reset_fleet.yml", vmid="200,201", **asked).status == 0
+    assert [job.alive for job in jobs] == [False, False, True, True]
