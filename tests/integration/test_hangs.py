@@ -43,10 +43,10 @@ def until_quiet(look, seconds):
     ("does", "card", "where"),
     [
         ("deadlock", {}, "in deadlock"),
-        ("empty_queue", {}, "in empty_queue -> queue.get"),
-        ("silent_child", {}, "in silent_child -> queues.get"),
+        ("empty_queue", {}, "in empty_queue -> Queue.get"),
+        ("silent_child", {}, "in silent_child -> Queue.get"),
         ("own_connection", {}, "in own_connection"),
-        ("progress_bar", {}, "in empty_queue -> queue.get"),
+        ("progress_bar", {}, "in empty_queue -> Queue.get"),
         ("spin", POLLING, "in spin"),
     ],
 )
@@ -104,7 +104,7 @@ def test_the_odd_rank_stands_out_in_the_status_and_py_spy_is_not_left(lab, node,
     assert "HUNG for" in output and "all 5 ranks wait and nothing has moved for" in output
     lines = [" ".join(line.split()) for line in output.splitlines()]
     assert any(line.startswith("ranks 0-2,4 habits.py:") and line.endswith("in deadlock") for line in lines)
-    assert any(line.startswith("rank 3 habits.py:") and line.endswith("-> queue.get") for line in lines)
+    assert any(line.startswith("rank 3 habits.py:") and line.endswith("-> Queue.get") for line in lines)
     assert node.sh("find /root /tmp /var/tmp /run/cleanslate-gpu /var/lib -type f -size +1M 2>/dev/null; :") == ""
 
 

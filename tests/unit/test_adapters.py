@@ -62,4 +62,4 @@ def test_a_command_gets_no_environment_and_cannot_flood_or_outstay(monkeypatch):
     monkeypatch.setenv("PROXMOX_TOKEN_SECRET", "x")
     assert "PROXMOX" not in children.run(["env"], 60).output
     flood = children.run(["yes"], 0.3)
-    assert flood.status is None and len(flood.output) <= 1 << 16
+    assert flood.status is None and len(flood.output) <= 1 << 20

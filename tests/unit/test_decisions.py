@@ -124,9 +124,8 @@ policies = st.builds(
 
 @given(observations, policies, st.booleans(), st.booleans())
 def test_no_decision_breaks_a_promise(seen, policy, released, restarted):
-    tried = Attempts(
-        released, frozenset(holder.process.key for holder in seen.ours) if released else frozenset(), True, restarted
-    )
+    survivors = frozenset(holder.process.key for holder in seen.ours if released)
+    tried = Attempts(released, survivors, waited=True, restarted=restarted)
     step, (card,) = next_step(seen, policy, tried), seen.cards
     if step is Step.VERIFY:
         assert not seen.holders and card.used_mib <= 4 and (card.faults or not card.unreadable)

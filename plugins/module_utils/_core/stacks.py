@@ -15,8 +15,7 @@ from .text import shortened
 _MOST_THREADS, _MOST_FRAMES, _MOST_GROUPS, _LONGEST_NAME = 256, 100, 64, 300
 _STANDARD = re.compile(r"^<|/lib(?:64)?/python[\d.]+t?/(?!(?:site|dist)-packages/)")
 _LIBRARY = re.compile(r"/(?:site|dist)-packages/")
-_WRAPPERS = re.compile(r"_*(?:wrap|decorat|inner|call|fn$).*")
-_SHORT_NAME = 6
+_WRAPPERS = re.compile(r"(?:.*\.)?_*(?:wrap|decorat|inner|call|fn$)\w*")
 
 
 class Frame(NamedTuple):
@@ -54,7 +53,7 @@ def parse(output: str) -> tuple[Stack, ...] | None:
                 int(thread["thread_id"]),
                 thread["thread_name"] == "MainThread" or (thread is threads[-1] and not thread["thread_name"]),
                 tuple(
-                    Frame(text(frame["filename"]), int(frame["line"]), text(frame["name"]))
+                    Frame(text(frame["filename"]), int(frame["line"]), text(frame["name"]).rpartition("<locals>.")[2])
                     for frame in _ends(thread["frames"])
                 ),
             )
@@ -79,10 +78,7 @@ def where(frames: Sequence[Frame]) -> str:
     at = next(iter(own), 0)
     place = str(frames[at]._replace(file=posixpath.basename(frames[at].file))) if frames else ""
     called = next((frame for frame in reversed(frames[:at]) if not _WRAPPERS.fullmatch(frame.function)), None)
-    if called is None:
-        return place
-    module = posixpath.basename(called.file).removesuffix(".py")
-    return f"{place} -> {f'{module}.' * (len(called.function) <= _SHORT_NAME)}{called.function}"
+    return f"{place} -> {called.function}" if called else place
 
 
 def grouped(processes: Sequence[Process], stacks: Mapping[int, Sequence[Stack]]) -> list[dict[str, Any]]:

@@ -14,13 +14,13 @@ import traceback
 
 import pynvml
 
+from . import gpu_hangs
 from .containers import until
 from .core import Lab
-from .real_torch import JOBS, Torch
+from .real_torch import JOBS, TORCHRUN, Torch
 from .toolbox import Unavailable
 
 RESET = "reset_training_node.yml"
-TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
 
 
 def smi(field):
@@ -58,7 +58,9 @@ class Rig:
         command = self.lab.command(playbook, "-c", "local", *arguments, **variables)[1:]
         environment = [f"{name}={os.environ.get(name, '')}" for name in ("PYTHONPATH", "PATH")]
         environment += [f"HOME={self.lab.directory}", "LC_ALL=C.UTF-8"]
+        began = time.monotonic()
         output = self.node.run(*environment, sys.executable, "-m", "ansible", "playbook", *command, check=False)
+        self.seconds = time.monotonic() - began
         if show:
             print(output.partition("Report] ")[2].partition("\n\n")[2].partition("\nReport:")[0] or output)
         return json.loads(report.read_text())["containers"][0]
@@ -119,6 +121,30 @@ def torchrun_with_max_restarts_stays_gone(rig):
     print("  -> still gone 20 s later")
 
 
+def spawned_workers_without_their_parent_are_leftovers(rig):
+    rig.torch.start(rig.ct, JOBS, "spawner", signs=["spawner0", "spawner1"])
+    assert rig.play("prelaunch.yml", show=False)["reason"] == "busy"
+    rig.node.kill(rig.node.pids_of(f"{JOBS} spawner")[0])
+    assert {holder["kind"] for holder in rig.reset(gpu_reset_live_jobs="fail")["holders"]} == {"orphan"}
+
+
+def a_kept_job_explains_its_memory(rig):
+    rig.torch.start(rig.ct, JOBS, "live")
+    alone = int(smi("memory.used"))
+    rig.torch.start(rig.ct, JOBS, "zombie")
+    row = rig.play(gpu_reset_keep="live")
+    assert (row["reason"], row["gpus"][0]["used_mib"], int(smi("memory.used"))) == ("kept", alone, alone)
+    print(f"  -> NVML charges it {row['gpus'][0]['kept_mib']} of {alone} MiB")
+    rig.reset()
+
+
+def memory_that_was_passed_as_a_descriptor(rig):
+    rig.torch.start(rig.ct, JOBS, "exported")
+    until(lambda: len(rig.node.pids_of(JOBS)) == 0, "the exporter's exit")
+    assert int(smi("memory.used")) > 1000
+    rig.reset()
+
+
 def pinned_memory_is_waited_for(rig):
     init = rig.ct.init
     rig.torch.start(rig.ct, JOBS, "pinned")
@@ -156,6 +182,10 @@ CASES = [
     a_fork_that_only_maps_the_card,
     torchrun_writes_both_checkpoints,
     torchrun_with_max_restarts_stays_gone,
+    spawned_workers_without_their_parent_are_leftovers,
+    a_kept_job_explains_its_memory,
+    memory_that_was_passed_as_a_descriptor,
+    *gpu_hangs.CASES,
     pinned_memory_is_waited_for,
     the_cuda_probe_passes,
     the_purge_against_real_compiles,

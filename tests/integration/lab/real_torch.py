@@ -8,6 +8,7 @@ from .containers import until
 from .toolbox import Unavailable
 
 JOBS = "/usr/lib/lab/torch_jobs.py"
+TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
 _CACHES = "/tmp/torchinductor_root /root/.triton"
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import subprocess
 import sys
 import time
 
@@ -93,6 +94,29 @@ def rank():
         time.sleep(0.05)
 
 
+def spawned(number):
+    _memory = take(1)
+    open(f"/root/up-spawner{number}", "w").close()
+    idle()
+
+
+def spawner():
+    for number in range(2):
+        torch.multiprocessing.get_context("spawn").Process(target=spawned, args=(number,)).start()
+    idle()
+
+
+def exported():
+    """Its memory lives on as a descriptor, in a program that knows nothing of CUDA."""
+    take(1)
+    cuda, handle, descriptor = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64(), ctypes.c_int()
+    properties = (ctypes.c_int * 8)(1, 1, 1, 0)  # pinned, exportable as a descriptor, on device 0
+    assert cuda.cuMemCreate(ctypes.byref(handle), ctypes.c_size_t(2 * GIB), properties, ctypes.c_uint64(0)) == 0
+    assert cuda.cuMemExportToShareableHandle(ctypes.byref(descriptor), handle, 1, ctypes.c_uint64(0)) == 0
+    subprocess.Popen(["sleep", "infinity"], pass_fds=[descriptor.value], start_new_session=True)
+    up()
+
+
 def compile_once(function=lambda x: torch.relu(torch.sin(x) + 1).sum(0)):
     data = torch.ones(64, 64, device=ARGUMENT)
     assert torch.allclose(torch.compile(function)(data), function(data))
@@ -118,4 +142,5 @@ def extension():
     print("built and loaded")
 
 
-globals()[KIND]()
+if __name__ == "__main__":
+    globals()[KIND]()
