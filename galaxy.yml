@@ -14,6 +14,7 @@ build_ignore:
   - ".*"
   - "*.tar.gz"
   - "*/__pycache__"
+  - awx/playbooks/collections
   - collections
   - dev
   - pyproject.toml

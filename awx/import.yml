@@ -3,7 +3,7 @@
 credential_types:
   - name: Proxmox API token
     kind: cloud
-    description: A token with VM.Audit and VM.PowerMgmt, for cleanslate.gpu
+    description: A token with VM.Audit, VM.PowerMgmt and, to launch, VM.Console, for cleanslate.gpu
     inputs:
       fields:
         - {id: host, label: API host, type: string, help_text: "For example pve1 or pve1:8006"}
@@ -36,123 +36,134 @@ projects:
     default_environment: *environment
     natural_key: &project {name: cleanslate.gpu, organization: *organization, type: project}
 
-inventory:
-  - name: GPU nodes
-    organization: *organization
-    natural_key: &inventory {name: GPU nodes, organization: *organization, type: inventory}
-
+# Nothing here is yours to edit in AWX: an import replaces whole objects. So the inventory is only named, never defined.
 job_templates:
-  - name: GPU pre-launch
-    playbook: prelaunch.yml
+  - &template
+    name: GPU pre-launch
+    playbook: awx/playbooks/gate.yml
     project: *project
-    inventory: *inventory
+    inventory: &inventory {name: GPU nodes, organization: *organization, type: inventory}
     execution_environment: *environment
+    allow_simultaneous: true
     ask_limit_on_launch: true
+    ask_variables_on_launch: true
     ask_job_type_on_launch: true
+    ask_verbosity_on_launch: true
     survey_enabled: true
     related:
-      survey_spec: &prelaunch_survey
+      survey_spec:
         name: GPU pre-launch
-        description: Which containers must be ready?
+        description: Which containers must be ready? A blank answer leaves it to the inventory.
         spec:
           - &vmid
-            variable: vmid
+            variable: gpu_survey_vmid
             question_name: Containers
-            question_description: Such as 200 or 200, 201
+            question_description: Such as 200, or 200, 201, or all
             type: text
-            required: true
-          - variable: gpu_reset_live_jobs
+            required: false
+          - &need {variable: gpu_survey_need_gpus, question_name: "Number of cards, if not all", type: text, required: false}
+          - &keep
+            variable: gpu_survey_keep
+            question_name: Jobs to keep
+            question_description: Such as ollama, user:ann
+            type: text
+            required: false
+          - &live_jobs
+            variable: gpu_survey_live_jobs
             question_name: If a job is still running
             type: multiplechoice
-            choices: [fail, wait]
-            default: fail
+            choices: [as in the inventory, fail, wait, end_hung]
+            default: as in the inventory
             required: true
-          - variable: gpu_reset_cuda_probe
+          - variable: gpu_survey_cuda_probe
             question_name: Run a CUDA probe
             type: multiplechoice
-            choices: ["true", "false"]
-            default: "true"
+            choices: [as in the inventory, "true", "false"]
+            default: as in the inventory
             required: true
-          - variable: gpu_reset_expect_gpus
-            question_name: GPUs expected in each container
-            type: text
-            default: ""
-            required: false
+          - {variable: gpu_survey_expect_gpus, question_name: GPUs expected in each container, type: text, required: false}
     natural_key: &prelaunch {name: GPU pre-launch, organization: *organization, type: job_template}
 
-  - name: GPU reset
+  - <<: *template
+    name: GPU reset
     playbook: reset_training_node.yml
-    project: *project
-    inventory: *inventory
-    execution_environment: *environment
-    ask_limit_on_launch: true
-    ask_job_type_on_launch: true
-    survey_enabled: true
     related:
       survey_spec:
         name: GPU reset
-        description: This ends the containers' GPU jobs.
+        description: This ends the containers' GPU jobs. A blank answer leaves it to the inventory.
         spec:
           - *vmid
-          - variable: gpu_reset_grace
-            question_name: Seconds for a job to save
-            type: integer
-            min: 0
-            max: 3600
-            default: 30
-            required: true
+          - *keep
+          - {variable: gpu_survey_grace, question_name: Seconds for a job to save, type: text, required: false}
           - &restart
-            variable: gpu_reset_restart
+            variable: gpu_survey_restart
             question_name: Restart a container
             type: multiplechoice
-            choices: [if_needed, never, always]
-            default: if_needed
+            choices: [as in the inventory, if_needed, never, always]
+            default: as in the inventory
             required: true
-          - variable: gpu_reset_confirm
+          - variable: gpu_survey_confirm
             question_name: Number of containers with a live job, if more than one
             type: text
-            default: ""
             required: false
     natural_key: {name: GPU reset, organization: *organization, type: job_template}
 
-  - name: GPU fleet reset
+  - <<: *template
+    name: GPU fleet reset
     playbook: reset_fleet.yml
-    project: *project
-    inventory: *inventory
-    execution_environment: *environment
     forks: 32
-    ask_limit_on_launch: true
-    ask_job_type_on_launch: true
-    survey_enabled: true
+    allow_simultaneous: false
     related:
       survey_spec:
         name: GPU fleet reset
-        description: This clears leftovers and leaves live jobs alone.
+        description: This clears leftovers. A blank answer leaves it to the inventory.
         spec:
-          - {variable: vmid, question_name: Containers, type: text, default: all, required: true}
-          - {variable: gpu_reset_match_tags, question_name: Only with these tags, type: text, default: "", required: false}
+          - *vmid
+          - &tags {variable: gpu_survey_match_tags, question_name: Only with these tags, type: text, required: false}
+          - {<<: *live_jobs, choices: [as in the inventory, fail, end_hung]}
           - *restart
     natural_key: {name: GPU fleet reset, organization: *organization, type: job_template}
 
-  - name: Launch training
-    playbook: awx/playbooks/launch.yml
-    project: *project
-    inventory: *inventory
-    natural_key: &launch {name: Launch training, organization: *organization, type: job_template}
+  - <<: *template
+    name: GPU status
+    playbook: gpu_status.yml
+    forks: 32
+    related:
+      survey_spec: {name: GPU status, description: This changes nothing., spec: [*vmid, *tags]}
+    natural_key: {name: GPU status, organization: *organization, type: job_template}
 
-  - name: Notify of unready GPUs
+  - <<: *template
+    name: GPU launch
+    playbook: awx/playbooks/launch.yml
+    survey_enabled: false
+    related: {}
+    natural_key: &launch {name: GPU launch, organization: *organization, type: job_template}
+
+  - <<: *template
+    name: GPU notice
     playbook: awx/playbooks/notify.yml
-    project: *project
-    inventory: *inventory
-    natural_key: &notify {name: Notify of unready GPUs, organization: *organization, type: job_template}
+    survey_enabled: false
+    related: {}
+    natural_key: &notify {name: GPU notice, organization: *organization, type: job_template}
 
 workflow_job_templates:
-  - name: Train on clean GPUs
+  - name: GPU gate and launch
     organization: *organization
+    allow_simultaneous: true
+    ask_limit_on_launch: true
+    ask_variables_on_launch: true
     survey_enabled: true
-    natural_key: &workflow {name: Train on clean GPUs, organization: *organization, type: workflow_job_template}
+    natural_key: &workflow {name: GPU gate and launch, organization: *organization, type: workflow_job_template}
     related:
-      survey_spec: *prelaunch_survey
+      survey_spec:
+        name: GPU gate and launch
+        description: What shall run, and where? A blank answer leaves it to the inventory.
+        spec:
+          - *vmid
+          - {variable: gpu_survey_launch_command, question_name: Command, type: textarea, required: false}
+          - *need
+          - *keep
+          - *live_jobs
       workflow_nodes:
         - identifier: launch
           workflow_job_template: *workflow

@@ -2,7 +2,9 @@
 requires_ansible: ">=2.15.0"
 action_groups:
   proxmox:
+    - gpu_history_info
     - gpu_holder_info
     - gpu_memory_assert
+    - pct_gpu_launch
     - pct_gpu_reset
     - torchinductor_cache_purge

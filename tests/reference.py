@@ -8,8 +8,16 @@ from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parents[1]
 PAGE = PROJECT / "docs/reference.md"
-MODULES = ["pct_gpu_reset", "gpu_release", "gpu_memory_assert", "gpu_holder_info", "torchinductor_cache_purge"]
-ROLES = ["gpu_targets", "gpu_reset", "cache_purge", "gpu_verify", "gpu_status", "gpu_report"]
+MODULES = [
+    "pct_gpu_reset",
+    "gpu_release",
+    "gpu_memory_assert",
+    "pct_gpu_launch",
+    "gpu_holder_info",
+    "gpu_history_info",
+    "torchinductor_cache_purge",
+]
+ROLES = ["gpu_targets", "gpu_reset", "cache_purge", "gpu_verify", "gpu_launch", "gpu_status", "gpu_report"]
 
 
 def documentation(kind, names):

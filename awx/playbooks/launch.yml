@@ -1,17 +1,10 @@
 ---
-# An example: put your own launch in its place.
-- name: Launch the training run
-  hosts: localhost
+- name: Launch the run on the cards that the gate has passed
+  hosts: "{{ lookup('cleanslate.gpu._all_hosts', 'gpu_launch') }}"
   gather_facts: false
-  tasks:
-    - name: Launch only on a verified baseline
-      ansible.builtin.assert:
-        that: gpu_baseline_ready | default(false)
-        quiet: true
-
-    - name: Show the cards that the run may use
-      ansible.builtin.debug:
-        msg: "{{ item.key }}: CUDA_VISIBLE_DEVICES={{ item.value.gpu_uuids | join(',') }}"
-      loop: "{{ gpu_baseline | dict2items }}"
-      loop_control:
-        label: "{{ item.key }}"
+  vars:
+    ansible_pipelining: true
+    # A sliced gate publishes one variable for each slice.
+    gpu_launch_baseline: "{{ ([{}] + query('vars', *query('varnames', '^gpu_baseline(_slice_[0-9]+)?$'))) | combine }}"
+  roles:
+    - cleanslate.gpu.gpu_launch

@@ -10,6 +10,7 @@ from typing import Any
 from ansible.utils.vars import load_extra_vars
 
 from ..module_utils._core.errors import Refusal
+from ..plugin_utils import _awx as awx
 from ..plugin_utils import _slips as slips
 from ..plugin_utils._play import ControllerAction
 from ..plugin_utils._request import HostRequest
@@ -38,6 +39,7 @@ class ActionModule(ControllerAction):
         words = [self.variables["ansible_play_name"], *self.variables["ansible_play_hosts_all"]]
         play = hashlib.sha256(" ".join(words).encode(errors="replace")).hexdigest()[:12]
         run = Run(str(self._task.args["run"]), time.time(), bool(self._task.check_mode), play)
+        run.awx_job, run.sliced = awx.job_of(self.variables), awx.is_slice(self.variables)
         earlier = self.registered("request").get("run")
         if earlier and earlier["play"] == play:
             run.number = earlier["number"] + 1

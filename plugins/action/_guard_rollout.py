@@ -41,7 +41,9 @@ class ActionModule(ControllerAction):
     def apply_count(self) -> dict[str, Any]:
         part = self._surveyed(self.host) or Part(self._run(), [])
         count = Count.load(self.registered("count").get("count"), part.run.id)
-        refusal = count.refusal(part.run.settings["confirm"], part.run.settings["max_fail_percent"])
+        refusal = count.refusal(
+            part.run.settings["confirm"], part.run.settings["max_fail_percent"], sliced=part.run.sliced
+        )
         return rollout.counted(part, count.live | count.hung, refusal).dump()
 
     def breaker(self) -> dict[str, Any]:

@@ -30,11 +30,11 @@ class ActionModule(ControllerAction):
             if not run.error:
                 requests, asked = self._requests(run)
                 run.settings = {name: requests[self.host].settings[name] for name in _WHOLE_RUN}
-                calls = make_calls(requests, self.inventory, shared=bool(run.kind.playbook))
+                calls = make_calls(requests, self.inventory, shared=bool(run.kind.playbook), launches=run.kind.launches)
         except Refusal as refusal:
             run.error = problem_of(refusal)
             run.error["advice"] = refusal.advice.replace("PLAYBOOK", run.kind.playbook or "PLAYBOOK")
-        run.needs_count = run.kind.counts and rollout.needs_count(calls)
+        run.needs_count = run.kind.counts and rollout.needs_count(calls, sliced=run.sliced)
 
         by_caller: dict[str, list[dict[str, Any]]] = {}
         by_host: dict[str, list[str]] = {}

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..module_utils._core.errors import Reason, Refusal
+from ..plugin_utils import _awx as awx
 from ..plugin_utils import _files as files
 from ..plugin_utils import _report as reports
 from ..plugin_utils import _summary as summary
@@ -48,7 +49,8 @@ class ActionModule(ControllerAction):
                 owned.setdefault(host, []).append(position)
         shared = {"report": report, "owned": owned} if run.kind.playbook else {}
         error = report["error"] if whole else run.error
-        return {**shared, "whole": whole, "error": error, "summary": text, "statistics": reports.statistics(report)}
+        artifacts = awx.artifacts(report, run.awx_job * run.sliced)
+        return {**shared, "whole": whole, "error": error, "summary": text, "statistics": artifacts}
 
     def verdict(self) -> dict[str, Any]:
         rows, error = self._own()
@@ -64,7 +66,7 @@ class ActionModule(ControllerAction):
                 lines = summary.caches(row) if name == "cache_purge" and not row["failed"] else summary.block(row)
                 show("\n".join(lines))
         problem = summary.failure(error, [reports.public(row) for row in rows if row["failed"]])
-        return {"failed": True, "msg": problem} if problem else {}
+        return {"failed": True, "msg": problem} if problem else {"msg": summary.verdicts(map(reports.public, rows))}
 
     def verdict_of_all(self) -> dict[str, Any]:
         """For each host that fails, Ansible compares every host with every failed one: minutes, for thousands."""
@@ -76,7 +78,9 @@ class ActionModule(ControllerAction):
 
     def result(self) -> dict[str, Any]:
         rows, error = self._own()
-        return {"ready": not error and reports.all_ready(rows), "containers": [reports.public(row) for row in rows]}
+        ready, shown = not error and reports.all_ready(rows), [reports.public(row) for row in rows]
+        cards = shown[0].get("cuda_visible_devices", "") if ready and len(shown) == 1 else ""
+        return {"ready": ready, "containers": shown, "cuda_visible_devices": cards}
 
     def _own(self) -> tuple[list[Row], Problem | None]:
         """The rows of the containers that this host stands for, and what is wrong with the run as a whole."""

@@ -5,10 +5,6 @@ from __future__ import annotations
 class ModuleDocFragment:
     DOCUMENTATION = r"""
 options:
-  gpus:
-    description:
-      - Only these of the container's cards, by the node's index, a range such as V(1-7), or UUID. All if not given.
-    type: raw
   keep:
     description: Jobs to leave running. Each item is a text in the job's command line, V(user:NAME), V(unit:NAME),
       V(container:VMID) or V(container:node). If nothing else holds the cards, the result is ready with the reason
@@ -24,13 +20,21 @@ options:
     description: MiB that pass as a driver's idle floor, and only while nothing holds the card. At most 256.
     type: int
     default: 4
-  nvml_timeout:
-    description: Seconds after which NVML counts as hanging.
-    type: raw
-    default: 30
   hung_after:
     description: A job that has been stalled for this many seconds is hung.
     type: raw
     default: 600
     version_added: 1.1.0
+"""
+
+    NVML = r"""
+options:
+  gpus:
+    description:
+      - Only these of the container's cards, by the node's index, a range such as V(1-7), or UUID. All if not given.
+    type: raw
+  nvml_timeout:
+    description: Seconds after which NVML counts as hanging.
+    type: raw
+    default: 30
 """

@@ -14,4 +14,9 @@ options:
       - It needs Python and libcuda there, and is otherwise reported as not run.
     type: bool
     default: false
+  need_gpus:
+    description: Pass if this many of the cards are clean, healthy and unclaimed, and choose those that are closest to
+      each other. No live job is ended for it.
+    type: int
+    version_added: 1.1.0
 """

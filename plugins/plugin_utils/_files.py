@@ -12,17 +12,19 @@ from pathlib import Path
 from typing import Any
 
 from ..module_utils._core.errors import Reason, Refusal, bad_input
+from . import _metrics
 from ._html import page
 from ._report import build
 from ._rows import problem_of
 from ._run import Run
 from ._settings import PREFIX, Lookup
 
+UNFINISHED = Refusal(Reason.CANNOT_VERIFY, "the run has not finished, so nothing is verified", "read its output")
 _FORMATS: dict[str, Callable[[dict[str, Any]], str]] = {
     "report": lambda report: json.dumps(report, indent=1) + "\n",
     "html_report": page,
+    "metrics": lambda report: _metrics.text(report, finished=report["error"] != problem_of(UNFINISHED)),
 }
-UNFINISHED = Refusal(Reason.CANNOT_VERIFY, "the run has not finished, so nothing is verified", "read its output")
 
 
 def paths(variable: Lookup) -> dict[str, str]:
@@ -48,10 +50,10 @@ def write(wanted: Mapping[str, str], report: dict[str, Any], *, final: bool = Tr
                 if final:
                     target.write_text(_FORMATS[name](report), encoding="utf-8")
             elif target.resolve() in written:
-                raise FileExistsError("the other report has that path")
+                raise FileExistsError("another report has that path")
             else:
                 written.add(target.resolve())
-                _replace(target.resolve(), _FORMATS[name](report))
+                _replace(target.resolve(), _FORMATS[name](report), public=name == "metrics")
         except (OSError, RuntimeError, ValueError) as error:  # the latter two: a loop of links, a null byte
             why = getattr(error, "strerror", None) or error
             problems.append(f"{PREFIX}{name}: {path} cannot be written on the controller ({why})")
@@ -59,10 +61,12 @@ def write(wanted: Mapping[str, str], report: dict[str, Any], *, final: bool = Tr
         raise bad_input("; ".join(problems), "give the path of a file")
 
 
-def _replace(target: Path, text: str) -> None:
+def _replace(target: Path, text: str, *, public: bool) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=target.parent)  # for its owner alone, as it has command lines
+    descriptor, draft = tempfile.mkstemp(dir=target.parent)  # for its owner alone, as a report has command lines
     try:
+        if public:
+            os.fchmod(descriptor, 0o644)
         with open(descriptor, "w", encoding="utf-8") as file:
             file.write(text)
         os.replace(draft, target)

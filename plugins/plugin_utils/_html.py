@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The report as one page that needs no network and no script: nodes down, GPUs across."""
+"""The report as one page that needs no network and no script: problems first, and a sign beside each colour."""
 
 from __future__ import annotations
 
@@ -7,68 +7,105 @@ from html import escape
 from itertools import groupby
 from typing import Any
 
+from . import _job_lines as job_lines
 from . import _summary as summary
-from ._rows import Row
+from ._rows import Row, title
+from ._standing import standing, worst_first
 
 _STYLE = """
-:root { color-scheme: light dark; --line: #8884; --good: #1a7f4b; --bad: #c9372c; --warn: #a86500; --dim: #777 }
-body { font: 14px/1.45 system-ui, sans-serif; margin: 2rem auto; max-width: 82rem; padding: 0 1rem }
-h1 { font-size: 1.4rem; margin: 0 } p { margin: .3rem 0 } small, .skipped, .not_reached { color: var(--dim) }
-table { border-collapse: collapse; margin-top: 1.2rem; width: 100% }
-th, td { border-top: 1px solid var(--line); padding: .45rem .6rem; text-align: left; vertical-align: top }
-td:nth-child(-n+3) { white-space: nowrap }
-.ready { color: var(--good) } .not_ready, .unreachable { color: var(--bad) } .busy { color: var(--warn) }
-.cards { display: grid; gap: 3px; grid-template-columns: repeat(8, 3.4rem) }
-.card { border: 1px solid var(--line); border-radius: 4px; font-size: 11px; overflow: hidden; text-align: center }
-.card span { display: block; font-variant-numeric: tabular-nums }
-.free { background: #1a7f4b2b } .used { background: #c9372c; color: #fff } .unread { background: #8883 }
-pre { font-size: 12px; margin: .4rem 0; overflow-wrap: anywhere; white-space: pre-wrap }
-summary { cursor: pointer; overflow-wrap: anywhere }
+:root { color-scheme: light dark; --line: #8885; --dim: #5c6370; --page: #fff;
+  --free: #15693d; --working: #1459b8; --held: #6b3fc0; --stuck: #8a4b00; --broken: #b3261e }
+@media (prefers-color-scheme: dark) { :root { --dim: #a3aab5; --page: #121212;
+  --free: #6fd39b; --working: #8ab8ff; --held: #c6a8ff; --stuck: #ffbe5c; --broken: #ff8f87 } }
+body { background: var(--page); font: 14px/1.45 system-ui, sans-serif;
+  margin: 1.5rem auto; max-width: 80rem; padding: 0 1rem }
+h1 { font-size: 1.4rem; margin: 0 } h2 { color: var(--tone); display: inline; font-size: 1.05rem }
+p { margin: .25rem 0 }
+small, .skipped, .unread { --tone: var(--dim) } small { color: var(--dim) }
+.free { --tone: var(--free) } .working { --tone: var(--working) } .kept, .claimed { --tone: var(--held) }
+.hung, .leftover, .warning { --tone: var(--stuck) } .broken { --tone: var(--broken) }
+nav a, .warning, .error { color: var(--tone) } nav a { display: inline-block; margin-right: 1.1rem }
+body > details { margin-top: 1.1rem } summary { cursor: pointer }
+article { border-top: 1px solid var(--line); display: grid; gap: .2rem 1rem; padding: .45rem 0;
+  grid-template-columns: 12rem 29rem minmax(0, 1fr); overflow-wrap: anywhere }
+.cards { align-content: start; display: flex; flex-wrap: wrap; gap: 3px }
+.card { border: 1px solid var(--tone); border-radius: 4px; color: var(--tone); font-size: 11px; line-height: 1.3;
+  font-variant-numeric: tabular-nums; text-align: center; white-space: nowrap; width: 3.3rem }
+.card > * { display: block } .card.kept, .card.claimed, .card.unread { border-style: dashed }
+.card.hung, .card.leftover, .card.broken { background: var(--tone); color: var(--page) }
+.card s { opacity: .85 } pre { font-size: 12px; margin: .4rem 0; white-space: pre-wrap }
+@media (max-width: 62rem) { article { grid-template-columns: minmax(0, 1fr) } }
 """
+_SIGNS = {"broken": "✕", "hung": "▲", "leftover": "▲", "working": "▶", "claimed": "◆", "kept": "◆", "free": "○"}
+_QUIET = ("free", "skipped")
+_MOST_UNFOLDED = 20
 _IDLE_FLOOR_MIB = 4
 
 
 def page(report: dict[str, Any]) -> str:
-    error = f"<p class=not_ready>{escape(report['error']['message'])}</p>" if report["error"] else ""
-    nodes = [list(rows) for _, rows in groupby(report["containers"], _node)]
+    groups = {word: list(rows) for word, rows in groupby(worst_first(report["containers"]), standing)}
+    error = report["error"] and f'<p class="error broken">✕ {escape(report["error"]["message"])}</p>'
+    troubled = sum(len(groups.get(word, ())) for word in ("broken", "hung", "leftover"))
+    heading = "All containers are ready" if report["ready"] else "Not all containers are ready"
+    heading = f"Needing attention: {troubled} of {len(report['containers'])}" if troubled else heading
     return (
         "<!doctype html><html lang=en><meta charset=utf-8><title>GPU baseline</title>"
         '<meta name=viewport content="width=device-width">'
         "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">"
         f"<style>{_STYLE}</style>"
-        f"<h1 class={'ready' if report['ready'] else 'not_ready'}>"
-        f"{'All containers are ready' if report['ready'] else 'Not all containers are ready'}</h1>"
-        f"<p>{summary.counts(report)}</p>{error}"
-        f"<small>{escape(report['playbook'])}{' in check mode' * report['check_mode']}, {report['started']}, "
-        f"{report['seconds']} s. Each card shows its index, then MiB before and after.</small>"
-        "<table><tr><th>Node<th>Container<th>Result<th>GPUs<th>What happened"
-        + "".join(_row(row, len(rows) if row is rows[0] else 0) for rows in nodes for row in rows)
-        + "</table></html>\n"
+        f"<h1>{heading}</h1>{error or ''}<nav>"
+        + "".join(f"<a class={word} href=#{word}>{_label(word)} {len(rows)}</a>" for word, rows in groups.items())
+        + f"</nav><p><small>{summary.counts(report)}. {escape(report['playbook'])}"
+        f"{' in check mode' * report['check_mode']}, {report['started']}, {report['seconds']} s. "
+        "Each card shows its index, its state and its MiB, with an earlier figure struck out.</small>"
+        + "".join(_group(word, rows) for word, rows in groups.items())
+        + "</html>\n"
     )
 
 
-def _node(row: Row) -> str:
-    return str(row["node"] if row.get("backend") == "inside" else row["host"])
+def _label(word: str) -> str:
+    return f"{_SIGNS.get(word, '·')} {word}"
 
 
-def _row(row: Row, span: int) -> str:
-    node = f"<th rowspan={span}>{escape(_node(row))}" if span else ""
-    tone = "busy" if row["reason"] == "busy" else row["state"]
+def _group(word: str, rows: list[Row]) -> str:
+    """Containers of which there is nothing to say fold away."""
+    plain = [row for row in rows if word in _QUIET and not row["warnings"] and not row["changed"]]
+    rest = "".join(map(_container, plain))
+    if len(plain) > _MOST_UNFOLDED:
+        rest = f"<details><summary>{len(plain)} with nothing to report</summary>{rest}</details>"
+    told = {id(row) for row in plain}
+    head = f"<details open id={word}><summary class={word}><h2>{_label(word)}: {len(rows)}</h2></summary>"
+    return head + "".join(_container(row) for row in rows if id(row) not in told) + rest + "</details>"
+
+
+def _container(row: Row) -> str:
+    jobs = [job for job in row.get("jobs", ()) if not job.get("ended")]
     story = row["message"] or ("already clean" if row["action"] == "none" else row["action"])
-    block = escape("\n".join(summary.block(row)))
+    lines = [line for job in jobs[:4] for line in (job_lines.headline(job), *job_lines.stacks(job)[: 4 * _stuck(job)])]
+    lost = '<div class="card broken"><b>✕ ?</b><span>lost</span></div>' * bool(row.get("lost_gpus"))
+    warnings = [*row.get("lost_gpus", ()), *row["warnings"]]
     return (
-        f"<tr>{node}<td>{row['vmid'] or 'all'} <small>{escape(row['name'])}</small>"
-        f"<td class={tone}><b>{summary.verdict(row).lower()}</b><br><small>{row['reason']}</small>"
-        f"<td><div class=cards>{''.join(map(_card, row['gpus']))}</div>"
-        f"<td><details><summary>{escape(story)}</summary><pre>{block}</pre></details>"
+        f"<article><div><b>{escape(title(row))}</b><br>"
+        f"<small>{summary.verdict(row).lower()} ({row['reason']})</small></div>"
+        f"<div class=cards>{''.join(map(_card, row['gpus']))}{lost}</div><div>"
+        + "".join(f"<p>{escape(line)}</p>" for line in lines)
+        + "".join(f"<p class=warning>⚠ {escape(warning)}</p>" for warning in warnings)
+        + f"<details><summary>{'details' if lines and row['reason'] == 'dirty' else escape(story)}</summary>"
+        f"<pre>{escape(chr(10).join(summary.block(row)))}</pre></details></div></article>"
     )
+
+
+def _stuck(job: dict[str, Any]) -> bool:
+    return job["state"] in ("stalled", "hung")
 
 
 def _card(gpu: dict[str, Any]) -> str:
-    def reading(mib: int | None) -> str:
-        tone = "unread" if mib is None else "used" if mib > _IDLE_FLOOR_MIB else "free"
-        return f"<span class={tone}>{'?' if mib is None else escape(str(mib))}</span>"
-
-    label = f"<span>GPU {escape(str(gpu['index']))}</span>"
-    figures = reading(gpu["used_mib_before"]) + reading(gpu["used_mib"])
-    return f'<div class=card title="{escape(gpu["uuid"])}">{label}{figures}</div>'
+    before, now = gpu["used_mib_before"], gpu["used_mib"]
+    # Release 1.0.0 recorded no state.
+    state = gpu.get("state") or ("unread" if now is None else "leftover" if now > _IDLE_FLOOR_MIB else "free")
+    earlier = f"<s>{before}</s>" if before not in (None, now) else ""
+    hint = escape(" ".join(filter(None, (gpu["uuid"], gpu.get("problem"), (gpu.get("claim") or {}).get("name")))))
+    return (
+        f'<div class="card {state}" title="{hint}"><b>{_SIGNS.get(state, "?")} {gpu["index"]}</b><span>{state}</span>'
+        f"{earlier}<span>{'?' if now is None else now}</span></div>"
+    )

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,30 +14,28 @@ Job = dict[str, Any]
 _COMMAND_WIDTH, _LABEL_WIDTH, _MOST_STACKS = 60, 40, 8
 
 
+def headline(job: Job) -> str:
+    cards = job["gpus"] and f"GPU {ranges(job['gpus'])}"
+    facts = (command(job), job["user"], spoken(job["age_seconds"]), cards, f"{job['used_mib']:,} MiB", state(job))
+    return "  ".join(filter(None, facts))
+
+
 def lines(job: Job) -> list[str]:
-    facts = (
-        command(job),
-        job["user"],
-        spoken(job["age_seconds"]),
-        f"GPU {ranges(job['gpus'])}",
-        f"{job['used_mib']:,} MiB",
-        state(job),
-    )
     above = [
         f"{role} {job[role]['name']}"
         for role in ("launcher", "manager")
         if job[role] and job[role]["container_pid"] not in (1, job["pids"][0]["container_pid"])
     ]
     places = [_pids(job["pids"][0]), *above, job["unit"] and f"unit {job['unit']}", job["log"] and f"log {job['log']}"]
-    return ["  ".join(filter(None, facts)), *stacks(job), job["why"] or "", "; ".join(filter(None, places))]
+    return [headline(job), *stacks(job), job["why"] or "", "; ".join(filter(None, places))]
 
 
 def state(job: Job) -> str:
     if not job["live"]:
         return str(job["kind"])
     stuck = job["state"] in ("stalled", "hung")
-    words = f"{job['state'].upper()} for {spoken(job['quiet_seconds'])}" if stuck else str(job["state"])
-    return f"KEPT, {words}" if job["kept"] else words
+    words = f"{job['state'].upper()} for {spoken(job['quiet_seconds'])}" if stuck else str(job["state"] or "")
+    return f"KEPT, {words}" if job.get("kept") else words
 
 
 def stacks(job: Job) -> list[str]:
@@ -57,7 +56,8 @@ def command(job: Job) -> str:
     """Without the folders of its interpreter and its script, which would leave no room for the rest."""
     words = job["command"].split(" ")
     bare = [word.rpartition("/")[2] if word.startswith("/") else word for word in words[:3]]
-    return shortened(" ".join([*bare, *words[3:]]), _COMMAND_WIDTH)
+    text = re.sub(r"^python[\d.]* (?:-m torch\.distributed\.run|torchrun)\b", "torchrun", " ".join([*bare, *words[3:]]))
+    return shortened(text, _COMMAND_WIDTH)
 
 
 def ends(processes: Iterable[dict[str, Any]]) -> list[str]:

@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The action behind each of the five modules: send along what the node lacks, and watch over it."""
+"""The action behind each module: send along what the node lacks, and watch over it."""
 
 from __future__ import annotations
 
 import gc
+import getpass
 import os
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ class ModuleAction(ActionBase):
         super().run(tmp, task_vars)
         gc.disable()  # this process ends with the task, and packing a module makes objects by the million
         options, detached = dict(self._task.args), bool(self._task.async_val)
-        needed = ["pynvml"] * (self.module != "torchinductor_cache_purge") + ["proxmoxer"] * ("vmid" in options)
+        needed = ["pynvml"] * ("nvml_timeout" in SPECS[self.module]) + ["proxmoxer"] * ("vmid" in options)
         hosts = len(task_vars.get("ansible_play_batch", ()))
         spy = reader.find(options.get("py_spy")) if "stacks" in SPECS[self.module] else None
 
@@ -42,8 +43,11 @@ class ModuleAction(ActionBase):
 
         try:
             with watched(self._connection, hosts) as token:
-                sent = {"progress": None if detached or self._task.check_mode else token, "ca_text": _ca_text(options)}
-                sent["reader"] = "" if detached else reader.machine_of(spy)
+                sent: dict[str, Any] = {
+                    "progress": None if detached or self._task.check_mode else token,
+                    "ca_text": _ca_text(options),
+                }
+                sent.update(reader="" if detached else reader.machine_of(spy), asked_by=_asked_by(task_vars))
                 answer = execute(_controller=sent)
                 if spy and answer.get("reader_wanted"):
                     answer = execute(_controller={**sent, "reader": ""}, _reader=reader.packed(spy))
@@ -55,6 +59,17 @@ class ModuleAction(ActionBase):
         if not detached:
             self._remove_tmp_path(self._connection._shell.tmpdir)  # type: ignore[no-untyped-call]
         return answer
+
+
+def _asked_by(variables: dict[str, Any]) -> dict[str, str]:
+    """For the node's history. It is the caller's word, and no proof."""
+    try:
+        user = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = str(os.getuid())
+    names = {"playbook": "ansible_play_name", "awx_user": "awx_user_name", "awx_job": "awx_job_id"}
+    known = {key: str(variables[name])[:200] for key, name in names.items() if name in variables}
+    return {"user": user, "host": os.uname().nodename, **known}
 
 
 def _ca_text(options: dict[str, Any]) -> str:

@@ -57,6 +57,8 @@ class Call:
         if self.identity:
             own["identity"] = self.identity
         merged = {**row, **own, "host": self.host}
+        if self.inside:
+            merged["advice"] = row["advice"].replace("NODE", self.node).replace("VMID", self.vmids[0])
         return {**merged, "name": row.get("name") or self.names.get(str(merged["vmid"]), "")}
 
     def rule_out(self, key: str, refusal: Refusal, *, skipped: bool = False) -> None:
@@ -95,14 +97,16 @@ class Inventory:
             return ""
 
 
-def make_calls(requests: Mapping[str, HostRequest], inventory: Inventory, *, shared: bool) -> list[Call]:
+def make_calls(
+    requests: Mapping[str, HostRequest], inventory: Inventory, *, shared: bool, launches: bool = False
+) -> list[Call]:
     """With `shared`, hosts with equal settings share one call to a node; else each host makes its own."""
     ids = _ids_by_name(requests)
     calls: dict[str, Call] = {}
     served: dict[str, dict[str, Call]] = {}  # by the host where the module runs, then by id, name or ALL
     # Containers first: their own settings outrank those of a node that lists them too.
     for host, request in sorted(requests.items(), key=lambda pair: not pair[1].is_container):
-        draft, words = _draft(host, request, inventory, ids)
+        draft, words = _draft(host, request, inventory, ids, launches=launches)
         for word in words:
             first = served.setdefault(draft.host, {}).get(word)
             settings = first.settings if first else draft.settings
@@ -146,7 +150,7 @@ def ambiguous(name: str, places: Sequence[str]) -> Refusal:
 
 
 def _draft(
-    host: str, request: HostRequest, inventory: Inventory, ids: Mapping[str, tuple[str, str]]
+    host: str, request: HostRequest, inventory: Inventory, ids: Mapping[str, tuple[str, str]], *, launches: bool
 ) -> tuple[Call, list[str]]:
     """The call that a host would make on its own, and what it asks for."""
     settings, asked = request.settings, request.vmids
@@ -168,7 +172,10 @@ def _draft(
         return call, [word]
     call.inside = settings["via"] == "container" or (settings["via"] == "auto" and not reached and call.has_credentials)
     call.host, call.owners = host if call.inside else reached or request.node, {word: []}
-    if call.inside and (problem := request.ruled_out):
+    if call.inside and (settings["claim"] or launches):
+        message = "claims and launches work only from the node"
+        call.rule_out(word, bad_input(message, f"put {request.node} in the inventory, with root's ssh to it"))
+    elif call.inside and (problem := request.ruled_out):
         call.rule_out(word, NotATarget(Reason(problem["reason"]), problem["message"], problem["advice"]))
     return call, [word] if wanted and (request.matches or not call.inside) else []
 

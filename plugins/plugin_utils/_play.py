@@ -15,11 +15,12 @@ from ansible.plugins.action import ActionBase
 
 from ..module_utils._core.errors import bad_input
 from ..module_utils._options import ENVIRONMENT, SPECS
+from . import _awx as awx
 from . import _steps as steps
 from ._plan import Call, Inventory
 from ._request import HostRequest, make_request
 from ._run import Part, Run
-from ._settings import PREFIX, ROLE_DEFAULTS, Lookup, setting_of
+from ._settings import PREFIX, ROLE_DEFAULTS, Lookup, setting_of, variable_of
 
 _DEFAULTS_KEYS = {"group/cleanslate.gpu.proxmox": "", **{f"cleanslate.gpu.{name}": name for name in reversed(SPECS)}}
 
@@ -32,7 +33,7 @@ def reader(variables: Mapping[str, Any], templar: Any) -> Lookup:
         try:
             return templar.template(variables[name]) if name in variables else None
         except AnsibleError as error:
-            secret = name.removeprefix(PREFIX) in ENVIRONMENT
+            secret = name.removeprefix(PREFIX) in ENVIRONMENT or name == "gpu_launch_env"
             raise bad_input(f"{name} cannot be evaluated" + ("" if secret else f": {error}")) from None
 
     return variable
@@ -78,7 +79,7 @@ class ControllerAction(ActionBase):
 
     def is_set(self, setting: str) -> bool:
         """By the user, rather than by the role's defaults."""
-        name = PREFIX + setting
+        name = variable_of(setting)
         differs = self.variables.get(name, ROLE_DEFAULTS[setting]) != ROLE_DEFAULTS[setting]
         return differs or name in self._own_inventory_variables
 
@@ -92,10 +93,16 @@ class ControllerAction(ActionBase):
         def setting(name: str) -> Any:
             # The defaults of these only look at the environment, and each look-up costs every host 5 ms.
             untouched = name in ENVIRONMENT and variables.get(PREFIX + name) == ROLE_DEFAULTS[name]
-            value = None if untouched else variable(PREFIX + name)
+            if awx.is_answer(answer := variable(awx.SURVEY_PREFIX + name)):
+                return answer
+            value = None if untouched else variable(variable_of(name))
             return weak[name] if name in weak and (value in (None, "") or not self.is_set(name)) else value
 
-        return make_request(host, variable, setting, defaults, os.environ)
+        def plain(name: str) -> Any:
+            answer = variable(awx.SURVEY_PREFIX + name)
+            return answer if awx.is_answer(answer) else variable(name)
+
+        return make_request(host, plain, setting, defaults, os.environ)
 
     @cached_property
     def _own_inventory_variables(self) -> Mapping[str, Any]:

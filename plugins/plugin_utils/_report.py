@@ -12,30 +12,19 @@ from typing import Any
 from ..module_utils._core.errors import FAILURES_TO_LOOK, Reason, Refusal, bad_input
 from ..module_utils._core.outcome import OPTIONAL_KEYS
 from ..module_utils._core.text import printable_tree
+from . import _awx as awx
 from ._moves import Entry, without_phantoms
 from ._plan import Call, Inventory
 from ._rows import Problem, Row, problem_of
 from ._run import Run
+from ._standing import has_broken_card
 
 SCHEMA = 1
 STATES = ("ready", "not_ready", "skipped", "unreachable", "not_reached")
 ROW_KEYS = (
     *("host", "node", "vmid", "state", "ready", "failed", "reason", "message", "details", "advice"),
-    *(
-        "action",
-        "changed",
-        "plan",
-        "gpus",
-        "holders",
-        "monitors",
-        "jobs",
-        "ends",
-        "stops",
-        "timeline",
-        "checks",
-        "warnings",
-    ),
-    *("started", "seconds", *(key for key in OPTIONAL_KEYS if key != "verified")),
+    *("action", "changed", "plan", "gpus", "lost_gpus", "holders", "monitors", "jobs", "ends", "stops"),
+    *("timeline", "checks", "warnings", "started", "seconds", *(key for key in OPTIONAL_KEYS if key != "verified")),
 )
 
 
@@ -62,7 +51,7 @@ def build(rows: Sequence[Row], run: Run, now: float) -> dict[str, Any]:
         "seconds": round(now - run.started, 1),
         "ready": error is None and all_ready(rows),
         "counts": {state: counts[state] for state in STATES},
-        "error": printable_tree(error),
+        "error": printable_tree(error and {**error, "advice": _advised(error["advice"], run)}),
         "containers": [public(row) for row in rows],
     }
 
@@ -84,18 +73,6 @@ def nothing_matched(rows: Sequence[Row]) -> Problem | None:
     return problem_of(bad_input(f"no container matched{skipped}", "check vmid, --limit and gpu_reset_match_*"))
 
 
-def statistics(report: dict[str, Any]) -> dict[str, Any]:
-    """For set_stats. These become variables of later jobs, so they have no text that a container chose."""
-    containers = {
-        f"{row['host']}/{row['vmid'] or row['name'] or 'all'}": {
-            **{key: row[key] for key in ("node", "vmid", "ready", "reason", "state", "action")},
-            "gpu_uuids": [gpu["uuid"] for gpu in row["gpus"] if re.fullmatch(r"[\w-]+", gpu["uuid"])],
-        }
-        for row in report["containers"]
-    }
-    return {"gpu_baseline_ready": report["ready"], "gpu_baseline": containers}
-
-
 def _entries(call: Call, run: Run, halted: str) -> Iterator[Entry]:
     rows = {key: {**row, "state": _state(row, run)} for key, row in call.rows.items()}
     if not call.done and (not rows or call.survey):
@@ -106,10 +83,23 @@ def _entries(call: Call, run: Run, halted: str) -> Iterator[Entry]:
         for key in (key for key in surveyed or call.vmids if key not in rows):
             rows[key] = {**call.blank_row(key, refusal), "state": "not_reached"}
     for key, row in rows.items():
-        failed = row["state"] != "skipped" and row["refused"]
-        failed = failed and (not run.kind.looks or row["reason"] in FAILURES_TO_LOOK)
-        final = {"caches": [], **row, "failed": failed, "ready": row["ready"] and not run.error}
-        yield Entry({**final, "warnings": [*run.notes, *row["warnings"]]}, list(call.owners_of(key)))
+        final = {"caches": [], **row, "failed": _fails(row, call, run), "ready": row["ready"] and not run.error}
+        warnings = [_advised(warning, run) for warning in (*run.notes, *row["warnings"])]
+        yield Entry({**final, "warnings": warnings, "advice": _advised(row["advice"], run)}, list(call.owners_of(key)))
+
+
+def _fails(row: Row, call: Call, run: Run) -> bool:
+    if row["state"] == "skipped" or not row["refused"]:
+        return False
+    if run.kind.looks:
+        broken = has_broken_card(row) or bool(row.get("left_down"))
+        return row["reason"] in FAILURES_TO_LOOK or (broken and call.settings["fail_on_broken"])
+    excused = run.kind.playbook == "reset_fleet" and call.settings["busy_ok"]
+    return not (excused and row["reason"] in (Reason.BUSY.value, Reason.CLAIMED.value) and not has_broken_card(row))
+
+
+def _advised(text: str, run: Run) -> str:
+    return awx.advice(text) if run.awx_job else text
 
 
 def _state(row: Row, run: Run) -> str:

@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+import hmac
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,12 +17,14 @@ from ._rows import Problem, problem_of
 from ._settings import Lookup, Settings, credentials, resolve
 
 ALL = "all"
+_SALT = os.urandom(16)  # at import, so that the forks of one run agree
 
 
 @dataclass
 class HostRequest:
     settings: Settings = field(default_factory=dict)
     login: Settings = field(default_factory=dict)
+    launch: Settings = field(default_factory=dict)  # the command and its variables, which may have secrets
     vmids: list[str] | None = None  # the variable vmid: ids, names, or ALL
     # For a host that stands for a container:
     vmid: str = ""
@@ -43,6 +47,11 @@ def make_request(
     host: str, variable: Lookup, setting: Lookup, defaults: Mapping[str, Any], environment: Mapping[str, str]
 ) -> HostRequest:
     request = HostRequest(resolve(setting, defaults), credentials(setting, environment))
+    for name in ("command", "env"):
+        if (value := request.settings[f"launch_{name}"]) is not None:
+            # Hosts share a call only if their settings are equal, so these keep a digest.
+            request.launch[name] = value
+            request.settings[f"launch_{name}"] = hmac.new(_SALT, repr(value).encode(), "sha256").hexdigest()
     if (asked := variable("vmid")) is not None:
         request.vmids = [str(each) for each in parse_vmids(asked) or [ALL]]
     if variable("proxmox_vmid") is not None:

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..module_utils._core import text
 from ..module_utils._core.errors import Reason, Refusal
-from ..module_utils._core.text import listing
 from ._plan import Call, ambiguous
 from ._request import ALL
 from ._rows import Row, problem_of
@@ -17,18 +17,18 @@ from ._run import Part
 from ._steps import ENDING
 
 # Somebody's work is in the way, which says nothing against going on.
-_HARMLESS = {reason.value for reason in (Reason.BUSY, Reason.FOREIGN_HOLDER, Reason.IN_PROGRESS)}
+_HARMLESS = {reason.value for reason in (Reason.BUSY, Reason.CLAIMED, Reason.FOREIGN_HOLDER, Reason.IN_PROGRESS)}
 _SETS = ("asked", "seen", "live", "hung", "named")
 _PLAUSIBLY_HUNG = 3
 _COMMON_CAUSE = "so many hung jobs may have one cause, such as storage that is away"
 
 
-def needs_count(calls: Sequence[Call]) -> bool:
+def needs_count(calls: Sequence[Call], *, sliced: bool = False) -> bool:
     """Whether live jobs could be ended in more than one container, or a name could mean more than one."""
     asked = {(call.host, word): call for call in calls if not call.ruled_out for word in call.vmids}
     ending = [word for (_, word), call in asked.items() if call.settings["live_jobs"] in ENDING]
     names = Counter(word for _, word in asked if not word.isdigit() and word != ALL)
-    return len(ending) > 1 or ALL in ending or any(hosts > 1 for hosts in names.values())
+    return len(ending) > (not sliced) or ALL in ending or any(hosts > 1 for hosts in names.values())
 
 
 @dataclass
@@ -69,7 +69,8 @@ class Count:
             if row["_handover"]["is_here"] and row["name"].lower() in call.owners:
                 self.named.add(f"{row['name'].lower()} {call.host}/{key}")
 
-    def refusal(self, confirm: int | None, max_fail_percent: float) -> Refusal | None:
+    def refusal(self, confirm: int | None, max_fail_percent: float, *, sliced: bool = False) -> Refusal | None:
+        """A slice cannot know of the others, so there even one live job needs the confirmation."""
         places: dict[str, list[str]] = {}
         for name, place in map(str.split, sorted(self.named)):
             places.setdefault(name, []).append(place)
@@ -80,16 +81,17 @@ class Count:
             return Refusal(
                 Reason.BUSY,
                 f"the breaker stopped the run: {len(self.hung)} of {len(self.seen)} containers have a hung job "
-                f"({listing(sorted(self.hung), 50)}), and {_COMMON_CAUSE}; nothing was touched",
+                f"({text.listing(sorted(self.hung), 50)}), and {_COMMON_CAUSE}; nothing was touched",
                 "see where they hang with gpu_status.yml; to end them all, add -e gpu_reset_max_fail_percent=100",
             )
         number = len(self.live)
-        if number <= 1 or confirm == number:
+        if number <= (not sliced) or confirm == number:
             return None
         wrong = "" if confirm is None else f", but gpu_reset_confirm is {confirm}"
         return Refusal(
             Reason.BUSY,
-            f"this would end live jobs in {number} containers ({listing(sorted(self.live), 50)}){wrong}; "
+            f"this would end live jobs in {text.counted(number, 'container')} ({text.listing(sorted(self.live), 50)})"
+            f"{' of this slice' * sliced}{wrong}; "
             "nothing was touched",
             f"add -e gpu_reset_confirm={number} to end them all, or choose with --limit or -e vmid=ID",
         )

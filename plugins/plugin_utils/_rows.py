@@ -12,10 +12,17 @@ Row = dict[str, Any]
 Problem = dict[str, str]  # a refusal as plain values: reason, message, advice
 
 _VERDICT = ("ready", "reason", "message", "details", "advice", "refused", "skippable")
+_GATE = ("cuda_visible_devices", "claim")
 
 
 def problem_of(refusal: Refusal) -> Problem:
     return {"reason": refusal.reason.value, "message": refusal.message, "advice": refusal.advice}
+
+
+def title(row: Row) -> str:
+    if row["vmid"] is None:
+        return f"{row['host']}/{row['name'] or 'all'}"
+    return f"{row['host']}/{row['vmid']} {row['name']}".rstrip()
 
 
 def blank(node: str, vmid: int | None, refusal: Refusal | None) -> Row:
@@ -31,12 +38,12 @@ def goes_on(row: Row) -> bool:
 
 def with_verdict(row: Row, later: Row) -> Row:
     merged = _with_notes(row, later)
-    merged.update({key: later[key] for key in (*_VERDICT, "shm_parked_at", "moved_to") if key in later})
+    merged.update({key: later[key] for key in (*_VERDICT, "shm_parked_at", "moved_to", "left_down") if key in later})
     merged.update({key: later.get(key, False) for key in ("unreachable", "skipped", "carried")})
     if row["changed"]:  # one that we touched is never just skipped
         merged.update(skippable=False, skipped=False)
     now = {gpu["uuid"]: gpu for gpu in later.get("gpus", ())}
-    fresh = ("used_mib", "used_bytes", "kept_mib")
+    fresh = ("used_mib", "used_bytes", "kept_mib", "state", "problem", "claim")
     merged["gpus"] = [{**gpu, **{key: now.get(gpu["uuid"], {}).get(key) for key in fresh}} for gpu in row["gpus"]]
     return merged
 
@@ -47,7 +54,8 @@ def after_purge(row: Row, purge: Row) -> Row:
 
 
 def after_verify(row: Row, verify: Row) -> Row:
-    merged = {**with_verdict(row, verify), "checks": verify["checks"]}
+    merged = {key: value for key, value in with_verdict(row, verify).items() if key not in _GATE}
+    merged.update({key: verify[key] for key in ("checks", "lost_gpus", *_GATE) if key in verify})
     if not row["gpus"]:  # nothing has read the cards before
         return {**merged, **{key: verify[key] for key in ("gpus", "holders", "monitors", "jobs")}}
     returned = any(holder["live"] and not holder["foreign"] and not holder["kept"] for holder in verify["holders"])
@@ -58,6 +66,20 @@ def after_verify(row: Row, verify: Row) -> Row:
             advice="find what starts it (gpu_status.yml shows the command), stop that, then run again",
         )
     return merged
+
+
+def after_launch(row: Row, launch: Row) -> Row:
+    """The cards stay as the verification read them."""
+    merged = {**with_verdict(row, launch), "gpus": row["gpus"] or launch["gpus"], "plan": row["plan"] + launch["plan"]}
+    merged.update({key: launch[key] for key in ("launch", "cuda_visible_devices") if key in launch})
+    if merged["plan"] and not merged["refused"]:
+        merged["message"] = "; ".join(merged["plan"])
+    return {**merged, "action": launch["action"] if row["action"] == "none" else row["action"]}
+
+
+def after_history(row: Row, history: Row) -> Row:
+    merged = with_verdict(row, {"ready": False, **history}) if history["refused"] else _with_notes(row, history)
+    return {**merged, "history": history["history"]} if "history" in history else merged
 
 
 def after_remote_restart(row: Row, restart: Row) -> Row:

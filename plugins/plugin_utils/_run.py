@@ -25,12 +25,19 @@ class Kind:
     follows: bool = False  # containers that have moved
     continues: tuple[str, ...] = ()  # the roles on whose findings it builds
 
+    @property
+    def launches(self) -> bool:
+        return "launch" in self.steps
+
 
 KINDS = {
     "reset_training_node.yml": Kind(_WHOLE_RESET, "reset_training_node", counts=True),
     "reset_fleet.yml": Kind(_WHOLE_RESET, "reset_fleet", counts=True, skips=True, follows=True),
     "prelaunch.yml": Kind(_WHOLE_RESET, "prelaunch", counts=True, follows=True),
     "gpu_status.yml": Kind(("status",), "gpu_status", looks=True, skips=True),
+    "relaunch.yml": Kind((*_WHOLE_RESET, "launch"), "relaunch", counts=True),
+    "gpu_history.yml": Kind(("history",), "gpu_history", looks=True, skips=True),
+    "gpu_launch": Kind(("launch",), continues=("gpu_reset", "cache_purge", "gpu_verify")),
     "gpu_targets": Kind((), counts=True),
     "gpu_reset": Kind(_RESET, counts=True),
     "cache_purge": Kind(("purge",), continues=("gpu_reset",)),
@@ -50,6 +57,8 @@ class Run:
     settings: Settings = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # warnings for every row
     needs_count: bool = False
+    awx_job: str = ""
+    sliced: bool = False
     error: Problem | None = None  # a refusal of the whole run
 
     @property

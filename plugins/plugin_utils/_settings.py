@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The gpu_reset_* variables: what they are, and their values as people type them."""
+"""The gpu_reset_* and gpu_launch_* variables: what they are, and their values as people type them."""
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -19,9 +20,15 @@ from ..module_utils._options import ENVIRONMENT, SPECS
 from ..module_utils._proxmox.credentials import parse_credentials
 
 PREFIX = "gpu_reset_"
+PREFIXES = (PREFIX, "gpu_launch_")
 SECRETS = ("api_password", "api_token_secret", "api_otp")
 _ROLES = Path(__file__).resolve().parents[2] / "roles"
-_MODULE_PREFIXES = {"torchinductor_cache_purge": "purge_", "gpu_memory_assert": "verify_"}
+_MODULE_PREFIXES = {
+    "torchinductor_cache_purge": "purge_",
+    "gpu_memory_assert": "verify_",
+    "pct_gpu_launch": "launch_",
+    "gpu_history_info": "history_",
+}
 
 Settings = dict[str, Any]  # by name, without the prefix
 Lookup = Callable[[str], Any]  # a value by name, or None
@@ -29,7 +36,15 @@ Lookup = Callable[[str], Any]  # a value by name, or None
 
 def _of_all_roles(file: str, part: Callable[[Any], Any]) -> dict[str, Any]:
     parts = (part(yaml_load(path.read_text())) for path in sorted(_ROLES.glob(f"*/{file}")))
-    return {name.removeprefix(PREFIX): each[name] for each in parts for name in each if name.startswith(PREFIX)}
+    return {setting_named(name): each[name] for each in parts for name in each if name.startswith(PREFIXES)}
+
+
+def setting_named(variable: str) -> str:
+    return variable.removeprefix(PREFIX if variable.startswith(PREFIX) else "gpu_")
+
+
+def variable_of(setting: str) -> str:
+    return ("gpu_" if setting.startswith("launch_") else PREFIX) + setting
 
 
 # At import, so that Ansible's forks inherit them.
@@ -93,8 +108,8 @@ def _typed(name: str, option: Mapping[str, Any], value: Any) -> Any:
             "percent": "a number",
             "share": "a number of nodes, or a share such as 25%",
         }.get(kind, f"a {kind}")
-        shown = "" if name in SECRETS else f" is '{value}'; it"
-        raise bad_input(f"{PREFIX}{name}{shown} must be {expected}") from None
+        shown = "" if name in (*SECRETS, "launch_env", "launch_command") else f" is '{value}'; it"
+        raise bad_input(f"{variable_of(name)}{shown} must be {expected}") from None
     if not choices:
         return typed
     items = [item.strip().lower().replace("-", "_") for item in (typed if kind == "list" else [typed])]
@@ -105,9 +120,11 @@ def _typed(name: str, option: Mapping[str, Any], value: Any) -> Any:
 
 
 def _kind(name: str, option: Mapping[str, Any]) -> str:
-    if name.removeprefix("purge_").removeprefix("verify_") in inputs.DURATIONS:
+    if name.removeprefix("purge_").removeprefix("verify_").removeprefix("launch_") in inputs.DURATIONS:
         return "duration"
-    return {"canary": "share", "batch": "share", "max_fail_percent": "percent"}.get(name) or str(option["type"])
+    return {"canary": "share", "batch": "share", "max_fail_percent": "percent", "launch_env": "dict"}.get(name) or str(
+        option["type"]
+    )
 
 
 def _converted(name: str, kind: str, value: Any) -> Any:
@@ -117,6 +134,8 @@ def _converted(name: str, kind: str, value: Any) -> Any:
         return inputs.words(value, PREFIX + name)
     if name in ("keep", "only"):
         return [str(selector) for selector in parse_selectors(value, name)]
+    if kind == "dict":
+        return json.loads(json.dumps(validation.check_type_dict(value), default=str))
     if kind == "raw":
         return [str(item) for item in value] if isinstance(value, list) else str(value)
     if isinstance(value, (list, Mapping)):
@@ -125,7 +144,7 @@ def _converted(name: str, kind: str, value: Any) -> Any:
         return str(value)
     text = str(value).strip()
     if kind == "duration":
-        return inputs.parse_seconds(text, PREFIX + name)
+        return inputs.parse_seconds(text, variable_of(name))
     if kind == "share" and (share := re.fullmatch(r"(100|[1-9][0-9]?) ?%", text)):
         return f"{share[1]}%"
     if kind == "percent" and math.isfinite(number := float(text.removesuffix("%"))):

@@ -10,15 +10,18 @@ from typing import Any
 
 from ..module_utils._core.errors import bad_input
 from ..module_utils._core.text import listing
-from ._settings import DECLARED, PREFIX, SECRETS, Settings
+from ._settings import DECLARED, PREFIX, PREFIXES, SECRETS, Settings, variable_of
 
-_LIKENESS = 0.8
+_LIKENESS, _LAUNCH_LIKENESS = 0.8, 0.65
+_VARIABLES = frozenset(map(variable_of, DECLARED))
+_LAUNCH = sorted(name for name in _VARIABLES if not name.startswith(PREFIX))
+_LAUNCH_SYNONYMS = {"cmd": "command", "cwd": "chdir", "dir": "chdir", "environment": "env", "timeout": "wait"}
 _STEM = PREFIX.replace("_", "")
 
 
 def refuse_misspelt(variables: Mapping[str, Any]) -> None:
     for name in variables:
-        if name.lower().startswith(("gp", "gu", "pg")) and name.removeprefix(PREFIX) not in DECLARED:
+        if name.lower().startswith(("gp", "gu", "pg")) and name not in _VARIABLES:
             # None of ours is a mapping, as a registered result is.
             meant = "" if isinstance(variables[name], Mapping) else _meant(name, variables[name])
             if meant:
@@ -28,7 +31,11 @@ def refuse_misspelt(variables: Mapping[str, Any]) -> None:
 def _meant(name: str, value: Any) -> str:
     """Only the part after the prefix is compared: with it, all names look alike."""
     letters = re.sub("[-_]", "", name.lower())
-    known = {setting.replace("_", ""): PREFIX + setting for setting in DECLARED} | {"vmid": "vmid"}
+    if letters.startswith("gpulaunch"):
+        tail = letters.removeprefix("gpulaunch")
+        tail = _LAUNCH_SYNONYMS.get(tail, tail)
+        return next((each for each in _LAUNCH if _likeness(tail, each.rpartition("_")[2]) >= _LAUNCH_LIKENESS), "")
+    known = {setting.replace("_", ""): variable_of(setting) for setting in DECLARED} | {"vmid": "vmid"}
     if not letters.startswith(_STEM):
         heads = ((letters.removesuffix(tail), right) for tail, right in known.items() if letters.endswith(tail))
         return next((right for head, right in heads if _likeness(head, _STEM) >= _LIKENESS), "")
@@ -36,7 +43,7 @@ def _meant(name: str, value: Any) -> str:
     for setting, option in DECLARED.items():
         parts = set(setting.split("_"))
         if words == parts or (words and words < parts and str(value) in option.get("choices", ())):
-            return PREFIX + setting
+            return variable_of(setting)
     closest = max(known, key=lambda tail: _likeness(rest, tail))
     return known[closest] if _likeness(rest, closest) >= _LIKENESS else ""
 
@@ -48,9 +55,9 @@ def _likeness(one: str, other: str) -> float:
 def refuse_cut_value(extra: Mapping[str, Any]) -> None:
     """Ansible cuts `-e NAME=VALUE` at each space, and keeps the pieces under names that nobody would choose."""
     pieces = [str(extra["_raw_params"])] if "_raw_params" in extra else [name for name in extra if name.startswith("-")]
-    ours = [name for name in extra if name == "vmid" or name.startswith(PREFIX)]
+    ours = [name for name in extra if name == "vmid" or name.startswith(PREFIXES)]
     if pieces and ours:
-        secret = any(word in name for name in extra for word in (*SECRETS, "pass", "secret", "token"))
+        secret = any(word in name for name in extra for word in (*SECRETS, "launch", "pass", "secret", "token"))
         raise bad_input(
             "Ansible cut a value of -e at a space" + ("" if secret else f", and dropped '{' '.join(pieces)}'"),
             """write lists without spaces, as in -e vmid=200,201; and other values as JSON, """
@@ -69,6 +76,6 @@ def cautious(settings: Settings, found: Mapping[str, str]) -> tuple[Settings, st
     limits = {"live_jobs": "wait" if settings["live_jobs"] == "wait" else "fail", "restart": "never"}
     if any(setting.startswith("purge") for setting in found.values()):
         limits["purge"] = "never"
-    meant = listing(PREFIX + setting for setting in found.values())
+    meant = listing(map(variable_of, found.values()))
     warning = f"-e {listing(found)} is not a variable of this collection; did you mean {meant}?"
     return {**settings, **limits}, f"{warning} Until that is set, no live job is ended and nothing is restarted"

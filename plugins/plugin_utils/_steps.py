@@ -21,17 +21,21 @@ ENDING = ("end", "end_hung")  # the values of live_jobs that are counted
 SURVEYS = ("survey", "survey_inside")
 _ON_CONTROLLER = ("lookup", "restart")
 _INSIDE_ONLY = ("survey_inside", "lookup", "release", "restart", "reconnect", "recheck")
-_NODE_ONLY = ("survey", "reset")
+_NODE_ONLY = ("survey", "reset", "launch")
 _MODULES = {
     **dict.fromkeys(("survey_inside", "release"), "gpu_release"),
     **dict.fromkeys(("verify", "recheck"), "gpu_memory_assert"),
     "purge": "torchinductor_cache_purge",
     "status": "gpu_holder_info",
+    "history": "gpu_history_info",
+    "launch": "pct_gpu_launch",
 }
 _MERGES = {
     "purge": rows.after_purge,
     "verify": rows.after_verify,
     "recheck": rows.after_verify,
+    "launch": rows.after_launch,
+    "history": rows.after_history,
     "restart": rows.after_remote_restart,
 }
 
@@ -59,8 +63,12 @@ def item(run: Run, position: int, call: Call, step: str) -> dict[str, Any]:
         "would_end": {key: handover["would_end"] for key, handover in handed.items()},
         "remote": step in _ON_CONTROLLER,
         "verified_later": bool(run.kind.playbook),
+        "playbook": run.name if run.kind.playbook else "",
+        **(_for_launch(run, call, step) if run.kind.launches else {}),
     }
     options = options_for(_MODULES.get(step, "pct_gpu_reset"), call.settings)
+    if step == "verify" and call.settings["live_jobs"] == "wait" and (options.get("claim") or options.get("need_gpus")):
+        options["wait"] = max(options["wait"], call.settings["timeout"])  # another gate may have been faster
     if step in SURVEYS:
         options["stacks"] &= options["live_jobs"] == "end_hung"  # they help to tell a job's state
     if step == "restart" and not call.rows[vmids[0]]["_handover"]["shm_has_data"]:
@@ -74,6 +82,19 @@ def item(run: Run, position: int, call: Call, step: str) -> dict[str, Any]:
         **options,
         "role": role,
     }
+
+
+def _for_launch(run: Run, call: Call, step: str) -> dict[str, Any]:
+    if step == "reset":
+        return {"launch": {name: call.settings[f"launch_{name}"] for name in ("command", "user", "chdir", "log")}}
+    baseline = call.settings["launch_baseline"]
+    named = {key.partition("/")[2]: row for key, row in (baseline or {}).items() if key.partition("/")[0] == call.host}
+    gates = {
+        key: {"cards": row["cuda_visible_devices"], "claim": row.get("claim", "")}
+        for key, row in {**named, **call.rows}.items()
+        if isinstance(row, Mapping) and row.get("ready") and row.get("cuda_visible_devices")
+    }
+    return {"gates": gates, "gated": baseline is not None, "replaces": bool(run.kind.playbook)}
 
 
 def due(call: Call, step: str) -> list[str]:

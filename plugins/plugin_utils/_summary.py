@@ -3,12 +3,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..module_utils._core.text import counted, listing, shortened
+from ..module_utils._core.text import counted, listing, shortened, spoken
+from . import _history_lines, _standing
 from . import _job_lines as job_lines
-from ._rows import Problem, Row
+from ._layout import aligned, labelled
+from ._rows import Problem, Row, title
 
 _MOST_BLOCKS = 4
 _MOST_HOLDERS = 8
@@ -19,17 +21,34 @@ _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 def of_run(report: dict[str, Any], files: Sequence[str]) -> str:
     rows = report["containers"]
     shown = [row for row in rows if row["state"] != "skipped"]
-    if report["playbook"] == "reset_fleet" or (len(shown) > _MOST_BLOCKS and report["playbook"] != "gpu_status"):
+    if report["playbook"] == "gpu_history":
+        lines = list(_history_lines.lines(rows))
+    elif report["playbook"] == "gpu_status":
+        lines = _status(rows, shown)
+    elif report["playbook"] == "reset_fleet" or len(shown) > _MOST_BLOCKS:
         lines = [*table(rows), *_troubles(shown)]
     else:
         lines = [line for row in shown for line in (*block(row), "")][:-1]
         lines += [f"{title(row)}  skipped: {row['message']}" for row in rows if row["state"] == "skipped"]
-    if len(rows) > 1:
+    if len(rows) > 1 and report["playbook"] != "gpu_history":
         lines += ["", f"{counted(len(rows), 'container')} in {report['seconds']} s: {counts(report)}"]
     if report["error"]:
         error = report["error"]
-        lines += ["", f"REFUSED ({error['reason']}): {error['message']}", *_labelled("next", [error["advice"]])]
+        lines += ["", f"REFUSED ({error['reason']}): {error['message']}", *labelled("next", [error["advice"]])]
     return "\n".join(["", *lines, *(f"Report: {path}" for path in files), ""]).replace("\n\n\n", "\n\n")
+
+
+def _status(rows: Sequence[Row], shown: Sequence[Row]) -> list[str]:
+    """Of many containers, only those in trouble get a block. The table comes last, where the eye lands."""
+    troubled = [row for row in shown if _standing.standing(row) in _standing.WORST_FIRST[:3] or row["warnings"]]
+    lines = [line for row in (shown if len(shown) <= _MOST_BLOCKS else troubled) for line in (*block(row), "")]
+    reserve = max((gpu.get("reserved_mib", 0) for row in shown for gpu in row["gpus"]), default=0)
+    if reserve:
+        lines += [
+            f"The driver reserves up to {reserve} MiB more on a card; some monitors and older nvidia-smi count it."
+        ]
+    lines += [f"{title(row)}  skipped: {row['message']}" for row in rows if row["state"] == "skipped"]
+    return [*lines, "", *_standing.table(shown)] if len(shown) > 1 else lines
 
 
 def counts(report: dict[str, Any]) -> str:
@@ -43,38 +62,45 @@ def failure(error: Problem | None, failed: Sequence[Row]) -> str:
     return listing((f"{title(row)}: {row['reason']}" for row in failed), 3)
 
 
-def title(row: Row) -> str:
-    if row["vmid"] is None:
-        return f"{row['host']}/{row['name'] or 'all'}"
-    return f"{row['host']}/{row['vmid']} {row['name']}".rstrip()
+def verdicts(rows: Iterable[Row]) -> str:
+    return listing((f"{title(row)}: {verdict(row)} ({row['reason']})" for row in rows), 20)
 
 
 def verdict(row: Row) -> str:
     if row["plan"] and not row["failed"]:
         return "WOULD ACT"
+    if row["reason"] == "launched":
+        return "RUNNING"
     return "READY" if row["ready"] else row["state"].replace("_", " ").upper()
 
 
 def block(row: Row) -> Iterator[str]:
     head = f"{title(row)}  {verdict(row)} ({row['reason']})"
     yield f"{head}: {row['message']}" if row["message"] and row["message"] != "; ".join(row["plan"]) else head
-    yield from _labelled("", row["details"])
+    yield from labelled("", row["details"])
     yield from _cards(row["gpus"])
+    yield from labelled(
+        "broken",
+        [*row.get("lost_gpus", ()), *(f"GPU {g['index']}: {g['problem']}" for g in row["gpus"] if g.get("problem"))],
+    )
+    yield from labelled("claimed", _claims(row["gpus"]))
     yield from _occupants(row)
-    yield from _labelled("monitors", [listing(f"{each['name']} (pid {each['pid']})" for each in row["monitors"])])
-    yield from _labelled("plan", row["plan"])
-    yield from _labelled("ends", job_lines.ends(row.get("ends", ())) if row["plan"] else [])
-    yield from _labelled("steps", [f"{event['at']:5.2f} s  {event['detail']}" for event in row["timeline"]])
-    yield from _labelled("to start", job_lines.starts(row.get("stops", ())))
+    yield from labelled("monitors", [listing(f"{each['name']} (pid {each['pid']})" for each in row["monitors"])])
+    yield from labelled("plan", row["plan"])
+    yield from labelled("ends", job_lines.ends(row.get("ends", ())) if row["plan"] else [])
+    yield from labelled("steps", [f"{event['at']:5.2f} s  {event['detail']}" for event in row["timeline"]])
+    yield from labelled("to start", job_lines.starts(row.get("stops", ())))
     yield from caches(row)
-    yield from _labelled("checks", _checks(row["checks"]))
-    yield from _labelled("warning", row["warnings"])
-    yield from _labelled("evidence", [row.get("evidence_file", "")])
+    yield from labelled("checks", _checks(row["checks"]))
+    yield from labelled("warning", row["warnings"])
+    if any(gpu["uuid"] not in row.get("cuda_visible_devices", gpu["uuid"]) for gpu in row["gpus"]):
+        yield from labelled("cards", [f"CUDA_VISIBLE_DEVICES={row['cuda_visible_devices']}"])
+    yield from labelled("evidence", [row.get("evidence_file", "")])
     through = _back_end(row)
-    yield from _labelled(
+    yield from labelled(
         "took", [f"{row['seconds']:.2f} s; action: {row['action']}; back end: {through}"] if through else []
     )
-    yield from _labelled("next", [row["advice"]])
+    yield from labelled("next", [row["advice"]])
 
 
 def caches(row: Row) -> Iterator[str]:
@@ -86,7 +112,7 @@ def caches(row: Row) -> Iterator[str]:
         lines.append(f"{cache['path']}: {state}{amount}" + "".join(f"; {note}" for note in notes if note))
     if any(cache["state"] == "purged" and not cache["corrupt"] and cache["kind"] != "shm" for cache in row["caches"]):
         lines.append("the next run compiles cold; -e gpu_reset_purge=if_corrupt keeps a healthy cache")
-    yield from _labelled("caches", lines)
+    yield from labelled("caches", lines)
 
 
 def table(rows: Sequence[Row]) -> list[str]:
@@ -104,7 +130,7 @@ def table(rows: Sequence[Row]) -> list[str]:
         for row in rows
     ]
     header = ("CONTAINER", "STATE", "REASON", "ACTION", "GPUS", "MiB BEFORE", "MiB AFTER", "SECONDS")
-    return _aligned([header, *cells], "<<<<>>>>") if rows else []
+    return aligned([header, *cells], "<<<<>>>>") if rows else []
 
 
 def size(count: float) -> str:
@@ -120,12 +146,15 @@ def _troubles(rows: Sequence[Row]) -> Iterator[str]:
             f"{cache['path']} was skipped: {cache['why']}" for cache in row["caches"] if cache["state"] == "skipped"
         ]
         story = (
-            *_labelled("", [row["message"], *row["details"]]),
+            *labelled("", [row["message"], *row["details"]]),
             *(_occupants(row) if row["reason"] == "busy" else ()),
-            *_labelled("ends", job_lines.ends(row.get("ends", ())) if row["plan"] else []),
-            *_labelled("to start", job_lines.starts(row.get("stops", ()))),
-            *_labelled("warning", row["warnings"] + skipped),
-            *_labelled("next", [row["advice"]]),
+            *labelled("ends", job_lines.ends(row.get("ends", ())) if row["plan"] else []),
+            *labelled("to start", job_lines.starts(row.get("stops", ()))),
+            *labelled(
+                "ended", [job_lines.headline(job) for job in row.get("jobs", ()) if job["ended"] and job["live"]]
+            ),
+            *labelled("warning", row["warnings"] + skipped),
+            *labelled("next", [row["advice"]]),
         )
         if story:
             stories.setdefault(story, []).append(title(row))
@@ -144,15 +173,26 @@ def _cards(gpus: Sequence[dict[str, Any]]) -> list[str]:
         return (f"  {label:<8}", *("?" if gpu[key] is None else str(gpu[key]) for gpu in gpus), unit)
 
     lines = [line("GPU", "index", ""), line("before", "used_mib_before", "MiB"), line("after", "used_mib", "MiB")]
-    return _aligned(lines, "<" + ">" * len(gpus) + "<") if gpus else []
+    if all(gpu["used_mib"] == gpu["used_mib_before"] for gpu in gpus):
+        lines[1:] = [line("used", "used_mib", "MiB")]
+    return aligned(lines, "<" + ">" * len(gpus) + "<") if gpus else []
+
+
+def _claims(gpus: Sequence[dict[str, Any]]) -> list[str]:
+    claimed = [(gpu["claim"], gpu["index"]) for gpu in gpus if gpu.get("claim")]
+    return [
+        f"GPU {job_lines.ranges([index for each, index in claimed if each['name'] == name])} by {name}, "
+        f"for {spoken(claim['seconds_left'])} more"
+        for name, claim in {claim["name"]: claim for claim, _ in claimed}.items()
+    ]
 
 
 def _occupants(row: Row) -> Iterator[str]:
     jobs = row.get("jobs", [])
     for job in jobs[:_MOST_HOLDERS]:
-        yield from _labelled("job" if job["live"] else "leftover", job_lines.lines(job))
-    yield from _labelled("", [f"and {len(jobs) - _MOST_HOLDERS} more"] * (len(jobs) > _MOST_HOLDERS))
-    yield from _labelled("held by", _holders([each for each in row["holders"] if each["foreign"] or not jobs]))
+        yield from labelled("job" if job["live"] else "leftover", job_lines.lines(job))
+    yield from labelled("", [f"and {len(jobs) - _MOST_HOLDERS} more"] * (len(jobs) > _MOST_HOLDERS))
+    yield from labelled("held by", _holders([each for each in row["holders"] if each["foreign"] or not jobs]))
 
 
 def _holders(holders: Sequence[dict[str, Any]]) -> list[str]:
@@ -168,7 +208,7 @@ def _holders(holders: Sequence[dict[str, Any]]) -> list[str]:
         for holder in holders[:_MOST_HOLDERS]
     ]
     rest = len(holders) - len(cells)
-    return _aligned(cells, "<<<<<") + [f"and {rest} more"] * bool(rest)
+    return aligned(cells, "<<<<<") + [f"and {rest} more"] * bool(rest)
 
 
 def _checks(checks: Sequence[dict[str, str]]) -> list[str]:
@@ -182,15 +222,3 @@ def _checks(checks: Sequence[dict[str, str]]) -> list[str]:
 def _total(row: Row, key: str) -> str:
     values = [gpu[key] for gpu in row["gpus"]]
     return "-" if not values else "?" if None in values else str(sum(values))
-
-
-def _labelled(label: str, lines: Sequence[str]) -> Iterator[str]:
-    for position, line in enumerate(filter(None, lines)):
-        yield f"  {'' if position else label:<8}  {line}"
-
-
-def _aligned(cells: Sequence[Sequence[str]], sides: str) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    return [
-        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths)).rstrip() for row in cells
-    ]

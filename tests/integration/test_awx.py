@@ -13,11 +13,12 @@ from lab.toolbox import PROJECT
 
 DATA = yaml.safe_load((PROJECT / "awx/import.yml").read_text())
 TEMPLATES = {template["name"]: template for template in DATA["job_templates"]}
+RIGHTS = ["VM.Audit", "VM.PowerMgmt", "VM.Console"]
 
 
 class Awx:
     def __init__(self, lab, node, directory):
-        self.lab, self.directory, self.token = lab, directory, node.cluster.api.token()
+        self.lab, self.directory, self.token = lab, directory, node.cluster.api.token(RIGHTS)
         shutil.copytree(PROJECT, directory / "project", symlinks=True, ignore=shutil.ignore_patterns(".*", "tests"))
         (directory / "hosts").write_text("pve1\n")
 
@@ -39,7 +40,8 @@ class Awx:
         """Returns the status, the output and the artifacts."""
         template, events = TEMPLATES[name], []
         questions = template.get("related", {}).get("survey_spec", {}).get("spec", [])
-        defaults = {question["variable"]: question["default"] for question in questions if "default" in question}
+        defaults = {question["variable"]: question.get("default", "") for question in questions}
+        defaults |= {"awx_job_id": 42, "awx_job_template_name": name}
         job = ansible_runner.run(
             private_data_dir=str(self.directory),
             playbook=template["playbook"],
@@ -57,14 +59,17 @@ class Awx:
         return job.status, "\n".join(event.get("stdout", "") for event in events), (final or [{}])[0]
 
     def workflow(self, answers):
-        nodes = {node["identifier"]: node for node in DATA["workflow_job_templates"][0]["related"]["workflow_nodes"]}
-        status, output, artifacts = self.launch(
-            nodes["prelaunch"]["unified_job_template"]["name"], answers, verbosity=3
-        )
+        """Returns whether its last job was green, all the output, and the gate's artifacts."""
+        related = DATA["workflow_job_templates"][0]["related"]
+        nodes = {node["identifier"]: node for node in related["workflow_nodes"]}
+        asked = {question["variable"] for question in related["survey_spec"]["spec"]}
+        assert asked >= set(answers)
+        answers = {**answers, "awx_workflow_job_id": 41, "awx_workflow_job_name": "a workflow"}
+        gate = nodes["prelaunch"]["unified_job_template"]["name"]
+        status, output, artifacts = self.launch(gate, answers, verbosity=3)
         (edge,) = nodes["prelaunch"]["related"]["success_nodes" if status == "successful" else "failure_nodes"]
         following = self.launch(nodes[edge["identifier"]]["unified_job_template"]["name"], {**artifacts, **answers})
-        assert following[0] == "successful", following[1]
-        return artifacts, output + following[1]
+        return following[0] == "successful", output + following[1], artifacts
 
 
 @pytest.fixture
@@ -72,26 +77,46 @@ def awx(lab, node, tmp_path):
     return Awx(lab, node, tmp_path)
 
 
-def test_the_workflow_launches_on_clean_cards_and_notifies_otherwise(node, awx):
-    containers = [node.container(200 + gpu, gpus=[gpu]) for gpu in (0, 1)]
-    zombie, job = containers[0].plant("zombie"), containers[1].plant("job", name="{{ 7 * 7 }}")
+def test_the_workflow_launches_on_the_claimed_card_and_is_red_otherwise(node, ct, awx):
+    zombie, old, new = ct.plant("zombie", gpus=[1]), ct.plant("job", gpus=[0], name="{{ 7 * 7 }}"), ct.holder("job")
+    answers = {"gpu_survey_vmid": "200", "gpu_survey_launch_command": new.command}
 
-    artifacts, output = awx.workflow({"vmid": "200, 201"})
-    assert artifacts["gpu_baseline_ready"] is False and "pve1/201 is not ready: busy" in output, output
-    assert job.alive and not zombie.alive and "{{" not in json.dumps(artifacts)
+    green, output, artifacts = awx.workflow(answers)
+    assert not green and "pve1/200 is not ready: busy" in output and "{{" not in json.dumps(artifacts), output
+    assert "with the variable `gpu_reset_live_jobs: end`" in output and not zombie.alive and not new.pids
 
-    node.kill(job.pid)
-    artifacts, output = awx.workflow({"vmid": "200, 201", "gpu_reset_cuda_probe": "true", "gpu_reset_expect_gpus": "1"})
-    assert artifacts["gpu_baseline_ready"] is True and "not run: cuda_probe" in output, output
-    assert "pve1/201: CUDA_VISIBLE_DEVICES=GPU-1ab00000-0000-4000-8000-000000000001" in output
+    green, output, artifacts = awx.workflow({**answers, "gpu_survey_need_gpus": "1"})
+    passed = artifacts["gpu_baseline"]["pve1/200"]
+    assert green and (passed["claim"], passed["cuda_visible_devices"][-2:]) == ("workflow-41", "01"), output
+    assert old.alive and new.alive and node.used() == [1024, 1024]
 
-    artifacts, output = awx.workflow({"vmid": "#200"})
-    assert artifacts == {"gpu_baseline_ready": False, "gpu_baseline": {}}
+    green, output, artifacts = awx.workflow({"gpu_survey_vmid": "#200"})
+    assert not green and artifacts["gpu_baseline_error"]["reason"] == "bad_input"
+    assert "The run was refused (bad_input): vmid '#200'" in output
+
+
+def test_an_unanswered_survey_leaves_it_to_the_inventory(node, ct, awx):
+    node.kill(ct.plant("stuck", gpus=[0]).pid)
+    other = node.container(201, gpus=[1]).plant("job")
+    (awx.directory / "hosts").write_text("pve1 vmid=200 gpu_reset_restart=never\n")
+    status, _, artifacts = awx.launch("GPU reset", {})
+    assert (status, node.tasks(), other.alive) == ("failed", [], True)
+    assert {key: row["reason"] for key, row in artifacts["gpu_baseline"].items()} == {"pve1/200": "restart_needed"}
+
+
+def test_a_slice_ends_no_job_unconfirmed_and_vouches_only_for_its_own(node, ct, awx):
+    job, answers = ct.plant("job"), {"vmid": "200", "awx_workflow_job_name": "GPU reset"}
+    assert awx.launch("GPU reset", answers)[0] == "failed" and job.alive
+    status, _, artifacts = awx.launch("GPU reset", {**answers, "gpu_survey_confirm": "1"})
+    assert (status, list(artifacts)) == ("successful", ["gpu_baseline_slice_42"])
+    node.container(201)
+    status, output, _ = awx.launch("GPU launch", {**artifacts, "vmid": "201", "gpu_launch_command": "true"})
+    assert status == "failed" and "no gate has passed this container" in output, output
 
 
 def test_prelaunch_never_restarts_unasked(node, ct, awx):
     node.kill(ct.plant("stuck").pid)
-    status, _, artifacts = awx.launch("GPU pre-launch", {"vmid": "200"})
+    status, _, artifacts = awx.launch("GPU pre-launch", {"gpu_survey_vmid": "200"})
     assert (status, artifacts["gpu_baseline"]["pve1/200"]["reason"], node.tasks()) == ("failed", "restart_needed", [])
 
 

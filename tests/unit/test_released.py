@@ -8,7 +8,7 @@ import reference
 import yaml
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.errors import Reason, Refusal
 from ansible_collections.cleanslate.gpu.plugins.module_utils._steps.journal import Journal
-from ansible_collections.cleanslate.gpu.plugins.module_utils._system import procfs, state
+from ansible_collections.cleanslate.gpu.plugins.module_utils._system import history, procfs, state
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils import _html, _summary
 from lab.released import released
 
@@ -94,7 +94,7 @@ def test_a_journal_of_a_later_release_is_refused(node_state):
 def test_its_history_stays_beside_a_new_entry(node_state):
     old = node_state / "history/200/20260131T140000.000Z.json"
     state.write_json(str(old), released("history"))
-    state.add_to_history(200, {})
+    history.add(200, {})
     assert json.loads(old.read_text()) == released("history")
 
 

@@ -8,7 +8,7 @@ import yaml
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core import inputs
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.errors import Reason, Refusal
 from ansible_collections.cleanslate.gpu.plugins.module_utils._options import ENVIRONMENT, SPECS
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils import _report, _settings, _slips
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils import _awx, _report, _settings, _slips
 from hypothesis import given
 from hypothesis import strategies as st
 from jinja2.nativetypes import NativeEnvironment
@@ -83,6 +83,8 @@ def test_a_range_of_cards():
         *((name, "gpu_reset_live_jobs") for name in ("gpu-reset-live-jobs", "gpu_reset_jobs_live", "gpu_reset_live")),
         ("gpu_reset_gpu", "gpu_reset_gpus"),
         ("gpu_reset_vmid", "vmid"),
+        *((name, "gpu_launch_user") for name in ("gpu_launch_usr", "gpu_launch_username", "gpu_reset_launch_user")),
+        ("gpu_launch_cmd", "gpu_launch_command"),
     ],
 )
 def test_a_misspelt_variable(name, meant):
@@ -92,7 +94,16 @@ def test_a_misspelt_variable(name, meant):
 
 
 @pytest.mark.parametrize(
-    "name", ["gpu_reset_done", "gpu_reset_result", "gpu_reset_enabled", "gpu_reset_ready", "gpu_runtime", "gpu_node"]
+    "name",
+    [
+        "gpu_reset_done",
+        "gpu_reset_result",
+        "gpu_reset_enabled",
+        "gpu_reset_ready",
+        "gpu_launch_result",
+        "gpu_runtime",
+        "gpu_node",
+    ],
 )
 def test_a_variable_of_the_users_own_is_no_slip(name):
     assert _slips.refuse_misspelt({name: True}) is None
@@ -156,12 +167,15 @@ def test_the_manual_has_every_name(page, names):
 
 
 def test_each_survey_asks_for_a_real_variable_with_valid_answers():
-    templates = yaml.safe_load((PROJECT / "awx/import.yml").read_text())["job_templates"]
-    for template in templates:
-        assert (PROJECT / template["playbook"]).exists()
+    shipped = yaml.safe_load((PROJECT / "awx/import.yml").read_text())
+    assert "inventory" not in shipped  # an import would erase its variables
+    for template in (*shipped["job_templates"], *shipped["workflow_job_templates"]):
+        assert (PROJECT / template.get("playbook", "")).exists()
+        assert template["ask_variables_on_launch"] and template["ask_limit_on_launch"]
         for question in template.get("related", {}).get("survey_spec", {}).get("spec", ()):
-            setting = question["variable"].removeprefix("gpu_reset_")
+            setting = question["variable"].removeprefix(_awx.SURVEY_PREFIX)
             assert {"type", "question_name", "variable", "required"} <= set(question)
             assert setting in ("vmid", *_settings.DECLARED)
-            for answer in question.get("choices", ()):
+            assert not _awx.is_answer(question.get("default"))
+            for answer in filter(_awx.is_answer, question.get("choices", ())):
                 resolve(**{setting: answer})

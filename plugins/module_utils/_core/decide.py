@@ -18,6 +18,7 @@ from .text import listing
 
 _MOST_RELEASES = 3
 STOP_LAUNCHER = "stop that launcher (for a unit: systemctl disable --now UNIT), then run again"
+_LOOK_FROM_NODE = "`ansible-playbook -i NODE, -u root gpu_status.yml -e vmid=all`"
 _RESET_ADVICE = "stop everything that uses the card and run `nvidia-smi --gpu-reset -i {index}`, or reboot the node"
 
 
@@ -58,14 +59,14 @@ def _wording(seen: Observation) -> _Wording:
         return _Wording(
             nobody="no process",
             end_holder=f"end it with reset_training_node.yml -e vmid={seen.vmid}",
-            find_owner="run reset_training_node.yml",
+            find_owner=f"run reset_training_node.yml -e vmid={seen.vmid}",
             restart="run again with -e gpu_reset_restart=if_needed",
         )
     return _Wording(
         nobody="no process that is visible from here",
-        end_holder="end it with cleanslate.gpu.gpu_release",
-        find_owner="look from the node with gpu_status.yml",
-        restart="restart the container",
+        end_holder="end it with reset_training_node.yml, or in your own play with gpu_release",
+        find_owner=f"only the node can see other containers; its admin can look with {_LOOK_FROM_NODE}",
+        restart="restart the container, in Proxmox or with `pct reboot VMID` on its node",
     )
 
 
@@ -115,7 +116,9 @@ def verdict(seen: Observation, tolerance_mib: int) -> Refusal | None:
     if blind:
         return blind
     if seen.ours:
-        return Refusal(Reason.DIRTY, f"{_usage(seen.cards)}held by {listing(seen.ours)}", _wording(seen).end_holder)
+        healthy = all(job.live and not job.condition.is_stuck for job in seen.jobs if not job.kept)
+        advice = "let it finish, or " * healthy + _wording(seen).end_holder
+        return Refusal(Reason.DIRTY, f"{_usage(seen.cards)}held by {listing(seen.ours)}", advice)
     if seen.foreign:
         return _foreign(seen)
     unowned = seen.unowned(tolerance_mib)

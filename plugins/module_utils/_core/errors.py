@@ -11,8 +11,11 @@ from enum import Enum
 class Reason(Enum):
     CLEAN = "clean"
     KEPT = "kept"
+    LAUNCHED = "launched"
     DIRTY = "dirty"
     BUSY = "busy"
+    CLAIMED = "claimed"
+    LAUNCH_FAILED = "launch_failed"
     HELD = "held"
     FOREIGN_HOLDER = "foreign_holder"
     RESPAWNING = "respawning"
@@ -29,6 +32,8 @@ class Reason(Enum):
     API_ERROR = "api_error"
     BAD_INPUT = "bad_input"
 
+
+KEEP_DEVICES = "without persistence mode (`systemctl enable --now nvidia-persistenced`) it is missing after each boot"
 
 # The only failures for those who just list holders.
 FAILURES_TO_LOOK = (Reason.CANNOT_VERIFY.value, Reason.API_ERROR.value, Reason.BAD_INPUT.value)

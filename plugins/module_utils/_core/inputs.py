@@ -21,12 +21,19 @@ MAX_PATTERN_LENGTH = 1000
 MAX_SECONDS = 7 * 24 * 3600
 VMID_ADVICE = "pass -e vmid=200, -e vmid=200,201, -e vmid=NAME or -e vmid=all; `pct list` shows ids and names"
 _MOST_GPUS = 254
+_LONGEST_LINE = 100_000
 DURATIONS = {
     **dict.fromkeys(("grace", "hung_grace", "release_wait", "ready_wait", "wait", "shm_min_age"), (0, MAX_SECONDS)),
-    **dict.fromkeys(("timeout", "nvml_timeout", "hung_after"), (1, MAX_SECONDS)),
+    **dict.fromkeys(("timeout", "nvml_timeout", "hung_after", "claim_seconds"), (1, MAX_SECONDS)),
     "api_timeout": (1, 3600),
 }
-_LIMITS = {**DURATIONS, "tolerance_mib": (0, MOST_IDLE_MIB), "expect_gpus": (0, _MOST_GPUS)}
+_LIMITS = {
+    **DURATIONS,
+    "tolerance_mib": (0, MOST_IDLE_MIB),
+    "expect_gpus": (0, _MOST_GPUS),
+    "need_gpus": (1, _MOST_GPUS),
+    "limit": (1, 1000),
+}
 _UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hrs?|hours?": 3600, "d|days?": 24 * 3600}
 _SPAN = rf"([0-9]{{1,9}}(?:\.[0-9]{{1,9}})?) ?({'|'.join(_UNITS)})(?![a-z]) ?"
 _CONTAINER_NAME = r"(?=.*[a-z])[a-z0-9]([a-z0-9.-]{0,253}[a-z0-9])?"
@@ -42,6 +49,9 @@ def parse_options(options: Mapping[str, Any]) -> dict[str, Any]:
         "spare_newer_than": parse_moment(options.get("spare_newer_than"), "spare_newer_than"),
         "end_pattern": parse_pattern(options.get("end_pattern"), "end_pattern"),
         "paths": parse_paths(options.get("paths")),
+        "claim": parse_claim(options.get("claim")),
+        "env": parse_environment(options.get("env")),
+        **{name: parse_line(options.get(name), name) for name in ("command", "chdir", "log")},
     }
     for name, (least, most) in _LIMITS.items():
         if parsed.get(name) is not None and not least <= parsed[name] <= most:
@@ -138,6 +148,33 @@ def parse_pattern(value: str | None, option: str) -> re.Pattern[str] | None:
         return re.compile(value)
     except (re.error, OverflowError, RecursionError) as error:
         raise bad_input(f"{option}: '{value}' is not a regular expression ({error})") from None
+
+
+def parse_claim(value: str | None) -> str | None:
+    name = (value or "").strip()
+    if name and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 _.:@/+-]{0,99}", name):
+        raise bad_input(f"claim: '{shortened(name, 40)}' is not a name of up to 100 letters, digits and _.:@/+-")
+    return name or None
+
+
+def parse_line(value: str | None, option: str) -> str:
+    text = (value or "").replace("\r\n", "\n").strip()
+    if "\0" in text or len(text.encode(errors="replace")) > _LONGEST_LINE:
+        raise bad_input(f"{option} has a null byte, or more than {_LONGEST_LINE} bytes")
+    return text
+
+
+def parse_environment(value: Mapping[str, Any] | None) -> dict[str, str]:
+    found = {}
+    for name, given in (value or {}).items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", str(name)):
+            raise bad_input("env: a name must have only letters, digits and _")
+        if name == "CUDA_VISIBLE_DEVICES":
+            raise bad_input("env: the launch sets CUDA_VISIBLE_DEVICES itself", "choose cards with gpu_reset_gpus")
+        if not isinstance(given, (str, int, float)) or "\0" in str(given):
+            raise bad_input(f"env: the value of {name} must be a text or a number")
+        found[str(name)] = str(given).lower() if isinstance(given, bool) else str(given)
+    return found
 
 
 def parse_paths(value: list[str] | None) -> tuple[str, ...]:

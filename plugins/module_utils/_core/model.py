@@ -54,6 +54,7 @@ class Process:
     python: bool = False
     torch: bool = False
     cuda_libraries: bool = False  # of a framework; a monitor loads none of them
+    visible: frozenset[str] = frozenset()  # the cards to which its environment confines CUDA, if by UUID
     bare_control: bool = False  # has nvidiactl open, and neither a card nor NVML
     streams: tuple[str, str, str] = ("", "", "")  # what its stdin, stdout and stderr lead to
     pipes: tuple[str, ...] = ()  # besides those
@@ -94,6 +95,7 @@ class Card:
     name: str = ""
     used_bytes: int | None = None
     total_bytes: int | None = None
+    reserved_bytes: int = 0  # by the driver, for itself
     clients: Mapping[int, int | None] = field(default_factory=dict)  # NVML's pids, with their bytes
     mps_clients: frozenset[int] = frozenset()
     unreadable: str = ""  # why its memory proves nothing
@@ -114,6 +116,16 @@ class Card:
 
     def __str__(self) -> str:
         return f"GPU {self.index}"
+
+
+class Claim(NamedTuple):
+    """Times are seconds since the boot."""
+
+    name: str
+    vmid: int | None
+    until: float
+    settled: float | None  # when its gate passed
+    known: list[int]  # the kept jobs that had the card already
 
 
 class Kind(Enum):
@@ -240,6 +252,9 @@ class Observation:
     kept_places: frozenset[int | None] = frozenset()  # the containers, or the node, with which it may share a card
     user_names: Mapping[int, str] = field(default_factory=dict)
     now: int = 0  # clock ticks since boot
+    read_at: float = 0  # just before the cards were read, in seconds since the boot
+    claims: Mapping[str, Claim] = field(default_factory=dict)  # those that stand, by UUID
+    tolerance_mib: int = 0
 
     @property
     def from_node(self) -> bool:
@@ -309,6 +324,12 @@ class Observation:
             if self.unexplained_mib(card) > tolerance_mib
             or (card.used_mib and card.clients.keys() - self.kept_on(card))
         ]
+
+    def on(self, minors: set[int]) -> Observation:
+        """With only these cards to judge."""
+        every = sorted((*self.cards, *self.other_cards), key=lambda card: card.index)
+        chosen, others = (tuple(card for card in every if (card.minor in minors) is side) for side in (True, False))
+        return replace(self, cards=chosen, other_cards=others, missing=())
 
     def without(self, pids: set[int]) -> Observation:
         """For check mode: as it would be once these processes have gone."""

@@ -28,6 +28,11 @@ OPTIONAL_KEYS = (
     "shm_carried_bytes",
     "evidence",
     "evidence_file",
+    "cuda_visible_devices",
+    "claim",
+    "launch",
+    "history",
+    "left_down",
 )
 
 
@@ -68,6 +73,13 @@ class Outcome:
         self.shm_carried_bytes: int | None = None
         self.evidence: dict[str, Any] | None = None
         self.evidence_file: str | None = None
+        self.cuda_visible_devices: str | None = None
+        self.claim: str | None = None
+        self.launch: dict[str, Any] | None = None
+        self.history: list[dict[str, Any]] | None = None
+        self.left_down: bool | None = None
+        self.asked_by: dict[str, str | None] = {}
+        self.ended: set[tuple[int, int]] = set()  # the heads of the jobs that have had a signal or a restart
         self.handover = Handover()
         self._announce = announce
         self._started = time.time()
@@ -143,6 +155,8 @@ class Outcome:
         kept = self._latest.kept if self._latest and self.ready else []
         reason = refusal.reason if refusal else Reason.KEPT if kept else Reason.CLEAN if self.ready else Reason.DIRTY
         message = rows.kept_sentence(self._latest) if self._latest and kept else "; ".join(self.plan)
+        if self.launch and self.ready:
+            reason, message = Reason.LAUNCHED, rows.launch_sentence(self.launch)
         row = {
             "node": self.node,
             "vmid": self.vmid,
@@ -156,10 +170,13 @@ class Outcome:
             "action": self.action,
             "changed": self.changed or bool(self.plan),
             "plan": self.plan,
-            "gpus": [rows.gpu(card, self._latest) for card in first.cards] if first else [],
+            "gpus": [rows.gpu(card, first, self._latest) for card in first.cards] if first else [],
+            "lost_gpus": list(first.missing) if first else [],
             "holders": [rows.holder(holder, first) for holder in first.holders[:MAX_LISTED]] if first else [],
             "monitors": [rows.holder(holder, first) for holder in first.monitors[:MAX_LISTED]] if first else [],
-            "jobs": [rows.job(job, first) for job in first.jobs[:MAX_LISTED]] if first else [],
+            "jobs": [{**rows.job(job, first), "ended": job.head.key in self.ended} for job in first.jobs[:MAX_LISTED]]
+            if first
+            else [],
             "ends": list(self._ends.values()),
             "stops": self.stops,
             "timeline": sorted(self._timeline, key=lambda event: event["at"]),

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from .errors import Reason, Refusal
+from .errors import KEEP_DEVICES, Reason, Refusal
 from .guest_config import GuestConfig
 from .model import CONTROL_MINOR, FIRST_CONTROL_MINOR, NVIDIA_MAJOR, Observation
 from .text import counted
@@ -98,7 +98,7 @@ def _bad_node(name: str, devices: Mapping[str, DeviceNode], config: GuestConfig)
     return Refusal(
         Reason.CONTAINER_GPU_BROKEN,
         f"/dev/{name} {problem} inside the container" + (f"; the config has `{line}`" if line else ""),
-        f"run `nvidia-modprobe -c0 -u` on the node, then {cure}",
+        f"run `nvidia-modprobe -c0 -u` on the node, then {cure}; {KEEP_DEVICES}",
     )
 
 

@@ -3,8 +3,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
+from .choice import seconds_left
 from .model import MIB, TICKS_PER_SECOND, Card, Holder, Job, Observation, Process
 from .programs import units_of
 from .text import listing
@@ -12,19 +14,55 @@ from .text import listing
 _MOST_PIDS = 200
 
 
-def gpu(before: Card, latest: Observation | None) -> dict[str, Any]:
-    after = next((card for card in latest.cards if card.uuid == before.uuid), None) if latest else None
+def gpu(before: Card, first: Observation, latest: Observation | None) -> dict[str, Any]:
+    cards = (*latest.cards, *latest.other_cards) if latest else ()
+    after = next((card for card in cards if card.uuid == before.uuid), None)
     kept = latest.kept_on(after) if latest and after else []
+    claim = latest.claims.get(before.uuid) if latest else None
     return {
         "index": before.index,
         "uuid": before.uuid,
         "name": before.name,
         "total_mib": before.total_bytes and before.total_bytes // MIB,
+        "reserved_mib": before.reserved_bytes // MIB,
         "used_mib_before": before.used_mib,
         "used_mib": after.used_mib if after else None,
         "used_bytes": after.used_bytes if after else None,
         "kept_mib": sum(after.clients.get(pid) or 0 for pid in kept) // MIB if after else 0,
+        "state_before": card_state(before, first),
+        "state": card_state(after, latest) if after and latest else "unread",
+        "problem": "; ".join((after or before).faults) or (after or before).unreadable or None,
+        "claim": {"name": claim.name, "vmid": claim.vmid, "seconds_left": seconds_left(claim, latest)}
+        if claim and latest
+        else None,
     }
+
+
+def card_state(card: Card, seen: Observation) -> str:
+    """The worst that is on it."""
+    one = seen.on({card.minor})
+    # Where a job has its contexts, rather than all the cards that CUDA has touched.
+    jobs = [job for job in seen.jobs if card.index in _indexes(job, seen) and not job.kept]
+    foreign = [holder for holder in one.foreign if not holder.live or holder.process.pid in card.clients]
+    states = {
+        "broken": card.faults or card.unreadable or card.fabric_pending,
+        "hung": any(job.is_hung for job in jobs),
+        "leftover": not all(job.live for job in jobs)
+        or not all(each.live for each in foreign)
+        or one.unowned(seen.tolerance_mib),
+        "working": jobs or foreign,
+        "kept": any(holder.process.pid in card.clients for holder in one.kept),
+        "claimed": card.uuid in seen.claims,
+    }
+    return next((state for state, holds in states.items() if holds), "free")
+
+
+def launch_sentence(launch: Mapping[str, Any]) -> str:
+    cards = (
+        f"has {launch['used_mib']:,} MiB on GPU {listing(launch['gpus'], 16)}" if launch["gpus"] else "has no card yet"
+    )
+    earlier = "it was running already; " * (launch["state"] == "already_running")
+    return f"{earlier}pid {launch['container_pid']} in the container {cards}; its log is {launch['log']}"
 
 
 def holder(holder: Holder, seen: Observation) -> dict[str, Any]:
@@ -47,7 +85,6 @@ def process(process: Process, seen: Observation) -> dict[str, Any]:
 
 
 def job(job: Job, seen: Observation) -> dict[str, Any]:
-    pids, cards = {each.process.pid for each in job.holders}, (*seen.cards, *seen.other_cards)
     launcher, uid = (*job.launchers, *job.shared)[-1:], job.first.uid
     return {
         "command": job.head.command,
@@ -56,8 +93,7 @@ def job(job: Job, seen: Observation) -> dict[str, Any]:
         "kept": job.kept,
         "user": None if uid is None else seen.user_names.get(uid, str(uid)),
         "age_seconds": max(0, seen.now - job.head.start) // TICKS_PER_SECOND,
-        "gpus": sorted(card.index for card in cards if pids & card.clients.keys())
-        or sorted(card.index for card in cards if card.minor in job.minors),
+        "gpus": _indexes(job, seen),
         "used_mib": _used_mib(job, seen),
         "pids": [_pids(each, seen) for each in sorted(job.processes, key=lambda p: p is not job.head)[:_MOST_PIDS]],
         "launcher": process(launcher[0], seen) if launcher else None,
@@ -88,6 +124,12 @@ def kept_sentence(seen: Observation) -> str:
     who = listing([*jobs, *(f"container {vmid}" if vmid else "the node" for vmid in places)])
     total = sum(card.used_mib or 0 for card in cards)
     return f"{total} MiB stay on GPU {listing((c.index for c in cards), 16)}, for {who}"
+
+
+def _indexes(job: Job, seen: Observation) -> list[int]:
+    pids, cards = {each.process.pid for each in job.holders}, (*seen.cards, *seen.other_cards)
+    listed = [card for card in cards if pids & card.clients.keys()]
+    return sorted(card.index for card in listed or (card for card in cards if card.minor in job.minors))
 
 
 def _pids(process: Process, seen: Observation) -> dict[str, int | None]:

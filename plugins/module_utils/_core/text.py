@@ -65,6 +65,10 @@ def masked_command(argv: Sequence[str]) -> str:
     return masked(" ".join(words))
 
 
+def is_secret(name: str) -> bool:
+    return bool(re.search(f"(?i){_TELLING_WORD}", name))
+
+
 def masked(text: str) -> str:
     text = text[: 2 * MAX_COMMAND_LENGTH]
     for pattern in _SECRETS:

@@ -91,5 +91,8 @@ class Backend(ABC):
         """Refuse unless our identity has the rights. Returns the API's view of the container, if it was asked."""
         return None
 
+    def require(self, vmid: int, *privileges: str) -> None:  # noqa: B027
+        """Refuse unless our identity has these too."""
+
     def hang_up(self) -> None:  # noqa: B027
         """Close connections, which must not be shared with a fork."""

@@ -38,10 +38,12 @@ class Https(Backend):
         return self.status(vmid)
 
     def require_privileges(self, vmid: int, *, to_change: bool) -> None:
+        self.require(vmid, "VM.Audit", *["VM.PowerMgmt"] * to_change)
+
+    def require(self, vmid: int, *privileges: str) -> None:
         path = f"/vms/{vmid}"
         granted = self._get("access/permissions", path=path).get(path, {})  # a key is a grant, whatever its value
-        needed = ["VM.Audit", "VM.PowerMgmt"] if to_change else ["VM.Audit"]
-        lacking = [privilege for privilege in needed if privilege not in granted]
+        lacking = [privilege for privilege in privileges if privilege not in granted]
         if lacking:
             raise self._forbidden(path, " and ".join(lacking))
 

@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .._core.errors import Reason, Refusal
+from .._core.errors import KEEP_DEVICES, Reason, Refusal
 from .._core.guest_config import GuestConfig, main_value
 from .._core.text import listing
 from .._system import guest, paths, procfs, syscalls
@@ -91,7 +91,10 @@ def _devices(config: GuestConfig) -> Iterator[Blocker]:
         file = syscalls.identify(path)
         if not file or not (stat.S_ISCHR(file.mode) or stat.S_ISBLK(file.mode)):
             problem = "is not a device" if file else "does not exist"
-            yield Blocker(f"{path} {problem} on the node (`{line}`)", "restore it; for NVIDIA: nvidia-modprobe -c0 -u")
+            yield Blocker(
+                f"{path} {problem} on the node (`{line}`)",
+                f"restore it; for NVIDIA: `nvidia-modprobe -c0 -u`, and {KEEP_DEVICES}",
+            )
 
 
 def _binds(config: GuestConfig) -> Iterator[Blocker]:

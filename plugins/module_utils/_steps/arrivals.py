@@ -19,6 +19,7 @@ _WORKING_CPU_SECONDS = 0.1
 def young(seen: Observation, observer: Observer) -> list[Process]:
     """Here, on the node, or in a container that has one of these cards."""
     found = [each for each in starting(seen) if seen.now - each.start < YOUNG_SECONDS * TICKS_PER_SECOND]
+    found = [each for each in found if not each.visible or any(card.uuid in each.visible for card in seen.cards)]
     places = {seen.vmid, None}
     if any(each.container not in places for each in found):
         places |= {vmid for minor, vmids in observer.sharers().items() if minor in seen.minors for vmid in vmids}
@@ -31,10 +32,10 @@ def await_arrivals(seen: Observation, observer: Observer, outcome: Outcome, *, k
     work, holders = activity.Work(_WORKING_CPU_SECONDS), len(seen.in_the_way)
     idle = {each.key: Deadline(_IDLE_SECONDS) for each in watched}
     longest = max((YOUNG_SECONDS - (seen.now - each.start) / TICKS_PER_SECOND for each in watched), default=0)
-    announced = False
+    announced, minors = False, set(seen.minors)
     for _ in Deadline(max(longest, _IDLE_SECONDS + 1)).polls() if watched else ():
         caller.require_present()
-        seen = observer.observe(reread=False)
+        seen = observer.observe(reread=False).on(minors)
         tree, loading = Tree(seen.processes), {each.key for each in starting(seen)}
         if len(seen.in_the_way) > holders:
             return None

@@ -5,12 +5,13 @@ from __future__ import annotations
 
 import contextlib
 
-from .._core import decide, readiness
-from .._core.errors import Reason, Refusal
+from .._core import choice, decide, readiness
+from .._core.errors import Refusal
 from .._core.outcome import Outcome
 from .._system.clock import Deadline
 from .._system.progress import Progress
 from .arrivals import await_arrivals, young
+from .gate import Gate
 from .machine import Machine
 from .machines import for_each_machine
 from .observer import Observer, Sensors
@@ -25,14 +26,12 @@ def assert_clean(request: Request) -> list[Outcome]:
         deadline = Deadline(request.checks.wait)
         seen = observer.observe()
         seen = observer.diagnosed(seen) if seen.ours else seen
-        if decide.verdict(seen, observer.tolerance_mib) is None and young(seen, observer):
-            await_arrivals(seen, observer, outcome, kept_too=False)
+        gate = Gate(observer, outcome, request.checks)
+        wanted = choice.usable(seen, request.checks.claim)
+        if gate.refusal(seen) is None and young(wanted, observer):
+            await_arrivals(wanted, observer, outcome, kept_too=False)
             seen = observer.observe()
-        refusal = decide.verdict(seen, observer.tolerance_mib)
-        if refusal and refusal.reason is not Reason.CANNOT_VERIFY and not deadline.passed:
-            outcome.waiting(f"waiting up to {deadline.seconds:g} s: {refusal.message}")
-            seen = observer.observe_until(deadline, lambda now: decide.verdict(now, observer.tolerance_mib) is None)
-        Verification(observer, outcome, request.checks).run(seen, deadline)
+        Verification(observer, outcome, request.checks).run(seen, deadline, deadline)
 
     with contextlib.closing(Sensors(request)) as sensors, Progress(request.progress_token) as progress:
         return for_each_machine(request, progress, work, to_change=False)
@@ -44,6 +43,7 @@ def list_holders(request: Request) -> list[Outcome]:
         seen = observer.diagnosed(observer.observe())
         warn_of_unseen(outcome, seen)
         refusal: Refusal | None = decide.verdict(seen, request.cards.tolerance_mib) or readiness.health_refusal(seen)
+        refusal = refusal or choice.claimed(seen, None)
         if refusal:
             raise refusal
 

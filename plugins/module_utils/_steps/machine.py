@@ -13,11 +13,12 @@ from .._core.guest_config import GuestConfig
 from .._core.readiness import DeviceNode
 from .._core.selection import require_not_held
 from .._proxmox import node_files
+from .._proxmox.tasks import STOPS
 from .._system import state
 from .._system.guest import Guest, LocalSystem, System
 from .._system.nvml import Inventory
 from .._system.scan import card_minor
-from .journal import DONE, Journal
+from .journal import DONE, STOPPING, Journal
 from .node import Node
 
 Devices = Mapping[str, DeviceNode]  # a /dev, by name
@@ -101,13 +102,27 @@ class Container(Machine):
         if journal.phase == DONE:
             return
         if state.is_flocked(state.lock_path(str(self.vmid))):
-            raise Refusal(Reason.IN_PROGRESS, f"container {self.vmid} is being restarted", "run again in a moment")
+            raise self.in_progress()
         if os.path.ismount(state.parking_path(self.vmid)) and journal.boot_is_ours(self.system()):
             raise Refusal(
                 Reason.RESTART_UNSAFE,
                 f"a restart of container {self.vmid} is unfinished, and its /dev/shm is not back",
                 f"reset_training_node.yml -e vmid={self.vmid} finishes it",
             )
+
+    def in_progress(self) -> Refusal:
+        """While another run, or its worker, has the container's lock."""
+        journal = Journal.load(self.vmid)
+        stops = [upid for upid in journal.tasks_since() if upid.kind in STOPS] if journal.phase == STOPPING else []
+        if stops:
+            message = f"container {self.vmid} is being restarted, and its stop has not ended (task {stops[-1]})"
+            advice = (
+                f"if it stays so, a process hangs in the kernel, often on a dead mount: on the node, `ps -eo "
+                f"stat,wchan,cgroup,cmd | grep lxc/{self.vmid}/`; free it, and the container starts by itself"
+            )
+            return Refusal(Reason.IN_PROGRESS, message, advice)
+        doing = "is being restarted" if journal.phase != DONE else "has another run at work on it"
+        return Refusal(Reason.IN_PROGRESS, f"container {self.vmid} {doing}", "run again in a moment")
 
     def grant(self, devices: Devices, inventory: Inventory) -> Grant:
         minors = _minors_of(self.config, devices, inventory)

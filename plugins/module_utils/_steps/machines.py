@@ -12,14 +12,17 @@ from .._core.errors import Refusal, bad_input, unexpected
 from .._core.guest_config import GuestConfig
 from .._core.outcome import Outcome
 from .._core.selection import Selection, require_container, require_lxc
-from .._core.text import listing
+from .._core.text import listing, printable_tree
 from .._proxmox import node_files
 from .._proxmox.credentials import Credentials
-from .._system import state
+from .._system import history, state
 from .._system.progress import Progress
+from .journal import Journal
 from .machine import Container, Machine, ThisMachine
 from .node import Node
 from .request import Request
+
+_OUTCOME_KEYS = ("ready", "reason", "message", "action", "timeline", "stops")
 
 M = TypeVar("M", bound=Machine)
 Work = Callable[[M, Outcome], None]
@@ -34,6 +37,7 @@ def for_each_machine(
         return for_each_container(request, request.selection, progress, work, to_change=to_change, first=first)
     first([None])
     outcome = Outcome(os.uname().nodename, None, progress.show)
+    outcome.asked_by = _asked_by(request, None)
     with concluding(outcome):
         work(ThisMachine(), outcome)
     return [outcome]
@@ -56,6 +60,7 @@ def for_each_container(
         outcome = Outcome(node.name, vmid, progress.show)
         outcome.cluster, outcome.handover.peers = node.cluster, node.peers
         outcome.backend, outcome.identity = identity_of(request.credentials)
+        outcome.asked_by = _asked_by(request, outcome.identity)
         with concluding(outcome):
             outcome.handover.is_here = is_here = guests.get(vmid) == (node.name, "lxc")
             config = node_files.config(vmid) if is_here else GuestConfig()
@@ -70,6 +75,9 @@ def for_each_container(
             require_container(vmid, name, request.role.names.get(str(vmid)), template=config.get("template") == "1")
             node.authorize(vmid, to_change=to_change)
             work(Container(node, vmid, config), outcome)
+        if outcome.refusal and outcome.handover.is_here:
+            with contextlib.suppress(Refusal, OSError):
+                outcome.left_down = (Journal.load(vmid).stop_is_ours() and not node.guest(vmid, fresh=True)) or None
         for path in reversed(state.parked(vmid)):
             outcome.shm_parked_at = path
             outcome.warn(
@@ -90,6 +98,15 @@ def concluding(outcome: Outcome) -> Iterator[None]:
         outcome.finish(unexpected(error))
     else:
         outcome.finish(None)
+    if outcome.evidence_file:
+        row = outcome.as_dict()
+        with contextlib.suppress(OSError, ValueError):  # its evidence is there, and the result has this too
+            history.amend(outcome.evidence_file, {"outcome": {key: row[key] for key in _OUTCOME_KEYS}})
+
+
+def _asked_by(request: Request, identity: str | None) -> dict[str, str | None]:
+    playbook = {"playbook": request.role.playbook} if request.role.playbook else {}
+    return {**printable_tree(dict(request.asked_by)), **playbook, "identity": identity}
 
 
 def identity_of(credentials: Credentials | None) -> tuple[str, str]:

@@ -91,7 +91,12 @@ class Release:
         served = Counter(parent.pid for owner in owners for parent in ancestors(owner, self._seen.processes))
         frozen = [each for each in self.targets.launchers if served[each.pid] > 1 or each in loops]
         others = programs.hold(frozen)
-        with contextlib.closing(Hold(others, others)):
+        with contextlib.closing(Hold(others, others)) as hold:
+            if hold.missed:
+                self._outcome.warn(
+                    f"{listing(hold.missed)} could not be held: once a rank has exited, a launcher gives the others "
+                    "only its own time limit (torchrun: 30 s), whatever gpu_reset_grace says"
+                )
             if owners:
                 grace = self._options.grace
                 stalled = [job for job in self.targets.jobs if job.condition.quiet_seconds > grace]

@@ -18,7 +18,7 @@ from .journal import DONE, Journal
 from .machine import Container, Machine
 from .machines import concluding, for_each_container, for_each_machine
 from .observer import Observer, Sensors
-from .request import Request
+from .request import LaunchOptions, Request
 from .reset_loop import ResetLoop
 
 if TYPE_CHECKING:
@@ -81,9 +81,12 @@ def _reset(container: Container, outcome: Outcome, sensors: Sensors, request: Re
         lock = None
         if not request.check_mode:
             holder = f"another run on container {vmid}"
-            lock = stack.enter_context(state.locked(str(vmid), Deadline(options.timeout), holder, outcome.waiting))
+            try:
+                lock = stack.enter_context(state.locked(str(vmid), Deadline(options.timeout), holder, outcome.waiting))
+            except Refusal:
+                raise container.in_progress() from None
         elif state.is_flocked(state.lock_path(str(vmid))):
-            raise Refusal(Reason.IN_PROGRESS, f"another run is at work on container {vmid}", "run again in a moment")
+            raise container.in_progress()
         container.config = node_files.config(vmid)
         if outcome.has_waited:  # the other run may have changed everything
             container.refresh()
@@ -105,6 +108,10 @@ def _reset(container: Container, outcome: Outcome, sensors: Sensors, request: Re
             if started:
                 restart().await_boot_command(deadline)
             container.require_not_held()
+        if request.role.launch is not None:
+            from .launch import rehearse  # late, like the restart
+
+            rehearse(container, LaunchOptions(**request.role.launch))
         try:
             observer = Observer(container, sensors, outcome)
         except DriverMismatch as mismatch:

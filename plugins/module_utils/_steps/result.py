@@ -8,10 +8,24 @@ from typing import Any
 
 from .._core.errors import FAILURES_TO_LOOK, Reason, Refusal, unexpected
 from .._core.outcome import Outcome
+from .._core.text import counted
 from .request import Request
 
 Row = dict[str, Any]
-_NO_VERDICT = ("ready", "gpus", "holders", "monitors", "jobs", "ends", "stops", "checks", "timeline", "plan", "action")
+_NO_VERDICT = (
+    "ready",
+    "gpus",
+    "lost_gpus",
+    "holders",
+    "monitors",
+    "jobs",
+    "ends",
+    "stops",
+    "checks",
+    "timeline",
+    "plan",
+    "action",
+)
 
 
 def answer_to(options: Mapping[str, Any], work: Callable[[Request], Row], *, check_mode: bool) -> Row:
@@ -23,8 +37,8 @@ def answer_to(options: Mapping[str, Any], work: Callable[[Request], Row], *, che
         return of_refusal(unexpected(error))
 
 
-def of_outcomes(request: Request, outcomes: Sequence[Outcome], *, looks: bool = False, purges: bool = False) -> Row:
-    """`looks`: a dirty card is no failure. `purges`: the cards were not read, so nothing is said of them."""
+def of_outcomes(request: Request, outcomes: Sequence[Outcome], *, looks: bool = False, unread: bool = False) -> Row:
+    """`looks`: a dirty card is no failure. `unread`: the cards were not read, so nothing is said of them."""
     rows = [outcome.as_dict(with_handover=request.in_role) for outcome in outcomes]
     for row in rows:
         row["skipped"] = row["skippable"] and request.means_all
@@ -39,18 +53,17 @@ def of_outcomes(request: Request, outcomes: Sequence[Outcome], *, looks: bool = 
         return {**of_refusal(Refusal(Reason.BAD_INPUT, "no container matched", "pct list")), "containers": rows}
 
     changed = any(row["changed"] for row in rows)
-    diff = _cache_diff(judged) if purges else _gpu_diff(judged)
-    for row in rows if purges else ():
-        row["entries"], row["bytes"] = (
-            sum(cache[key] for cache in row.get("caches", ())) for key in ("entries", "bytes")
-        )
+    diff = _cache_diff(judged) if unread else _gpu_diff(judged)
+    for row in rows if unread else ():
+        if "history" not in row:
+            row.update({key: sum(cache[key] for cache in row.get("caches", ())) for key in ("entries", "bytes")})
         for key in (*_NO_VERDICT, *(() if row["refused"] else ("reason",))):
             del row[key]
     first = (
         failed or sorted(judged, key=lambda row: (bool(row.get("ready")), row.get("reason") == Reason.CLEAN.value))
     )[0]
     single = {key: value for key, value in first.items() if key not in ("warnings", "skipped", "started")}
-    verdict = {} if purges else {"ready": all(row["ready"] for row in judged)}
+    verdict = {} if unread else {"ready": all(row["ready"] for row in judged)}
     return {
         **(
             single
@@ -75,6 +88,8 @@ def of_refusal(refusal: Refusal) -> Row:
 
 
 def _sentence(row: Row) -> str:
+    if not row["refused"] and "history" in row:
+        return f"{row['node']}/{row['vmid'] or 'local'}: {counted(len(row['history']), 'entry', 'entries')}"
     if not row["refused"] and "entries" in row:
         return f"{row['node']}/{row['vmid'] or 'local'}: {row['entries']} cache entries, {row['bytes']} bytes"
     if not row["refused"]:

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 from .._core import decide, readiness
@@ -13,6 +14,7 @@ from .._core.policy import starting
 from .._core.text import listing
 from .._system import guest, probes
 from .._system.clock import Deadline
+from .gate import Gate
 from .observer import Observer
 from .request import CheckOptions
 
@@ -38,8 +40,22 @@ class Verification:
         self._outcome = outcome
         self._options = options
 
-    def run(self, seen: Observation, fabric_deadline: Deadline, *, from_outside_only: bool = False) -> None:
+    def run(
+        self, seen: Observation, fabric_deadline: Deadline, wait: Deadline, *, from_outside_only: bool = False
+    ) -> None:
         """Raise unless all checks pass. Each is recorded as passed, failed or not run."""
+        gate = Gate(self._observer, self._outcome, self._options, last=not from_outside_only)
+        with gate.or_no_claim():
+            while isinstance(admitted := gate.admit(seen), Refusal):
+                if admitted.reason in (Reason.CANNOT_VERIFY, Reason.BAD_INPUT) or wait.passed:
+                    warn_of_unseen(self._outcome, seen)
+                    self._judge("memory", admitted)
+                self._outcome.waiting(f"waiting up to {wait.left:.0f} s: {admitted.message}")
+                seen = self._observer.observe_until(wait, lambda now: gate.refusal(now) is None)
+            self._check(admitted, fabric_deadline, from_outside_only=from_outside_only)
+            gate.confirm(admitted)
+
+    def _check(self, seen: Observation, fabric_deadline: Deadline, *, from_outside_only: bool) -> None:
         observer, outcome = self._observer, self._outcome
         warn_of_unseen(outcome, seen)
         if any(card.fabric_pending for card in seen.cards) and not fabric_deadline.passed:
@@ -109,7 +125,8 @@ class Verification:
             why = "check mode" if self._options.check_mode else "no Python that is root's alone"
             self._outcome.check("cuda_probe", "not_run", why if uuids else "it could disturb a kept job")
             return
-        ran = self._system.run([python, *probes.PYTHON, probes.USE_CUDA, *uuids], _PROBE_SECONDS)
+        user = guest.User(os.geteuid(), os.getegid(), {"CUDA_VISIBLE_DEVICES": ",".join(uuids)})
+        ran = self._system.run([python, *probes.PYTHON, probes.USE_CUDA, *uuids], _PROBE_SECONDS, user)
         if ran.status is not None and probes.LOADED not in ran.output:
             self._outcome.check("cuda_probe", "not_run", "no libcuda in the container")
             return

@@ -120,9 +120,8 @@ class Ran(NamedTuple):
         return "no answer in time" if self.status is None else self.output.strip().rpartition("\n")[2][:300]
 
 
-def run(argv: Sequence[str], seconds: float, feed: bytes = b"", **options: Any) -> Ran:
-    """Run a command with nothing of our environment, no terminal, bounded output and a deadline."""
-    deadline = Deadline(seconds)
+def start(argv: Sequence[str], feed: bytes, **options: Any) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+    """With nothing of our environment and no terminal. Returns its output too."""
     with open(os.memfd_create("input"), "w+b") as source:
         source.write(feed)
         source.seek(0)
@@ -135,7 +134,13 @@ def run(argv: Sequence[str], seconds: float, feed: bytes = b"", **options: Any) 
             start_new_session=True,
             **{"env": {"PATH": SEARCH_PATH, "LC_ALL": "C"}, **options},
         )
-    stream = cast("IO[bytes]", process.stdout)
+    return process, cast("IO[bytes]", process.stdout)
+
+
+def run(argv: Sequence[str], seconds: float, feed: bytes = b"", **options: Any) -> Ran:
+    """With bounded output and a deadline."""
+    deadline = Deadline(seconds)
+    process, stream = start(argv, feed, **options)
     pipe, exited = stream.fileno(), os.pidfd_open(process.pid)
     watched, output = [pipe, exited], b""
     while not deadline.passed:

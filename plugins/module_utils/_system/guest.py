@@ -177,12 +177,15 @@ class Guest(System):
                         members.write(b"0")
 
     def run(self, argv: Sequence[str], seconds: float, user: User | None = None, feed: bytes = b"") -> Ran:
+        return children.run(self.attached(argv, user), seconds, feed)
+
+    def attached(self, argv: Sequence[str], user: User | None) -> list[str]:
         """As `pct exec` does after 1 s of Perl."""
         attach = ["lxc-attach", "-n", str(self.vmid), "--clear-env"]
         if user:
             variables = (f"--set-var={name}={value}" for name, value in {"PATH": SEARCH_PATH, **user.variables}.items())
             attach += [f"--uid={user.uid}", f"--gid={user.gid}", *variables]
-        return children.run([*attach, "--", *argv], seconds, feed)
+        return [*attach, "--", *argv]
 
     def devices(self) -> dict[str, DeviceNode]:
         init = procfs.stat(self.init)
@@ -238,7 +241,7 @@ def small_file(path: str, most: int) -> str:
 
 def accounts() -> dict[int, tuple[str, str]]:
     """Name and home by uid."""
-    return {int(row[2]): (row[0], row[5]) for row in _table("/etc/passwd", 6)}
+    return {int(row[2]): (row[0], row[5]) for row in table("/etc/passwd", 6)}
 
 
 def crontabs() -> str:
@@ -256,15 +259,15 @@ def become(uid: int) -> None:
     """Go on with no more rights than this user has. Only ever done in a child."""
     if uid == 0 or os.geteuid() != 0:
         return
-    name, gid = next(((row[0], row[3]) for row in _table("/etc/passwd", 7) if row[2] == str(uid)), ("", ""))
-    groups = [int(row[2]) for row in _table("/etc/group", 4) if name and name in row[3].split(",")]
+    name, gid = next(((row[0], row[3]) for row in table("/etc/passwd", 7) if row[2] == str(uid)), ("", ""))
+    groups = [int(row[2]) for row in table("/etc/group", 4) if name and name in row[3].split(",")]
     os.setgroups(groups)
     os.setgid(int(gid) if re.fullmatch(_ID, gid) else paths.NOBODY)
     os.setuid(uid)
     syscalls.die_with_parent()  # a change of user clears it
 
 
-def _table(path: str, columns: int) -> list[list[str]]:
+def table(path: str, columns: int) -> list[list[str]]:
     """The pwd and grp modules would load the container's NSS libraries."""
     rows = (line.split(":") for line in small_file(path, _MAX_PASSWD_BYTES).split("\n"))
     return [row for row in rows if len(row) >= columns and re.fullmatch(_ID, row[2])]

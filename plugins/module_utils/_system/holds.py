@@ -26,6 +26,7 @@ class Hold:
 
     def __init__(self, processes: Sequence[Process], frozen: Sequence[Process]) -> None:
         self._tracer = 0
+        self.missed: list[Process] = []
         if not processes:
             return
         begun, begins = os.pipe()
@@ -40,6 +41,8 @@ class Hold:
         os.close(begins)
         children.readable([begun], _BEGIN_SECONDS)
         os.close(begun)
+        tracers = {each.pid: procfs.fields(f"/proc/{each.pid}/status").get("TracerPid") for each in processes}
+        self.missed = [each for each in processes if tracers[each.pid] not in (None, str(self._tracer))]
 
     def thaw(self) -> None:
         if self._tracer:

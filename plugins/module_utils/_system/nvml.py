@@ -25,6 +25,7 @@ _RECOVERY_ACTIONS = {1: "reset the GPU", 2: "reboot the node", 3: "drain peer tr
 _FABRIC_UNSUPPORTED, _FABRIC_COMPLETED = 0, 3
 _SM_METRIC, _MATH_METRICS = 2, (5, 11, 12, 13)  # any tensor pipe, FP64, FP32, FP16
 _RECENT_SECONDS = 2
+_NVLINK = 2  # among the capabilities between peers
 
 
 class DriverMismatch(Refusal):
@@ -78,6 +79,11 @@ class Nvml:
         """The SMs' figures are for the time since `start_counting`."""
         loads: dict[int, Load] = self._answer(("loads", minors))
         return loads
+
+    def distances(self, minors: set[int]) -> dict[tuple[int, int], int]:
+        """By pairs of minors: 0 for NVLink, else NVML's level of their nearest common bridge."""
+        distances: dict[tuple[int, int], int] = self._answer(("distances", minors))
+        return distances
 
     def close(self) -> None:
         self._child.close()
@@ -142,6 +148,14 @@ class _Driver:
     def loads(self, minors: set[int]) -> dict[int, Load]:
         return {card.minor: self._load(card, handle) for card, handle in self._cards if card.minor in minors}
 
+    def distances(self, minors: set[int]) -> dict[tuple[int, int], int]:
+        def between(one: Any, other: Any) -> int:
+            linked = self._if_given(self._nvml.nvmlDeviceGetP2PStatus, one, other, _NVLINK) == 0
+            return 0 if linked else self._if_given(self._nvml.nvmlDeviceGetTopologyCommonAncestor, one, other) or 0
+
+        handles = {card.minor: handle for card, handle in self._cards if card.minor in minors}
+        return {(a, b): between(handles[a], handles[b]) for a in handles for b in handles if a != b}
+
     def _load(self, card: Card, handle: Any) -> Load:
         nvml, given = self._nvml, self._if_given
         rates = given(nvml.nvmlDeviceGetUtilizationRates, handle)
@@ -179,7 +193,7 @@ class _Driver:
         try:
             # Version 1 counts the driver's own reserve as used, so it cannot show a zero.
             memory = self._nvml.nvmlDeviceGetMemoryInfo(handle, version=self._nvml.nvmlMemory_v2)
-            card = replace(card, used_bytes=memory.used, total_bytes=memory.total)
+            card = replace(card, used_bytes=memory.used, total_bytes=memory.total, reserved_bytes=memory.reserved)
             return card if memory_only else self._with_health(self._with_clients(card, handle), handle)
         except self._nvml.NVMLError as error:
             why = {

@@ -24,10 +24,9 @@ for index in range(count.value):
         print("%s, %d" % (uuid.value.decode(), -(-memory[4] >> 20)))
 """
 
-# Takes the cards' UUIDs as arguments.
+# Takes the cards' UUIDs as arguments, and in CUDA_VISIBLE_DEVICES.
 USE_CUDA = f"""
-import ctypes as c, os, sys
-os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(sys.argv[1:])
+import ctypes as c, sys
 cuda = c.CDLL("libcuda.so.1")
 code = cuda.cuInit(0)
 if code == 34:

@@ -109,6 +109,8 @@ def read_process(pid: int, *, with_memory: bool = True) -> Process | None:
     opened = frozenset(minor for minor in devices if minor < FIRST_CONTROL_MINOR)
     mapped = _mapped_cards(tid, maps, opened)
     container, cgroup = procfs.cgroup(pid)
+    framework = any(name in maps for name in _FRAMEWORKS)
+    visible = procfs.environment(tid).get("CUDA_VISIBLE_DEVICES", "").split(",") if mapped or framework else []
     return Process(
         pid=pid,
         ppid=leader.ppid,
@@ -130,7 +132,8 @@ def read_process(pid: int, *, with_memory: bool = True) -> Process | None:
         maps_uvm=bool(mapped) and b"/dev/nvidia-uvm\n" in maps,
         python=bool(_INTERPRETER.search(maps)),
         torch=b"/libtorch" in maps,
-        cuda_libraries=any(name in maps for name in _FRAMEWORKS),
+        cuda_libraries=framework,
+        visible=frozenset(visible if all(re.fullmatch("GPU-[0-9a-f-]{36}", each) for each in visible) else ()),
         bare_control=devices == {CONTROL_MINOR} and bool(maps) and b"/libnvidia-ml" not in maps,
         streams=(links.get(0, ""), links.get(1, ""), links.get(2, "")),
         pipes=tuple(target for number, target in links.items() if number > 2 and target.startswith("pipe:")),

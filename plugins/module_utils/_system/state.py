@@ -8,7 +8,6 @@ import fcntl
 import glob
 import json
 import os
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,7 +16,6 @@ from .clock import Deadline
 
 RUN_DIRECTORY = "/run/cleanslate-gpu"
 STATE_DIRECTORY = "/var/lib/cleanslate-gpu"
-HISTORY_LENGTH = 20
 
 
 def private_directory(path: str) -> str:
@@ -38,16 +36,6 @@ def write_json(path: str, value: Any, *, synced: bool = True) -> None:
             file.flush()
             os.fsync(file.fileno())
     os.replace(draft, path)
-
-
-def add_to_history(vmid: int | None, evidence: dict[str, Any]) -> str:
-    directory = f"{STATE_DIRECTORY}/history/{vmid or 'local'}"
-    now = time.time()
-    path = f"{directory}/{time.strftime('%Y%m%dT%H%M%S', time.gmtime(now))}.{int(now % 1 * 1000):03d}Z.json"
-    write_json(path, {"format": 1, "vmid": vmid, **evidence}, synced=False)
-    for name in sorted(os.listdir(directory))[:-HISTORY_LENGTH]:
-        os.unlink(f"{directory}/{name}")
-    return path
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:

@@ -7,6 +7,7 @@ _gpu_results:
   restart: "{{ _gpu_restart | default({}) }}"
   recheck: "{{ _gpu_recheck | default({}) }}"
   purge: "{{ _gpu_purge | default({}) }}"
+  verify: "{{ _gpu_verify | default({}) }}"
 
 # The options api_*, validate_certs and ca_path. They are blank for a module that runs inside a container.
 _gpu_login: "{{ _gpu_request.request.login if _gpu_call.logs_in else _gpu_request.no_login }}"

@@ -10,3 +10,11 @@ argument_specs:
       gpu_reset_html_report:
         description: A path on the controller for the report as one HTML page.
         type: path
+      gpu_reset_metrics:
+        description: A path on the controller for the result in Prometheus' text format.
+        type: path
+      gpu_reset_busy_ok:
+        description: The reasons V(busy) and V(claimed) do not fail C(reset_fleet.yml). Those containers are still not
+          ready.
+        type: bool
+        default: false

@@ -10,6 +10,7 @@
     - name: Look for live jobs
       cleanslate.gpu.pct_gpu_reset: &from_node
         restart: never
+        claim: "{{ _gpu_call.claim | default('') | string }}"
         vmid: "{{ _gpu_call.vmid }}"
         match_tags: "{{ _gpu_call.match_tags | default(omit) }}"
         match_names: "{{ _gpu_call.match_names | default(omit) }}"
@@ -20,6 +21,7 @@
         nvml_timeout: "{{ _gpu_call.nvml_timeout }}"
         hung_after: "{{ _gpu_call.hung_after }}"
         live_jobs: "{{ _gpu_call.live_jobs }}"
+        need_gpus: "{{ _gpu_call.need_gpus | default(omit) }}"
         stacks: "{{ _gpu_call.stacks }}"
         py_spy: "{{ _gpu_call.py_spy | default(omit) }}"
         spare_newer_than: "{{ _gpu_call.spare_newer_than | default(omit) }}"
@@ -45,6 +47,7 @@
         nvml_timeout: "{{ _gpu_call.nvml_timeout }}"
         hung_after: "{{ _gpu_call.hung_after }}"
         live_jobs: "{{ _gpu_call.live_jobs }}"
+        need_gpus: "{{ _gpu_call.need_gpus | default(omit) }}"
         stacks: "{{ _gpu_call.stacks }}"
         py_spy: "{{ _gpu_call.py_spy | default(omit) }}"
         spare_newer_than: "{{ _gpu_call.spare_newer_than | default(omit) }}"

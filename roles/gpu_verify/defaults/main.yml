@@ -3,3 +3,6 @@
 gpu_reset_expect_gpus:
 gpu_reset_cuda_probe: "{{ _gpu_defaults.cuda_probe | default(false) }}"
 gpu_reset_verify_wait: 0
+gpu_reset_need_gpus:
+gpu_reset_claim:
+gpu_reset_claim_seconds: 300

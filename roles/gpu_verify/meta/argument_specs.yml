@@ -17,3 +17,15 @@ argument_specs:
         description: Seconds to wait for the cards to become clean and for their fabric to complete.
         type: raw
         default: 0
+      gpu_reset_need_gpus:
+        description: Pass if this many of the cards are clean, healthy and unclaimed, and choose those that are
+          closest to each other. No live job is ended for it.
+        type: int
+      gpu_reset_claim:
+        description: A name under which the cards are held on the node once they have passed, until a job takes them.
+          Other runs get V(claimed) meanwhile.
+        type: str
+      gpu_reset_claim_seconds:
+        description: Seconds after which a claim ends if no job has taken the cards.
+        type: raw
+        default: 300

@@ -11,7 +11,10 @@
     nvml_timeout: "{{ _gpu_call.nvml_timeout }}"
     hung_after: "{{ _gpu_call.hung_after }}"
     expect_gpus: "{{ _gpu_call.expect_gpus | default(omit) }}"
+    need_gpus: "{{ _gpu_call.need_gpus | default(omit) }}"
     cuda_probe: "{{ _gpu_call.cuda_probe }}"
+    claim: "{{ _gpu_call.claim | default('') | string }}"
+    claim_seconds: "{{ _gpu_call.claim_seconds }}"
     wait: "{{ _gpu_call.wait }}"
     _role: "{{ _gpu_call.role }}"
   module_defaults:

@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 import traceback
+from pathlib import Path
 
 import pynvml
 
@@ -145,6 +146,16 @@ def memory_that_was_passed_as_a_descriptor(rig):
     rig.reset()
 
 
+def mps_clients_are_jobs_and_the_server_quits(rig):
+    control = Path(shutil.which("nvidia-cuda-mps-control"))
+    rig.ct.spawn(control, "-d", env={"PATH": f"{control.parent}:/usr/bin"})
+    until(rig.ct.path("/tmp/nvidia-mps/control").exists, "MPS", 10)
+    rig.torch.start(rig.ct, JOBS, "live")
+    row = rig.reset()
+    assert sorted(holder["kind"] for holder in row["holders"]) == ["job", "mps_server"]
+    until(lambda: not rig.node.pids_of("nvidia-cuda-mps"), "MPS to quit", 10)
+
+
 def pinned_memory_is_waited_for(rig):
     init = rig.ct.init
     rig.torch.start(rig.ct, JOBS, "pinned")
@@ -189,6 +200,7 @@ CASES = [
     pinned_memory_is_waited_for,
     the_cuda_probe_passes,
     the_purge_against_real_compiles,
+    mps_clients_are_jobs_and_the_server_quits,
     the_monitor_has_survived_all_that,
     a_holder_that_survives_sigkill_gets_a_restart,
 ]

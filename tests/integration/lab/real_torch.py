@@ -33,11 +33,13 @@ class Torch:
     def start(self, container, *arguments, signs=None):
         container.sh("rm -f /root/up-*")
         container.spawn(self.python, *arguments, env={"HOME": "/root"}, log="/root/jobs.log")
+
+        def is_up():
+            return all(container.path(f"/root/up-{sign}").exists() for sign in signs or [arguments[1]])
+
         try:
-            until(
-                lambda: all(container.path(f"/root/up-{sign}").exists() for sign in signs or [arguments[1]]),
-                seconds=90,
-            )
+            until(lambda: is_up() or not container.node.pids_of(self.python + " " + arguments[0]), seconds=90)
+            until(is_up, seconds=10)
         except AssertionError:
             raise AssertionError(container.path("/root/jobs.log").read_text()[-1500:]) from None
 

@@ -87,6 +87,9 @@ def take_cards(mib, listed):
             charge = struct.pack("4Q", node_pid(), os.getpid(), os.stat("/proc/self/ns/pid").st_ino, listed)
             os.pwrite(ledger, charge, slot * len(charge))
             break
+    for minor in filter(None, OPTIONS.get("touches", "").split(",")):  # as CUDA does with each card that it can see
+        os.open(f"/dev/nvidia{minor}", os.O_PATH)
+        map_file(f"dev/nvidia{minor}", tree)
     os.close(tree)
     # The driver's thread is a native one. If it took the signal, Python's handler would wait for the main thread.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM} if KIND == "stopped" else ())

@@ -78,8 +78,9 @@ def lightning(hangs=True):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 1e-9)
 
+    alone = pl.pytorch.plugins.environments.LightningEnvironment()  # or it would start MPI to look for ranks
     saver = pl.pytorch.callbacks.OnExceptionCheckpoint("/root")
-    trainer = pl.Trainer(accelerator="gpu", devices=1, max_epochs=1, callbacks=[saver], default_root_dir="/root")
+    trainer = pl.Trainer(accelerator="gpu", devices=1, max_epochs=1, callbacks=[saver], plugins=[alone], logger=False)
     trainer.fit(Model(), torch.utils.data.DataLoader(range(10**7), num_workers=2))
 
 

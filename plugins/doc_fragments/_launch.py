@@ -1,0 +1,30 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+from __future__ import annotations
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = r"""
+options:
+  command:
+    description: The shell line that starts the run. Secrets belong in O(env), as a command line is public in its
+      container.
+    type: str
+  user:
+    description: The container's user, by name or uid. The run gets that user's groups and login environment.
+    type: str
+    default: root
+  chdir:
+    description: The folder in which it starts. By default the user's home, to which V(~) and a relative path refer.
+    type: str
+  env:
+    description: Variables for the run, over those of the login.
+    type: dict
+  log:
+    description: The file for its output, relative to O(chdir). An earlier file of that name gets a number. By
+      default, a new one in the user's home.
+    type: str
+  wait:
+    description: Seconds for it to take a card. A run that takes longer fails the task, and is left running.
+    type: raw
+    default: 300
+"""

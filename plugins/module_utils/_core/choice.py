@@ -1,0 +1,148 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Which cards a gate may have: those that are clean, healthy and not claimed, and of them the closest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from . import decide
+from .decide import Attempts, Step
+from .errors import Reason, Refusal
+from .model import Card, Claim, Holder, Kind, Observation, Process, ancestors
+from .policy import Policy
+from .readiness import health_refusal
+from .text import counted, listing, spoken
+
+_WAIT = "wait for it with -e gpu_reset_live_jobs=wait"
+
+
+def by_contexts(users: Sequence[Holder], cards: Sequence[Card], processes: Mapping[int, Process]) -> tuple[Holder, ...]:
+    """CUDA touches every card that it can see. A live job that has settled on some is in the way only there."""
+    contexts: dict[int, set[int]] = {}
+    for user in users:
+        own = {card.minor for card in cards if user.process.pid in card.clients}
+        contexts.setdefault(user.process.pid, set()).update(own)
+        for parent in ancestors(user.process, processes) if own else ():
+            contexts.setdefault(-parent.pid, set()).update(own)
+
+    def narrowed(user: Holder) -> Holder:
+        pid = user.process.pid
+        found = contexts.get({Kind.WORKER: user.owner or pid, Kind.LAUNCHER: -pid}.get(user.kind, pid))
+        visible = {card.minor for card in cards if card.uuid in user.process.visible}
+        return replace(user, minors=frozenset(found or visible or user.minors)) if user.live else user
+
+    return tuple(map(narrowed, users))
+
+
+def has_ended(claim: Claim, card: Card | None, read_at: float) -> bool:
+    """By its time, or because a job has taken the card. Until it is settled, a context is its own gate's probe."""
+    taken = card is not None and bool(card.clients.keys() - set(claim.known))
+    return read_at >= claim.until or (taken and claim.settled is not None and read_at > claim.settled)
+
+
+def next_step(seen: Observation, policy: Policy, tried: Attempts, name: str | None, need: int | None) -> Step | Refusal:
+    """A reset's next step, among claims and for a caller who needs only some of the cards."""
+    may_wait = policy.live_jobs == "wait" and not tried.waited
+    if not need:
+        refusal = claimed(seen, name)
+        return Step.WAIT if refusal and may_wait else refusal or decide.next_step(seen, policy, tried)
+    rest, lack = usable(seen, name), shortage(seen, policy.tolerance_mib, name, need)
+    step = decide.next_step(rest, policy, tried) if rest.cards else None
+    helps = (lack or policy.restart == "always") and len(rest.cards) >= need and not claimed(seen, name)
+    if step is Step.RELEASE or (step is Step.RESTART and helps):
+        return step
+    if lack is None:
+        return Step.VERIFY
+    if lack.reason is Reason.DIRTY and isinstance(step, Refusal):  # why the leftovers stay
+        return Refusal(step.reason, f"{lack.message}: {step.message}", step.advice, lack.details)
+    return Step.WAIT if may_wait and lack.reason in (Reason.BUSY, Reason.CLAIMED) else lack
+
+
+def claimed_by_others(seen: Observation, name: str | None) -> list[Card]:
+    return [card for card in seen.cards if card.uuid in seen.claims and seen.claims[card.uuid].name != name]
+
+
+def claimed(seen: Observation, name: str | None) -> Refusal | None:
+    cards = claimed_by_others(seen, name)
+    if not cards:
+        return None
+    groups: dict[str, list[int]] = {}
+    for card in cards:
+        groups.setdefault(_claim_words(seen, card), []).append(card.index)
+    message = "; ".join(f"GPU {listing(indexes, 16)} {words}" for words, indexes in groups.items())
+    return Refusal(Reason.CLAIMED, message, f"{_WAIT}; if the claim is yours, give its name as gpu_reset_claim")
+
+
+def usable(seen: Observation, name: str | None) -> Observation:
+    """Without the cards that no reset could get ready."""
+    taken = claimed_by_others(seen, name)
+    return seen.on({card.minor for card in seen.cards if not (card.unreadable or card.faults or card in taken)})
+
+
+def free(seen: Observation, tolerance_mib: int, name: str | None) -> list[Card]:
+    return [card for card in seen.cards if _obstacle(seen, card, tolerance_mib, name) is None]
+
+
+def shortage(seen: Observation, tolerance_mib: int, name: str | None, need: int) -> Refusal | None:
+    """What is on each card, unless enough of them are free."""
+    found = {card.index: _obstacle(seen, card, tolerance_mib, name) for card in seen.cards}
+    obstacles = [each for each in found.values() if each]
+    number = len(found) - len(obstacles)
+    if number >= need:
+        return None
+    details = [each.message if each else f"GPU {index} is free" for index, each in found.items()] + list(seen.missing)
+    message = f"{counted(need, 'GPU')} needed, and {number} of {len(found) + len(seen.missing)} free"
+    if need > len(found):
+        fewer = Refusal(Reason.BAD_INPUT, message, "lower gpu_reset_need_gpus")
+        cause = health_refusal(seen) or fewer
+    else:  # what would pass by itself, if that is enough
+        passing = [each for each in obstacles if each.reason in (Reason.CLAIMED, Reason.BUSY)]
+        lasting = [each for each in obstacles if each not in passing]
+        cause = (
+            min(passing, key=lambda each: each.reason is Reason.BUSY) if passing[need - number - 1 :] else lasting[0]
+        )
+    return Refusal(cause.reason, message, cause.advice, details)
+
+
+def closest(cards: Sequence[Card], need: int, distances: Mapping[tuple[int, int], int], own: set[str]) -> list[Card]:
+    """Those that are already its `own` claim, then the tightest group. `distances` is by pairs of minors."""
+
+    def spread(card: Card, group: Sequence[Card]) -> int:
+        return sum(distances.get((card.minor, each.minor), 0) for each in group if each is not card)
+
+    def grown(group: list[Card]) -> list[Card]:
+        while len(group) < need:
+            group.append(min((each for each in cards if each not in group), key=lambda each: spread(each, group)))
+        return group
+
+    kept = [card for card in cards if card.uuid in own][:need]
+    groups = [grown(kept)] if kept else [grown([card]) for card in cards]
+    best = min(groups, key=lambda group: sum(spread(card, group) for card in group))
+    return sorted(best, key=lambda card: card.index)
+
+
+def seconds_left(claim: Claim, seen: Observation) -> int:
+    return math.ceil(claim.until - seen.read_at)
+
+
+def _claim_words(seen: Observation, card: Card) -> str:
+    claim = seen.claims[card.uuid]
+    return f"is claimed by {claim.name} in container {claim.vmid}, for {spoken(seconds_left(claim, seen))} more"
+
+
+def _obstacle(seen: Observation, card: Card, tolerance_mib: int, name: str | None) -> Refusal | None:
+    one = seen.on({card.minor})
+    if refusal := claimed(one, name) or decide.unreadable(one) or health_refusal(one):
+        return refusal
+    live = [holder for holder in one.holders if holder.live and holder.kind is not Kind.WORKER]
+    if live or one.kept:
+        jobs = [
+            f"{job} ({job.condition.state.value})" for job in seen.jobs if job.live and card.minor in job.minors
+        ] + [f"container {h.process.container or 'node'}" for h in live if h.process.container != seen.vmid]
+        return Refusal(Reason.BUSY, f"{card} has {card.used_mib} MiB, for {listing(jobs or one.kept)}", _WAIT)
+    refusal = decide.verdict(one, tolerance_mib)
+    if refusal and str(card) not in refusal.message:
+        return Refusal(refusal.reason, f"{card}: {refusal.message}", refusal.advice)
+    return refusal

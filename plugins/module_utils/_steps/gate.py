@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Letting a caller through to its cards: choosing them, and claiming them together with a reading."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from .._core import choice, decide
+from .._core.errors import Refusal, bad_input
+from .._core.model import Claim, Observation
+from .._core.outcome import Outcome
+from .._core.text import listing, spoken
+from .._system import claims
+from .._system.clock import uptime
+from .observer import Observer
+from .request import CheckOptions
+
+_LONGEST_CHECKS = 180
+
+
+class Gate:
+    def __init__(self, observer: Observer, outcome: Outcome, options: CheckOptions, *, last: bool = True) -> None:
+        """Only the `last` step of a run claims."""
+        self._observer, self._outcome = observer, outcome
+        self._name, self._need, self._seconds = options.claim, options.need_gpus, options.claim_seconds
+        self._writes = bool(self._name) and not options.check_mode
+        self._takes = self._writes and last
+        self._held: set[str] = set()  # before this run
+        if self._name and observer.machine.vmid is None:
+            raise bad_input("claims are kept on the node, so claim needs a vmid", "run it on the node, with vmid")
+
+    def refusal(self, seen: Observation) -> Refusal | None:
+        tolerance = self._observer.tolerance_mib
+        if self._need:
+            return choice.shortage(seen, tolerance, self._name, self._need)
+        return choice.claimed(seen, self._name) or decide.verdict(seen, tolerance)
+
+    def admit(self, seen: Observation) -> Observation | Refusal:
+        """The observation of the cards that the caller gets. They are its own from here, so no probe disturbs it."""
+        with contextlib.ExitStack() as stack:
+            standing = stack.enter_context(claims.editing()) if self._takes else {}
+            seen = self._observer.observe(locked=True) if self._takes else seen
+            if refusal := self.refusal(seen):
+                return refusal
+            self._held = {uuid for uuid, claim in seen.claims.items() if claim.name == self._name}
+            if self._need:
+                cards = choice.free(seen, self._observer.tolerance_mib, self._name)
+                chosen = choice.closest(cards, self._need, self._observer.distances(cards), self._held)
+                for problem in (*seen.missing, *(f"{card}: {fault}" for card in seen.cards for fault in card.faults)):
+                    self._outcome.warn(problem)
+                seen = self._observer.narrow({card.minor for card in chosen})
+            self._write(standing, seen, max(self._seconds, _LONGEST_CHECKS), None)
+        return seen
+
+    def confirm(self, seen: Observation) -> None:
+        outcome = self._outcome
+        outcome.cuda_visible_devices = ",".join(card.uuid for card in seen.cards)
+        if self._takes:
+            with claims.editing() as standing:
+                self._write(standing, seen, self._seconds, uptime())
+            outcome.claim = self._name
+            outcome.changed |= not self._held.issuperset(card.uuid for card in seen.cards)
+            cards = listing((card.index for card in seen.cards), 16)
+            outcome.note("claim", f"GPU {cards} is claimed for {self._name}, for {spoken(self._seconds)}")
+
+    @contextlib.contextmanager
+    def or_no_claim(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            if self._writes:
+                claims.drop(self._name, self._observer.machine.vmid)
+            raise
+
+    def _write(self, standing: dict[str, Claim], seen: Observation, seconds: float, settled: float | None) -> None:
+        for uuid in [uuid for uuid, each in standing.items() if (each.name, each.vmid) == (self._name, seen.vmid)]:
+            if self._need:  # it may have asked for more before
+                del standing[uuid]
+        for card in seen.cards:
+            standing[card.uuid] = Claim(self._name or "", seen.vmid, uptime() + seconds, settled, sorted(card.clients))

@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The node's history: a file for each run that ended something, and a line in the syslog for each job and restart."""
+
+from __future__ import annotations
+
+import calendar
+import contextlib
+import json
+import os
+import re
+import syslog
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from .._core.text import printable, shortened
+from . import procfs, state
+
+FORMAT = 1
+KEPT_DAYS = 90
+MOST_BYTES = 64 << 20  # for each container
+_NAME = re.compile(r"(\d{8}T\d{6})\.\d{3}Z\.json")
+_STAMP = "%Y%m%dT%H%M%S"
+
+
+def add(vmid: int | None, entry: Mapping[str, Any]) -> str:
+    now = time.time()
+    path = f"{_directory(vmid)}/{time.strftime(_STAMP, time.gmtime(now))}.{int(now % 1 * 1000):03d}Z.json"
+    state.write_json(path, {"format": FORMAT, "vmid": vmid, **entry}, synced=False)
+    size, oldest = 0, now - KEPT_DAYS * 24 * 3600
+    for each in _newest_first(vmid):
+        with contextlib.suppress(OSError, ValueError):
+            size += os.lstat(each).st_size
+            written = calendar.timegm(time.strptime(os.path.basename(each).partition(".")[0], _STAMP))
+            if each != path and (size > MOST_BYTES or written < oldest):
+                os.unlink(each)
+    return path
+
+
+def amend(path: str, more: Mapping[str, Any]) -> None:
+    state.write_json(path, {**json.loads(procfs.read_or_raise(path)), **more}, synced=False)
+
+
+def entries(vmid: int | None) -> Iterator[tuple[str, Any]]:
+    """Each file with its content, newest first; None for one that is damaged."""
+    for path in _newest_first(vmid):
+        try:
+            yield path, json.loads(procfs.read(path))
+        except ValueError:
+            yield path, None
+
+
+def log(line: str) -> None:
+    syslog.openlog("cleanslate-gpu", 0, syslog.LOG_DAEMON)
+    syslog.syslog(syslog.LOG_NOTICE, shortened(printable(line), 900))
+
+
+def _directory(vmid: int | None) -> str:
+    return f"{state.STATE_DIRECTORY}/history/{vmid or 'local'}"
+
+
+def _newest_first(vmid: int | None) -> list[str]:
+    directory = _directory(vmid)
+    names = os.listdir(directory) if os.path.isdir(directory) else []
+    return [f"{directory}/{name}" for name in sorted(filter(_NAME.fullmatch, names), reverse=True)]

@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Laying text out for a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+
+def labelled(label: str, lines: Sequence[str]) -> Iterator[str]:
+    for position, line in enumerate(filter(None, lines)):
+        yield f"  {'' if position else label:<8}  {line}"
+
+
+def aligned(cells: Sequence[Sequence[str]], sides: str) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return [
+        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths)).rstrip() for row in cells
+    ]

@@ -1,0 +1,80 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The report in Prometheus' text format. No label has a text that a container chose."""
+
+from __future__ import annotations
+
+import calendar
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from ..module_utils._core.model import State
+from ._rows import Row
+
+_HELP = {
+    "run_finished": "Whether the run came to its end.",
+    "run_ready": "Whether every container that was not skipped is ready.",
+    "run_timestamp_seconds": "When the run ended.",
+    "run_duration_seconds": "How long the run took.",
+    "container_ready": "Whether the container is ready.",
+    "container_reason_info": "The container's reason code.",
+    "container_reachable": "Whether its host answered.",
+    "container_left_down": "Whether a restart of ours has stopped it, and not started it.",
+    "container_restarted": "Whether this run restarted it.",
+    "container_broken_cards": "Cards that are lost, unfit or unreadable.",
+    "card_used_bytes": "Memory in use at the last reading.",
+    "jobs": "Jobs that the run left, by state.",
+    "job_quiet_seconds": "The longest time for which one of those jobs is proven not to have moved.",
+    "ended_jobs": "Jobs that this run ended, by state.",
+}
+_STATES = (*(state.value for state in State), "leftover")
+
+Sample = tuple[str, dict[str, Any], float]
+
+
+def text(report: dict[str, Any], *, finished: bool = True) -> str:
+    samples: list[Sample] = [("run_finished", {}, finished), ("run_ready", {}, report["ready"])]
+    if finished and not report["check_mode"]:
+        began = calendar.timegm(time.strptime(report["started"], "%Y-%m-%dT%H:%M:%SZ"))
+        samples += [("run_timestamp_seconds", {}, began + report["seconds"])]
+    samples += [("run_duration_seconds", {}, report["seconds"])] * finished
+    samples += [each for row in report["containers"] if row["state"] != "skipped" for each in _of_row(row)]
+    lines: dict[str, list[str]] = {name: [] for name in _HELP}
+    for name, labels, value in samples:
+        every = {"playbook": report["playbook"] or "role", **labels}
+        pairs = ",".join(f'{key}="{_escaped(str(each))}"' for key, each in every.items())
+        lines[name].append(f"cleanslate_gpu_{name}{{{pairs}}} {value + 0}\n")
+    return "".join(
+        f"# HELP cleanslate_gpu_{name} {_HELP[name]}\n# TYPE cleanslate_gpu_{name} gauge\n{''.join(found)}"
+        for name, found in lines.items()
+        if found
+    )
+
+
+def _of_row(row: Row) -> Iterator[Sample]:
+    place = {"host": row["host"], "vmid": row["vmid"] or row["name"] or "all"}
+    yield "container_ready", place, row["ready"]
+    yield "container_reason_info", {**place, "reason": row["reason"]}, 1
+    yield "container_reachable", place, row["state"] != "unreachable"
+    yield "container_left_down", place, bool(row.get("left_down"))
+    yield "container_restarted", place, row["action"] == "restarted"
+    broken = sum(gpu["state"] == "broken" for gpu in row["gpus"])
+    # A card that NVML cannot open is named both by its device and by its index.
+    yield (
+        "container_broken_cards",
+        place,
+        broken + (sum("/dev/" in each for each in row["lost_gpus"]) or len(row["lost_gpus"])),
+    )
+    for gpu in (gpu for gpu in row["gpus"] if gpu["used_bytes"] is not None):
+        yield "card_used_bytes", {**place, "gpu": gpu["index"], "uuid": gpu["uuid"]}, gpu["used_bytes"]
+    for state in _STATES if row["gpus"] else ():
+        jobs = [job for job in row["jobs"] if (job["state"] or "leftover") == state]
+        left = [job for job in jobs if not job["ended"]]
+        yield "jobs", {**place, "state": state}, len(left)
+        yield "ended_jobs", {**place, "state": state}, len(jobs) - len(left)
+        if state in ("stalled", "hung"):
+            yield "job_quiet_seconds", {**place, "state": state}, max((job["quiet_seconds"] for job in left), default=0)
+
+
+def _escaped(value: str) -> str:
+    return value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")

@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""How a container stands, in one word, and the table of all of them with the worst first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ..module_utils._core.errors import FAILURES_TO_LOOK
+from ..module_utils._core.text import shortened, spoken
+from . import _job_lines as job_lines
+from ._layout import aligned
+from ._rows import Row, title
+
+WORST_FIRST = ("broken", "hung", "leftover", "working", "claimed", "kept", "free", "skipped")
+_BY_REASON = {"busy": "working", "foreign_holder": "working", "in_progress": "working", "launched": "working"}
+_BY_REASON |= {"dirty": "leftover", "respawning": "leftover", "restart_needed": "leftover", "clean": "free"}
+_BY_REASON |= {"kept": "kept", "claimed": "claimed"}
+_COMMAND_WIDTH = 40
+
+
+def has_broken_card(row: Row) -> bool:
+    return bool(row.get("lost_gpus")) or any(gpu.get("state") == "broken" for gpu in row["gpus"])
+
+
+def standing(row: Row) -> str:
+    if row["state"] in ("skipped", "not_reached"):
+        return "skipped"
+    cards = [gpu["state"] for gpu in row["gpus"] if gpu.get("state") in WORST_FIRST]
+    by_reason = "broken" if has_broken_card(row) else _BY_REASON.get(row["reason"], "broken")
+    # `dirty` and `busy` do not say whether the job is healthy; the cards do.
+    return min([*cards, *[by_reason] * (row["reason"] != "dirty" or by_reason == "broken" or not cards)], key=_rank)
+
+
+def worst_first(rows: Sequence[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: _rank(standing(row)))
+
+
+def table(rows: Sequence[Row]) -> list[str]:
+    """A line for each job, and one for a container that has none or is in trouble."""
+    cells = [(title(row), *line) for row in worst_first(rows) for line in _lines(row)]
+    return aligned([("CONTAINER", "CARDS USED", "USER", "JOB", "AGE", "STATE"), *cells], "<<<<><")
+
+
+def _rank(word: str) -> int:
+    return WORST_FIRST.index(word)
+
+
+def _lines(row: Row) -> Iterator[tuple[str, ...]]:
+    def share(count: int) -> str:
+        return f"{count} of {len(row['gpus'])}" if row["gpus"] else "-"
+
+    jobs = [job for job in row.get("jobs", ()) if not job.get("ended")]
+    if standing(row) == "broken" or not jobs:
+        used = sum(gpu.get("state") not in ("free", "claimed", "broken") for gpu in row["gpus"])
+        yield share(used), "-", "-", "-", _state(row)
+    for job in sorted(jobs, key=lambda job: (job["state"] != "hung", job["live"], job["state"] != "stalled")):
+        command = shortened(job_lines.command(job), _COMMAND_WIDTH)
+        state = job_lines.state(job) if job["live"] else f"LEFTOVER ({job['kind']})"
+        yield share(len(job["gpus"])), job["user"] or "-", command, spoken(job["age_seconds"]), state
+
+
+def _state(row: Row) -> str:
+    claims = sorted({gpu["claim"]["name"] for gpu in row["gpus"] if gpu.get("claim")})
+    if row["state"] == "unreachable":
+        return "!! UNREACHABLE"
+    if row.get("left_down"):
+        return "!! DOWN"
+    if has_broken_card(row) or row["reason"] in FAILURES_TO_LOOK:
+        return "!! UNREADABLE" if row["reason"] == "cannot_verify" else f"!! {_trouble(row)}"
+    if row["reason"] == "foreign_holder":
+        return "used from outside"
+    if row["reason"] in ("clean", "claimed", "kept"):
+        return f"claimed by {', '.join(claims)}" if claims else standing(row)
+    return "LEFTOVER (memory)" if row["reason"] == "dirty" else str(row["reason"])
+
+
+def _trouble(row: Row) -> str:
+    return "CARD LOST OR UNFIT" if has_broken_card(row) else str(row["reason"]).upper()

@@ -1,0 +1,3 @@
+---
+- name: Replace a run by the next one
+  ansible.builtin.import_playbook: playbooks/relaunch.yml

@@ -1,0 +1,34 @@
+---
+argument_specs:
+  main:
+    short_description: Start a run and see it take the cards
+    description: Runs M(cleanslate.gpu.pct_gpu_launch), on the cards that an earlier role has passed or that
+      C(gpu_reset_claim) holds. It also takes the variables of C(gpu_targets) and C(gpu_report).
+    options:
+      gpu_launch_command:
+        description: The shell line that starts the run. Secrets belong in C(gpu_launch_env), as a command line is
+          public in its container.
+        type: str
+      gpu_launch_user:
+        description: The container's user, by name or uid. The run gets that user's groups and login environment.
+        type: str
+        default: root
+      gpu_launch_chdir:
+        description: The folder in which it starts. By default the user's home, to which V(~) and a relative path
+          refer.
+        type: str
+      gpu_launch_env:
+        description: Variables for the run, over those of the login.
+        type: raw
+      gpu_launch_log:
+        description: The file for its output, relative to C(gpu_launch_chdir). An earlier file of that name gets a
+          number. By default, a new one in the user's home.
+        type: str
+      gpu_launch_wait:
+        description: Seconds for it to take a card. A run that takes longer fails the task, and is left running.
+        type: raw
+        default: 300
+      gpu_launch_baseline:
+        description: The artifact C(gpu_baseline) of an earlier job. If given, a run starts only in containers that it
+          has as ready, on their cards and under their claim.
+        type: dict
