@@ -95,8 +95,8 @@ def test_the_workflow_launches_on_the_claimed_card_and_is_red_otherwise(node, ct
     assert "The run was refused (bad_input): vmid '#200'" in output
 
 
-def test_an_unanswered_survey_leaves_it_to_the_inventory(node, ct, awx):
-    node.kill(ct.plant("stuck", gpus=[0]).pid)
+def test_an_unanswered_survey_leaves_it_to_the_inventory(node, awx):
+    node.kill(node.container(200, gpus=[0]).plant("stuck").pid)
     other = node.container(201, gpus=[1]).plant("job")
     (awx.directory / "hosts").write_text("pve1 vmid=200 gpu_reset_restart=never\n")
     status, _, artifacts = awx.launch("GPU reset", {})

@@ -186,7 +186,10 @@ def test_the_evidence_is_recorded_masked_bounded_and_private(node, ct, reset):
     ct.spawn("sh", "-c", f"{job.command}; true", env={"HF_TOKEN": "environment-secret"}, log="/root/train.log")
     job.wait()
     inner_pid = int(node.path(f"/proc/{job.pid}/status").read_text().split("NSpid:")[1].split()[1])
-    node.sh("d=/var/lib/cleanslate-gpu/history/200; mkdir -p $d; for n in $(seq 10 40); do : >$d/2000$n.json; done")
+    node.sh("d=/var/lib/cleanslate-gpu/history/200; mkdir -p $d; cd $d; touch -d '1 year ago' notes.json")
+    for year, age in ((2001, "91 days"), (2002, "1 day")):
+        names = " ".join(f"{year}0101T0000{second}.000Z.json" for second in range(10, 40))
+        node.sh(f"cd /var/lib/cleanslate-gpu/history/200; touch -d '{age} ago' {names}")
 
     answer = reset(restart="never")
 
@@ -197,5 +200,5 @@ def test_the_evidence_is_recorded_masked_bounded_and_private(node, ct, reset):
     assert any("request_wait" in thread["wchan"] and "fuse" in str(thread["stack"]) for thread in holder["threads"])
     stored = node.path(answer["evidence_file"])
     assert json.loads(stored.read_text())["processes"] == answer["evidence"]["processes"]
-    assert (stored.stat().st_mode & 0o777, len(list(stored.parent.iterdir()))) == (0o600, 20)
+    assert (stored.stat().st_mode & 0o777, len(list(stored.parent.iterdir()))) == (0o600, 32)  # not the old ones
     assert not any(secret in stored.read_text() + str(dict(answer)) for secret in ("hunter2", "environment-secret"))

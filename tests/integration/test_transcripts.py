@@ -9,8 +9,7 @@ import requests
 from lab.containers import until
 from lab.toolbox import PROJECT
 
-RECORDING = PROJECT.parent / "shared/data/pve-transcripts.json"
-pytestmark = pytest.mark.skipif(not RECORDING.exists(), reason="the recordings in ../shared/data are absent")
+RECORDING = PROJECT / "tests/recorded/proxmox.json"
 
 UPID = re.compile(r"UPID:[\w-]+:[0-9A-F]{8}:[0-9A-F]{8,9}:[0-9A-F]{8}(:\w+:\d+:[^:]+:)")
 # The values that the product acts on. All others need only exist in the recording, with the same type.

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 from .._core import choice, decide
 from .._core.errors import Refusal, bad_input
@@ -59,6 +60,7 @@ class Gate:
         if self._takes:
             with claims.editing() as standing:
                 self._write(standing, seen, self._seconds, uptime())
+            outcome.observed(replace(self._observer.latest, claims=standing, read_at=uptime()))
             outcome.claim = self._name
             outcome.changed |= not self._held.issuperset(card.uuid for card in seen.cards)
             cards = listing((card.index for card in seen.cards), 16)

@@ -18,8 +18,9 @@ from . import procfs, state
 
 FORMAT = 1
 KEPT_DAYS = 90
+ALWAYS_KEPT = 20
 MOST_BYTES = 64 << 20  # for each container
-_NAME = re.compile(r"(\d{8}T\d{6})\.\d{3}Z\.json")
+_NAME = re.compile(r"\d{8}T\d{6}\.\d{3}Z\.json")
 _STAMP = "%Y%m%dT%H%M%S"
 
 
@@ -28,11 +29,11 @@ def add(vmid: int | None, entry: Mapping[str, Any]) -> str:
     path = f"{_directory(vmid)}/{time.strftime(_STAMP, time.gmtime(now))}.{int(now % 1 * 1000):03d}Z.json"
     state.write_json(path, {"format": FORMAT, "vmid": vmid, **entry}, synced=False)
     size, oldest = 0, now - KEPT_DAYS * 24 * 3600
-    for each in _newest_first(vmid):
-        with contextlib.suppress(OSError, ValueError):
-            size += os.lstat(each).st_size
-            written = calendar.timegm(time.strptime(os.path.basename(each).partition(".")[0], _STAMP))
-            if each != path and (size > MOST_BYTES or written < oldest):
+    for position, each in enumerate(_newest_first(vmid)):
+        with contextlib.suppress(OSError):
+            file = os.lstat(each)
+            size += file.st_size
+            if position >= ALWAYS_KEPT and each != path and (size > MOST_BYTES or file.st_mtime < oldest):
                 os.unlink(each)
     return path
 

@@ -102,11 +102,11 @@ class Node(Host):
     def virtual_machine(self, vmid):
         self.cluster.register(vmid, self, "qemu")
 
-    def start_module(self, module, check=False, env=None, source="/run/project/collections", **arguments):
+    def start_module(self, module, check=False, environ=None, source="/run/project/collections", **arguments):
         """A module without Ansible around it, for tests that need many runs."""
         if "ca_path" in arguments:
             arguments["ca_path"] = arguments["ca_path"].replace(str(self.lab.directory), "/run/lab")
-        variables = {"PYTHONPATH": f"{source}:/run/site", "PYTHONDONTWRITEBYTECODE": "1", **(env or {})}
+        variables = {"PYTHONPATH": f"{source}:/run/site", "PYTHONDONTWRITEBYTECODE": "1", **(environ or {})}
         command = ["/usr/bin/python3", "-m", f"ansible_collections.cleanslate.gpu.plugins.modules.{module}"]
         process = subprocess.Popen(
             [*self.prefix(), *(f"{name}={value}" for name, value in variables.items()), *command],
