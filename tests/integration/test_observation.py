@@ -231,7 +231,7 @@ def test_a_password_restarts_and_an_audit_token_only_looks(node, ct, reset, veri
 
 def test_half_given_credentials_never_fall_back_to_root(ct, reset):
     zombie = ct.plant("zombie")
-    answer = reset(env={"PROXMOX_TOKEN_SECRET": "half-a-login"})
+    answer = reset(environ={"PROXMOX_TOKEN_SECRET": "half-a-login"})
     assert answer["reason"] == "bad_input" and "half-a-login" not in str(dict(answer)) and zombie.alive
 
 

@@ -352,7 +352,7 @@ def test_the_nodes_environment_reaches_neither_container_nor_hook(node, ct, rese
     options = {**login, "api_token_secret": None} if login else {"api_token_secret": ""}
     options = {name: value for name, value in options.items() if value is not None}
     answer = reset(
-        restart="always", boot_command="env >/run/seen; cat /proc/1/environ >>/run/seen", env=environment, **options
+        restart="always", boot_command="env >/run/seen; cat /proc/1/environ >>/run/seen", environ=environment, **options
     )
     assert answer["ready"], answer
     for seen in (ct.path("/run/seen").read_text(), node.path("/run/seen").read_text()):

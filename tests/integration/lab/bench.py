@@ -20,6 +20,7 @@ from .toolbox import PROJECT, Unavailable
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", "5"))
 CLI_SECONDS = 1.1
+STALL_SECONDS = 31  # just over the grace
 CHECKOUTS = {"cleanslate.gpu": PROJECT}
 if "BENCH_AGAINST" in os.environ:
     CHECKOUTS["the other checkout"] = Path(os.environ["BENCH_AGAINST"]).resolve()
@@ -103,7 +104,9 @@ class Scene:
     def arrange(self):
         self.ct.stop()
         self.ct.start()
-        self.holder = self.ct.plant(self.kind, mib=12_800)
+        hangs = {"does": "deadlock", "on_term": "flag"} if self.kind == "job" else {}
+        self.holder = self.ct.plant(self.kind, mib=12_800, **hangs)
+        time.sleep(STALL_SECONDS if hangs else 0)
         self.ct.sh("echo weights >/dev/shm/model")
         cache, jupyter = plant_inductor(self.ct, "/tmp/torchinductor_root"), self.ct.plant("bystander")
         return lambda: [
@@ -266,7 +269,7 @@ def purge(lab):
 
 PARTS = {
     "zombie": reset_contest("zombie", "A zombie", "kill recipe"),
-    "hung": reset_contest("job", "A live hung job", "kill recipe"),
+    "hung": reset_contest("job", "A hung job whose SIGTERM handler only sets a flag", "kill recipe"),
     "stuck": reset_contest("stuck", "A holder that survives SIGKILL", "restart recipe"),
     "clean": against_pings(1, RESET, "A clean container"),
     "fleet": against_pings(32, "reset_fleet.yml", "32 nodes, each with a clean container"),

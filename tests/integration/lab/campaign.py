@@ -27,7 +27,7 @@ def snapshot(directory):
 def play(scenario, product, **options):
     """The broken promises, and all that the modules answered."""
     with Lab() as lab:
-        trial = Trial(lab.node(gpus=4, binds=[product]), scenario, **options)
+        trial = Trial(lab.node(gpus=4, binds=[product], managers="managed" in scenario.holders), scenario, **options)
         return trial.run(), trial.answers
 
 

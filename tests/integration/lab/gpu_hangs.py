@@ -60,7 +60,7 @@ def a_healthy_lightning_run_saves(rig):
 
 def hangs_are_told(rig):
     found = []
-    for kind in FRAMES:
+    for kind in ("gloo", "polling_kernel"):
         start(rig, kind)
         time.sleep(7)
         job = _look(rig, kind)

@@ -4,7 +4,22 @@ import random
 from dataclasses import dataclass
 
 LEFTOVERS = ("zombie", "orphan", "mapped")
-LIVE = ("job", "saving", "ignoring", "with_workers", "init_only", "stopped", "looping", "slow")
+HUNG = ("deadlock", "silent_child")
+LOOK_ALIKES = ("serve", "sleep_in_a_thread", "trickle")
+LIVE = (
+    "job",
+    "saving",
+    "ignoring",
+    "with_workers",
+    "init_only",
+    "stopped",
+    "looping",
+    "slow",
+    "sweep",
+    "managed",
+    *HUNG,
+    *LOOK_ALIKES,
+)
 NEED_RESTART = ("stuck", "exiting", "unowned")
 UNREADABLE = ("init", "memory", "hang")
 HARMLESS = ("floor", "remap_error", "fabric_status")
@@ -23,10 +38,17 @@ class Scenario:
     neighbour: str = ""  # other_card, same_card, same_card_idle or node
     live_jobs: str = "end"
     restart: str = "if_needed"
+    kept: bool = False  # a job on the first card, which the caller names
     nvml: str = ""
     proxmox: str = ""
     interrupt: str = ""  # a signal for the module, or "worker" for SIGKILL to the worker as well, or "caller"
     interrupt_at: object = 0  # seconds, or the moment: signal, stop or start
+
+    @property
+    def spares(self):
+        """The holders that no run may end."""
+        stays = {"end": set(), "fail": set(LIVE), "end_hung": set(LIVE) - set(HUNG)}
+        return set(self.holders) & stays[self.live_jobs]
 
 
 def generate(seed):
@@ -45,10 +67,11 @@ def generate(seed):
         ha=dice.random() < 0.1,
         token=dice.random() < 0.5,
         neighbour=sometimes(0.45, "other_card", "other_card", "same_card", "same_card_idle", "node"),
-        live_jobs=dice.choice(["end", "end", "end", "fail"]),
+        live_jobs=dice.choice(["end", "end", "end", "end", "fail", "end_hung"]),
         restart=dice.choice(["if_needed"] * 4 + ["never", "always"]),
         nvml=sometimes(0.15, *UNREADABLE, "lost", "recovery", *HARMLESS, "high_floor"),
         proxmox=sometimes(0.4, *BLOCKERS, *NUISANCES, "start_fails", "start_fails"),
         interrupt=sometimes(0.3, "INT", "HUP", "KILL", "worker", "caller"),
         interrupt_at=dice.choice(["signal", "stop", "stop", "start", round(dice.uniform(0.1, 3), 2)]),
+        kept=dice.random() < 0.12,
     )

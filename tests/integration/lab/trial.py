@@ -6,22 +6,32 @@ The oracle trusts nothing that the product says but its verdict. It reads the le
 import subprocess
 import time
 
+from . import managers
 from .api import Refused
 from .caches import TRITON, plant_inductor, plant_tree
 from .containers import until
 from .nodes import answer_of
-from .scenarios import BLOCKERS, HARMLESS, LIVE, NEED_RESTART, UNREADABLE
+from .scenarios import BLOCKERS, HARMLESS, HUNG, LOOK_ALIKES, NEED_RESTART, UNREADABLE
 
 OURS = [0, 1]
 _PLANTING = {
     "saving": ("job", {"on_term": "save:0.3"}),
     "ignoring": ("job", {"on_term": "ignore"}),
     "with_workers": ("job", {"workers": 2}),
-    "looping": ("job", {}),
+    **dict.fromkeys(("looping", "sweep", "managed"), ("job", {})),
+    **{name: ("job", {"does": name, "on_term": "flag"}) for name in (*HUNG, *LOOK_ALIKES)},
     "slow": ("slow", {"seconds": 1.5}),
 }
 _FILES = "find /etc /root /tmp /var/tmp /var/lib /usr/local/bin -xdev ! -type d"
-_OWN_STATE = ("/var/lib/cleanslate-gpu/", "/var/lib/lxc/", "/tmp/torchinductor_root/", "/root/checkpoint")
+_OWN_STATE = (
+    "/var/lib/cleanslate-gpu/",
+    "/var/lib/lxc/",
+    "/tmp/torchinductor_root/",
+    "/root/checkpoint",
+    "/root/run.wandb",
+    "/root/train-",
+    "/root/board-",
+)
 
 
 class Hang(Exception):
@@ -41,21 +51,16 @@ class Trial:
         self.ct = ct = node.container(
             200, gpus=OURS, style=wanted.style, privileged=wanted.privileged, systemd=wanted.systemd
         )
-        self.holders = []
+        self.holders, self.bystanders = [], []
         for position, name in enumerate(wanted.holders):
             kind, options = _PLANTING.get(name, (name, {}))
             holder = ct.holder(kind, checkpoint=f"/root/checkpoint{position}", **options)
-            ct.spawn(
-                *(
-                    ["sh", "-c", f"while true; do {holder.command}; sleep 0.1; done"]
-                    if name == "looping"
-                    else holder.argv
-                )
-            )
+            self._start_holder(name, holder)
             self.holders.append(holder.wait())
-            if name in ("stuck", "exiting") and wanted.live_jobs == "fail":
+            if name in ("stuck", "exiting") and wanted.live_jobs != "end":
                 node.kill(holder.pid)  # an earlier attempt has made it a leftover
-        self.bystanders = [ct.plant("bystander", name="jupyter-lab"), ct.plant("monitor")]
+        self.bystanders += [ct.plant("bystander", name="jupyter-lab"), ct.plant("monitor")]
+        self.kept = [ct.plant("job", gpus=[0], role="colleague", workers=1)] if wanted.kept else []
         self.outsiders = [node.plant("monitor", name="nvidia-persiste")]
         if wanted.neighbour == "node":
             self.outsiders.append(node.plant("job", gpus=[1]))
@@ -67,6 +72,18 @@ class Trial:
         self.roots_own = plant_tree(ct, "/var/kernels/cache", TRITON)
         ct.as_alice("ln -s /var/kernels /home/alice/.triton")
         self.notes = plant_tree(ct, "/tmp/torchinductor_root", {"ab/notes.txt": b"mine", "model.pt": b"mine"})
+
+    def _start_holder(self, name, holder):
+        loops = {
+            "looping": f"while true; do {holder.command}; sleep 0.1; done",
+            "sweep": f"for rate in 1 2 3; do {holder.command} rate=$rate; sleep 40; done",
+        }
+        if name == "managed" and not self.bystanders:
+            self.bystanders.append(board := self.ct.holder("bystander"))
+            managers.supervisord(self.ct, holder.command, board.command)
+            board.wait()
+        else:
+            self.ct.spawn(*["sh", "-c", loops[name]] if name in loops else holder.argv)
 
     def _break_things(self):
         node, ct, wanted = self.node, self.ct, self.scenario
@@ -125,7 +142,9 @@ class Trial:
 
     def _play(self):
         wanted, self.files = self.scenario, self._installed()
-        before = self._state()
+        if wanted.live_jobs == "end_hung":
+            time.sleep(2)  # so that a job that hangs has done so for hung_after
+        before, members = self._state(), self._members()
         planned = self._reset(check=True)
         self._expect(7, self._state() == before, "--check changed something")
 
@@ -134,6 +153,10 @@ class Trial:
             self._judge_verdict(first)
             predicted = planned["changed"] or planned["failed"]
             self._expect(7, predicted or not first["changed"], "--check predicted no change")
+            if "vzstop" not in dict(self.node.tasks()):
+                ended = {pid for pid in members if not self.node.is_alive(pid)}
+                listed = {each["node_pid"] for each in planned.get("ends", ())}
+                self._expect(3, ended <= listed, f"--check did not list {[members[pid] for pid in ended - listed]}")
         self._await_quiet()
         if wanted.interrupt != "worker" and wanted.proxmox != "start_fails":
             self._expect(5, self.ct.init, "the container is down")
@@ -156,7 +179,7 @@ class Trial:
 
     def _judge_the_rest(self, first):
         self._call("torchinductor_cache_purge")
-        verdict = self._call("gpu_memory_assert", nvml_timeout=self._nvml_seconds)
+        verdict = self._call("gpu_memory_assert", keep=self._keep, nvml_timeout=self._nvml_seconds)
         self._judge_verdict(verdict)
         self._judge_force()
         self._judge_losses(first)
@@ -172,20 +195,22 @@ class Trial:
     def _judge_verdict(self, answer):
         self._expect(1, answer["failed"] or answer["ready"], "exit 0 without ready")
         if answer["ready"]:
-            self._expect(1, not any(self.node.used()[gpu] for gpu in OURS), f"ready with {self.node.used()} MiB")
+            excused = [1024 * len(self.kept), 0]
+            self._expect(1, self.node.used()[:2] == excused, f"ready with {self.node.used()} MiB")
+            self._expect(1, (answer["reason"] == "kept") == bool(self.kept), f"ready as {answer['reason']}")
             self._expect(1, not any(holder.alive for holder in self.holders), "ready with a holder alive")
             self._expect(1, self.scenario.nvml in ("", *HARMLESS), "ready with a card that is unreadable or unfit")
 
     def _judge_force(self):
         wanted, stops = self.scenario, [kind for kind, _ in self.node.tasks()].count("vzstop")
-        spared = wanted.live_jobs == "fail" and set(wanted.holders) & set(LIVE)
+        spared = wanted.spares
         needed = wanted.restart == "always" or (wanted.restart != "never" and set(wanted.holders) & set(NEED_RESTART))
         useless = wanted.neighbour in ("same_card", "node") or wanted.nvml not in ("", "high_floor", *HARMLESS)
         self._expect(2, stops <= (bool(needed) and not useless), f"{stops} stops")
         self._expect(3, all(outsider.alive for outsider in self.outsiders), "an outsider was ended")
         self._expect(3, stops or all(each.alive for each in self.bystanders), "a bystander was ended")
-        if spared:
-            jobs = [holder for name, holder in zip(wanted.holders, self.holders) if name in LIVE]
+        if spared or self.kept:
+            jobs = [*self.kept, *(holder for name, holder in zip(wanted.holders, self.holders) if name in spared)]
             self._expect(3, not stops and all(self.node.is_alive(job.pid) for job in jobs), "a spared job was ended")
 
     def _judge_losses(self, first):
@@ -207,8 +232,8 @@ class Trial:
         return (
             wanted.nvml in (*UNREADABLE, "lost", "recovery", "high_floor")
             or wanted.neighbour in ("same_card", "node")
-            or (wanted.live_jobs == "fail" and set(wanted.holders) & set(LIVE))
-            or (restart and (wanted.restart == "never" or wanted.proxmox in BLOCKERS))
+            or wanted.spares
+            or (restart and (wanted.restart == "never" or wanted.kept or wanted.proxmox in BLOCKERS))
             or ("unowned" in wanted.holders and wanted.neighbour == "same_card_idle")
         )
 
@@ -248,6 +273,20 @@ class Trial:
     def _nvml_seconds(self):
         return 2 if self.scenario.nvml == "hang" else 30
 
+    @property
+    def _keep(self):
+        return "role=colleague" if self.kept else None
+
+    def _members(self):
+        """The container's processes that would stay if left alone, with their commands."""
+        script = "for p in $(find /sys/fs/cgroup/lxc/200 -name cgroup.procs -exec cat {} +); do echo $p $(cat /proc/$p/comm); done"
+        found = dict(line.partition(" ")[::2] for line in self.node.sh(script, check=False).splitlines())
+        return {
+            int(pid): name
+            for pid, name in found.items()
+            if name in ("python3", "sh", "sleep", "supervisord", "jupyter-lab") and self.node.is_alive(pid)
+        }
+
     def _options(self, **changes):
         wanted = self.scenario
         timeout = 3 if "lock: " in self.ct.config.read_text() else 60
@@ -255,6 +294,10 @@ class Trial:
             "live_jobs": wanted.live_jobs,
             "restart": wanted.restart,
             "timeout": timeout,
+            "grace": 1.5,
+            "hung_grace": 1,
+            "hung_after": 1,
+            "keep": self._keep,
             "nvml_timeout": self._nvml_seconds,
             **changes,
         }
