@@ -72,6 +72,8 @@ def after_launch(row: Row, launch: Row) -> Row:
     """The cards stay as the verification read them."""
     merged = {**with_verdict(row, launch), "gpus": row["gpus"] or launch["gpus"], "plan": row["plan"] + launch["plan"]}
     merged.update({key: launch[key] for key in ("launch", "cuda_visible_devices") if key in launch})
+    if "launch" in launch and launch["launch"]["state"] != "starting":
+        merged["gpus"] = [{**gpu, "claim": None} for gpu in merged["gpus"]]
     if merged["plan"] and not merged["refused"]:
         merged["message"] = "; ".join(merged["plan"])
     return {**merged, "action": launch["action"] if row["action"] == "none" else row["action"]}

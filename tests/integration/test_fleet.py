@@ -51,7 +51,7 @@ def test_32_nodes_with_mixed_faults(lab, tmp_path):
         assert (holder.alive, any(holder.node.used())) == (stays, stays), name
     assert play.output.count("MiB BEFORE") == 1 and "21 ready, 6 not ready, 4 skipped, 1 unreachable" in play.output
     html = page.read_text()
-    assert html.count("class=card ") == 26 * 8 - 1 and "&lt;script&gt;x" in html
+    assert html.count('class="card ') == 26 * 8 and "&lt;script&gt;x" in html
     assert not any(outside in html for outside in ("<script", "http:", "https:", " src="))
 
 

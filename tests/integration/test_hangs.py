@@ -105,7 +105,7 @@ def test_the_odd_rank_stands_out_in_the_status_and_py_spy_is_not_left(lab, node,
     lines = [" ".join(line.split()) for line in output.splitlines()]
     assert any(line.startswith("ranks 0-2,4 habits.py:") and line.endswith("in deadlock") for line in lines)
     assert any(line.startswith("rank 3 habits.py:") and line.endswith("-> Queue.get") for line in lines)
-    assert node.sh("find /root /tmp /var/tmp /run/cleanslate-gpu /var/lib -type f -size +1M 2>/dev/null; :") == ""
+    assert node.sh("find /root /tmp /var/tmp /run/cleanslate-gpu /var/lib -type f -size +1M 2>/dev/null", check=False) == ""
 
 
 def test_without_a_py_spy_that_fits_the_run_passes_and_says_how(lab, ct):

@@ -55,6 +55,7 @@ threads = st.builds(
         [waits.ITSELF] * 6 + [waits.RUNS, waits.TIMER, waits.PEER, waits.DISK, waits.CLIENTS, waits.UNKNOWN]
     ),
     main=st.booleans(),
+    faults=st.just(0),
     cpu=st.sampled_from([0, 0, 0, 1]),
     wakes=st.sampled_from([0, 0, 0, 9]),
     asleep=st.none() | st.integers(0, 1000),

@@ -96,7 +96,7 @@ def shortage(seen: Observation, tolerance_mib: int, name: str | None, need: int)
     message = f"{counted(need, 'GPU')} needed, and {number} of {len(found) + len(seen.missing)} free"
     if need > len(found):
         fewer = Refusal(Reason.BAD_INPUT, message, "lower gpu_reset_need_gpus")
-        cause = health_refusal(seen) or fewer
+        cause = (health_refusal(seen) if seen.missing else None) or fewer
     else:  # what would pass by itself, if that is enough
         passing = [each for each in obstacles if each.reason in (Reason.CLAIMED, Reason.BUSY)]
         lasting = [each for each in obstacles if each not in passing]

@@ -44,8 +44,10 @@ class Ending:
         return taken
 
     def terminate(self, processes: Sequence[Process]) -> None:
-        # A stopped process would keep the signal pending for ever.
-        self._send(processes, "SIGTERM", signal.SIGTERM, signal.SIGCONT)
+        self._send(processes, signal.SIGTERM)
+        # A stopped process would keep it pending for ever. In any other, a second signal could wake a thread
+        # that takes the first one away from the main thread, which alone runs Python's handlers.
+        self._pidfds.send([each for each in processes if activity.is_stopped(each)], signal.SIGCONT)
 
     def give_grace(
         self, owners: Sequence[Process], grace: float, stalled: Sequence[Job] = (), hung_grace: float = 0
@@ -120,7 +122,7 @@ class Ending:
         )
         if unfinished:
             self._outcome.warn(f"open for writing at the SIGKILL, so maybe incomplete: {listing(unfinished, 20)}")
-        self._send(remaining, "SIGKILL", signal.SIGKILL)
+        self._send(remaining, signal.SIGKILL)
 
     def await_exit(self, processes: Sequence[Process], deadline: Deadline) -> list[Process]:
         """Those that are stuck, or still working on their exit when the time is up."""
@@ -151,14 +153,13 @@ class Ending:
             self._noticed = True
             self._outcome.note("released", "the memory is back")
 
-    def _send(self, processes: Sequence[Process], name: str, *numbers: int) -> None:
+    def _send(self, processes: Sequence[Process], number: signal.Signals) -> None:
         caller.require_present()
         living = [process for process in processes if not is_dying(process)]
-        for number in numbers:
-            self._pidfds.send(living, number)
+        self._pidfds.send(living, number)
         if living:
             self._outcome.acted("signalled")
-            self._outcome.note(name.lower(), f"{name} to {listing(living)}")
+            self._outcome.note(number.name.lower(), f"{number.name} to {listing(living)}")
 
     def _await_reaction(self, processes: Sequence[Process], deadline: Deadline) -> list[Process]:
         """Until each has exited, is exiting or ignores SIGTERM. Returns the others."""

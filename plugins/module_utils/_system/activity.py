@@ -135,6 +135,10 @@ def effort(processes: Iterable[Process]) -> Effort:
     )
 
 
+def is_stopped(process: Process) -> bool:
+    return any(thread.state == "T" for _, thread in procfs.threads(process.pid))
+
+
 def thread_states(pid: int) -> list[str]:
     """A line for each thread: its state, and where in the kernel it sleeps."""
     return [

@@ -279,7 +279,8 @@ class Trial:
 
     def _members(self):
         """The container's processes that would stay if left alone, with their commands."""
-        script = "for p in $(find /sys/fs/cgroup/lxc/200 -name cgroup.procs -exec cat {} +); do echo $p $(cat /proc/$p/comm); done"
+        pids = "find /sys/fs/cgroup/lxc/200 -name cgroup.procs -exec cat {} +"
+        script = f"for p in $({pids}); do echo $p $(cat /proc/$p/comm); done"
         found = dict(line.partition(" ")[::2] for line in self.node.sh(script, check=False).splitlines())
         return {
             int(pid): name

@@ -20,6 +20,7 @@ KIND = sys.argv[1]
 OPTIONS = dict(word.split("=", 1) for word in sys.argv[2:] if "=" in word)
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+never_free = ctypes.create_string_buffer(64)  # a mutex
 descriptors = []
 ledgers = []
 workers = []
@@ -94,7 +95,8 @@ def take_cards(mib, listed):
     # The driver's thread is a native one. If it took the signal, Python's handler would wait for the main thread.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM} if KIND == "stopped" else ())
     thread = ctypes.c_void_p()
-    libc.pthread_create(ctypes.byref(thread), None, libc.sleep, ctypes.c_void_p(1 << 30))
+    libc.pthread_mutex_trylock(never_free)
+    libc.pthread_create(ctypes.byref(thread), None, libc.pthread_mutex_lock, never_free)
     libc.pthread_setname_np(thread, b"cuda00001400006")
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 

@@ -62,6 +62,8 @@ def polling_kernel():
 
 def lightning(hangs=True):
     import lightning as pl
+    from lightning.pytorch.callbacks import OnExceptionCheckpoint
+    from lightning.pytorch.plugins.environments import LightningEnvironment
 
     class Model(pl.LightningModule):
         def __init__(self):
@@ -78,8 +80,8 @@ def lightning(hangs=True):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 1e-9)
 
-    alone = pl.pytorch.plugins.environments.LightningEnvironment()  # or it would start MPI to look for ranks
-    saver = pl.pytorch.callbacks.OnExceptionCheckpoint("/root")
+    alone = LightningEnvironment()  # or it would start MPI to look for ranks
+    saver = OnExceptionCheckpoint("/root")
     trainer = pl.Trainer(accelerator="gpu", devices=1, max_epochs=1, callbacks=[saver], plugins=[alone], logger=False)
     trainer.fit(Model(), torch.utils.data.DataLoader(range(10**7), num_workers=2))
 
