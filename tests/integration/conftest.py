@@ -1,12 +1,17 @@
+import os
+
 import pytest
 from lab.core import Lab
 from lab.toolbox import Unavailable
 
 
 @pytest.fixture
-def lab():
+def lab(request, tmp_path_factory):
+    """A test that is marked `as_shipped` takes none of the lab's shortcuts."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     try:
-        made = Lab()
+        made = Lab(None if request.node.get_closest_marker("as_shipped") else shared)
     except Unavailable as error:
         pytest.fail(f"Cannot run: {error}.", pytrace=False)
     with made:

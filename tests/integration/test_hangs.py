@@ -1,10 +1,7 @@
 """Hung jobs beside their healthy look-alikes, as real processes that the real py-spy reads."""
 
 import json
-import shutil
-import sys
 import time
-from pathlib import Path
 
 import pytest
 from lab.containers import until
@@ -12,20 +9,9 @@ from lab.containers import until
 POLLING = {"utilisation": 100, "sm": 8}
 
 
-@pytest.fixture(autouse=True)
-def reader(node):
-    """Where a module that is called without Ansible finds it."""
-    shutil.copy(Path(sys.executable).with_name("py-spy"), node.path("/root/py-spy"))
-
-
-@pytest.fixture
-def reset(reset):
-    return lambda **options: reset(py_spy="/root/py-spy", **options)
-
-
 @pytest.fixture
 def look(node):
-    return lambda **options: node.call("gpu_holder_info", vmid=200, py_spy="/root/py-spy", **options)
+    return lambda **options: node.call("gpu_holder_info", vmid=200, **options)
 
 
 def play_card(node, figures):
@@ -94,8 +80,8 @@ def test_a_wait_that_another_process_can_end_is_no_stall(ct, look):
     until(lambda: look()["jobs"][0]["why"] == "it waits for input", seconds=20)
 
 
+@pytest.mark.as_shipped
 def test_the_odd_rank_stands_out_in_the_status_and_py_spy_is_not_left(lab, node, ct):
-    node.path("/root/py-spy").unlink()
     usual, odd = ct.holder("job", does="deadlock"), ct.holder("job", does="empty_queue")
     ct.write("/root/rank.sh", f"[ $RANK = 3 ] && exec {odd.command}; exec {usual.command}")
     ct.plant("launcher", script="/root/rank.sh", ranks=5)
@@ -105,9 +91,13 @@ def test_the_odd_rank_stands_out_in_the_status_and_py_spy_is_not_left(lab, node,
     lines = [" ".join(line.split()) for line in output.splitlines()]
     assert any(line.startswith("ranks 0-2,4 habits.py:") and line.endswith("in deadlock") for line in lines)
     assert any(line.startswith("rank 3 habits.py:") and line.endswith("-> Queue.get") for line in lines)
-    assert node.sh("find /root /tmp /var/tmp /run/cleanslate-gpu /var/lib -type f -size +1M 2>/dev/null", check=False) == ""
+    assert (
+        node.sh("find /root /tmp /var/tmp /run/cleanslate-gpu /var/lib -type f -size +1M 2>/dev/null", check=False)
+        == ""
+    )
 
 
+@pytest.mark.as_shipped
 def test_without_a_py_spy_that_fits_the_run_passes_and_says_how(lab, ct):
     ct.plant("job", does="deadlock")
     play = lab.play("gpu_status.yml", vmid=200, gpu_reset_py_spy=str(lab.write("py-spy", "a program for macOS")))

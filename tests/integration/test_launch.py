@@ -10,6 +10,7 @@ def launch(node):
     return lambda command, **options: node.call("pct_gpu_launch", vmid=200, command=command, **options)
 
 
+@pytest.mark.as_shipped
 def test_relaunch_replaces_a_hung_run_by_one_in_the_users_own_environment(lab, node, ct):
     old, new = ct.plant("job", does="deadlock"), ct.holder("job")
     ct.sh("sed -i '/^alice/s,/bin/sh,/bin/bash,' /etc/passwd; echo video:x:44:alice >>/etc/group")

@@ -6,6 +6,7 @@ import pytest
 from lab import extras
 
 
+@pytest.mark.as_shipped
 @pytest.mark.parametrize("name", extras.RELEASES)
 def test_the_main_scenario_on_other_releases_of_ansible(lab, node, ct, name):
     program = extras.ansible_playbook(name)

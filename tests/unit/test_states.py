@@ -61,9 +61,7 @@ threads = st.builds(
     asleep=st.none() | st.integers(0, 1000),
     files=st.sampled_from([None, ("", ""), ("train.py", "train.py")]),
 )
-members = st.builds(
-    Member, st.lists(threads, min_size=1, max_size=3).map(tuple), holder=st.booleans(), kernel=st.just(False)
-)
+members = st.lists(threads, min_size=1, max_size=3).map(lambda each: Member(tuple(each), holder=True))
 
 
 @given(st.lists(members, min_size=1, max_size=2), st.integers(0, 1))

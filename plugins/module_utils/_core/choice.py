@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -123,13 +122,9 @@ def closest(cards: Sequence[Card], need: int, distances: Mapping[tuple[int, int]
     return sorted(best, key=lambda card: card.index)
 
 
-def seconds_left(claim: Claim, seen: Observation) -> int:
-    return math.ceil(claim.until - seen.read_at)
-
-
 def _claim_words(seen: Observation, card: Card) -> str:
     claim = seen.claims[card.uuid]
-    return f"is claimed by {claim.name} in container {claim.vmid}, for {spoken(seconds_left(claim, seen))} more"
+    return f"is claimed by {claim.name} in container {claim.vmid}, for {spoken(claim.seconds_left(seen.read_at))} more"
 
 
 def _obstacle(seen: Observation, card: Card, tolerance_mib: int, name: str | None) -> Refusal | None:

@@ -127,6 +127,9 @@ class Claim(NamedTuple):
     settled: float | None  # when its gate passed
     known: list[int]  # the kept jobs that had the card already
 
+    def seconds_left(self, now: float) -> int:
+        return round(self.until - now)
+
 
 class Kind(Enum):
     JOB = "job"  # a live context owner

@@ -6,7 +6,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .choice import seconds_left
 from .model import MIB, TICKS_PER_SECOND, Card, Holder, Job, Observation, Process
 from .programs import units_of
 from .text import listing
@@ -32,7 +31,7 @@ def gpu(before: Card, first: Observation, latest: Observation | None) -> dict[st
         "state_before": card_state(before, first),
         "state": card_state(after, latest) if after and latest else "unread",
         "problem": "; ".join((after or before).faults) or (after or before).unreadable or None,
-        "claim": {"name": claim.name, "vmid": claim.vmid, "seconds_left": seconds_left(claim, latest)}
+        "claim": {"name": claim.name, "vmid": claim.vmid, "seconds_left": claim.seconds_left(latest.read_at)}
         if claim and latest
         else None,
     }

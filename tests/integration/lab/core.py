@@ -71,8 +71,10 @@ class Play:
 
 
 class Lab:
-    def __init__(self):
+    def __init__(self, shortcuts=None):
+        """With a folder for `shortcuts`, modules are packed and compiled only once, and nodes have their own py-spy."""
         toolbox.prepare()
+        self.shortcuts = shortcuts
         self.directory = Path(tempfile.mkdtemp(prefix="gpu-lab-"))
         self.directory.chmod(0o755)
         self.cgroup = toolbox.cgroup_root() / self.directory.name
@@ -110,6 +112,7 @@ class Lab:
             for name, value in os.environ.items()
             if not name.startswith(("PROXMOX_", "ANSIBLE_", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"))
         }
+        packed = {"ANSIBLE_CALLBACK_PLUGINS": f"{toolbox.HERE}/callbacks", "LAB_PACKED": f"{self.shortcuts}/packed"}
         return {
             **inherited,
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}:{toolbox.TOOLS}/packages/bin",
@@ -118,6 +121,7 @@ class Lab:
             "ANSIBLE_SSH_CONTROL_PATH_DIR": f"{self.directory}/ssh",
             "ANSIBLE_HOME": f"{self.directory}/ansible",
             "ANSIBLE_PYTHON_INTERPRETER": "auto_silent",
+            **(packed if self.shortcuts else {}),
             **extra,
         }
 

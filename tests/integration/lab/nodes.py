@@ -23,6 +23,7 @@ class Node(Host):
         """
         toolbox.prepare(managers)
         self._layers = ["proxmox", *["nvml"] * (gpus != "real"), "packages", *["managers"] * managers]
+        self._layers += ["shortcuts"] * bool(lab.shortcuts)
         self._binds, self.bound = binds, [f"/run/bound{directory}" for directory in binds]
         self.lab, self.cluster, self.name, self.gpu_count = lab, cluster, name, gpus
         self.node, self.short_name = self, name.partition(".")[0]
@@ -64,6 +65,7 @@ class Node(Host):
             "PROJECT": toolbox.PROJECT,
             "SITE": Path(ansible.__file__).parents[1],
             "BINDS": "\n".join(map(str, self._binds)),
+            "COMPILED": f"{self.lab.shortcuts}/compiled" if self.lab.shortcuts else "",
             "GPUS": str(self.gpu_count),
         }
         # The cgroup is joined before the unshare, which makes it the node's root.

@@ -67,6 +67,7 @@ def prepare(managers=False):
         sources = b"".join(path.read_bytes() for path in sorted((HERE / "node").iterdir()) if path.is_file())
         _build("proxmox", sources, _install_proxmox)
         _build("nvml", sources, _compile_nvml)
+        _build("shortcuts", sources, _install_shortcuts)
         compileall.compile_dir(PROJECT / "plugins", quiet=2)  # for the tests that call a module without Ansible
 
 
@@ -133,6 +134,14 @@ def _install_proxmox(usr):
             f"import commands\ncommands.{function}()\n"
         )
         program.chmod(0o755)
+
+
+def _install_shortcuts(usr):
+    packages = usr / "lib/python3/dist-packages"
+    packages.mkdir(parents=True), (usr / "bin").mkdir()
+    shutil.copy(HERE / "node/compiled_once.py", packages)
+    (packages / "lab.pth").write_text("import compiled_once\n")
+    shutil.copy(shutil.which("py-spy", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}"), usr / "bin")
 
 
 def _compile_nvml(usr):

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Pid 1 of a node, in new namespaces. The caller sets LAB, NODE, CLUSTER, LAYERS, PROJECT, SITE, BINDS and GPUS.
+# Pid 1 of a node, in new namespaces. The caller sets LAB, NODE, CLUSTER, LAYERS, PROJECT, SITE, BINDS, COMPILED and GPUS.
 set -eu
 mount() { command mount -n "$@"; }
 
@@ -11,6 +11,7 @@ mkdir -p lab project site usr dev sshd lock/lxc etc/up etc/work
 mount --bind "$LAB" lab
 mount --bind -o ro "$PROJECT" project
 mount --bind -o ro "$SITE" site
+[ -z "$COMPILED" ] || { mkdir -p compiled "$COMPILED" && mount --bind "$COMPILED" compiled; }
 echo "$BINDS" | while read -r directory; do
     [ -z "$directory" ] || { mkdir -p "bound$directory" && mount --bind -o ro "$directory" "bound$directory"; }
 done
