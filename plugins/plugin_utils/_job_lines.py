@@ -3,12 +3,11 @@
 
 from __future__ import annotations
 
-import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from ..module_utils._core.text import shortened, spoken
+from ..module_utils._core.text import ranges, shortened, spoken
 
 Job = dict[str, Any]
 _COMMAND_WIDTH, _LABEL_WIDTH, _MOST_STACKS = 60, 40, 8
@@ -73,12 +72,6 @@ def ends(processes: Iterable[dict[str, Any]]) -> list[str]:
 
 def starts(stops: Iterable[dict[str, Any]]) -> list[str]:
     return [f"{each['program']} again: {each['start_again']}" for each in stops if each["stopped"]]
-
-
-def ranges(numbers: Sequence[int]) -> str:
-    """`0-4,6,7`."""
-    runs = ([number for _, number in run] for _, run in itertools.groupby(enumerate(numbers), lambda p: p[1] - p[0]))
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ",".join(map(str, run)) for run in runs)
 
 
 def _pids(pids: dict[str, int | None]) -> str:

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..module_utils._core.text import counted, listing, shortened, spoken
+from ..module_utils._core.text import counted, listing, ranges, shortened, spoken
 from . import _history_lines, _standing
 from . import _job_lines as job_lines
 from ._layout import aligned, labelled
@@ -181,7 +181,7 @@ def _cards(gpus: Sequence[dict[str, Any]]) -> list[str]:
 def _claims(gpus: Sequence[dict[str, Any]]) -> list[str]:
     claimed = [(gpu["claim"], gpu["index"]) for gpu in gpus if gpu.get("claim")]
     return [
-        f"GPU {job_lines.ranges([index for each, index in claimed if each['name'] == name])} by {name}, "
+        f"GPU {ranges([index for each, index in claimed if each['name'] == name])} by {name}, "
         f"for {spoken(claim['seconds_left'])} more"
         for name, claim in {claim["name"]: claim for claim, _ in claimed}.items()
     ]

@@ -27,7 +27,7 @@ def test_a_unit_is_kept_with_its_cache_through_the_playbook(lab, node):
     kept.wait()
     cache = plant_inductor(ct, "/tmp/torchinductor_root")
     play = lab.play("reset_training_node.yml", "-e", "gpu_reset_keep=unit:serve,olama", vmid=200)
-    assert play.status == 0 and "READY (kept): 2048 MiB stay on GPU 0, 1" in play.output, play
+    assert play.status == 0 and "READY (kept): 2048 MiB stay on GPU 0,1" in play.output, play
     assert kept.alive and not hung.alive and cache.present() == cache.files
     assert "keep: olama matches no job; what runs is: " in play.output and kept.argv[3] in play.output
 

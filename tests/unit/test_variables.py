@@ -166,6 +166,13 @@ def test_the_manual_has_every_name(page, names):
     assert [name for name in names if f"`{name}`" not in manual] == []
 
 
+def test_the_modules_describe_a_returned_key_alike():
+    texts = (path.read_text() for path in PROJECT.glob("plugins/modules/[!_]*.py"))
+    returns = [yaml.safe_load(text.split('RETURN = r"""')[1].split('"""')[0]) for text in texts if "_cards" in text]
+    for key in {key for each in returns for key in each}:
+        assert len({each[key]["description"] for each in returns if key in each}) == 1, key
+
+
 def test_each_survey_asks_for_a_real_variable_with_valid_answers():
     shipped = yaml.safe_load((PROJECT / "awx/import.yml").read_text())
     assert "inventory" not in shipped  # an import would erase its variables

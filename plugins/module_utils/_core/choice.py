@@ -12,7 +12,7 @@ from .errors import Reason, Refusal
 from .model import Card, Claim, Holder, Kind, Observation, Process, ancestors
 from .policy import Policy
 from .readiness import health_refusal
-from .text import counted, listing, spoken
+from .text import counted, listing, ranges, spoken
 
 _WAIT = "wait for it with -e gpu_reset_live_jobs=wait"
 
@@ -70,7 +70,7 @@ def claimed(seen: Observation, name: str | None) -> Refusal | None:
     groups: dict[str, list[int]] = {}
     for card in cards:
         groups.setdefault(_claim_words(seen, card), []).append(card.index)
-    message = "; ".join(f"GPU {listing(indexes, 16)} {words}" for words, indexes in groups.items())
+    message = "; ".join(f"GPU {ranges(indexes)} {words}" for words, indexes in groups.items())
     return Refusal(Reason.CLAIMED, message, f"{_WAIT}; if the claim is yours, give its name as gpu_reset_claim")
 
 

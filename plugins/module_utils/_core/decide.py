@@ -14,7 +14,7 @@ from .holders import may_have_imported
 from .model import Card, Holder, Job, Observation
 from .policy import Policy, Spared, doomed, doomed_starting, spared
 from .readiness import health_refusal
-from .text import listing
+from .text import listing, ranges
 
 _MOST_RELEASES = 3
 STOP_LAUNCHER = "stop that launcher (for a unit: systemctl disable --now UNIT), then run again"
@@ -118,7 +118,9 @@ def verdict(seen: Observation, tolerance_mib: int) -> Refusal | None:
     if seen.ours:
         healthy = all(job.live and not job.condition.is_stuck for job in seen.jobs if not job.kept)
         advice = "let it finish, or " * healthy + _wording(seen).end_holder
-        return Refusal(Reason.DIRTY, f"{_usage(seen.cards)}held by {listing(seen.ours)}", advice)
+        jobs = [job for job in seen.jobs if job.minors & seen.minors and not job.kept]
+        names = [name for job in jobs for name in ([job] if job.live else job.holders)]
+        return Refusal(Reason.DIRTY, f"{_usage(seen.cards)}held by {listing(names or seen.ours)}", advice)
     if seen.foreign:
         return _foreign(seen)
     unowned = seen.unowned(tolerance_mib)
@@ -261,10 +263,10 @@ def _foreign(seen: Observation) -> Refusal:
 
 
 def _usage(cards: Sequence[Card]) -> str:
-    used = {str(card.index): card.used_mib for card in cards if card.used_mib}
+    used = {card.index: card.used_mib for card in cards if card.used_mib}
     total = sum(used.values())
     amount = f"have {total} MiB in all" if len(used) > 1 else f"has {total} MiB"
-    return f"GPU {','.join(used)} {amount}; " if used else ""
+    return f"GPU {ranges(used)} {amount}; " if used else ""
 
 
 def _no_owner(cards: Sequence[Card], seen: Observation) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from .model import MIB, TICKS_PER_SECOND, Card, Holder, Job, Observation, Process
 from .programs import units_of
-from .text import listing
+from .text import listing, ranges
 
 _MOST_PIDS = 200
 
@@ -57,9 +57,7 @@ def card_state(card: Card, seen: Observation) -> str:
 
 
 def launch_sentence(launch: Mapping[str, Any]) -> str:
-    cards = (
-        f"has {launch['used_mib']:,} MiB on GPU {listing(launch['gpus'], 16)}" if launch["gpus"] else "has no card yet"
-    )
+    cards = f"has {launch['used_mib']:,} MiB on GPU {ranges(launch['gpus'])}" if launch["gpus"] else "has no card yet"
     earlier = "it was running already; " * (launch["state"] == "already_running")
     return f"{earlier}pid {launch['container_pid']} in the container {cards}; its log is {launch['log']}"
 
@@ -122,7 +120,7 @@ def kept_sentence(seen: Observation) -> str:
     cards = [card for card in seen.cards if seen.kept_on(card)]
     who = listing([*jobs, *(f"container {vmid}" if vmid else "the node" for vmid in places)])
     total = sum(card.used_mib or 0 for card in cards)
-    return f"{total} MiB stay on GPU {listing((c.index for c in cards), 16)}, for {who}"
+    return f"{total} MiB stay on GPU {ranges(card.index for card in cards)}, for {who}"
 
 
 def _indexes(job: Job, seen: Observation) -> list[int]:

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import signal
 from collections.abc import Iterable, Sequence
 
@@ -117,7 +118,7 @@ class Ending:
                 file.path
                 for process in remaining
                 for file in activity.files_being_written(process)
-                if file.descriptor not in (1, 2)
+                if file.descriptor not in (1, 2) and not re.match("/dev/(?!shm/)", file.path)
             }
         )
         if unfinished:

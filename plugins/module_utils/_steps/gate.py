@@ -11,7 +11,7 @@ from .._core import choice, decide
 from .._core.errors import Refusal, bad_input
 from .._core.model import Claim, Observation
 from .._core.outcome import Outcome
-from .._core.text import listing, spoken
+from .._core.text import ranges, spoken
 from .._system import claims
 from .._system.clock import uptime
 from .observer import Observer
@@ -63,7 +63,7 @@ class Gate:
             outcome.observed(replace(self._observer.latest, claims=standing, read_at=uptime()))
             outcome.claim = self._name
             outcome.changed |= not self._held.issuperset(card.uuid for card in seen.cards)
-            cards = listing((card.index for card in seen.cards), 16)
+            cards = ranges(card.index for card in seen.cards)
             outcome.note("claim", f"GPU {cards} is claimed for {self._name}, for {spoken(self._seconds)}")
 
     @contextlib.contextmanager

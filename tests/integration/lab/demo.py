@@ -1,7 +1,8 @@
-"""./dev demo: a zombie holds 100 GB in an 8-GPU lab container, and the real playbook gets it back."""
+"""./dev demo: a run hangs in an 8-GPU lab container. The real playbooks show where, and get the cards back."""
 
 import subprocess
 
+from . import story
 from .core import Lab
 
 
@@ -9,13 +10,16 @@ def main():
     with Lab() as lab:
         node = lab.node("pve1")
         container = node.container(200, hostname="train")
-        container.plant("zombie", mib=12_800)
         jupyter = container.plant("bystander", name="jupyter-lab")
-        monitor = container.plant("monitor", name="nvidia-smi")
-        container.write(f"/tmp/torchinductor_root/ab/cab{'q' * 49}.main.so", b"\0" * 76_080)
-        print(f"Lab node pve1, container 200. The ledger has, in MiB: {node.used()}")
-        print("\n$ ansible-playbook -i pve1, -u root reset_training_node.yml -e vmid=200", flush=True)
-        command = lab.command("reset_training_node.yml", "-u", "root", "-e", "vmid=200")
-        status = subprocess.run(command, **{**lab.process_options(), "stdout": None}).returncode
-        print(f"The ledger has {node.used()}. Jupyter lives: {jupyter.alive}. The monitor lives: {monitor.alive}.")
-        return int(bool(status) or any(node.used()) or not (jupyter.alive and monitor.alive))
+        print("Lab node pve1, container 200. A run starts, and hangs. Here 5 s of that count as hung, not ten minutes.")
+        story.furnish(container)
+        story.hang(container)
+        print(f"The cards' ledger has, in MiB: {node.used()}")
+        statuses = []
+        for playbook in ("gpu_status.yml", "reset_training_node.yml"):
+            print(f"\n$ ansible-playbook -i pve1, -u root {playbook} -e vmid=200", flush=True)
+            command = lab.command(playbook, "-u", "root", "-e", "vmid=200", **story.SETTINGS)
+            options = lab.process_options({"ANSIBLE_DISPLAY_OK_HOSTS": "no", "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "no"})
+            statuses.append(subprocess.run(command, **{**options, "stdout": None}).returncode)
+        print(f"The ledger has {node.used()}. Jupyter lives: {jupyter.alive}.")
+        return int(any(statuses) or any(node.used()) or not jupyter.alive)

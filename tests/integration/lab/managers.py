@@ -54,7 +54,7 @@ def podman(ct, job, dashboard, *options):
     )
     ct.write("/etc/containers/containers.conf", settings)
     ct.write("/etc/containers/policy.json", '{"default": [{"type": "insecureAcceptAnything"}]}')
-    _run_both(ct, "podman", job, dashboard, options)
+    _run_both(ct, "podman", job, dashboard, ("--ulimit=host", *options))
 
 
 def _run_both(ct, engine, job, dashboard, options):

@@ -1,0 +1,59 @@
+"""The scene of the demo and the manual: alice's eight-rank run hangs, as rank 5 waits for a batch that never comes.
+
+The processes, their stacks and their waits are real. A few lines stand in for PyTorch.
+"""
+
+import time
+
+from .containers import until
+
+SETTINGS = {"gpu_reset_hung_after": 5, "gpu_reset_grace": 4}  # in place of ten minutes and 30 s
+_HOLDER = """import os, sys
+sys.path.insert(0, "/usr/lib/lab")
+sys.argv[1:] = {arguments}
+import holder
+"""
+_FILES = {
+    "/opt/bin/torchrun": "#!/usr/bin/python3\n"
+    + _HOLDER.format(arguments='["launcher", "minors=0", "ranks=8", "script=/opt/bin/rank"]')
+    + "holder.main()\n",
+    "/opt/bin/rank": "PYTHONPATH=/opt/site-packages exec python3 -u train.py\n",
+    "/opt/bin/ollama": "#!/usr/bin/python3\n"
+    + _HOLDER.format(arguments='["job", "minors=6", "mib=9216", "does=serve", "tag=ollama"]')
+    + "holder.main()\n",
+    "/opt/site-packages/collectives.py": 'import os\nos.environ.pop("CUDA_VISIBLE_DEVICES", None)\n'
+    + _HOLDER.format(arguments='["job", f"minors={int(os.environ[\'RANK\']) ^ 1}", "on_term=flag", "tag=rank"]')
+    + """import threading
+holder.take_cards(12288, listed=True), holder.handle_term(), holder.born()
+def all_reduce(data):
+    threading.Event().wait()
+""",
+    "/home/alice/loader.py": "import queue" + "\n" * 29 + "def fetch():\n    return queue.Queue().get()\n",
+    "/home/alice/train.py": "import os, collectives, loader"
+    + "\n" * 85
+    + """def step():
+    batch = loader.fetch() if os.environ["RANK"] == "5" else 0
+    collectives.all_reduce(batch)
+print("step 4711")
+step()
+""",
+}
+
+
+def furnish(ct):
+    for path, text in _FILES.items():
+        ct.write(path, text, "755")
+    ct.write("/home/alice/.profile", "PATH=/opt/bin:$PATH\n")
+
+
+def hang(ct):
+    births = ct.node.path("/dev/.gpu/born/rank")
+    births.unlink(missing_ok=True)
+    ct.as_alice("cd /home/alice; setsid -f /opt/bin/torchrun train.py </dev/null >train.log 2>&1")
+    until(lambda: births.exists() and len(births.read_text().split()) == 8, "the ranks")
+    time.sleep(SETTINGS["gpu_reset_hung_after"] + 1)
+
+
+def serve(ct):
+    ct.spawn("/opt/bin/ollama", "runner")
+    until(lambda: ct.node.used()[7] >= 9216)

@@ -1,0 +1,74 @@
+"""The commands in the README and on the page of tasks are run, and print what is shown there, but for the figures."""
+
+import re
+import shlex
+import subprocess
+
+import pytest
+from lab import story
+from lab.toolbox import PROJECT
+
+_PROMPT = "$ ansible-playbook "
+
+
+def sections():
+    for page in ("README.md", "docs/tasks.md"):
+        for heading, text in re.findall(r"^#+ (.*)\n((?:(?!#+ ).*\n)*)", (PROJECT / page).read_text(), re.MULTILINE):
+            blocks = "".join(re.findall(r"```console\n(.*?)```", text, re.DOTALL)).replace("\\\n", "")
+            if blocks:
+                yield pytest.param(heading, blocks.split(_PROMPT)[1:], id=heading)
+
+
+def outline(line):
+    return " ".join(re.sub(r"\d+", "0", re.sub(r"\w+@[\w.-]+ with", "WHO with", line)).split())
+
+
+def train(node, **options):
+    story.furnish(ct := node.container(200, hostname="train", **options))
+    return ct
+
+
+def ollama(node):
+    story.serve(ct := train(node))
+    story.hang(ct)
+
+
+def fleet(node):
+    story.furnish(server := node.container(201, gpus=[7], hostname="serve")), story.serve(server)
+    node.container(202, gpus=[6], hostname="eval").plant("zombie")
+    train(node, gpus=range(6))
+
+
+def killed(node):
+    story.hang(train(node))
+    node.lab.play("reset_training_node.yml", vmid=200, **story.SETTINGS)
+
+
+SCENES = {
+    "cleanslate.gpu": lambda node: story.hang(train(node)),
+    "Install": train,
+    "My run hangs": lambda node: story.hang(train(node)),
+    "Keep my ollama": ollama,
+    "Restart my training": lambda node: story.hang(train(node)),
+    "Two free cards": lambda node: story.serve(train(node)),
+    "A nightly fleet run": fleet,
+    "Who killed my job?": killed,
+    "My card idles at 34 MiB": lambda node: (train(node), node.nvml_fault("floor", 34, gpu=3)),
+}
+
+
+@pytest.mark.parametrize(("heading", "examples"), list(sections()))
+def test_example(lab, heading, examples):
+    SCENES[heading](lab.node("pve1"))
+    for example in examples:
+        typed, *shown = example.splitlines()
+        words = [str(PROJECT / word) if word.endswith(".yml") else word for word in shlex.split(typed)]
+        settings = [f"-e{name}={value}" for name, value in story.SETTINGS.items()]
+        done = subprocess.run(["ansible-playbook", *words, *settings], **lab.process_options())
+        print(done.stdout)
+        printed = [outline(line) for line in done.stdout.splitlines()]
+        missing = [
+            line for line in shown if not any(each.startswith(outline(line.removesuffix("..."))) for each in printed)
+        ]
+        assert missing == []
+        assert bool(done.returncode) == ("NOT READY (" in example and "gpu_status.yml" not in typed)
