@@ -38,8 +38,7 @@ projects:
 
 # Nothing here is yours to edit in AWX: an import replaces whole objects. So the inventory is only named, never defined.
 job_templates:
-  - &template
-    name: GPU pre-launch
+  - name: GPU pre-launch
     playbook: awx/playbooks/gate.yml
     project: *project
     inventory: &inventory {name: GPU nodes, organization: *organization, type: inventory}
@@ -84,9 +83,17 @@ job_templates:
           - {variable: gpu_survey_expect_gpus, question_name: GPUs expected in each container, type: text, required: false}
     natural_key: &prelaunch {name: GPU pre-launch, organization: *organization, type: job_template}
 
-  - <<: *template
-    name: GPU reset
+  - name: GPU reset
     playbook: reset_training_node.yml
+    project: *project
+    inventory: *inventory
+    execution_environment: *environment
+    allow_simultaneous: true
+    ask_limit_on_launch: true
+    ask_variables_on_launch: true
+    ask_job_type_on_launch: true
+    ask_verbosity_on_launch: true
+    survey_enabled: true
     related:
       survey_spec:
         name: GPU reset
@@ -108,11 +115,17 @@ job_templates:
             required: false
     natural_key: {name: GPU reset, organization: *organization, type: job_template}
 
-  - <<: *template
-    name: GPU fleet reset
+  - name: GPU fleet reset
     playbook: reset_fleet.yml
+    project: *project
+    inventory: *inventory
+    execution_environment: *environment
+    ask_limit_on_launch: true
+    ask_variables_on_launch: true
+    ask_job_type_on_launch: true
+    ask_verbosity_on_launch: true
+    survey_enabled: true
     forks: 32
-    allow_simultaneous: false
     related:
       survey_spec:
         name: GPU fleet reset
@@ -120,30 +133,48 @@ job_templates:
         spec:
           - *vmid
           - &tags {variable: gpu_survey_match_tags, question_name: Only with these tags, type: text, required: false}
-          - {<<: *live_jobs, choices: [as in the inventory, fail, end_hung]}
+          - *live_jobs
           - *restart
     natural_key: {name: GPU fleet reset, organization: *organization, type: job_template}
 
-  - <<: *template
-    name: GPU status
+  - name: GPU status
     playbook: gpu_status.yml
+    project: *project
+    inventory: *inventory
+    execution_environment: *environment
+    allow_simultaneous: true
+    ask_limit_on_launch: true
+    ask_variables_on_launch: true
+    ask_job_type_on_launch: true
+    ask_verbosity_on_launch: true
+    survey_enabled: true
     forks: 32
     related:
       survey_spec: {name: GPU status, description: This changes nothing., spec: [*vmid, *tags]}
     natural_key: {name: GPU status, organization: *organization, type: job_template}
 
-  - <<: *template
-    name: GPU launch
+  - name: GPU launch
     playbook: awx/playbooks/launch.yml
-    survey_enabled: false
-    related: {}
+    project: *project
+    inventory: *inventory
+    execution_environment: *environment
+    allow_simultaneous: true
+    ask_limit_on_launch: true
+    ask_variables_on_launch: true
+    ask_job_type_on_launch: true
+    ask_verbosity_on_launch: true
     natural_key: &launch {name: GPU launch, organization: *organization, type: job_template}
 
-  - <<: *template
-    name: GPU notice
+  - name: GPU notice
     playbook: awx/playbooks/notify.yml
-    survey_enabled: false
-    related: {}
+    project: *project
+    inventory: *inventory
+    execution_environment: *environment
+    allow_simultaneous: true
+    ask_limit_on_launch: true
+    ask_variables_on_launch: true
+    ask_job_type_on_launch: true
+    ask_verbosity_on_launch: true
     natural_key: &notify {name: GPU notice, organization: *organization, type: job_template}
 
 workflow_job_templates:

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import re
 from html import escape
 from itertools import groupby
 from typing import Any
@@ -83,12 +84,12 @@ def _container(row: Row) -> str:
     story = row["message"] or ("already clean" if row["action"] == "none" else row["action"])
     lines = [line for job in jobs[:4] for line in (job_lines.headline(job), *job_lines.stacks(job)[: 4 * _stuck(job)])]
     lost = '<div class="card broken"><b>✕ ?</b><span>lost</span></div>' * bool(row.get("lost_gpus"))
-    warnings = [*row.get("lost_gpus", ()), *row["warnings"]]
+    warnings = [*(each for each in row.get("lost_gpus", ()) if each not in story), *row["warnings"]]
     return (
         f"<article><div><b>{escape(title(row))}</b><br>"
         f"<small>{summary.verdict(row).lower()} ({row['reason']})</small></div>"
         f"<div class=cards>{''.join(map(_card, row['gpus']))}{lost}</div><div>"
-        + "".join(f"<p>{escape(line)}</p>" for line in lines)
+        + "".join(f"<p>{escape(re.sub('  +', ' · ', line))}</p>" for line in lines)
         + "".join(f"<p class=warning>⚠ {escape(warning)}</p>" for warning in warnings)
         + f"<details><summary>{'details' if lines and row['reason'] == 'dirty' else escape(story)}</summary>"
         f"<pre>{escape(chr(10).join(summary.block(row)))}</pre></details></div></article>"

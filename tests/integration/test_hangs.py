@@ -113,7 +113,7 @@ def test_ranks_elsewhere_leave_the_state_unknown(ct, look):
 
 @pytest.mark.parametrize(("on_term", "step"), [("flag", "hung_grace"), ("save:3", "woke"), ("write:3", "woke")])
 def test_a_stalled_job_gets_the_short_grace_unless_it_wakes(ct, look, reset, on_term, step):
-    ct.plant("job", does="deadlock", on_term=on_term, log="/root/log")
+    ct.plant("job", does="deadlock", on_term=on_term, events=1, log="/root/log")
     ct.sh("echo 'step 7, HF_TOKEN=hunter2 \033[2J' >>/root/log")
     until_quiet(look, 7)
     answer = reset(grace=6, hung_grace=1)

@@ -1,6 +1,9 @@
 """From the gate to a running job."""
 
+import json
+
 import pytest
+from lab.toolbox import PROJECT
 
 SECRET = "correct-horse"
 
@@ -46,6 +49,22 @@ def test_relaunch_replaces_a_hung_run_by_one_in_the_users_own_environment(lab, n
     again = lab.play("relaunch.yml", vmid=200, gpu_launch_command="echo giving up; exit 3")
     assert again.status and "launch_failed): the run exited with status 3" in again.output and not new.alive, again
     assert again.row["details"] == ["giving up"] and node.call("gpu_memory_assert", vmid=200)["ready"]
+
+
+def test_the_roles_launch_once_on_the_cards_that_have_passed(lab, node, ct):
+    busy, job = ct.plant("job", gpus=[0]), ct.holder("job")
+    env = {"ANSIBLE_COLLECTIONS_PATH": str(PROJECT / "collections")}
+    asked = {"vmid": 200, "gpu_reset_need_gpus": 1, "gpu_launch_command": job.command}
+
+    def own(*roles):
+        play = {"hosts": "all", "gather_facts": False, "roles": [f"cleanslate.gpu.{role}" for role in roles]}
+        return lab.play(lab.write("own.yml", json.dumps([play])), env=env, **asked)
+
+    planned = lab.play("relaunch.yml", "--check", **asked)
+    assert planned.status == 0 and "would launch as root in /root" in planned.output and not job.pids, planned
+    assert own("gpu_verify", "gpu_launch").row["launch"]["gpus"] == [1]
+    again = own("gpu_launch")
+    assert (again.status, again.row["changed"], job.pids, busy.alive) == (0, False, [job.pid], True), again
 
 
 def test_the_launch_takes_its_claimed_cards_and_is_idempotent(node, ct, launch, verify):

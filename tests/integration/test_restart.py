@@ -137,7 +137,8 @@ def test_a_stop_that_hangs_is_unkillable_and_the_start_follows_when_it_ends(node
     assert answer["reason"] == "unkillable" and ":vzstop:200:" in answer["msg"], answer
     assert f"pid {holder.pid} thread" in answer["msg"] and "state D, waiting in request_wait_answer" in answer["msg"]
     assert kinds(node) == ["vzstop"] and PARKED in answer.warnings
-    assert reset(timeout=1, **login)["reason"] == "in_progress"
+    for again in (reset(timeout=1, **login), reset(check=True)):
+        assert again["reason"] == "in_progress" and ":vzstop:200:" in again["msg"], again
 
     node.kill(server)
     until(lambda: not node.path(PARKED).exists(), "the worker")

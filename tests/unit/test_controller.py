@@ -3,7 +3,7 @@
 import pytest
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.errors import Reason, Refusal
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.outcome import Outcome
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils import _libraries, _moves, _report, _rollout, _steps
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils import _awx, _libraries, _moves, _report, _rollout, _steps
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._plan import Inventory, make_calls
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._request import make_request
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._run import Part, Run
@@ -147,6 +147,26 @@ def test_a_moved_container_that_its_new_node_does_not_report_still_fails():
 def test_the_breaker(reasons, stops):
     rows = [row(200, None if reason == "clean" else Reason(reason)) for reason in reasons.split()]
     assert bool(_rollout.breaker(*_rollout.tally(rows), 25)) is stops
+
+
+@pytest.mark.parametrize(("tried", "hung", "stops"), [(1, 1, False), (2, 2, True), (8, 2, False), (8, 3, True)])
+def test_the_breaker_stops_at_job_after_job_hung(tried, hung, stops):
+    assert bool(_rollout.breaker(tried, 0, hung, 25)) is stops
+
+
+@pytest.mark.parametrize(
+    ("advice", "under_awx"),
+    [
+        ("add -e gpu_reset_confirm=3 to end them", "add the variable `gpu_reset_confirm: 3` to end them"),
+        ("reset_training_node.yml -e vmid=200 starts it", 'the template "GPU reset" (variable `vmid: 200`) starts it'),
+        (
+            "on the controller: pip install proxmoxer (with pipx: pipx inject a b)",
+            "add proxmoxer to the execution environment",
+        ),
+    ],
+)
+def test_advice_fits_awx(advice, under_awx):
+    assert _awx.advice(advice) == under_awx
 
 
 def test_a_library_that_the_controller_lacks_is_left_to_the_target():

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core.choice import closest
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.decide import Attempts, Step, next_step, verdict
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.errors import Reason
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.holders import classify
@@ -11,6 +12,7 @@ from ansible_collections.cleanslate.gpu.plugins.module_utils._core.keeping impor
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.model import MIB, Card, Observation, Process
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.policy import Policy, spared, targets
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.programs import Service, service_of
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core.scripts import Sequel, sequel
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -153,6 +155,29 @@ def test_no_manager_and_no_spared_job_is_ever_a_target(seen, policy, keep):
     assert all(job in staying for job in seen.jobs if job.kept or (job.live and policy.live_jobs != "end"))
     for process in (process for part in targets(seen, policy)[1:] for process in part):
         assert process.container == 200 and process.pid not in safe
+
+
+@pytest.mark.parametrize(
+    ("script", "after"),
+    [
+        ("for lr in 1 2; do python train.py --lr $lr; done", Sequel.LOOP),
+        ("python train.py --lr 1\npython train.py --lr 2", Sequel.AGAIN),
+        ("# while true\npython train.py --lr 1\nfor f in *; do upload $f; done", Sequel.ONCE),
+        ("python train.py --lr 1; sleep infinity", Sequel.STAYS),
+        ("echo 'python train.py'", Sequel.UNKNOWN),
+    ],
+)
+def test_what_a_script_does_after_its_job(script, after):
+    assert sequel(script, ["python", "train.py", "--lr", "1"]) is after
+
+
+@given(st.sets(st.integers(0, 7), min_size=2), st.sets(st.integers(0, 7), max_size=2))
+def test_a_pair_of_cards_is_the_callers_own_or_the_closest(free, own):
+    cards = [Card(index, f"GPU-{index}", index) for index in sorted(free)]
+    distances = {(a, b): (a ^ b).bit_length() for a in range(8) for b in range(8)}
+    one, other = (card.minor for card in closest(cards, 2, distances, {f"GPU-{index}" for index in own}))
+    assert one < other and own & free <= {one, other} <= free
+    assert own & free or distances[one, other] == min(distances[a, b] for a in free for b in free if a != b)
 
 
 def test_only_a_holder_that_was_waited_for_causes_a_restart():

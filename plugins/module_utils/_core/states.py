@@ -22,6 +22,7 @@ _LIBRARY = r"/(?:site|dist)-packages/"
 _LOGGERS = re.compile(rf"{_LIBRARY}(tqdm|rich|wandb|tensorboardX?|mlflow|comet_ml|clearml|aim|neptune|sentry_sdk)/")
 _HOUSEKEEPING = re.compile(
     rf"{_LIBRARY}(?:torch/utils/data/_utils/pin_memory|torch/_inductor/compile_worker/\w+"
+    r"|(?:lightning/pytorch|pytorch_lightning)/callbacks/progress/\w+"
     r"|lightning(?:/|_)fabric/strategies/launchers/subprocess_script)\.py$"
 )
 # Their time limit only ends in an error, or in another wait.

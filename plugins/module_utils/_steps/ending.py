@@ -73,6 +73,7 @@ class Ending:
         stalled = [job for job in stalled if any(owner.pid in pids for owner in job.owners)]
         theirs = [owner for job in stalled for owner in job.owners if owner.pid in pids]
         baseline = observer.start_watch(observer.observe(reread=False))
+        saving.goes_on(self._with_descendants(theirs))  # a line that the handler has logged is no sign of life
         if not self._await_reaction(theirs, Deadline(max(0, short.left - _JUDGING_SECONDS))):
             return
         now = observer.observe(reread=False)

@@ -27,6 +27,9 @@ def warn_of_unseen(outcome: Outcome, seen: Observation) -> None:
     loading = [process for process in starting(seen) if process.container == seen.vmid]
     if loading:
         outcome.warn(f"torch runs without a GPU context, and may still take a card: {listing(loading)}")
+    for card in seen.cards:
+        for warning in card.warnings:
+            outcome.warn(f"{card}: {warning}")
     hidden = [process for process in seen.members if process.unreadable]
     if hidden:
         outcome.warn(f"could not be inspected: {listing(hidden, 3)}")
@@ -64,8 +67,6 @@ class Verification:
         self._judge("memory", decide.verdict(seen, self._tolerance))
         self._judge("health", readiness.health_refusal(seen, self._options.expect_gpus))
         for card in seen.cards:
-            for warning in card.warnings:
-                outcome.warn(f"{card}: {warning}")
             for name in card.unsupported:
                 outcome.check(name, "not_run", "the driver or the card does not report it")
 

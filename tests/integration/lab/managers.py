@@ -49,12 +49,11 @@ def docker(ct, job, dashboard, *options):
 
 def podman(ct, job, dashboard, *options):
     ct.sh("mkdir -p /var/lib/containers; mount -t tmpfs none /var/lib/containers")
-    settings = (
-        '[engine]\ncgroup_manager="cgroupfs"\nevents_logger="none"\n[containers]\npids_limit=0\ndefault_ulimits=[]\n'
-    )
+    settings = '[engine]\nruntime="runc"\ncgroup_manager="cgroupfs"\nevents_logger="none"\n'
+    settings += "[containers]\npids_limit=0\ndefault_ulimits=[]\n"
     ct.write("/etc/containers/containers.conf", settings)
     ct.write("/etc/containers/policy.json", '{"default": [{"type": "insecureAcceptAnything"}]}')
-    _run_both(ct, "podman", job, dashboard, ("--ulimit=host", *options))
+    _run_both(ct, "podman", job, dashboard, options)
 
 
 def _run_both(ct, engine, job, dashboard, options):

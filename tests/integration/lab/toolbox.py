@@ -23,7 +23,7 @@ PACKAGES = [
     "python3-requests",
     "systemd",
 ]
-MANAGERS = ["supervisor", "cron", "docker.io", "podman", "crun", "ninja-build"]
+MANAGERS = ["supervisor", "cron", "docker.io", "podman", "runc", "ninja-build"]
 PM2 = "pm2@7.0.4"
 
 

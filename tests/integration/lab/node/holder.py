@@ -135,7 +135,8 @@ def handle_term():
     if manner == "ignore":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     elif manner == "flag":  # as real trainers do, for their loop to see
-        signal.signal(signal.SIGTERM, lambda *_: OPTIONS.update(asked=True))
+        events = open("/run/events", "a", buffering=1) if "events" in OPTIONS else sys.stdout  # noqa: SIM115
+        signal.signal(signal.SIGTERM, lambda *_: print("asked to stop", file=events))
     elif manner in ("mmap", "redirect"):
         signal.signal(signal.SIGTERM, lambda *_: save_otherwise(manner, float(seconds)))
     elif manner != "die":
