@@ -80,6 +80,13 @@ def test_a_wait_that_another_process_can_end_is_no_stall(ct, look):
     until(lambda: look()["jobs"][0]["why"] == "it waits for input", seconds=20)
 
 
+def test_workers_that_wait_for_their_common_parent_are_not_stalled(ct, look):
+    job = ct.holder("job", does="read_input")
+    start = f"[subprocess.Popen({job.argv!r}, stdin=subprocess.PIPE) for _ in range(2)]"
+    ct.spawn("python3", "-c", f"import subprocess, time; workers = {start}; time.sleep(1000)")
+    until(lambda: [each["state"] for each in look()["jobs"]] == ["idle", "idle"], seconds=20)
+
+
 @pytest.mark.as_shipped
 def test_the_odd_rank_stands_out_in_the_status_and_py_spy_is_not_left(lab, node, ct):
     usual, odd = ct.holder("job", does="deadlock"), ct.holder("job", does="empty_queue")

@@ -37,7 +37,11 @@ def test_it_has_only_the_product_and_passes_galaxy_importer(run, tarball, tmp_pa
         names = archive.getnames()
     assert [name for name in names if name.startswith((".", "tests", "dev", "collections")) or "pycache" in name] == []
     tools = extras.environment("importer", sys.executable, "galaxy-importer")
-    output = run(tmp_path, tools / "python", "-m", "galaxy_importer.main", tarball, PATH=f"{tools}:/usr/bin:/bin")
+    (settings := tmp_path / "importer.cfg").write_text(
+        "[galaxy-importer]\nRUN_ANSIBLE_LINT = False\n"
+    )  # ./dev lint does
+    variables = {"PATH": f"{tools}:/usr/bin:/bin", "GALAXY_IMPORTER_CONFIG": str(settings)}
+    output = run(tmp_path, tools / "python", "-m", "galaxy_importer.main", tarball, **variables)
     assert "Importer processing completed successfully" in output and "ERROR" not in output, output
 
 

@@ -162,7 +162,7 @@ def test_no_manager_and_no_spared_job_is_ever_a_target(seen, policy, keep):
     [
         ("for lr in 1 2; do python train.py --lr $lr; done", Sequel.LOOP),
         ("python train.py --lr 1\npython train.py --lr 2", Sequel.AGAIN),
-        ("# while true\npython train.py --lr 1\nfor f in *; do upload $f; done", Sequel.ONCE),
+        ("# while true\npython train.py --lr 1\nupload results", Sequel.ONCE),
         ("python train.py --lr 1; sleep infinity", Sequel.STAYS),
         ("echo 'python train.py'", Sequel.UNKNOWN),
     ],

@@ -24,4 +24,13 @@ def program_of(console: Console, main: Process) -> Program | None:
         return None
     # The job has had its grace by then, and what the restart policy has started since needs none.
     stop, start = [program, "stop", "--time=0", container], [engine, "start", name.lstrip("/")]
-    return Program(engine, name.lstrip("/"), main, console, stop, start, "(?i)no such container")
+    return Program(
+        engine,
+        name.lstrip("/"),
+        main,
+        console,
+        stop,
+        start,
+        "(?i)no such container",
+        restarts_as_it_exits=engine == "podman",
+    )

@@ -101,7 +101,7 @@ class Diagnosis:
         self, job: Job, kin: Sequence[Process], baseline: Baseline, loads: Mapping[int, Load], first: Stacks
     ) -> Signs:
         seen, by_pid = self._seen, {each.pid: each for each in kin}
-        insiders = {**by_pid, **{each.pid: each for each in (*job.launchers, *job.shared)}}
+        insiders = {**by_pid, **{each.pid: each for each in job.launchers}}
         cards = [card for card in (*seen.cards, *seen.other_cards) if card.minor in job.minors]
         cards = [card for card in cards if by_pid.keys() & card.clients.keys()] or cards
         reader = _Reader(baseline, Waits(insiders.values(), (p for p in seen.members if p.pid not in insiders)), first)

@@ -115,6 +115,9 @@ class Programs:
         if program.left_if and self._remains(program):
             outcome.note("unit", f"{program} stays active, for its other processes")
             return
+        for _ in Deadline(_QUIT_SECONDS).polls(0.05) if program.restarts_as_it_exits else ():
+            if is_dying(console.manager):
+                break
         ran = console.run(*program.stop, feed=program.feed)
         if ran.status != 0 and not re.search(program.stopped_already, ran.output):
             message = f"{program} could not be stopped, so it may come back: {ran.last_line}"
