@@ -106,7 +106,6 @@ class Scene:
         self.ct.start()
         hangs = {"does": "deadlock", "on_term": "flag"} if self.kind == "job" else {}
         self.holder = self.ct.plant(self.kind, mib=12_800, **hangs)
-        time.sleep(STALL_SECONDS if hangs else 0)
         self.ct.sh("echo weights >/dev/shm/model")
         cache, jupyter = plant_inductor(self.ct, "/tmp/torchinductor_root"), self.ct.plant("bystander")
         return lambda: [
@@ -151,14 +150,16 @@ class Scene:
         env = {"ANSIBLE_COLLECTIONS_PATH": str(extras.other_collections()), "REQUESTS_CA_BUNDLE": self.token["ca_path"]}
         return timed(self.lab, self.lab.command(playbook), env)
 
+    def reset(self, playbook=RESET, **variables):
+        time.sleep(STALL_SECONDS if self.kind == "job" else 0)
+        return timed(self.lab, self.lab.command(playbook, vmid=200, **variables))
+
     def contenders(self):
         login = {f"gpu_reset_{name}": value for name, value in self.token.items()}
         return {
-            **{
-                name: lambda top=top: timed(self.lab, self.lab.command(top / RESET, vmid=200))
-                for name, top in CHECKOUTS.items()
-            },
-            "cleanslate.gpu with a token": lambda: timed(self.lab, self.lab.command(RESET, vmid=200, **login)),
+            **{name: lambda top=top: self.reset(top / RESET) for name, top in CHECKOUTS.items()},
+            "cleanslate.gpu with a token": lambda: self.reset(**login),
+            "with py-spy on the node": lambda: self.reset(gpu_reset_py_spy="/run/project/.dev/venv/bin/py-spy"),
             "kill recipe": self.kill_recipe,
             "restart recipe": self.restart_recipe,
             "community.proxmox": self.community,
