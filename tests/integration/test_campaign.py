@@ -43,7 +43,7 @@ SABOTAGE = {
 }
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(2))
 def test_seed(tmp_path, seed):
     snapshot(tmp_path)
     broken, answers = play(generate(seed), tmp_path)

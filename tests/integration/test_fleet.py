@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 
+import pytest
 from lab import extras
 from lab.caches import plant_inductor
 
@@ -14,6 +15,7 @@ def outcomes(play):
     return {(row["host"], row["vmid"]): (row["state"], row["reason"], row["action"]) for row in play.rows}
 
 
+@pytest.mark.thorough
 def test_32_nodes_with_mixed_faults(lab, tmp_path):
     faults = ["zombie", "clean", "job", "orphan", "stuck", "zombie", "clean", "hold"] * 4
     faults[13], faults[22], faults[30] = "nvml", "lost", "unreachable"

@@ -20,6 +20,7 @@ def play_card(node, figures):
 
 
 def until_quiet(look, seconds):
+    time.sleep(seconds)  # no proof can come sooner
     return until(
         lambda: next((job for job in look()["jobs"] if (job["quiet_seconds"] or 0) >= seconds), None), "a stall"
     )

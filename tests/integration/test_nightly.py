@@ -21,10 +21,14 @@ def samples(path):
 def test_the_status_ends_with_the_worst_first_and_has_metrics(lab, tmp_path):
     node = lab.node(gpus=6)
     cts = [node.container(200 + gpu, gpus=[gpu]) for gpu in range(5)]
-    cts[1].plant("job", does="serve", name='x"\\'), cts[2].plant("zombie"), cts[3].plant("job", does="deadlock")
+    cts[1].plant("job", does="serve", name='<script>"\\'), cts[2].plant("zombie"), cts[3].plant("job", does="deadlock")
     node.nvml_fault("lost", gpu=4)
+    page = tmp_path / "gpu.html"
     metrics, asked = tmp_path / "gpu.prom", {"vmid": "all", "gpu_reset_hung_after": 1}
-    play = lab.play("gpu_status.yml", gpu_reset_metrics=str(metrics), **asked)
+    play = lab.play("gpu_status.yml", gpu_reset_metrics=str(metrics), gpu_reset_html_report=str(page), **asked)
+    html = page.read_text()
+    assert re.findall(r'class="card (\w+)', html) == ["broken", "hung", "leftover", "working", "free"]
+    assert "&lt;script&gt;" in html and "<script" not in html
     table = re.findall(r"^pve1/(\d+) .*  (\S.*)$", play.output.partition("CARDS USED")[2], re.MULTILINE)
     assert play.status == 0 and [(vmid, state.split(" for ")[0]) for vmid, state in table] == [
         ("204", "!! CARD LOST OR UNFIT"),

@@ -89,7 +89,11 @@ def test_a_variable_wins_over_module_defaults_and_the_rest_of_them_hold(node, ct
     assert defaults["group/cleanslate.gpu.proxmox"]["api_token_secret"] not in play.output
 
 
-@pytest.mark.parametrize("how", [{"serial": 1}, {"strategy": "free"}, {"strategy": "host_pinned"}], ids=str)
+@pytest.mark.parametrize(
+    "how",
+    [{"serial": 1}, {"strategy": "free"}, pytest.param({"strategy": "host_pinned"}, marks=pytest.mark.thorough)],
+    ids=str,
+)
 def test_the_count_and_the_report_cover_the_whole_play(lab, own, how):
     jobs = [lab.node(f"pve{at}", gpus=2).container(200 + at).plant("job") for at in (1, 2, 3)]
     inventory = {f"pve{at}": {"container": 200 + at} for at in (1, 2, 3)}

@@ -32,10 +32,14 @@ def tarball(run, tmp_path):
     return next(tmp_path.glob("*.tar.gz"))
 
 
-def test_it_has_only_the_product_and_passes_galaxy_importer(run, tarball, tmp_path):
+def test_it_has_only_the_product(tarball):
     with tarfile.open(tarball) as archive:
         names = archive.getnames()
     assert [name for name in names if name.startswith((".", "tests", "dev", "collections")) or "pycache" in name] == []
+
+
+@pytest.mark.thorough
+def test_it_passes_galaxy_importer(run, tarball, tmp_path):
     tools = extras.environment("importer", sys.executable, "galaxy-importer")
     (settings := tmp_path / "importer.cfg").write_text(
         "[galaxy-importer]\nRUN_ANSIBLE_LINT = False\n"

@@ -143,7 +143,10 @@ def test_no_inventory_fails_and_shows_the_command(lab, inventory, limit):
     assert (play.report["ready"], play.report["error"]["reason"]) == (False, "bad_input")
 
 
-@pytest.mark.parametrize(("playbook", "ending"), [(RESET, {}), ("reset_fleet.yml", {"gpu_reset_live_jobs": "end"})])
+@pytest.mark.parametrize(
+    ("playbook", "ending"),
+    [(RESET, {}), pytest.param("reset_fleet.yml", {"gpu_reset_live_jobs": "end"}, marks=pytest.mark.thorough)],
+)
 def test_live_jobs_in_several_containers_need_their_count(lab, node, playbook, ending):
     containers = [node.container(200, gpus=[0]), lab.node("pve2", gpus=2).container(201), node.container(202, gpus=[1])]
     jobs = [container.plant("job") for container in containers[:2]]

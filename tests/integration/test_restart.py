@@ -328,7 +328,8 @@ def test_a_unit_that_takes_the_card_after_the_boot_is_respawning(node, reset):
     assert answer["reason"] == "respawning" and "train.service" in answer["msg"], answer
 
 
-def test_memory_without_a_holder_gets_one_restart_and_no_second(node, ct, reset, login):
+def test_memory_without_a_holder_gets_one_restart_and_no_second(node, ct, reset):
+    login = node.cluster.api.token()
     ct.plant("unowned")
     assert reset(**login)["action"] == "restarted" and node.used() == [0, 0]
     with node.leak(gpu=1, mib=4096):

@@ -7,7 +7,7 @@ from lab import extras
 
 
 @pytest.mark.as_shipped
-@pytest.mark.parametrize("name", extras.RELEASES)
+@pytest.mark.parametrize("name", ["core-2.15", pytest.param("core-newest", marks=pytest.mark.thorough)])
 def test_the_main_scenario_on_other_releases_of_ansible(lab, node, ct, name):
     program = extras.ansible_playbook(name)
     login = {f"gpu_reset_{option}": value for option, value in node.cluster.api.token().items()}

@@ -113,6 +113,7 @@ class Lab:
             if not name.startswith(("PROXMOX_", "ANSIBLE_", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"))
         }
         packed = {"ANSIBLE_CALLBACK_PLUGINS": f"{toolbox.HERE}/callbacks", "LAB_PACKED": f"{self.shortcuts}/packed"}
+        packed["ANSIBLE_PYTHON_INTERPRETER"] = "/usr/bin/python3"
         return {
             **inherited,
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}:{toolbox.TOOLS}/packages/bin",
