@@ -39,7 +39,7 @@ def test_only_the_jobs_program_is_stopped_and_can_be_started_again(node, reset, 
     answer = reset()
     assert answer["ready"] and ct.path(checkpoint).read_text() == "complete\n", answer
     assert (board.pids, board.alive, node.is_alive(daemon), job.alive) == ([board.pid], True, True, False)
-    assert not reset()["changed"]
+    assert not reset()["changed"] and (name != "supervisord" or len(job.pids) == 2)  # it has started no copy
     node.sh(answer["stops"][0]["start_again"] + " </dev/null >/dev/null 2>&1")
     until(lambda: job.alive, "the job to run again")
 

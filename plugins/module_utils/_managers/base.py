@@ -95,6 +95,7 @@ class Program:
     stops_itself: bool = False  # the manager ends the main process, which gets no signal from us
     holds_exit: bool = False  # the manager must not learn of the exit before it is told to stop
     restarts_as_it_exits: bool = False  # a stop counts only once the manager, which ends with its program, has gone
+    progress: Sequence[str] = ()  # where the stop waits for that exit, a command that says STOPPING meanwhile
     left_if: Sequence[str] = ()  # a command whose output `exited` says that it needs no stop
     takes_along: Sequence[Process] = ()  # what the manager ends with it
     warnings: Sequence[str] = ()

@@ -32,5 +32,9 @@ def program_of(console: Console, main: Process) -> Program | None:
         known = console.run(*control, "pid", name).last_line if state == "STARTING" else pid
         if known == str(main.inner_pids[0]):
             stop, again = [*control, "stop", name], [*control, "start", name]
-            return Program("supervisord", name, main, console, stop, again, "not running")
+            # A copy that it had started meanwhile would be stopped in the middle of its own save.
+            progress = [*control, "status", name]
+            return Program(
+                "supervisord", name, main, console, stop, again, "not running", holds_exit=True, progress=progress
+            )
     return None

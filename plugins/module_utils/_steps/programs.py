@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from .._core.errors import Reason, Refusal
@@ -94,8 +95,7 @@ class Programs:
             caller.require_present()
             self.pending.remove(program)
             self._stop(program)
-            if program.main.pid in self._holds:
-                self._holds.pop(program.main.pid).close()
+            self._let_go(program)
 
     def quit_servers(self) -> None:
         """Once their clients have gone. An MPS server never gets a signal."""
@@ -118,7 +118,13 @@ class Programs:
         for _ in Deadline(_QUIT_SECONDS).polls(0.05) if program.restarts_as_it_exits else ():
             if is_dying(console.manager):
                 break
-        ran = console.run(*program.stop, feed=program.feed)
+        with ThreadPoolExecutor(1) as pool:
+            stop = pool.submit(console.run, *program.stop, feed=program.feed)
+            for _ in Deadline(_QUIT_SECONDS).polls() if program.progress else ():
+                if stop.done() or "STOPPING" in console.run(*program.progress).output:
+                    self._let_go(program)
+                    break
+            ran = stop.result()
         if ran.status != 0 and not re.search(program.stopped_already, ran.output):
             message = f"{program} could not be stopped, so it may come back: {ran.last_line}"
             self.failure = Refusal(Reason.RESPAWNING, message, console.spelled(*program.stop))
@@ -127,6 +133,10 @@ class Programs:
         outcome.acted("signalled")
         outcome.note("unit" if program.manager == "systemd" else "stop", f"stopped {program}")
         outcome.will_stop(program.manager, program.name, console.spelled(*program.start), done=True)
+
+    def _let_go(self, program: Program) -> None:
+        if program.main.pid in self._holds:
+            self._holds.pop(program.main.pid).close()
 
     @staticmethod
     def _remains(program: Program) -> bool:
