@@ -142,8 +142,7 @@ class Trial:
 
     def _play(self):
         wanted, self.files = self.scenario, self._installed()
-        if wanted.live_jobs == "end_hung":
-            time.sleep(2)  # so that a job that hangs has done so for hung_after
+        self._let_hangs_ripen()
         before, members = self._state(), self._members()
         planned = self._reset(check=True)
         self._expect(7, self._state() == before, "--check changed something")
@@ -164,12 +163,17 @@ class Trial:
             self.node.proxmox_fault()
             self.ct.task("vncproxy")
         if first is None or wanted.proxmox == "start_fails":
+            self._let_hangs_ripen()  # the SIGTERM of an interrupted run has woken them
             first = self._reset(restart=self._later_restart)
             self._judge_verdict(first)
         # HA does not start a service again once it is in state error; that takes an admin.
         if not (wanted.ha and wanted.proxmox == "start_fails" and not self.ct.init):
             self._expect(5, self.ct.init, "the container is still down after the next run")
             self._judge_the_rest(first)
+
+    def _let_hangs_ripen(self):
+        if self.scenario.live_jobs == "end_hung":
+            time.sleep(2)
 
     @property
     def _later_restart(self):
