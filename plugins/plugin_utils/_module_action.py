@@ -30,12 +30,13 @@ class ModuleAction(ActionBase):
         options, detached = dict(self._task.args), bool(self._task.async_val)
         needed = ["pynvml"] * ("nvml_timeout" in SPECS[self.module]) + ["proxmoxer"] * ("vmid" in options)
         hosts = len(task_vars.get("ansible_play_batch", ()))
+        libraries = packed(needed)
         spy = reader.find(options.get("py_spy")) if "stacks" in SPECS[self.module] else None
 
         def execute(**internal: Any) -> dict[str, Any]:
             answer: dict[str, Any] = self._execute_module(
                 module_name=f"cleanslate.gpu.{self.module}",
-                module_args={**options, "_libraries": packed(needed), **internal},
+                module_args={**options, "_libraries": libraries, **internal},
                 task_vars=task_vars,
                 wrap_async=detached and not self._connection.has_native_async,
             )

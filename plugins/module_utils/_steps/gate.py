@@ -76,8 +76,8 @@ class Gate:
             raise
 
     def _write(self, standing: dict[str, Claim], seen: Observation, seconds: float, settled: float | None) -> None:
-        for uuid in [uuid for uuid, each in standing.items() if (each.name, each.vmid) == (self._name, seen.vmid)]:
-            if self._need:  # it may have asked for more before
+        if self._need:  # it may have asked for more before
+            for uuid in claims.held_by(standing, self._name, seen.vmid):
                 del standing[uuid]
         for card in seen.cards:
             standing[card.uuid] = Claim(self._name or "", seen.vmid, uptime() + seconds, settled, sorted(card.clients))

@@ -102,7 +102,7 @@ class Launch:
 
     def _choose_cards(self, seen: Observation) -> Observation:
         """Those that its gate has passed, or that its name has claimed; else all."""
-        own = [uuid for uuid, claim in seen.claims.items() if (claim.name, claim.vmid) == (self._name, seen.vmid)]
+        own = claims.held_by(seen.claims, self._name, seen.vmid)
         wanted = set(self._gate["cards"].split(",") if self._gate else own) or {card.uuid for card in seen.cards}
         minors = {card.minor for card in seen.cards if card.uuid in wanted}
         if not minors or len(minors) < len(wanted):

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from .._core.model import Claim
 from . import procfs, state
@@ -24,15 +24,20 @@ def load() -> dict[str, Claim]:
 def editing() -> Iterator[dict[str, Claim]]:
     """No other gate of the node can take or drop a claim meanwhile."""
     with state.locked("claims", Deadline(_LOCK_SECONDS), "another gate", lambda _: None):
-        before, claims = load(), load()
+        before = load()
+        claims = dict(before)
         yield claims
         if claims != before:
             state.write_json(_PATH, {uuid: claim._asdict() for uuid, claim in claims.items()}, synced=False)
 
 
+def held_by(claims: Mapping[str, Claim], name: str | None, vmid: int | None) -> list[str]:
+    """The cards that this name holds through this container."""
+    return [uuid for uuid, claim in claims.items() if (claim.name, claim.vmid) == (name, vmid)]
+
+
 def drop(name: str | None, vmid: int | None) -> None:
-    """All that this name holds through this container."""
     if name:
         with editing() as claims:
-            for uuid in [uuid for uuid, claim in claims.items() if (claim.name, claim.vmid) == (name, vmid)]:
+            for uuid in held_by(claims, name, vmid):
                 del claims[uuid]
