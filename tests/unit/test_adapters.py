@@ -2,14 +2,16 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import threading
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
-from ansible_collections.cleanslate.gpu.plugins.module_utils._system import children, scan
+from ansible_collections.cleanslate.gpu.plugins.module_utils._system import children, sampling, scan
 from ansible_collections.cleanslate.gpu.plugins.module_utils._system.signals import Pidfds
 
 
@@ -41,6 +43,35 @@ def test_pidfds_refuse_a_later_owner_of_the_pid(sleeper):
         assert pidfds.take(process) and pidfds.alive([process]) == [process]
         pidfds.send([process], signal.SIGKILL)
         assert pidfds.alive([process], wait=60) == []
+
+
+def test_a_thread_that_was_moved_as_it_fell_asleep_still_shows_since_when():
+    first, *others = os.sched_getaffinity(0)
+    woken, began, moved = threading.Event(), time.monotonic(), None
+
+    def work_and_sleep():
+        os.sched_setaffinity(0, {first})
+        sum(range(200_000))
+        woken.wait()
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(woken.set)
+        rival = stack.enter_context(subprocess.Popen(["taskset", "-c", str(first), "sh", "-c", "while :; do :; done"]))
+        stack.callback(rival.kill)
+        for _ in range(200 if others else 0):
+            (thread := threading.Thread(target=work_and_sleep)).start()
+            task = Path(f"/proc/self/task/{thread.native_id}")
+            while ") S " not in (task / "stat").read_text():
+                pass
+            os.sched_setaffinity(thread.native_id, others)
+            if re.search(r"exec_start +: +0\.0+\n", (task / "sched").read_text()):
+                moved = thread.native_id
+                break
+        if moved is None:
+            pytest.skip("this kernel forgets no such time")
+        time.sleep(1)
+        asleep = sampling.SchedulerClocks().asleep(os.getpid(), sampling.counters_of(os.getpid()).threads[moved])
+    assert 0 < asleep <= time.monotonic() - began + 0.1
 
 
 def test_a_read_that_hangs_costs_only_its_own_pid():

@@ -164,7 +164,7 @@ class _Reader:
                     cpu=round((thread.cpu_seconds - (start.cpu_seconds if start else 0)) / seconds, 3),
                     wakes=thread.wakes - start.wakes if start else 1,
                     faults=thread.stat.faults - start.stat.faults if start else 0,
-                    asleep=self._clocks.asleep(thread) if wait == waits.ITSELF else None,
+                    asleep=self._clocks.asleep(process.pid, thread) if wait == waits.ITSELF else None,
                     files=files.get(tid, ("", "")) if process.pid in self._stacks else None,
                 )
             )
