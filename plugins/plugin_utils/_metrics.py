@@ -59,12 +59,7 @@ def _of_row(row: Row) -> Iterator[Sample]:
     yield "container_left_down", place, bool(row.get("left_down"))
     yield "container_restarted", place, row["action"] == "restarted"
     broken = sum(gpu["state"] == "broken" for gpu in row["gpus"])
-    # A card that NVML cannot open is named both by its device and by its index.
-    yield (
-        "container_broken_cards",
-        place,
-        broken + (sum("/dev/" in each for each in row["lost_gpus"]) or len(row["lost_gpus"])),
-    )
+    yield "container_broken_cards", place, broken + len(row["lost_gpus"])
     for gpu in (gpu for gpu in row["gpus"] if gpu["used_bytes"] is not None):
         yield "card_used_bytes", {**place, "gpu": gpu["index"], "uuid": gpu["uuid"]}, gpu["used_bytes"]
     for state in _STATES if row["gpus"] else ():

@@ -244,12 +244,16 @@ def _wants_remote_restart(call: Call, row: Row) -> bool:
 
 
 def _explain_missing_restart(call: Call) -> None:
-    for row in call.rows.values():
+    for key, row in call.rows.items():
         if _needs_restart(call, row) and not _wants_remote_restart(call, row):
+            flags = ["-e gpu_reset_remote_restart=true"] * (not call.settings["remote_restart"])
+            flags += ["-e gpu_reset_restart=if_needed"] * (call.settings["restart"] == "never")
+            by_hand = f"restart the container, in Proxmox or with `pct reboot {key}` on its node; or "
+            advice = f"run again with {' '.join(flags)}" if flags else "run again"
             row.update(
                 ready=False,
                 refused=True,
                 reason=Reason.RESTART_NEEDED.value,
                 message=row["message"] or "restart is set to always",
-                advice="with an API token and gpu_reset_restart=if_needed, -e gpu_reset_remote_restart=true allows one",
+                advice=advice if call.has_credentials else f"{by_hand}give an API token and {advice}",
             )

@@ -113,4 +113,4 @@ def test_bad_input_is_refused_before_the_old_job_is_ended(lab, node, ct, launch,
     assert launch("true", env={"A B": "1"})["reason"] == "bad_input"
     token = {f"gpu_reset_{name}": value for name, value in node.cluster.api.token().items()}
     play = lab.play("relaunch.yml", vmid=200, gpu_launch_command="true", **token)
-    assert play.row["reason"] == "api_error" and "VM.Console" in play.output and old.alive, play
+    assert play.row["reason"] == "api_error" and "--privs VM.Console;" in play.output and old.alive, play

@@ -116,6 +116,17 @@ def test_a_neighbours_lost_card_is_not_our_trouble(node, verify):
     assert answer["ready"] and "memory repairs" in answer.warnings, answer
 
 
+def test_a_lost_card_counts_once(node, ct, verify):
+    node.nvml_fault("lost", gpu=1)
+    assert "2 GPUs needed, and 1 of 2 free" in verify(need_gpus=2)["msg"]
+
+
+def test_a_job_that_outlasts_its_signals_has_not_been_ended(ct, reset):
+    stuck, zombie = ct.plant("stuck"), ct.plant("zombie")
+    ended = {job["pids"][0]["node_pid"]: job["ended"] for job in reset(restart="never")["jobs"]}
+    assert ended == {stuck.pid: False, zombie.pid: True}
+
+
 def test_fewer_cards_than_expected(ct, verify):
     assert "found 2 GPUs, but expect_gpus is 8" in verify(expect_gpus=8)["msg"]
 

@@ -68,6 +68,22 @@ def test_a_rank_saves_although_another_has_exited(ct, reset):
     assert (len(job["pids"]), job["pids"][0]["node_pid"], job["used_mib"]) == (4, launcher.pid, 4096)
 
 
+DEBUGGER = """
+import ctypes, os, sys
+ptrace, pid = ctypes.CDLL(None).ptrace, int(sys.argv[1])
+ptrace(0x4206, pid, 0, 0)  # PTRACE_SEIZE
+while os.WIFSTOPPED(status := os.waitpid(pid, 0)[1]):
+    ptrace(7, pid, 0, os.WSTOPSIG(status))  # PTRACE_CONT
+"""
+
+
+def test_the_time_limit_of_a_launcher_that_cannot_be_held_is_named(node, ct, reset):
+    launcher, _, _ = two_ranks(ct, 0)
+    node.spawn("python3", "-c", DEBUGGER, str(launcher.pid))
+    until(lambda: "TracerPid:\t0" not in node.path(f"/proc/{launcher.pid}/status").read_text())
+    assert f"(pid {launcher.pid}) could not be held: once a rank has exited" in reset().warnings
+
+
 def test_nothing_stays_stopped_if_we_die(node, ct):
     launcher, quick, _ = two_ranks(ct, 600)
     module = node.start_module("pct_gpu_reset", vmid=200)

@@ -3,13 +3,21 @@
 from dataclasses import replace
 
 import pytest
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.choice import closest
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core.choice import closest, shortage
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.decide import Attempts, Step, next_step, verdict
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.errors import Reason
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.holders import classify
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.jobs import group
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.keeping import Keeping, parse_selectors
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.model import MIB, Card, Observation, Process
+from ansible_collections.cleanslate.gpu.plugins.module_utils._core.model import (
+    MIB,
+    Card,
+    Condition,
+    Findings,
+    Observation,
+    Process,
+    State,
+)
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.policy import Policy, spared, targets
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.programs import Service, service_of
 from ansible_collections.cleanslate.gpu.plugins.module_utils._core.scripts import Sequel, sequel
@@ -67,6 +75,47 @@ def test_a_context_that_nvml_lists_is_no_idle_floor():
 def test_no_restart_for_less_than_a_context(mib):
     refusal = next_step(observe([], mib=mib), Policy(), Attempts())
     assert f"`gpu_reset_tolerance_mib: {mib}` in the inventory" in refusal.advice
+
+
+def in_states(*states, kept=()):
+    """A job in each state; for None, a zombie."""
+    pids = range(20, 20 + len(states))
+    seen = observe([cuda(pid, leader_dead=state is None, name="job") for pid, state in zip(pids, states)], listed=pids)
+    jobs = (
+        replace(job, named=at in kept, findings=Findings(state and Condition(State(state), 700, "")))
+        for at, (job, state) in enumerate(zip(sorted(seen.jobs, key=lambda job: job.head.pid), states))
+    )
+    return replace(seen, jobs=tuple(jobs))
+
+
+RESET = "reset_training_node.yml -e vmid=200"
+ONLY_THE_DEAD = f"end what is hung or left over, and no healthy job, with {RESET} -e gpu_reset_live_jobs=end_hung"
+
+
+@pytest.mark.parametrize(
+    ("states", "kept", "advice"),
+    [
+        (["hung", None], (), f"end it with {RESET}"),
+        (["working", "stalled"], (), f"let it finish, or end it with {RESET}"),
+        (["working", "hung"], (), ONLY_THE_DEAD),
+        (["idle", None], [0], ONLY_THE_DEAD),
+        (["hung", None], [0], f"{ONLY_THE_DEAD}; that ends job (pid 20) too, unless gpu_reset_keep names it"),
+        (["idle", "stalled"], [0], f"end it with {RESET}; that ends job (pid 20) too, unless gpu_reset_keep names it"),
+    ],
+)
+def test_advice_ends_no_other_job_unsaid(states, kept, advice):
+    assert verdict(in_states(*states, kept=kept), 4).advice == advice
+
+
+def test_a_gate_is_not_told_to_wait_for_a_hung_job():
+    assert shortage(in_states("working", "hung"), 4, None, 1).advice == ONLY_THE_DEAD
+
+
+def test_advice_to_share_a_card_names_every_neighbour_and_drops_none_that_is_kept():
+    seen = observe([cuda(20, container=201, ppid=1), cuda(21, container=None, ppid=1)], listed=[20, 21])
+    assert verdict(seen, 4).advice.endswith("with -e gpu_reset_keep=container:node,container:201")
+    partly = replace(seen, kept_places=frozenset({201}))
+    assert verdict(partly, 4).advice.endswith("by adding container:node to gpu_reset_keep")
 
 
 def test_a_floor_is_no_pass_while_a_process_cannot_be_inspected():

@@ -14,7 +14,7 @@ from .policy import Policy
 from .readiness import health_refusal
 from .text import counted, listing, ranges, spoken
 
-_WAIT = "wait for it with -e gpu_reset_live_jobs=wait"
+_WAIT = "prelaunch.yml waits for it with -e gpu_reset_live_jobs=wait, for up to gpu_reset_timeout"
 
 
 def by_contexts(users: Sequence[Holder], cards: Sequence[Card], processes: Mapping[int, Process]) -> tuple[Holder, ...]:
@@ -99,9 +99,8 @@ def shortage(seen: Observation, tolerance_mib: int, name: str | None, need: int)
     else:  # what would pass by itself, if that is enough
         passing = [each for each in obstacles if each.reason in (Reason.CLAIMED, Reason.BUSY)]
         lasting = [each for each in obstacles if each not in passing]
-        cause = (
-            min(passing, key=lambda each: each.reason is Reason.BUSY) if passing[need - number - 1 :] else lasting[0]
-        )
+        passing.sort(key=lambda each: (each.reason is Reason.BUSY, each.advice == _WAIT))
+        cause = passing[0] if passing[need - number - 1 :] else lasting[0]
     return Refusal(cause.reason, message, cause.advice, details)
 
 
@@ -136,7 +135,9 @@ def _obstacle(seen: Observation, card: Card, tolerance_mib: int, name: str | Non
         jobs = [
             f"{job} ({job.condition.state.value})" for job in seen.jobs if job.live and card.minor in job.minors
         ] + [f"container {h.process.container or 'node'}" for h in live if h.process.container != seen.vmid]
-        return Refusal(Reason.BUSY, f"{card} has {card.used_mib} MiB, for {listing(jobs or one.kept)}", _WAIT)
+        hung = [job for job in seen.jobs if job.is_hung and not job.kept and card.minor in job.minors]
+        advice = decide.clearing(hung, seen) if hung else _WAIT
+        return Refusal(Reason.BUSY, f"{card} has {card.used_mib} MiB, for {listing(jobs or one.kept)}", advice)
     refusal = decide.verdict(one, tolerance_mib)
     if refusal and str(card) not in refusal.message:
         return Refusal(refusal.reason, f"{card}: {refusal.message}", refusal.advice)

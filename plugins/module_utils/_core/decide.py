@@ -49,7 +49,7 @@ class _Wording(NamedTuple):
     """What is said differently on the node, and on a machine that sees only itself."""
 
     nobody: str
-    end_holder: str
+    reset: str
     find_owner: str
     restart: str
 
@@ -58,13 +58,13 @@ def _wording(seen: Observation) -> _Wording:
     if seen.from_node:
         return _Wording(
             nobody="no process",
-            end_holder=f"end it with reset_training_node.yml -e vmid={seen.vmid}",
+            reset=f"reset_training_node.yml -e vmid={seen.vmid}",
             find_owner=f"run reset_training_node.yml -e vmid={seen.vmid}",
             restart="run again with -e gpu_reset_restart=if_needed",
         )
     return _Wording(
         nobody="no process that is visible from here",
-        end_holder="end it with reset_training_node.yml, or in your own play with gpu_release",
+        reset="reset_training_node.yml (in your own play, gpu_release)",
         find_owner=f"only the node can see other containers; its admin can look with {_LOOK_FROM_NODE}",
         restart="restart the container, in Proxmox or with `pct reboot VMID` on its node",
     )
@@ -116,11 +116,10 @@ def verdict(seen: Observation, tolerance_mib: int) -> Refusal | None:
     if blind:
         return blind
     if seen.ours:
-        healthy = all(job.live and not job.condition.is_stuck for job in seen.jobs if not job.kept)
-        advice = "let it finish, or " * healthy + _wording(seen).end_holder
         jobs = [job for job in seen.jobs if job.minors & seen.minors and not job.kept]
         names = [name for job in jobs for name in ([job] if job.live else job.holders)]
-        return Refusal(Reason.DIRTY, f"{_usage(seen.cards)}held by {listing(names or seen.ours)}", advice)
+        message = f"{_usage(seen.cards)}held by {listing(names or seen.ours)}"
+        return Refusal(Reason.DIRTY, message, clearing(jobs, seen))
     if seen.foreign:
         return _foreign(seen)
     unowned = seen.unowned(tolerance_mib)
@@ -129,6 +128,20 @@ def verdict(seen: Observation, tolerance_mib: int) -> Refusal | None:
     if unowned:
         return Refusal(Reason.DIRTY, _no_owner(unowned, seen), _floor_advice(unowned) or _wording(seen).find_owner)
     return None
+
+
+def clearing(jobs: Sequence[Job], seen: Observation) -> str:
+    """How to be rid of `jobs`. A plain reset ends every job, so whatever else it would take is said."""
+    reset, heads = _wording(seen).reset, {job.head.pid for job in jobs}
+    others = [job for job in seen.jobs if job.live and job.head.pid not in heads]
+    dead = [job for job in jobs if job.is_hung or not job.live]
+    healthy = [job for job in jobs if job.live and not job.condition.is_stuck]
+    if dead and (healthy or others):
+        advice = f"end what is hung or left over, and no healthy job, with {reset} -e gpu_reset_live_jobs=end_hung"
+        others = [job for job in others if job.is_hung]
+    else:
+        advice = "let it finish, or " * bool(healthy) + f"end it with {reset}"
+    return advice + f"; that ends {listing(others)} too, unless gpu_reset_keep names it" * bool(others)
 
 
 def unreadable(seen: Observation) -> Refusal | None:
@@ -255,10 +268,15 @@ def _foreign(seen: Observation) -> Refusal:
     shared = [card for card in seen.cards if any(card.minor in holder.minors for holder in seen.foreign)]
     first = seen.foreign[0].process
     look = f"gpu_status.yml -e vmid={first.container}" if first.container else f"on the node: ps -fp {first.pid}"
+    places = sorted({holder.process.container or 0 for holder in seen.foreign})
+    keep = ",".join(f"container:{vmid or 'node'}" for vmid in places)
+    # On the command line, it would take the place of what the inventory keeps.
+    keeps = seen.kept_places or any(job.named for job in seen.jobs)
+    share = f"by adding {keep} to gpu_reset_keep" if keeps else f"with -e gpu_reset_keep={keep}"
     return Refusal(
         Reason.FOREIGN_HOLDER,
         f"{listing(shared)} is used by {listing(f'{holder} of {place(holder)}' for holder in seen.foreign)}",
-        f"ask its owner ({look}), or share the card with -e gpu_reset_keep=container:{first.container or 'node'}",
+        f"ask its owner ({look})" + f", or share the card {share}" * seen.from_node,
     )
 
 

@@ -305,6 +305,13 @@ class Observation:
     def members(self) -> list[Process]:
         return [process for process in self.processes.values() if process.container == self.vmid]
 
+    def cards_of(self, job: Job) -> list[Card]:
+        """Where it has its contexts. Failing that, all the cards that CUDA has touched."""
+        pids = {holder.process.pid for holder in job.holders}
+        cards = sorted((*self.cards, *self.other_cards), key=lambda card: card.index)
+        listed = [card for card in cards if pids & card.clients.keys()]
+        return listed or [card for card in cards if card.minor in job.minors]
+
     def kept_on(self, card: Card) -> list[int]:
         return [holder.process.pid for holder in self.kept if card.minor in holder.minors]
 

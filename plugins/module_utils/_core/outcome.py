@@ -10,7 +10,7 @@ from typing import Any
 
 from . import rows
 from .errors import NotATarget, Reason, Refusal
-from .model import Observation, Process
+from .model import Job, Observation, Process
 from .text import printable_tree
 
 MAX_LISTED = 200
@@ -149,6 +149,11 @@ class Outcome:
         self.ready = refusal is None and not self.plan
         self._ended = time.time()
 
+    def _has_ended(self, job: Job) -> bool:
+        """A job that has outlasted its signals is still there."""
+        holding = {user.process.key for user in self._latest.users} if self._latest else set()
+        return job.head.key in self.ended and holding.isdisjoint(holder.process.key for holder in job.holders)
+
     def as_dict(self, *, with_handover: bool = False) -> dict[str, Any]:
         """The row as it is shown, so with printable text."""
         refusal, first = self.refusal, self._first
@@ -174,7 +179,7 @@ class Outcome:
             "lost_gpus": list(first.missing) if first else [],
             "holders": [rows.holder(holder, first) for holder in first.holders[:MAX_LISTED]] if first else [],
             "monitors": [rows.holder(holder, first) for holder in first.monitors[:MAX_LISTED]] if first else [],
-            "jobs": [{**rows.job(job, first), "ended": job.head.key in self.ended} for job in first.jobs[:MAX_LISTED]]
+            "jobs": [{**rows.job(job, first), "ended": self._has_ended(job)} for job in first.jobs[:MAX_LISTED]]
             if first
             else [],
             "ends": list(self._ends.values()),

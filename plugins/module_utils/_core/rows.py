@@ -40,8 +40,7 @@ def gpu(before: Card, first: Observation, latest: Observation | None) -> dict[st
 def card_state(card: Card, seen: Observation) -> str:
     """The worst that is on it."""
     one = seen.on({card.minor})
-    # Where a job has its contexts, rather than all the cards that CUDA has touched.
-    jobs = [job for job in seen.jobs if card.index in _indexes(job, seen) and not job.kept]
+    jobs = [job for job in seen.jobs if not job.kept and card in seen.cards_of(job)]
     foreign = [holder for holder in one.foreign if not holder.live or holder.process.pid in card.clients]
     states = {
         "broken": card.faults or card.unreadable or card.fabric_pending,
@@ -90,7 +89,7 @@ def job(job: Job, seen: Observation) -> dict[str, Any]:
         "kept": job.kept,
         "user": None if uid is None else seen.user_names.get(uid, str(uid)),
         "age_seconds": max(0, seen.now - job.head.start) // TICKS_PER_SECOND,
-        "gpus": _indexes(job, seen),
+        "gpus": [card.index for card in seen.cards_of(job)],
         "used_mib": _used_mib(job, seen),
         "pids": [_pids(each, seen) for each in sorted(job.processes, key=lambda p: p is not job.head)[:_MOST_PIDS]],
         "launcher": process(launcher[0], seen) if launcher else None,
@@ -123,12 +122,6 @@ def kept_sentence(seen: Observation) -> str:
     return f"{total} MiB stay on GPU {ranges(card.index for card in cards)}, for {who}"
 
 
-def _indexes(job: Job, seen: Observation) -> list[int]:
-    pids, cards = {each.process.pid for each in job.holders}, (*seen.cards, *seen.other_cards)
-    listed = [card for card in cards if pids & card.clients.keys()]
-    return sorted(card.index for card in listed or (card for card in cards if card.minor in job.minors))
-
-
 def _pids(process: Process, seen: Observation) -> dict[str, int | None]:
     inner = process.inner_pids[0] if process.inner_pids else None
     return (
@@ -140,12 +133,15 @@ def _pids(process: Process, seen: Observation) -> dict[str, int | None]:
 
 def _used_mib(job: Job, seen: Observation) -> int:
     """NVML's figures. It charges a leftover's memory to a dead pid, or to none."""
-    pids, total = {each.process.pid for each in job.holders}, 0
-    for card in (card for card in (*seen.cards, *seen.other_cards) if card.minor in job.minors):
-        own = sum(card.clients[pid] or 0 for pid in pids & card.clients.keys())
-        unlisted = [
-            j for j in seen.jobs if card.minor in j.minors and not any(h.process.pid in card.clients for h in j.holders)
-        ]
+
+    def listed(each: Job, card: Card) -> set[int]:
+        return {holder.process.pid for holder in each.holders if holder.process.pid in card.clients}
+
+    def unclaimed(card: Card) -> int:
+        unlisted = sum(card.minor in each.minors and not listed(each, card) for each in seen.jobs)
         others = sum(size or 0 for pid, size in card.clients.items() if pid in seen.processes)
-        total += own or (max(0, (card.used_bytes or 0) - others) if len(unlisted) == 1 else 0)
+        return max(0, (card.used_bytes or 0) - others) if unlisted == 1 else 0
+
+    cards = (card for card in (*seen.cards, *seen.other_cards) if card.minor in job.minors)
+    total = sum(sum(card.clients[pid] or 0 for pid in listed(job, card)) or unclaimed(card) for card in cards)
     return -(-total // MIB)

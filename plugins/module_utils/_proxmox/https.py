@@ -17,6 +17,7 @@ from .tasks import Task, Upid, find_upid
 
 # 595: the request was not forwarded. The others that lose an answer come from a proxy, or from later in forwarding.
 _ERRORS = {500: InternalError, 595: Unanswered, **dict.fromkeys((502, 503, 504, 596, 597), AnswerLost)}
+_RESET_PRIVILEGES = ("VM.Audit", "VM.PowerMgmt")
 _CLUSTER_CA = "/etc/pve/pve-root-ca.pem"
 
 
@@ -152,11 +153,14 @@ class Https(Backend):
         given = self._credentials
         # A token with separated privileges gets only what both it and its user have.
         grantees = f"--users {given.user}" + (f" --tokens '{self.identity}'" if given.token_id else "")
+        # A role of its own for anything more, as others may have GpuReset too.
+        more = [name for name in re.findall(r"\w+\.[\w.]+", privileges) if name not in _RESET_PRIVILEGES]
+        role = "Gpu" + ("".join(more).replace(".", "") or "Reset")
         return Refusal(
             Reason.API_ERROR,
             f"{self.identity} lacks {privileges} on {path}",
-            f"pveum role add GpuReset --privs VM.Audit,VM.PowerMgmt; "
-            f"pveum acl modify {path} --roles GpuReset {grantees}",
+            f"pveum role add {role} --privs {','.join(more or _RESET_PRIVILEGES)}; "
+            f"pveum acl modify {path} --roles {role} {grantees}",
         )
 
     def _untrusted(self, text: str) -> Refusal:

@@ -39,8 +39,8 @@ def refusal(blockers: Sequence[Blocker]) -> Refusal:
     )
 
 
-def pending_blockers(changes: Sequence[str]) -> list[Blocker]:
-    cure = "apply or revert them (pct pending), or allow it with -e gpu_reset_allow_pending=true"
+def pending_blockers(vmid: int, changes: Sequence[str]) -> list[Blocker]:
+    cure = f"apply or revert them (pct pending {vmid}), or allow it with -e gpu_reset_allow_pending=true"
     return [Blocker(f"the start would commit pending changes: {listing(changes, 20)}", cure)] if changes else []
 
 
@@ -70,13 +70,13 @@ def passing_blockers(vmid: int) -> list[Blocker]:
 
 
 def start_blockers(
-    config: GuestConfig, node: str, driver_version: str, *, allow_pending: bool, running: bool
+    vmid: int, config: GuestConfig, node: str, driver_version: str, *, allow_pending: bool, running: bool
 ) -> list[Blocker]:
     found = [] if node_files.has_quorum() else [Blocker(NO_QUORUM, "pvecm status")]
     if allow_pending:
         running = running and not config.pending  # a pending volume need not be active yet
         config = config.with_pending()
-    found += pending_blockers(config.pending)
+    found += pending_blockers(vmid, config.pending)
     for check in (_devices, _binds, _bridges, _hook_script, _raw_hooks, _raw_files):
         found += check(config)
     return [

@@ -102,8 +102,7 @@ class Diagnosis:
     ) -> Signs:
         seen, by_pid = self._seen, {each.pid: each for each in kin}
         insiders = {**by_pid, **{each.pid: each for each in job.launchers}}
-        cards = [card for card in (*seen.cards, *seen.other_cards) if card.minor in job.minors]
-        cards = [card for card in cards if by_pid.keys() & card.clients.keys()] or cards
+        cards = [card for card in seen.cards_of(job) if card.minor in loads]
         reader = _Reader(baseline, Waits(insiders.values(), (p for p in seen.members if p.pid not in insiders)), first)
         members = read_each(by_pid, lambda pid: reader.member(by_pid[pid]))[0]
         owners = {owner.pid for owner in job.owners}

@@ -18,7 +18,7 @@ from .._system.guest import System
 _MAX_SCRIPT_BYTES = 1 << 16
 
 
-def require_no_return(job: Job, config: GuestConfig, system: System) -> None:
+def require_no_return(job: Job, vmid: int, config: GuestConfig, system: System) -> None:
     """Refuse if the next start is sure to run the job again."""
     config = config.with_pending()
     line = config.get("entrypoint") or config.get("lxc.init.cmd")
@@ -42,5 +42,5 @@ def require_no_return(job: Job, config: GuestConfig, system: System) -> None:
             Reason.RESPAWNING,
             f"{job} is the container's entrypoint ({masked_command(words)}): the container stops with it, "
             "and its start would bring it back; nothing was touched",
-            "give the container another entrypoint and restart it, or stop it with `pct shutdown`",
+            f"give the container another entrypoint and restart it, or stop it with `pct shutdown {vmid}`",
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import shlex
 import signal
 import time
 from collections.abc import Iterable
@@ -21,8 +22,9 @@ from .._system.scan import read_each
 from .._system.starting import MARK, Place, Started
 from .machine import Container
 from .machines import for_each_container
-from .observer import Observer, Sensors
+from .observer import Observer
 from .request import LaunchOptions, Request, key_of
+from .sensors import Sensors
 
 _STEADY_SECONDS = 5
 _LOOK_SECONDS = 0.25
@@ -135,7 +137,8 @@ class Launch:
                 raise Refusal(
                     Reason.LAUNCH_FAILED,
                     f"the run has taken no card within {deadline.seconds:g} s, and is left running",
-                    f"pct exec {seen.vmid} -- tail {self._place.log}; if it is only slow, raise gpu_launch_wait",
+                    f"pct exec {seen.vmid} -- tail {shlex.quote(self._place.log)}; "
+                    "if it is only slow, raise gpu_launch_wait",
                     self._tail(),
                 )
             else:
@@ -148,7 +151,9 @@ class Launch:
         self._tell("exited", seen, exit_status=status, signal=killer, log_tail=tail)
         how = f"was ended by {killer}" if killer else "ended" if status is None else f"exited with status {status}"
         message = f"the run could not be started: {started.complaint}" if started.complaint else f"the run {how}"
-        return Refusal(Reason.LAUNCH_FAILED, message, f"pct exec {seen.vmid} -- cat {self._place.log}", tail)
+        return Refusal(
+            Reason.LAUNCH_FAILED, message, f"pct exec {seen.vmid} -- cat {shlex.quote(self._place.log)}", tail
+        )
 
     def _tail(self) -> list[str]:
         hidden = tuple(value for name, value in self._options.env.items() if value and is_secret(name))

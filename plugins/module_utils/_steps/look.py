@@ -14,8 +14,9 @@ from .arrivals import await_arrivals, young
 from .gate import Gate
 from .machine import Machine
 from .machines import for_each_machine
-from .observer import Observer, Sensors
+from .observer import Observer
 from .request import Request
+from .sensors import Sensors
 from .verify import Verification, warn_of_unseen
 
 

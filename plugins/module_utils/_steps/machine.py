@@ -26,7 +26,7 @@ Devices = Mapping[str, DeviceNode]  # a /dev, by name
 
 class Grant(NamedTuple):
     minors: set[int]  # its working cards
-    missing: tuple[str, ...]  # those that it should have and NVML cannot reach
+    missing: tuple[str, ...]  # a sentence for each that it should have and NVML cannot reach
 
 
 class Machine(ABC):
@@ -126,9 +126,10 @@ class Container(Machine):
 
     def grant(self, devices: Devices, inventory: Inventory) -> Grant:
         minors = _minors_of(self.config, devices, inventory)
-        missing = [f"/dev/nvidia{minor} has no working card behind it" for minor in sorted(minors - inventory.minors)]
-        if missing or "all" in self.config.hook_cards:
-            missing += inventory.failures
+        lost = [f"/dev/nvidia{minor} has no working card behind it" for minor in sorted(minors - inventory.minors)]
+        # NVML does not tell which device a card that it cannot open has.
+        errors = f" ({'; '.join(inventory.failures)})" * bool(inventory.failures)
+        missing = [*lost[:-1], lost[-1] + errors] if lost else inventory.failures * ("all" in self.config.hook_cards)
         return _checked(Grant(minors & inventory.minors, tuple(missing)))
 
     def sharers(self, inventory: Inventory) -> dict[int, list[int]]:

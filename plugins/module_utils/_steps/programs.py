@@ -107,7 +107,9 @@ class Programs:
             if not left:
                 return
         raise Refusal(
-            Reason.BUSY, f"the MPS server {listing(left)} has not quit", "echo quit | nvidia-cuda-mps-control"
+            Reason.BUSY,
+            f"the MPS server {listing(left)} has not quit",
+            "in the container: echo quit | nvidia-cuda-mps-control",
         )
 
     def _stop(self, program: Program) -> None:

@@ -95,7 +95,9 @@ class Purge:
         except children.NoAnswer as error:
             outcome.changed = not self._options.check_mode
             raise Refusal(
-                Reason.CANNOT_VERIFY, f"the purge did not finish: {error}", "look for a dead mount, or raise timeout"
+                Reason.CANNOT_VERIFY,
+                f"the purge did not finish: {error}",
+                "look for a dead mount, or raise gpu_reset_timeout",
             ) from None
         finally:
             for cache in caches:

@@ -66,7 +66,7 @@ class RemoteRestart:
             raise Refusal(
                 Reason.RESTART_NEEDED,
                 "away from the node only a restart is possible, and it is not allowed",
-                "run on the node; or allow it with -e gpu_reset_remote_restart=true and gpu_reset_restart=if_needed",
+                "run on the node; or allow it with -e gpu_reset_remote_restart=true -e gpu_reset_restart=if_needed",
             )
         deadline = Deadline(options.timeout)
         self._check(vmid, outcome, deadline)
@@ -107,7 +107,7 @@ class RemoteRestart:
         api, options = self._api, self._options
         quorum = api.has_quorum()
         blockers = preflight.ha_blockers(api.status(vmid).ha_state)
-        blockers += [] if options.allow_pending else preflight.pending_blockers(api.pending(vmid))
+        blockers += [] if options.allow_pending else preflight.pending_blockers(vmid, api.pending(vmid))
         if quorum is False:
             blockers.append(Blocker(preflight.NO_QUORUM, "ask the cluster's admin"))
         if options.shm != "discard":

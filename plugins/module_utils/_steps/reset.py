@@ -17,9 +17,10 @@ from .._system.progress import Progress
 from .journal import DONE, Journal
 from .machine import Container, Machine
 from .machines import concluding, for_each_container, for_each_machine
-from .observer import Observer, Sensors
+from .observer import Observer
 from .request import LaunchOptions, Request
 from .reset_loop import ResetLoop
+from .sensors import Sensors
 
 if TYPE_CHECKING:
     from .remote import RemoteRestart

@@ -70,7 +70,7 @@ class Restart:
         return keep
 
     def require_no_return(self, job: Job) -> None:
-        entrypoint.require_no_return(job, self._container.config, self._container.system())
+        entrypoint.require_no_return(job, self._vmid, self._container.config, self._container.system())
 
     def announce(self, seen: Observation) -> None:
         """Say what else a restart ends."""
@@ -196,7 +196,7 @@ class Restart:
         config, node = node_files.config(self._vmid), self._container.node.name
         driver = self._driver() if config.nvidia_hook else ""
         return preflight.start_blockers(
-            config, node, driver, allow_pending=self._options.allow_pending, running=running
+            self._vmid, config, node, driver, allow_pending=self._options.allow_pending, running=running
         )
 
     def _await_unlocked(self, deadline: Deadline) -> bool:

@@ -116,7 +116,6 @@ class Watch:
         self._stuck |= {each.key for each in ending.await_exit(rest, Deadline(self._options.release_wait))}
 
     def _respawning(self, parent: Parent, copy: Process | None) -> Refusal:
-        self._observer.observe()
         what = f"the job was started again as {copy}" if copy else "the job will be started again"
         return Refusal(
             Reason.RESPAWNING,

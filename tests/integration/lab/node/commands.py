@@ -69,6 +69,7 @@ def pvesh():
 def pct():
     _start_up()
     verb, vmid, *rest = sys.argv[1:]
+    steps = ("stop", "start") if verb == "reboot" else (verb,)
     try:
         guests.Config(vmid)
         if verb == "status":
@@ -77,7 +78,7 @@ def pct():
             if not guests.is_running(vmid):
                 raise Failure(f"container '{vmid}' not running!")
             os.execvp("lxc-attach", ["lxc-attach", "-n", vmid, "--keep-env", *rest])
-        elif not _finish(routes.power("root@pam", vmid, verb)):
+        elif not all(_finish(routes.power("root@pam", vmid, each)) for each in steps):
             sys.exit(255)
     except Failure as failure:
         _refuse(failure)
