@@ -70,7 +70,10 @@ def nothing_matched(rows: Sequence[Row]) -> Problem | None:
     if any(row["state"] != "skipped" for row in rows):
         return None
     skipped = f" (all {len(rows)} were skipped)" if rows else ""
-    return problem_of(bad_input(f"no container matched{skipped}", "check vmid, --limit and gpu_reset_match_*"))
+    advice = rows[0]["advice"] if len(rows) == 1 else ""
+    return problem_of(
+        bad_input(f"no container matched{skipped}", advice or "check vmid, --limit and gpu_reset_match_*")
+    )
 
 
 def _entries(call: Call, run: Run, halted: str) -> Iterator[Entry]:

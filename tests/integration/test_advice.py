@@ -38,7 +38,7 @@ def neighbours(ct):
 
 
 def unkillable_with_data(ct):
-    ct.plant("stuck"), ct.sh("touch /dev/shm/model")
+    ct.node.kill(ct.plant("stuck").pid), ct.sh("touch /dev/shm/model")
 
 
 def left_down(ct):
@@ -108,7 +108,7 @@ CASES = {
         EVERYWHERE,
     ),
     "stopped": Case(RESET, lambda ct: ct.stop(), [("container_stopped", "-e gpu_reset_start_stopped=true")], ON_NODE),
-    "stopped, by hand": Case(STATUS, lambda ct: ct.stop(), [("container_stopped", "pct start 200")]),
+    "stopped, by hand": Case(STATUS, lambda ct: ct.stop(), [("bad_input", "pct start 200")]),
     "left down": Case(STATUS, left_down, [("container_stopped", f"{RESET} -e vmid=200")], ON_NODE),
     "back at boot": Case(
         RESET, enabled_unit, [("respawning", "systemctl disable --now UNIT")], variables="gpu_reset_restart=always"
@@ -122,7 +122,9 @@ def test_following_it_ends_in_ready(lab, node, name, path):
     token = node.cluster.api.token() if path in ("token", "inside") else {}
     common = {"gpu_reset_hung_after": 1, "gpu_reset_cuda_probe": False}
     common |= {f"gpu_reset_{option}": value for option, value in token.items()}
-    common |= {"vmid": 200} if path in ON_NODE else {"inventory": {ct.name: ct.open_ssh()}}
+    common |= (
+        {"vmid": 200} if path in ON_NODE else {"inventory": {ct.name: ct.open_ssh()}, "gpu_reset_via": "container"}
+    )
     typed = ["-e", case.variables] * bool(case.variables)
     case.scene(ct)
 
