@@ -7,7 +7,10 @@ from lab.caches import plant_inductor
 from lab.toolbox import PROJECT
 
 
-@pytest.mark.parametrize(("scenario", "kind"), [("default", "zombie"), ("restart", "stuck"), ("modules", "job")])
+@pytest.mark.parametrize(
+    ("scenario", "kind"),
+    [("default", "zombie"), pytest.param("restart", "stuck", marks=pytest.mark.thorough), ("modules", "job")],
+)
 def test_scenario(lab, node, ct, scenario, kind):
     holder, cache = ct.plant(kind), plant_inductor(ct, "/tmp/torchinductor_root")
     ct.sh("echo weights >/dev/shm/model")

@@ -91,7 +91,10 @@ def test_a_variable_wins_over_module_defaults_and_the_rest_of_them_hold(node, ct
 
 @pytest.mark.parametrize(
     "how",
-    [{"serial": 1}, {"strategy": "free"}, pytest.param({"strategy": "host_pinned"}, marks=pytest.mark.thorough)],
+    [
+        {"serial": 1},
+        *(pytest.param({"strategy": name}, marks=pytest.mark.thorough) for name in ("free", "host_pinned")),
+    ],
     ids=str,
 )
 def test_the_count_and_the_report_cover_the_whole_play(lab, own, how):

@@ -57,6 +57,10 @@ class NotATarget(Refusal):
     """A guest that a fleet run skips rather than fails: a VM, a template, stopped, held or without a GPU."""
 
 
+class ReaderWanted(BaseException):
+    """Asks the controller to call again with py-spy, before anything has changed. No refusal, so no Exception."""
+
+
 def bad_input(message: str, advice: str = "") -> Refusal:
     return Refusal(Reason.BAD_INPUT, message, advice)
 

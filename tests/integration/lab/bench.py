@@ -25,6 +25,7 @@ CHECKOUTS = {"cleanslate.gpu": PROJECT}
 if "BENCH_AGAINST" in os.environ:
     CHECKOUTS["the other checkout"] = Path(os.environ["BENCH_AGAINST"]).resolve()
 RESET = "reset_training_node.yml"
+NODES_PY_SPY = "/run/project/.dev/venv/bin/py-spy"
 # The lab has no nvidia-smi. This reads the same library in about the same time.
 SMI = """python3 -Sc 'import ctypes; ctypes.CDLL("libnvidia-ml.so.1").nvmlInit_v2()'"""
 PINGS = [{"hosts": "all", "gather_facts": False, "vars": {"ansible_pipelining": True}, "tasks": [{"ping": None}] * 3}]
@@ -159,7 +160,7 @@ class Scene:
         return {
             **{name: lambda top=top: self.reset(top / RESET) for name, top in CHECKOUTS.items()},
             "cleanslate.gpu with a token": lambda: self.reset(**login),
-            "with py-spy on the node": lambda: self.reset(gpu_reset_py_spy="/run/project/.dev/venv/bin/py-spy"),
+            "with py-spy on the node": lambda: self.reset(gpu_reset_py_spy=NODES_PY_SPY),
             "kill recipe": self.kill_recipe,
             "restart recipe": self.restart_recipe,
             "community.proxmox": self.community,
@@ -250,6 +251,22 @@ def scan(lab):
         ct.start()
 
 
+def sampling(lab):
+    print("\ngpu_holder_info for a node of eight containers with a card each")
+    node = lab.node()
+    containers = [node.container(200 + gpu, gpus=[gpu]) for gpu in range(8)]
+
+    def show(title, **options):
+        runs = [measured(node, "gpu_holder_info", vmid="all", **options)[0] for _ in range(ROUNDS)]
+        print(f"  {title:<36}{statistics.median(runs):6.2f} s", flush=True)
+
+    show("no job")
+    for ct in containers:
+        ct.plant("job", does="deadlock")
+    show("a job in each, without stacks", stacks=False)
+    show("a job in each, with stacks", py_spy=NODES_PY_SPY)
+
+
 def purge(lab):
     node = lab.node()
     ct = node.container(200)
@@ -276,6 +293,7 @@ PARTS = {
     "fleet": against_pings(32, "reset_fleet.yml", "32 nodes, each with a clean container"),
     "inventory": inventory,
     "scan": scan,
+    "sampling": sampling,
     "purge": purge,
 }
 
