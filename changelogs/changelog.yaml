@@ -41,6 +41,7 @@ releases:
         - More of what would fail a start is found before the stop. A container that was left down is never skipped.
         - A kept ``/dev/shm`` goes only into the boot that the reset started.
         - A rank finishes its checkpoint although another has exited. A log that trickles on does not stretch the grace.
+        - Advice fits the way that you ran it, on the node, inside the container or in AWX, and no longer goes in a circle.
         - AWX - an unanswered question no longer overrides the inventory, and a workflow whose gate fails is red.
     modules:
       - {name: gpu_history_info, namespace: "", description: "List what was ended in a container, and who asked for it."}
