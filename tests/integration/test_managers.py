@@ -7,6 +7,7 @@ import pytest
 from lab import managers
 from lab.caches import plant_inductor
 from lab.containers import until
+from lab.nodes import answer_of
 
 
 @pytest.fixture
@@ -66,6 +67,20 @@ def test_a_manager_that_cannot_be_asked_is_watched(node, ct, reset):
     answer = reset()
     assert answer["reason"] == "respawning" and "supervisord" in answer["msg"] and board.alive, answer
     assert "another user could replace /root/my.conf" in answer.warnings
+
+
+def test_a_program_that_starts_during_the_reset_is_left_for_the_next_run(node, ct, reset):
+    old, job, board = ct.plant("job", on_term="save:600"), ct.holder("job"), ct.holder("bystander")
+    running = node.start_module("pct_gpu_reset", vmid=200, grace=600)
+    until(ct.path("/root/checkpoint").exists, "the old job's save")
+    managers.supervisord(ct, job.command, board.command)
+    job.wait(), board.wait()
+    node.kill(old.pid)
+    answer = answer_of(running)
+    assert (answer["reason"], job.alive) == ("respawning", True), answer
+    assert "took the card during the reset" in answer["msg"]
+    assert "Next: run again" in answer["msg"]
+    assert (reset()["ready"], job.alive, board.alive) == (True, False, True)
 
 
 def test_a_user_unit_is_stopped(node, reset):

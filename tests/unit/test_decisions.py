@@ -236,6 +236,14 @@ def test_only_a_holder_that_was_waited_for_causes_a_restart():
     assert next_step(seen, Policy(), tried.after_release().after_release()) is Step.RESTART  # it does not go round
 
 
+@pytest.mark.parametrize(("argv", "advice"), [(("train",), "stop that launcher"), (("other",), "run again")])
+def test_a_newcomer_is_not_ended_and_only_a_copy_is_blamed_on_its_launcher(argv, advice):
+    seen, tried = observe([cuda(21, argv=argv)], listed=[21]), Attempts(releases=1, commands=frozenset({("train",)}))
+    refusal = next_step(seen, Policy(), tried)
+    assert refusal.reason is Reason.RESPAWNING
+    assert refusal.advice.startswith(advice)
+
+
 def test_a_restart_is_not_repeated_for_the_same_memory():
     seen, tried = observe([], mib=4096, listed=[19]), Attempts(futile={"GPU-0": 4096})
     assert next_step(seen, Policy(), tried).reason is Reason.UNOWNED_MEMORY

@@ -36,6 +36,7 @@ class Attempts:
     releases: int = 0
     survivors: frozenset[tuple[int, int]] = frozenset()  # holders that outlasted SIGKILL
     foreseen: frozenset[tuple[int, int]] = frozenset()  # what was starting before the first signal
+    commands: frozenset[tuple[str, ...]] = frozenset()  # of the jobs that were ended
     waited: bool = False
     restarted: bool = False
     futile: Mapping[str, int] = field(default_factory=dict)  # MiB by UUID that a restart did not clear
@@ -93,7 +94,8 @@ def next_step(seen: Observation, policy: Policy, tried: Attempts) -> Step | Refu
     if not in_the_way and not ending and (beside := [card for card in unowned if seen.kept_on(card)]):
         return _beside_kept(beside, seen)
     if newcomers and not in_the_way:
-        return respawning(newcomers, seen)
+        copies = [job for job in newcomers if any(each.argv in tried.commands for each in job.processes)]
+        return respawning(copies, seen) if copies else _arrived(newcomers[0], seen)
     if in_the_way or (staying and wants_restart):
         may_wait = policy.live_jobs == "wait" and not tried.waited and in_the_way
         return Step.WAIT if may_wait else busy(in_the_way or staying, seen)
@@ -180,6 +182,16 @@ def respawning(jobs: Sequence[Job], seen: Observation) -> Refusal:
         Reason.RESPAWNING,
         f"{first} took the card again, started by {launcher_name(first, seen.processes)}",
         STOP_LAUNCHER,
+    )
+
+
+def _arrived(job: Job, seen: Observation) -> Refusal:
+    """Another job than those we ended, as one that was between two of its manager's tries when we looked."""
+    launcher = launcher_name(job.head, seen.processes)
+    return Refusal(
+        Reason.RESPAWNING,
+        f"{job.head} took the card during the reset and is left alone; it was started by {launcher}",
+        f"run again to end it too; if yet another comes, {STOP_LAUNCHER}",
     )
 
 

@@ -163,6 +163,7 @@ class Trial:
             self.node.proxmox_fault()
             self.ct.task("vncproxy")
         if first is None or wanted.proxmox == "start_fails":
+            self._await_managers_copy()
             self._let_hangs_ripen()  # the SIGTERM of an interrupted run has woken them
             first = self._reset(restart=self._later_restart)
             self._judge_verdict(first)
@@ -170,6 +171,15 @@ class Trial:
         if not (wanted.ha and wanted.proxmox == "start_fails" and not self.ct.init):
             self._expect(5, self.ct.init, "the container is still down after the next run")
             self._judge_the_rest(first)
+
+    def _await_managers_copy(self):
+        """supervisord starts the job again if it was not told to stop it. A reset ends only what it has seen."""
+        if "managed" in self.scenario.holders:
+            job, status = self.holders[self.scenario.holders.index("managed")], "supervisorctl -c /root/my.conf status"
+            until(
+                lambda: job.alive or not self.node.pids_of("my.conf") or "STOPPED" in self.ct.sh(status, check=False),
+                "supervisord's copy of the job",
+            )
 
     def _let_hangs_ripen(self):
         if self.scenario.live_jobs == "end_hung":
