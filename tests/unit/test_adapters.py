@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from ansible_collections.cleanslate.gpu.plugins.module_utils._system import children, sampling, scan
+from ansible_collections.cleanslate.gpu.plugins.module_utils._system import children, procfs, sampling, scan
 from ansible_collections.cleanslate.gpu.plugins.module_utils._system.signals import Pidfds
 
 
@@ -34,6 +34,39 @@ def test_a_process_is_read_and_its_end_is_no_error(sleeper):
     )
     sleeper.communicate()
     assert scan.read_process(sleeper.pid) is None
+
+
+def before_reading(monkeypatch, path, event):
+    read, events = procfs.read_or_raise, {path: event}
+
+    def read_afterwards(path, *limit):
+        events.pop(path, lambda: None)()
+        return read(path, *limit)
+
+    monkeypatch.setattr(procfs, "read_or_raise", read_afterwards)
+
+
+@pytest.mark.parametrize("reaped", [True, False])
+@pytest.mark.parametrize("file", ["maps", "cgroup", "cmdline"])
+def test_a_process_that_ends_while_it_is_read_is_gone(sleeper, monkeypatch, file, reaped):
+    def end():
+        sleeper.kill()
+        sleeper.wait() if reaped else os.waitid(os.P_PID, sleeper.pid, os.WEXITED | os.WNOWAIT)
+
+    before_reading(monkeypatch, f"/proc/{sleeper.pid}/{file}", end)
+    assert scan.read_process(sleeper.pid) is None
+
+
+def test_a_process_that_runs_another_program_while_it_is_read_is_that_program(monkeypatch):
+    def go_on():
+        shell.stdin.write(b"go\nechoed\n")
+        shell.stdout.readline()
+
+    command = ["sh", "-c", "read line; exec cat"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as shell:
+        before_reading(monkeypatch, f"/proc/{shell.pid}/cmdline", go_on)
+        process = scan.read_process(shell.pid)
+    assert (process.name, process.argv) == ("cat", ("cat",))
 
 
 def test_pidfds_refuse_a_later_owner_of_the_pid(sleeper):

@@ -19,6 +19,7 @@ from . import procfs, syscalls
 T = TypeVar("T")
 
 _STALL_SECONDS = 1.0
+_MOST_READS = 3
 _INTERPRETER = re.compile(rb"/(?:python[\d.]*t?|libpython[\w.]+)(?: \(deleted\))?\n")
 _FRAMEWORKS = (b"/libtorch", b"/libcudart.so", b"/libcublas", b"/jaxlib/", b"/libtensorflow")
 _CARD_MAPPING = re.compile(rb"^(?:\S+ ){3}(\w+):(\w+) (\d+) +.*(/dev/nvidia(\d+))(?: \(deleted\))?$", re.MULTILINE)
@@ -87,9 +88,19 @@ def _driver_minor(file: syscalls.FileIdentity | None) -> int | None:
 
 
 def read_process(pid: int, *, with_memory: bool = True) -> Process | None:
-    leader = procfs.stat(pid)
-    if leader is None or leader.kernel_thread:
-        return None
+    """Read again if it ends or runs another program meanwhile: with half its files blank, it passes for the node's."""
+    for _ in range(_MOST_READS):
+        before = procfs.stat(pid)
+        if before is None or before.kernel_thread:
+            return None
+        process = _read_files(pid, before, with_memory=with_memory)
+        after = procfs.stat(pid)
+        if after and (after.start, after.exiting, after.name) == (before.start, before.exiting, before.name):
+            break
+    return process if after else None
+
+
+def _read_files(pid: int, leader: procfs.Stat, *, with_memory: bool) -> Process | None:
     tid, dying = pid, leader.dying
     if leader.exiting:
         threads = sorted(procfs.threads(pid), key=lambda pair: (pair[1].dying, pair[1].exiting))
