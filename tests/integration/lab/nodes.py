@@ -8,6 +8,7 @@ import struct
 import subprocess
 import time
 from pathlib import Path
+from signal import SIGABRT
 
 import ansible
 
@@ -109,7 +110,12 @@ class Node(Host):
         if "ca_path" in arguments:
             arguments["ca_path"] = arguments["ca_path"].replace(str(self.lab.directory), "/run/lab")
         variables = {"PYTHONPATH": f"{source}:/run/site", "PYTHONDONTWRITEBYTECODE": "1", **(environ or {})}
-        command = ["/usr/bin/python3", "-m", f"ansible_collections.cleanslate.gpu.plugins.modules.{module}"]
+        command = [
+            "/usr/bin/python3",
+            "-Xfaulthandler",
+            "-m",
+            f"ansible_collections.cleanslate.gpu.plugins.modules.{module}",
+        ]
         process = subprocess.Popen(
             [*self.prefix(), *(f"{name}={value}" for name, value in variables.items()), *command],
             stdin=subprocess.PIPE,
@@ -187,7 +193,12 @@ class Node(Host):
 
 def answer_of(process, seconds=300):
     began = time.monotonic()
-    output = process.communicate(timeout=seconds)[0].decode()
+    try:
+        output = process.communicate(timeout=seconds)[0].decode()
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, SIGABRT)  # Python then prints where it is
+        print(process.communicate(timeout=10)[0].decode())
+        raise
     try:
         return Answer(json.loads(output))
     except ValueError:
