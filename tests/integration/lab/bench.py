@@ -241,7 +241,7 @@ def scan(lab):
         crowd = ct.holder("crowd", **options)
         ct.spawn("sh", "-c", f"for n in $(seq {count}); do {crowd.command} & done")
         expected = count * (1 + options.get("workers", 0))
-        until(lambda crowd=crowd, expected=expected: len(crowd.pids) == expected, title, 300)
+        until(lambda crowd=crowd, expected=expected: len(crowd.pids) == expected, title, 900)
         runs = [float(node.run("PYTHONPATH=/run/project/collections", "python3", "-Bc", SCAN)) for _ in range(ROUNDS)]
         print(
             f"  {title:<36}{statistics.median(runs):6.2f} s  {measured(node, 'gpu_holder_info', vmid=200)[1]:4.0f} MB",
