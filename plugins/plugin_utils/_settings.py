@@ -15,7 +15,7 @@ from ansible.module_utils.common.yaml import yaml_load
 
 from ..module_utils._core import inputs
 from ..module_utils._core.errors import bad_input
-from ..module_utils._core.keeping import parse_selectors
+from ..module_utils._core.selectors import parse_selectors
 from ..module_utils._options import ENVIRONMENT, SPECS
 from ..module_utils._proxmox.credentials import parse_credentials
 

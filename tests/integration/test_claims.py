@@ -72,3 +72,10 @@ def test_some_cards_are_the_closest_free_ones_and_no_live_job_is_ended(lab, node
 def test_a_job_that_only_touches_a_card_does_not_stand_in_the_way(node, ct, verify):
     ct.plant("job", gpus=[0], touches="0,1,2,3,4,5,6,7")
     assert verify(need_gpus=7)["ready"] and verify(need_gpus=8)["reason"] == "busy"
+
+
+def test_two_containers_under_one_name_get_a_card_each(lab):
+    node = lab.node("pve1", gpus=2)
+    node.container(200), node.container(201)
+    answer = node.call("pct_gpu_reset", vmid="200,201", need_gpus=1, claim="sweep", then={"gpu_memory_assert": {}})
+    assert [cards(row) for row in answer["containers"]] == [[0], [1]]

@@ -1,12 +1,20 @@
 """The jobs that the caller names stay, and the result says so."""
 
+import json
+
 import pytest
 from lab.caches import plant_inductor
+from lab.containers import until
 
 
 @pytest.mark.parametrize(
     "choice",
-    [{"keep": "user:alice"}, {"keep": [{"user": 1000}]}, {"keep": "nothing, role=serve"}, {"only": "role=train"}],
+    [
+        {"keep": "user:alice"},
+        {"keep": [{"user": 1000}]},
+        {"keep": "optional:nothing, role=serve"},
+        {"only": "role=train"},
+    ],
 )
 def test_a_kept_job_stays_whole_and_the_row_has_its_memory(node, ct, reset, verify, choice):
     kept = ct.plant("job", gpus=[0], role="serve", uid=1000, workers=1, mib=4096)
@@ -26,10 +34,10 @@ def test_a_unit_is_kept_with_its_cache_through_the_playbook(lab, node):
     ct.unit("serve", kept.command)
     kept.wait()
     cache = plant_inductor(ct, "/tmp/torchinductor_root")
-    play = lab.play("reset_training_node.yml", "-e", "gpu_reset_keep=unit:serve,olama", vmid=200)
+    play = lab.play("reset_training_node.yml", "-e", "gpu_reset_keep=unit:serve,optional:ollama", vmid=200)
     assert play.status == 0 and "READY (kept): 2048 MiB stay on GPU 0,1" in play.output, play
     assert kept.alive and not hung.alive and cache.present() == cache.files
-    assert "keep: olama matches no job; what runs is: " in play.output and kept.argv[3] in play.output
+    assert play.row["warnings"] == []
 
 
 @pytest.mark.parametrize(("place", "name"), [("container", "container:201"), ("node", "Container: node")])
@@ -56,3 +64,126 @@ def test_a_wrong_name_is_refused_before_any_signal(ct, reset):
     zombie = ct.plant("zombie")
     for choice in ({"keep": "usr:alice"}, {"keep": "user:ann"}, {"only": "user:ann"}, {"only": "container:201"}):
         assert (reset(**choice)["reason"], zombie.alive) == ("bad_input", True)
+
+
+@pytest.mark.parametrize(
+    "keep", ["analysis.ipynb", "Role=serve", "serve*", "user:alice", "unit:serve", "container:210", "", []]
+)
+def test_a_keep_that_matches_nothing_ends_no_live_job(ct, reset, keep):
+    job, zombie = ct.plant("job", role="serve"), ct.plant("zombie")
+
+    planned, answer = reset(keep=keep, check=True), reset(keep=keep)
+
+    assert (planned["reason"], answer["reason"]) == ("bad_input", "bad_input"), answer
+    assert (job.alive, zombie.alive) == (True, True)
+    (line,) = answer["details"]
+    advised = line.rpartition("keep it with ")[2].removesuffix(")")
+    assert (reset(keep=advised)["reason"], job.alive, zombie.alive) == ("kept", True, False)
+
+
+def test_a_keep_that_matches_nothing_lets_leftovers_and_hung_jobs_go(ct, reset):
+    hung, _ = ct.plant("job", does="deadlock"), ct.plant("zombie")
+    until(lambda: reset(check=True, hung_after=1)["jobs"][0]["state"] == "hung")
+    answer = reset(keep="ollama", hung_after=1)
+    assert (answer["ready"], hung.alive) == (True, False), answer
+    assert "keep: ollama matches no job" in answer.warnings
+
+
+def test_a_keep_that_matches_nothing_forbids_a_restart_that_ends_other_work(node, ct, reset):
+    node.kill(ct.plant("stuck").pid)
+    tokeniser = ct.plant("bystander", role="tokenise")
+    answer = reset(keep="tokenise")
+    assert (answer["reason"], tokeniser.alive) == ("bad_input", True), answer
+    assert "it has no card" in answer["details"][0]
+
+
+@pytest.mark.parametrize("beside", ["", "tail -f /dev/null &"])
+def test_the_name_of_a_script_keeps_all_its_jobs(ct, reset, beside):
+    first, second, other = ct.holder("job"), ct.holder("job"), ct.plant("job")
+    ct.write("/root/sweep.sh", f"{beside} {first.command} & {second.command} & wait")
+    ct.spawn("sh", "/root/sweep.sh")
+    first.wait(), second.wait()
+    answer = reset(keep="sweep.sh")
+    assert (answer["reason"], first.alive, second.alive, other.alive) == ("kept", True, True, False), answer
+    assert answer.warnings == ""
+
+
+def test_the_name_of_a_worker_keeps_its_job(node, ct, reset):
+    ct.write("/root/decode.sh", "sleep 1000; true")
+    job = ct.plant("job", starts="/root/decode.sh")
+    until(lambda: node.pids_of("sleep 1000"))
+    assert (reset(keep="sleep 1000")["reason"], job.alive) == ("kept", True)
+
+
+JUPYTER = """
+import json, sys, time, urllib.request, jupyter_client
+def post():
+    session = {"path": "analysis.ipynb", "name": "analysis.ipynb", "type": "notebook", "kernel": {"name": "python3"}}
+    return json.load(urllib.request.urlopen("http://127.0.0.1:8888/api/sessions?token=t", json.dumps(session).encode()))
+while True:
+    try:
+        kernel = post()["kernel"]["id"]
+        break
+    except OSError:
+        time.sleep(0.2)
+client = jupyter_client.BlockingKernelClient(connection_file=jupyter_client.find_connection_file(kernel))
+client.load_connection_file()
+client.start_channels()
+client.execute(sys.argv[1], reply=True)
+"""
+
+
+def test_a_real_notebook_is_kept_by_its_name(lab):
+    node = lab.node(gpus=2, managers=True)
+    ct = node.container(200)
+    kernel, other = ct.holder("job"), ct.plant("job")
+    ct.spawn("jupyter-server", "--allow-root", "--ip=127.0.0.1", "--ServerApp.token=t", env={"HOME": "/root"})
+    cell = f"import sys; sys.path.append('/usr/lib/lab'); sys.argv = {kernel.argv[2:]!r}; import holder"
+    ct.run("env", "HOME=/root", "python3", "-c", JUPYTER, f"{cell}; holder.take_cards(1024, True); holder.born()")
+    kernel.wait()
+
+    typo = node.call("pct_gpu_reset", vmid=200, keep="Analysis.ipynb")
+    answer = node.call("pct_gpu_reset", vmid=200, keep="analysis.ipynb")
+
+    assert "keep it with analysis.ipynb" in json.dumps(typo["details"]), typo
+    assert (answer["reason"], kernel.alive, other.alive) == ("kept", True, False), answer
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        *({name: empty} for name in ("only", "gpus", "match_tags", "match_names") for empty in ("", [])),
+        {"only": " , "},
+        {"spare_newer_than": ""},
+        {"only": "train.py --devices=0,1"},
+    ],
+    ids=str,
+)
+def test_an_empty_or_ambiguous_selector_is_refused(ct, reset, slip):
+    job = ct.plant("job", model="llama-3.1")
+    assert (reset(**slip)["reason"], job.alive) == ("bad_input", True)
+
+
+def test_our_own_wrapper_is_never_matched(node, ct, reset):
+    launched, evaluation = ct.holder("job"), ct.plant("job", role="eval")
+    node.call("pct_gpu_launch", vmid=200, command=f"exec {launched.command}")
+    answer = reset(only="eval", then={"gpu_memory_assert": {}})
+    assert (answer["reason"], launched.alive, evaluation.alive) == ("kept", True, False), answer
+    assert "matches no job" not in answer.warnings
+
+
+@pytest.mark.parametrize("theirs", [{"MASTER_ADDR": "pve2"}, {"WORLD_SIZE": "4"}, {"RANK": "0"}])
+def test_two_runs_on_the_same_port_are_two_jobs(ct, reset, theirs):
+    run = {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "pve1", "MASTER_PORT": "29500"}
+    mine, other = ct.plant("job", env=run, role="mine"), ct.plant("job", env={**run, "RANK": "1", **theirs})
+    assert (reset(only="role=mine")["reason"], mine.alive, other.alive) == ("kept", False, True)
+
+
+@pytest.mark.parametrize(
+    ("said", "ends"), [({}, False), ({"live_jobs": "end_hung"}, False), ({"live_jobs": "end"}, True)]
+)
+def test_where_the_hold_cannot_be_read_only_the_callers_word_ends_a_job(lab, ct, said, ends):
+    job, zombie = ct.plant("job", does="deadlock"), ct.plant("zombie")
+    variables = {f"gpu_reset_{name}": value for name, value in {**said, "via": "container", "hung_after": 1}.items()}
+    play = lab.play("reset_training_node.yml", inventory={ct.name: ct.open_ssh()}, **variables)
+    assert (play.row["reason"], job.alive, zombie.alive) == ("clean" if ends else "busy", not ends, False), play

@@ -108,7 +108,7 @@ def test_bad_input_is_refused_before_the_old_job_is_ended(lab, node, ct, launch,
     ct.as_alice("ln -s /etc /home/alice/logs")
     wrongs = [{"user": "ann"}, {"chdir": "/nowhere"}, {"log": "/etc/log"}, {"log": "/dev/null"}, {"command": ""}]
     for wrong in (*wrongs, {"user": "root", "log": "/home/alice/logs/passwd"}):
-        answer = reset(_role={"launch": {**asked, **wrong}})
+        answer = reset(then={"pct_gpu_launch": {**asked, **wrong}})
         assert answer["reason"] == "bad_input" and f"gpu_launch_{list(wrong)[-1]}" in answer["msg"], answer
     assert launch("true", env={"A B": "1"})["reason"] == "bad_input"
     token = {f"gpu_reset_{name}": value for name, value in node.cluster.api.token().items()}

@@ -15,10 +15,6 @@ def node(lab):
     return lab.node("pve1", gpus=2, managers=True)
 
 
-def parent_of(node, pid):
-    return int(node.path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
-
-
 @pytest.mark.parametrize("manager", ["supervisord", "supervisord as alice", "pm2", "docker", "podman"])
 def test_only_the_jobs_program_is_stopped_and_can_be_started_again(node, reset, manager):
     if manager == "pm2" and not shutil.which("npm"):
@@ -31,7 +27,7 @@ def test_only_the_jobs_program_is_stopped_and_can_be_started_again(node, reset, 
     command = f"/bin/sh -c {shlex.quote(job.command + '; exit 1')}" if user else job.command
     getattr(managers, name)(ct, command, board.command, *filter(None, [user]))
     job.wait(), board.wait()
-    daemon = parent_of(node, board.pid)
+    daemon = node.parent_of(board.pid)
 
     planned = reset(check=True)
     assert [(each["manager"], each["program"]) for each in planned["stops"]] == [(name, "train")], planned.warnings
@@ -153,7 +149,7 @@ for attempt in itertools.count():
 """
     ct.write("/root/keeper.py", daemon)
     ct.spawn("python3", "/root/keeper.py")
-    pid = parent_of(node, job.wait().pid)
+    pid = node.parent_of(job.wait().pid)
     answer = reset()
     assert answer["reason"] == "respawning" and "/root/keeper.py" in answer["msg"] and node.is_alive(pid), answer
     assert answer["jobs"][0]["manager"]["node_pid"] == pid
@@ -165,7 +161,7 @@ def test_a_server_outlives_its_child(node, ct, reset, server):
     program = f"#!/usr/bin/python3\nimport subprocess, time\nsubprocess.run({child.argv!r})\ntime.sleep(1000)\n"
     ct.write("/root/jupyterlab.py", program), ct.write("/root/ollama", program, "755")
     ct.spawn("sh", "-c", f"cd /root; exec {server}")
-    pid = parent_of(node, child.wait().pid)
+    pid = node.parent_of(child.wait().pid)
     answer = reset()
     assert answer["ready"] and node.is_alive(pid) and [each["node_pid"] for each in answer["ends"]] == [child.pid], (
         answer
@@ -180,3 +176,53 @@ def test_cron_is_left_alone_and_named(node, ct, reset):
     job.wait()
     answer = reset(check=True)
     assert "cron is left alone, and may start" in answer.warnings and all(e["name"] != "cron" for e in answer["ends"])
+
+
+def test_pm2_stops_the_right_app_beside_one_that_is_named_like_its_id(node, ct, reset):
+    if not shutil.which("npm"):
+        pytest.skip("pm2 needs npm")
+    job, board = ct.holder("job"), ct.holder("bystander")
+    managers.pm2_apps(
+        ct, managers.pm2_app("1", board.command), managers.pm2_app("train", job.command, cron_restart="0 3 * * *")
+    )
+    job.wait(), board.wait()
+
+    answer = reset()
+
+    assert (answer["ready"], job.alive, board.pids, board.alive) == (True, False, [board.pid], True), answer
+    assert answer["stops"][0]["start_again"].endswith("start train")
+    assert "cron_restart is left alone, and may start train again" in answer.warnings
+
+
+def test_a_stop_that_fails_without_a_word_is_no_stop(node, reset):
+    ct = node.container(200, systemd=True)
+    job = ct.holder("job")
+    ct.unit("train", job.command, "Restart=always", "RestartSec=100")
+    job.wait()
+    ct.write(
+        "/root/systemctl", '#!/bin/sh\ncase " $* " in *" stop "*) exit 1;; esac\nexec /run/systemctl "$@"\n', "755"
+    )
+    ct.sh("cp /usr/bin/systemctl /run; mount --bind /root/systemctl /usr/bin/systemctl")
+    answer = reset()
+    assert (answer["reason"], answer["stops"][0]["stopped"]) == ("respawning", False), answer
+
+
+@pytest.mark.parametrize("engine", ["docker", "podman"])
+def test_an_engine_is_asked_about_a_job_in_the_hosts_pid_namespace(node, reset, engine):
+    ct = node.container(200, privileged=True)
+    job, board = ct.holder("job"), ct.holder("bystander")
+    getattr(managers, engine)(ct, job.command, board.command, "--pid=host")
+    job.wait()
+    answer = reset()
+    assert (answer["ready"], [each["stopped"] for each in answer["stops"]]) == (True, [True]), answer
+    assert ct.run(engine, "inspect", "--format={{.State.Running}}", "train") == "false\n"
+
+
+@pytest.mark.parametrize("start", ["supervisord --config=/root/env/etc/supervisord.conf", "/root/env/bin/supervisord"])
+def test_supervisord_is_found_as_it_finds_its_own_config(ct, reset, start):
+    job, board = ct.holder("job"), ct.holder("bystander")
+    ct.write("/root/env/etc/supervisord.conf", managers.supervisord_config(job.command, board.command))
+    ct.sh(f"mkdir /root/env/bin; cp /usr/bin/supervisor[dc]* /root/env/bin; {start}")
+    job.wait()
+    answer = reset()
+    assert (answer["ready"], [each["program"] for each in answer["stops"]]) == (True, ["train"]), answer

@@ -56,15 +56,12 @@ def test_dev_shm_survives_twice(node, reset, privileged, systemd):
     assert not node.path(PARKED).exists()
 
 
-def test_discard_opts_out_and_a_doomed_tmp_is_warned_of(node, ct, reset):
+def test_discard_opts_out(node, ct, reset):
     fill_shm(ct)
-    ct.sh("mount -t tmpfs none /tmp; touch /tmp/notes.txt")
     answer = reset(restart="always", shm="discard")
-    assert answer["ready"] and ct.sh("ls /dev/shm") == "", answer
-    assert (
-        "discards /dev/shm, which has model" in answer.warnings
-        and "empties /tmp, which has notes.txt" in answer.warnings
-    )
+    assert answer["ready"], answer
+    assert ct.sh("ls /dev/shm") == ""
+    assert "discards /dev/shm, which has model" in answer.warnings
 
 
 def test_a_dev_shm_from_the_node_is_not_ours_to_keep(node, reset):

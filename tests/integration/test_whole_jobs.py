@@ -18,10 +18,6 @@ def node(lab):
     return lab.node("pve1", gpus=2, managers=True)
 
 
-def state_of(node, pid):
-    return node.path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
-
-
 @pytest.mark.parametrize(
     ("name", "script"),
     [
@@ -77,17 +73,18 @@ while os.WIFSTOPPED(status := os.waitpid(pid, 0)[1]):
 """
 
 
-def test_the_time_limit_of_a_launcher_that_cannot_be_held_is_named(node, ct, reset):
-    launcher, _, _ = two_ranks(ct, 0)
-    node.spawn("python3", "-c", DEBUGGER, str(launcher.pid))
-    until(lambda: "TracerPid:\t0" not in node.path(f"/proc/{launcher.pid}/status").read_text())
-    assert f"(pid {launcher.pid}) could not be held: once a rank has exited" in reset().warnings
+def test_the_time_limit_of_a_launcher_is_named_if_a_rank_cannot_be_traced(node, ct, reset):
+    _, rank, _ = two_ranks(ct, 0)
+    node.spawn("python3", "-c", DEBUGGER, str(rank.pid))
+    until(lambda: "TracerPid:\t0" not in node.path(f"/proc/{rank.pid}/status").read_text())
+    assert f"(pid {rank.pid}) could not be traced: once a rank has exited" in reset().warnings
 
 
-def test_nothing_stays_stopped_if_we_die(node, ct):
+def test_nothing_stays_hidden_if_we_die(node, ct):
     launcher, quick, _ = two_ranks(ct, 600)
     module = node.start_module("pct_gpu_reset", vmid=200)
-    until(lambda: not quick.alive and state_of(node, launcher.pid) == "t", "the launcher to be held")
+    until(lambda: not quick.alive, "the first rank's exit")
+    assert launcher.alive
     node.kill(node.pids_of("modules.pct_gpu_reset")[0])
     module.communicate()
     until(lambda: not launcher.alive, "the launcher to run on, and to see its rank's exit")
@@ -128,14 +125,6 @@ def test_a_run_that_is_still_importing_is_waited_for(node, ct, reset, where, opt
     until(lambda: list(host.path("/run").glob("libtorch*")))
     answer = reset(**options)
     assert (answer["reason"], run.wait().alive, node.tasks()) == (reason, True, []), answer
-
-
-@pytest.mark.parametrize("manner", ["write", "mmap", "redirect"])
-def test_the_grace_stretches_while_a_checkpoint_is_written(ct, reset, manner):
-    ct.plant("job", on_term=f"{manner}:3", log="/root/log")
-    answer = reset(grace=1.5)
-    assert answer["ready"] and "sigkill" not in answer.steps, answer
-    assert ct.path("/root/checkpoint").read_text().endswith("complete\n")
 
 
 @pytest.mark.parametrize("title", [{}, {"title": "VLLM::EngineCore"}])

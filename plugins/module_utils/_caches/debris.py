@@ -10,13 +10,14 @@ import stat
 import time
 from collections.abc import Collection
 
-from .._system.shm import DEBRIS, open_shm
+from .._system.paths import open_directory
+from .._system.shm import DEBRIS
 from .walk import Tally
 
 
 def sweep(held: Collection[tuple[int, int]], living: Collection[int], min_age: float, *, pretend: bool) -> Tally:
     tally = Tally()
-    directory = open_shm()
+    directory = open_directory("/dev/shm")
     with os.scandir(directory) as entries:
         for entry in entries:
             if not DEBRIS.fullmatch(entry.name):

@@ -3,16 +3,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from .jobs import dependants, launches_ranks, sequel_of
-from .model import Kind, Observation, Process, Tree, ancestors
+from .jobs import after_job_in, dependants, launches_ranks
+from .model import Job, Kind, Observation, Process, ProcessTable
 from .policy import Targets
 from .programs import SHELLS, Service, is_interpreter, is_pause, program_of, service_of, units_of
-from .scripts import Sequel
+from .scripts import AfterJob, asks_its_user
 
 MOMENT_SECONDS = 0.5
 SCRIPT_SECONDS = 2.0
@@ -23,6 +23,8 @@ _AT_ONCE_OR_NEVER = (Service.LOGIN, Service.PROMPT, Service.JUPYTER, Service.KER
 
 
 class Move(Enum):
+    """What to do about an ancestor."""
+
     WAIT = "wait"
     LEAVE = "leave"
     END = "end"  # it is only there to start the next run
@@ -30,140 +32,197 @@ class Move(Enum):
 
 
 class Parent(NamedTuple):
-    """An ancestor of an ended job."""
+    """An ancestor of an ended job, or a process that is queued behind it."""
 
     process: Process
-    endable: bool
-    sequel: Sequel
-    only_launches: bool  # it has a card or starts ranks, so nothing of its own is left to finish
+    endable: bool = False
+    after_job: AfterJob = AfterJob.UNKNOWN
+    starts_ranks: bool = False
+    queued: bool = False
+
+    @property
+    def if_it_relaunches(self) -> Move:
+        return Move.END if self.endable else Move.RESPAWNING
+
+    @property
+    def if_it_lingers(self) -> Move:
+        return Move.END if self.endable else Move.LEAVE
+
+
+class Behaviour(NamedTuple):
+    """What a parent has been seen to do since its child exited."""
+
+    seconds: float
+    working: Collection[int] = ()  # the pids that have computed or moved data
+    reads_terminal: bool = False
 
 
 @dataclass(frozen=True)
-class Lineage:
+class Ancestry:
+    """The ancestors of the jobs that one round of signals ends, as they were before it."""
+
     parents: tuple[Parent, ...]
     ended: tuple[Process, ...]
     earlier: frozenset[tuple[int, int]]  # everything that ran before the first signal
     announced: frozenset[tuple[int, int]]  # those of them that may be ended
 
     @classmethod
-    def of(cls, seen: Observation, targets: Targets) -> Lineage:
-        tree, endable = Tree(seen.processes), {launcher.pid for launcher in targets.launchers}
+    def of(cls, seen: Observation, targets: Targets) -> Ancestry:
+        endable = {launcher.pid for launcher in targets.launchers}
         ended = {each.pid for each in (*targets.owners, *targets.rest)}
         parents: dict[int, Parent] = {}
-        for job in (job for job in targets.jobs if not job.named):
-            for process in (*job.launchers, *ancestors(job.head, seen.processes)):
-                adopted = process.is_an_init and process.pid not in endable and process.session != job.head.session
-                if process.pid not in ended and process.pid not in parents and not adopted:
-                    after = (
-                        sequel_of(process, job, seen.processes)
-                        if process.script and not service_of(process)
-                        else Sequel.UNKNOWN
-                    )
-                    bound = bool(process.mapped) or launches_ranks(process, tree)
-                    parents[process.pid] = Parent(process, process.pid in endable, after, bound)
-                if service_of(process):
-                    break
-        holders = tuple(holder.process for job in targets.jobs for holder in job.holders)
-        announced = frozenset(
-            each.key for each in (*targets.owners, *targets.rest, *targets.launchers, *targets.helpers)
+        for job in targets.jobs:
+            for parent in _parents_of(job, seen, endable):
+                parents.setdefault(parent.process.pid, parent)
+        return cls(
+            parents=tuple(parent for pid, parent in parents.items() if pid not in ended),
+            ended=tuple(holder.process for job in targets.jobs for holder in job.holders),
+            earlier=frozenset(each.key for each in seen.processes.values()),
+            announced=frozenset(each.key for each in targets.processes),
         )
-        return cls(tuple(parents.values()), holders, frozenset(each.key for each in seen.processes.values()), announced)
 
     @property
     def loops(self) -> list[Process]:
         """The launchers whose scripts show that they would start another run."""
-        return [parent.process for parent in self.parents if parent.endable and parent.sequel is Sequel.LOOP]
+        return [parent.process for parent in self.parents if parent.endable and parent.after_job is AfterJob.LOOP]
 
-    def late(self, ending: Sequence[Process], now: Observation) -> list[Process]:
-        """What goes with these by now: loader workers and compilers come and go, and a loop has begun its next run."""
-        keys, pids, tree = {each.key for each in ending}, {each.pid for each in ending}, Tree(now.processes)
-        apart = {each.pid for each in now.members if each.key in self.earlier and each.key not in self.announced}
+    def dependants_by_now(self, ending: Sequence[Process], now: Observation) -> list[Process]:
+        """Return what goes with these by now: workers and compilers come and go, and a loop begins its next run."""
+        keys = {each.key for each in ending}
+        unannounced = self.earlier - self.announced
+        apart = {each.pid for each in now.members if each.key in unannounced}
         tops = [each for each in now.members if each.key in keys]
-        below = {each.pid for each in tree.below(tops, lambda child, _: child.pid in apart)}
-        fresh = [
-            process
-            for job in now.jobs
-            if not job.live or job.head.pid in below | pids
-            for process in job.processes
-            if process.key not in self.earlier
-        ]
-        runs = (self.news(parent, tree) for parent in self.parents if parent.process.key in keys)
-        fresh += [process for run in runs for process in run if not (service_of(process) or process.ports)]
-        return [*fresh, *dependants([*tops, *fresh], tree, apart)]
+        below = now.processes.below(tops, lambda child, _: child.pid in apart)
+        fresh = [*self._new_in_jobs(now, {each.pid for each in (*ending, *below)}), *self._next_runs(keys, now)]
+        return [*fresh, *dependants([*tops, *fresh], now.processes, apart)]
 
-    def bereft(self, seen: Observation, tree: Tree) -> list[Parent]:
-        """The parents that live, and whose part of the job has gone, so that it is their turn."""
+    def parents_free_to_relaunch(self, seen: Observation) -> list[Parent]:
+        """Return the living ancestors whose child has exited. Only these can start another run."""
         alive = {each.key for each in seen.processes.values() if not each.dying}
-        line = {parent.process.key for parent in self.parents}
-        return [
-            parent
-            for parent in self.parents
-            if parent.process.key in alive
-            if not any(child.key in line and child.key in alive for child in tree.children(parent.process))
-        ]
+        living = [parent for parent in self.parents if parent.process.key in alive]
+        waiting = {seen.processes[parent.process.pid].ppid for parent in living if not parent.queued}
+        return [parent for parent in living if parent.process.pid not in waiting]
 
-    def news(self, parent: Parent, tree: Tree) -> list[Process]:
-        return tree.below([parent.process], lambda child, _: child.key in self.earlier or child.dying)
+    def descendants_since_signal(self, parent: Parent, seen: Observation) -> list[Process]:
+        return seen.processes.below([parent.process], lambda child, _: child.key in self.earlier or child.dying)
 
-    def relaunch(self, parent: Parent, seen: Observation, tree: Tree) -> Process | None:
-        """A new descendant that has taken a card, or that has the command line of what was ended."""
+    def relaunched_by(self, parent: Parent, seen: Observation) -> Process | None:
+        """Return a new descendant that has taken a card, or that has the command line of what was ended."""
         holders = {user.process.pid for user in seen.users if user.kind is not Kind.MONITOR}
         commands = {each.argv for each in self.ended if each.argv}
-        # Jupyter replaces a dead kernel with an idle one, which runs no cell by itself.
-        return next(
-            (
-                each
-                for each in self.news(parent, tree)
-                if each.pid in holders or (each.argv in commands and service_of(each) is not Service.KERNEL)
-            ),
-            None,
-        )
+        new = self.descendants_since_signal(parent, seen)
+        return next((each for each in new if each.pid in holders or (each.argv in commands and _is_a_run(each))), None)
 
-    def move(self, parent: Parent, seen: Observation, tree: Tree, waited: float, working: Collection[int]) -> Move:
-        """`waited` is since its turn began, and `working` has those that have computed or moved data since."""
-        again = Move.END if parent.endable else Move.RESPAWNING
-        if self.relaunch(parent, seen, tree):
-            return again
-        news, service = self.news(parent, tree), service_of(parent.process)
-        if service in _NEVER_AT_ONCE or (parent.process.is_an_init and is_pause(parent.process)):
-            return Move.LEAVE
-        if parent.only_launches:
-            return _after(waited, SCRIPT_SECONDS, Move.END if parent.endable else Move.LEAVE)
-        programs = {program_of(each.argv) for each in self.ended if service_of(each) is not Service.KERNEL}
-        same = any(program_of(each.argv) in programs and program_of(each.argv).script for each in news)
-        if same or parent.sequel in (Sequel.LOOP, Sequel.AGAIN):
-            return _after(waited, LONGEST_SECONDS, again)
-        if any(each.cuda_libraries for each in news) and service is not Service.JUPYTER:
-            return _after(waited, LONGEST_SECONDS, Move.LEAVE)
-        if parent.sequel in (Sequel.ONCE, Sequel.STAYS):
-            importing = any(
-                each.pid in working and is_interpreter(each.name) and each.name not in SHELLS for each in news
-            )
-            return _after(waited, DAEMON_SECONDS if importing else SCRIPT_SECONDS, Move.LEAVE)
-        idle = parent.process.pid not in working and all(map(is_pause, news))
-        if idle and (parent.endable or news):
-            return _after(waited, LONGEST_SECONDS, Move.END if parent.endable else Move.LEAVE)
-        return _after(waited, MOMENT_SECONDS if service in _AT_ONCE_OR_NEVER else DAEMON_SECONDS, Move.LEAVE)
+    def move(self, parent: Parent, seen: Observation, behaviour: Behaviour, grace: float) -> Move:
+        if self.relaunched_by(parent, seen):
+            return parent.if_it_relaunches
+        new = self.descendants_since_signal(parent, seen)
+        seconds, move = _by_role(parent, new, behaviour, grace) or self._by_behaviour(parent, new, behaviour.working)
+        return move if behaviour.seconds >= seconds else Move.WAIT
 
-    def strays(self, seen: Observation) -> list[Process]:
-        """Copies of what was ended that have lost their parent, as when a manager stops only a wrapper."""
-        commands = {each.argv for each in (*self.ended, *(p.process for p in self.parents if p.endable)) if each.argv}
+    def orphaned_copies(self, seen: Observation) -> list[Process]:
+        """Return copies of what was ended that have lost their parent, as when a manager stops only a wrapper."""
+        launchers = (parent.process for parent in self.parents if parent.endable)
+        commands = {each.argv for each in (*self.ended, *launchers) if each.argv}
         homes = {each.cgroup for each in self.ended}
-        return [
-            each
-            for each in seen.members
-            if each.key not in self.earlier and each.argv in commands and each.cgroup in homes and not each.dying
-            if service_of(parent := seen.processes.get(each.ppid, each)) in _NEVER_AT_ONCE or parent.pid == seen.init
-        ]
+
+        def is_adopted(process: Process) -> bool:
+            parent = seen.processes.get(process.ppid, process)
+            return service_of(parent) in _NEVER_AT_ONCE or parent.pid == seen.init
+
+        new = (each for each in seen.members if each.key not in self.earlier and not each.dying)
+        return [each for each in new if each.argv in commands and each.cgroup in homes and is_adopted(each)]
+
+    def _new_in_jobs(self, now: Observation, ending: Collection[int]) -> list[Process]:
+        jobs = (job for job in now.jobs if not job.live or job.head.pid in ending)
+        return [process for job in jobs for process in job.processes if process.key not in self.earlier]
+
+    def _next_runs(self, ending: Collection[tuple[int, int]], now: Observation) -> list[Process]:
+        parents = (parent for parent in self.parents if parent.process.key in ending)
+        new = (process for parent in parents for process in self.descendants_since_signal(parent, now))
+        return [process for process in new if not (service_of(process) or process.ports)]
+
+    def _by_behaviour(self, parent: Parent, new: Sequence[Process], working: Collection[int]) -> tuple[float, Move]:
+        """Return for how long to watch a parent that has started `new`, and what to do then."""
+        service = service_of(parent.process)
+        if self._runs_the_program_again(new) or parent.after_job in (AfterJob.LOOP, AfterJob.AGAIN):
+            return LONGEST_SECONDS, parent.if_it_relaunches
+        if service is not Service.JUPYTER and _may_take_a_card(new, working):
+            return LONGEST_SECONDS, Move.LEAVE
+        if parent.after_job in (AfterJob.ONCE, AfterJob.STAYS):
+            return DAEMON_SECONDS if _may_be_importing(new, working) else SCRIPT_SECONDS, Move.LEAVE
+        sleeps = parent.process.pid not in working and all(map(is_pause, new))
+        if sleeps and (parent.endable or new):
+            return LONGEST_SECONDS, parent.if_it_lingers
+        return MOMENT_SECONDS if service in _AT_ONCE_OR_NEVER else DAEMON_SECONDS, Move.LEAVE
+
+    def _runs_the_program_again(self, new: Sequence[Process]) -> bool:
+        programs = {program_of(each.argv) for each in self.ended if service_of(each) is not Service.KERNEL}
+        started = {program_of(each.argv) for each in new if _is_a_run(each)}
+        return any(program.script for program in programs & started)
 
 
-def _after(waited: float, seconds: float, move: Move) -> Move:
-    return move if waited >= seconds else Move.WAIT
-
-
-def launcher_name(process: Process, processes: Mapping[int, Process]) -> str:
-    parent = next(ancestors(process, processes), None)
+def launcher_name(process: Process, processes: ProcessTable) -> str:
+    parent = processes.parent(process)
     units = [unit for unit in units_of(process) if unit.endswith(".service")]
     if units and (parent is None or parent.name == "systemd"):
         return f"the systemd unit {units[-1]}"
     return f"{parent}: {parent.command}" if parent else "a command from outside the container"
+
+
+def _parents_of(job: Job, seen: Observation, endable: Collection[int]) -> Iterator[Parent]:
+    if job.named:
+        return
+    table = seen.processes
+    for process in (*job.launchers, *table.ancestors(job.head)):
+        adopted = process.is_an_init and process.pid not in endable and process.session != job.head.session
+        if not adopted:
+            yield Parent(
+                process, process.pid in endable, _by_script(process, job, table), launches_ranks(process, table)
+            )
+        if service_of(process):
+            break
+    yield from (Parent(each, queued=True) for each in _queued_behind(job, seen))
+
+
+def _by_script(process: Process, job: Job, table: ProcessTable) -> AfterJob:
+    is_a_menu = process.at_a_terminal and asks_its_user(process.script)
+    if not process.script or service_of(process) or is_a_menu:
+        return AfterJob.UNKNOWN
+    return after_job_in(process, job, table)
+
+
+def _queued_behind(job: Job, seen: Observation) -> list[Process]:
+    """Return the twins of its launchers that have started nothing yet, as task-spooler and flock leave them."""
+    tools = {each.name for each in job.launchers if not (each.python or is_interpreter(each.name))}
+    return [each for each in seen.members if each.name in tools and not seen.processes.children(each)]
+
+
+def _by_role(parent: Parent, new: Sequence[Process], behaviour: Behaviour, grace: float) -> tuple[float, Move] | None:
+    """Return for how long to watch a parent, and what to do then, where that follows from what it is."""
+    process = parent.process
+    if service_of(process) in _NEVER_AT_ONCE or (process.is_an_init and is_pause(process)):
+        return 0, Move.LEAVE
+    if parent.queued:
+        return LONGEST_SECONDS if new else MOMENT_SECONDS, Move.LEAVE
+    if parent.starts_ranks and process.pid not in behaviour.working:
+        return SCRIPT_SECONDS, parent.if_it_lingers
+    if parent.starts_ranks or (process.mapped and parent.endable):  # it may be saving what its ranks have sent
+        return max(grace, SCRIPT_SECONDS), parent.if_it_lingers
+    return (MOMENT_SECONDS, Move.LEAVE) if behaviour.reads_terminal else None
+
+
+def _is_a_run(process: Process) -> bool:
+    """Tell whether its command line says what it does.
+
+    Each worker of a pool has its parent's. Jupyter replaces a dead kernel with an idle one, which runs no cell.
+    """
+    return not process.forked and service_of(process) is not Service.KERNEL
+
+
+def _may_take_a_card(new: Sequence[Process], working: Collection[int]) -> bool:
+    return any(each.cuda_libraries and (not each.forked or each.pid in working) for each in new)
+
+
+def _may_be_importing(new: Sequence[Process], working: Collection[int]) -> bool:
+    return any(each.pid in working and is_interpreter(each.name) and each.name not in SHELLS for each in new)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from . import decide
 from .decide import Attempts, Step
 from .errors import Reason, Refusal
-from .model import Card, Claim, Holder, Kind, Observation, Process, ancestors
+from .model import Card, Claim, ClaimOwner, Holder, Kind, Observation, ProcessTable
 from .policy import Policy
 from .readiness import health_refusal
 from .text import counted, listing, ranges, spoken
@@ -17,13 +17,13 @@ from .text import counted, listing, ranges, spoken
 _WAIT = "prelaunch.yml waits for it with -e gpu_reset_live_jobs=wait, for up to gpu_reset_timeout"
 
 
-def by_contexts(users: Sequence[Holder], cards: Sequence[Card], processes: Mapping[int, Process]) -> tuple[Holder, ...]:
+def by_contexts(users: Sequence[Holder], cards: Sequence[Card], processes: ProcessTable) -> tuple[Holder, ...]:
     """CUDA touches every card that it can see. A live job that has settled on some is in the way only there."""
     contexts: dict[int, set[int]] = {}
     for user in users:
         own = {card.minor for card in cards if user.process.pid in card.clients}
         contexts.setdefault(user.process.pid, set()).update(own)
-        for parent in ancestors(user.process, processes) if own else ():
+        for parent in processes.ancestors(user.process) if own else ():
             contexts.setdefault(-parent.pid, set()).update(own)
 
     def narrowed(user: Holder) -> Holder:
@@ -41,15 +41,17 @@ def has_ended(claim: Claim, card: Card | None, read_at: float) -> bool:
     return read_at >= claim.until or (taken and claim.settled is not None and read_at > claim.settled)
 
 
-def next_step(seen: Observation, policy: Policy, tried: Attempts, name: str | None, need: int | None) -> Step | Refusal:
+def next_step(
+    seen: Observation, policy: Policy, tried: Attempts, owner: ClaimOwner | None, need: int | None
+) -> Step | Refusal:
     """A reset's next step, among claims and for a caller who needs only some of the cards."""
     may_wait = policy.live_jobs == "wait" and not tried.waited
     if not need:
-        refusal = claimed(seen, name)
+        refusal = claimed(seen, owner)
         return Step.WAIT if refusal and may_wait else refusal or decide.next_step(seen, policy, tried)
-    rest, lack = usable(seen, name), shortage(seen, policy.tolerance_mib, name, need)
+    rest, lack = usable(seen, owner), shortage(seen, policy.tolerance_mib, owner, need)
     step = decide.next_step(rest, policy, tried) if rest.cards else None
-    helps = (lack or policy.restart == "always") and len(rest.cards) >= need and not claimed(seen, name)
+    helps = (lack or policy.restart == "always") and len(rest.cards) >= need and not claimed(seen, owner)
     if step is Step.RELEASE or (step is Step.RESTART and helps):
         return step
     if lack is None:
@@ -59,12 +61,12 @@ def next_step(seen: Observation, policy: Policy, tried: Attempts, name: str | No
     return Step.WAIT if may_wait and lack.reason in (Reason.BUSY, Reason.CLAIMED) else lack
 
 
-def claimed_by_others(seen: Observation, name: str | None) -> list[Card]:
-    return [card for card in seen.cards if card.uuid in seen.claims and seen.claims[card.uuid].name != name]
+def claimed_by_others(seen: Observation, owner: ClaimOwner | None) -> list[Card]:
+    return [card for card in seen.cards if card.uuid in seen.claims and seen.claims[card.uuid].owner != owner]
 
 
-def claimed(seen: Observation, name: str | None) -> Refusal | None:
-    cards = claimed_by_others(seen, name)
+def claimed(seen: Observation, owner: ClaimOwner | None) -> Refusal | None:
+    cards = claimed_by_others(seen, owner)
     if not cards:
         return None
     groups: dict[str, list[int]] = {}
@@ -74,19 +76,19 @@ def claimed(seen: Observation, name: str | None) -> Refusal | None:
     return Refusal(Reason.CLAIMED, message, f"{_WAIT}; if the claim is yours, give its name as gpu_reset_claim")
 
 
-def usable(seen: Observation, name: str | None) -> Observation:
+def usable(seen: Observation, owner: ClaimOwner | None) -> Observation:
     """Without the cards that no reset could get ready."""
-    taken = claimed_by_others(seen, name)
+    taken = claimed_by_others(seen, owner)
     return seen.on({card.minor for card in seen.cards if not (card.unreadable or card.faults or card in taken)})
 
 
-def free(seen: Observation, tolerance_mib: int, name: str | None) -> list[Card]:
-    return [card for card in seen.cards if _obstacle(seen, card, tolerance_mib, name) is None]
+def free(seen: Observation, tolerance_mib: int, owner: ClaimOwner | None) -> list[Card]:
+    return [card for card in seen.cards if _obstacle(seen, card, tolerance_mib, owner) is None]
 
 
-def shortage(seen: Observation, tolerance_mib: int, name: str | None, need: int) -> Refusal | None:
+def shortage(seen: Observation, tolerance_mib: int, owner: ClaimOwner | None, need: int) -> Refusal | None:
     """What is on each card, unless enough of them are free."""
-    found = {card.index: _obstacle(seen, card, tolerance_mib, name) for card in seen.cards}
+    found = {card.index: _obstacle(seen, card, tolerance_mib, owner) for card in seen.cards}
     obstacles = [each for each in found.values() if each]
     number = len(found) - len(obstacles)
     if number >= need:
@@ -123,12 +125,13 @@ def closest(cards: Sequence[Card], need: int, distances: Mapping[tuple[int, int]
 
 def _claim_words(seen: Observation, card: Card) -> str:
     claim = seen.claims[card.uuid]
-    return f"is claimed by {claim.name} in container {claim.vmid}, for {spoken(claim.seconds_left(seen.read_at))} more"
+    name, vmid = claim.owner
+    return f"is claimed by {name} in container {vmid}, for {spoken(claim.seconds_left(seen.read_at))} more"
 
 
-def _obstacle(seen: Observation, card: Card, tolerance_mib: int, name: str | None) -> Refusal | None:
+def _obstacle(seen: Observation, card: Card, tolerance_mib: int, owner: ClaimOwner | None) -> Refusal | None:
     one = seen.on({card.minor})
-    if refusal := claimed(one, name) or decide.unreadable(one) or health_refusal(one):
+    if refusal := claimed(one, owner) or decide.unreadable(one) or health_refusal(one):
         return refusal
     live = [holder for holder in one.holders if holder.live and holder.kind is not Kind.WORKER]
     if live or one.kept:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from .aftermath import launcher_name
 from .errors import Reason, Refusal
 from .holders import may_have_imported
-from .model import Card, Holder, Job, Observation
-from .policy import Policy, Spared, doomed, doomed_starting, spared
+from .model import Card, Holder, Job, Observation, Process
+from .policy import Policy, Spared, doomed, doomed_importing, spared
 from .readiness import health_refusal
 from .text import listing, ranges
 
@@ -42,6 +42,11 @@ class Attempts:
     futile: Mapping[str, int] = field(default_factory=dict)  # MiB by UUID that a restart did not clear
     sharers: Mapping[int, Sequence[int]] = field(default_factory=dict)  # other running containers, by minor
 
+    def before_release(self, jobs: Sequence[Job], importing: Sequence[Process]) -> Attempts:
+        foreseen = self.foreseen if self.releases else frozenset(each.key for each in importing)
+        commands = (each.argv for job in jobs for each in job.processes if each.argv)
+        return replace(self, foreseen=foreseen, commands=self.commands.union(commands))
+
     def after_release(self, survivors: Iterable[tuple[int, int]] = ()) -> Attempts:
         return replace(self, releases=self.releases + 1, survivors=self.survivors.union(survivors))
 
@@ -65,7 +70,7 @@ def _wording(seen: Observation) -> _Wording:
         )
     return _Wording(
         nobody="no process that is visible from here",
-        reset="reset_training_node.yml (in your own play, gpu_release)",
+        reset="reset_training_node.yml",
         find_owner=f"only the node can see other containers; its admin can look with {_LOOK_FROM_NODE}",
         restart="restart the container, in Proxmox or with `pct reboot VMID` on its node",
     )
@@ -80,7 +85,7 @@ def next_step(seen: Observation, policy: Policy, tried: Attempts) -> Step | Refu
 
     ending = doomed(seen, policy)
     signalled = [job for job in ending if not job.has_init]
-    if not tried.releases and (signalled or doomed_starting(seen, policy)):
+    if not tried.releases and (signalled or doomed_importing(seen, policy)):
         return Step.RELEASE
     untried = [job for job in signalled if any(holder.process.key not in tried.survivors for holder in job.holders)]
     newcomers = [job for job in untried if _is_new(job, tried)]
@@ -142,8 +147,14 @@ def clearing(jobs: Sequence[Job], seen: Observation) -> str:
         advice = f"end what is hung or left over, and no healthy job, with {reset} -e gpu_reset_live_jobs=end_hung"
         others = [job for job in others if job.is_hung]
     else:
-        advice = "let it finish, or " * bool(healthy) + f"end it with {reset}"
-    return advice + f"; that ends {listing(others)} too, unless gpu_reset_keep names it" * bool(others)
+        advice = f"end it with {reset}"
+        if not seen.from_node and any(job.live for job in jobs):  # where a hold may not show, it must be said
+            advice += " -e gpu_reset_live_jobs=end"
+        if healthy:
+            advice = f"let it finish, or {advice}"
+    if others:
+        advice += f"; that ends {listing(others)} too, unless gpu_reset_keep names it"
+    return advice
 
 
 def unreadable(seen: Observation) -> Refusal | None:
@@ -174,6 +185,10 @@ def restart_cause(seen: Observation, policy: Policy) -> str:
         return f"no signal ends {listing(seen.ours)}"
     unowned = seen.unowned(policy.tolerance_mib)
     return _no_owner(unowned, seen) if unowned else "restart is set to always"
+
+
+def live_in_the_way(seen: Observation) -> list[Job]:
+    return [job for job in seen.jobs if job.live and not job.kept and job.minors & seen.minors]
 
 
 def respawning(jobs: Sequence[Job], seen: Observation) -> Refusal:
@@ -222,8 +237,7 @@ def _restart_refusal(seen: Observation, policy: Policy, tried: Attempts) -> Refu
 
 
 def _after_restart(seen: Observation, policy: Policy) -> Refusal | None:
-    live = [job for job in seen.jobs if job.live and not job.kept and job.minors & seen.minors]
-    if live:
+    if live := live_in_the_way(seen):
         return respawning(live, seen)
     if seen.ours:
         return Refusal(

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from .model import Card, Holder, Kind, Process, ancestors
+from .model import Card, Holder, Kind, Process, ProcessTable
 from .programs import Service, is_mps_server, service_of
 
 _ENGINE_TITLES = ("VLLM::", "sglang::")
@@ -14,7 +14,7 @@ _NONE: frozenset[int] = frozenset()
 
 
 def classify(
-    processes: Mapping[int, Process], cards: Sequence[Card], vmid: int | None, tolerance_mib: int
+    processes: ProcessTable, cards: Sequence[Card], vmid: int | None, tolerance_mib: int
 ) -> tuple[Holder, ...]:
     """Everything that has a card open or mapped, or is on its way out with one."""
     listed: dict[int, frozenset[int]] = {}
@@ -32,7 +32,7 @@ def classify(
             if confirmed:
                 found[pid] = Holder(process, _kind_by_state(process) or Kind.JOB, confirmed)
     for pid, holder in found.items():
-        line = (holder.process, *ancestors(holder.process, processes))
+        line = (holder.process, *processes.ancestors(holder.process))
         if holder.live and any(_is_stranded(each, processes) for each in line):
             found[pid] = Holder(holder.process, Kind.ORPHAN, holder.minors)
 
@@ -58,7 +58,7 @@ def may_have_imported(process: Process) -> bool:
     return process.bare_control and not process.mapped and not service_of(process)
 
 
-def _by_mapping(processes: Mapping[int, Process], listed: Mapping[int, frozenset[int]]) -> dict[int, Holder]:
+def _by_mapping(processes: ProcessTable, listed: Mapping[int, frozenset[int]]) -> dict[int, Holder]:
     """A monitor opens the device; only CUDA maps it."""
     found: dict[int, Holder] = {}
     forks = []
@@ -74,12 +74,12 @@ def _by_mapping(processes: Mapping[int, Process], listed: Mapping[int, frozenset
             forks.append(process)
 
     jobs = {pid: holder for pid, holder in found.items() if holder.kind is Kind.JOB}
-    job_below = {parent.pid: pid for pid, job in jobs.items() for parent in ancestors(job.process, processes)}
-    above = {parent.pid for holder in found.values() for parent in ancestors(holder.process, processes)}
+    job_below = {parent.pid: pid for pid, job in jobs.items() for parent in processes.ancestors(job.process)}
+    above = {parent.pid for holder in found.values() for parent in processes.ancestors(holder.process)}
     charged_to_dead = {minor for pid, minors in listed.items() if pid not in jobs for minor in minors}
     by_command = {(job.process.container, job.process.argv): pid for pid, job in jobs.items()}
     for fork in forks:
-        nearest = next((parent.pid for parent in ancestors(fork, processes) if parent.pid in found), None)
+        nearest = next((parent.pid for parent in processes.ancestors(fork) if parent.pid in found), None)
         owner = nearest if nearest is None or nearest in jobs else found[nearest].owner
         if nearest is None and not fork.mapped & charged_to_dead:
             owner = by_command.get((fork.container, fork.argv))  # a live job's daemonised child
@@ -99,14 +99,14 @@ def _only_looks(process: Process, listed: Mapping[int, frozenset[int]]) -> bool:
     return service not in (None, Service.KERNEL) and not has_context
 
 
-def _is_stranded(process: Process, processes: Mapping[int, Process]) -> bool:
+def _is_stranded(process: Process, processes: ProcessTable) -> bool:
     """A worker of Python's multiprocessing whose parent has died. A living one keeps a pipe to it."""
     spawned = process.argv[-1:] == ("--multiprocessing-fork",) or any(
         word.startswith(("from multiprocessing.forkserver import", "import sys; from multiprocessing.forkserver"))
         for word in process.argv[1:]
     )
     titled = "".join(process.argv[:1]).startswith(_ENGINE_TITLES)
-    parent = next(ancestors(process, processes), None) if spawned or titled else None
+    parent = processes.parent(process) if spawned or titled else None
     if parent is None or parent.unreadable or process.session == process.pid or set(parent.pipes) & set(process.pipes):
         return False
     if not parent.is_an_init and service_of(parent) not in (Service.INIT, Service.SYSTEMD):

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from .errors import bad_input
-from .keeping import parse_selectors
+from .errors import Refusal, bad_input
 from .model import MOST_IDLE_MIB
+from .selectors import parse_selectors
 from .text import shortened
 
 FIRST_VMID, LAST_VMID = 100, 999_999_999
@@ -22,12 +22,14 @@ MAX_SECONDS = 7 * 24 * 3600
 VMID_ADVICE = "pass -e vmid=200, -e vmid=200,201, -e vmid=NAME or -e vmid=all; `pct list` shows ids and names"
 _MOST_GPUS = 254
 _LONGEST_LINE = 100_000
+# Each narrows what is ended, so one that is empty must not pass for one that is not given.
+LIMITS = ("only", "gpus", "match_tags", "match_names", "spare_newer_than", "need_gpus", "live_jobs", "restart")
 DURATIONS = {
     **dict.fromkeys(("grace", "hung_grace", "release_wait", "ready_wait", "wait", "shm_min_age"), (0, MAX_SECONDS)),
     **dict.fromkeys(("timeout", "nvml_timeout", "hung_after", "claim_seconds"), (1, MAX_SECONDS)),
     "api_timeout": (1, 3600),
 }
-_LIMITS = {
+_RANGES = {
     **DURATIONS,
     "tolerance_mib": (0, MOST_IDLE_MIB),
     "expect_gpus": (0, _MOST_GPUS),
@@ -41,6 +43,9 @@ _CONTAINER_NAME = r"(?=.*[a-z])[a-z0-9]([a-z0-9.-]{0,253}[a-z0-9])?"
 
 def parse_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options whose text has a grammar or a limit, in the form that the steps use. The others stay."""
+    for name in LIMITS:
+        if options.get(name) is not None and not words(options[name], name):
+            raise empty_limit(name)
     parsed = {
         **options,
         **{name: parse_seconds(options[name], name) for name in DURATIONS if options.get(name) is not None},
@@ -53,10 +58,17 @@ def parse_options(options: Mapping[str, Any]) -> dict[str, Any]:
         "env": parse_environment(options.get("env")),
         **{name: parse_line(options.get(name), name) for name in ("command", "chdir", "log")},
     }
-    for name, (least, most) in _LIMITS.items():
+    for name, (least, most) in _RANGES.items():
         if parsed.get(name) is not None and not least <= parsed[name] <= most:
             raise bad_input(f"{name} is {options[name]}; it must be from {least} to {most}")
     return parsed
+
+
+def empty_limit(name: str) -> Refusal:
+    return bad_input(
+        f"{name} is given and empty, as from an unset shell variable or a filter that found nothing",
+        "give it a value; to do without that limit, leave it out or set it to null",
+    )
 
 
 def parse_seconds(value: Any, option: str) -> float:

@@ -20,6 +20,10 @@ CONTROL_MINOR = 255
 _OVERHEAD_MIB = 16  # that a card uses for each context, beyond what NVML charges to the process
 
 
+def is_terminal(path: str) -> bool:
+    return path.startswith(("/dev/pts/", "/dev/tty"))
+
+
 class Rank(NamedTuple):
     """A process's place in a distributed run, from its environment."""
 
@@ -51,6 +55,7 @@ class Process:
     mapped: frozenset[int] = frozenset()
     cuda_thread: bool = False
     maps_uvm: bool = False  # the sign of a context where NVML names no pid that we can use
+    draws: bool = False  # has a terminal library and follows the window's size, as editors and prompts do
     python: bool = False
     torch: bool = False
     cuda_libraries: bool = False  # of a framework; a monitor loads none of them
@@ -68,6 +73,8 @@ class Process:
     rank: Rank | None = None
     frozen: bool = False
     script: str = field(default="", repr=False)  # what a shell is running
+    notebook: str = ""  # the path of a Jupyter kernel's
+    secrets: tuple[str, ...] = field(default=(), repr=False)  # that our launches have put into its container
 
     @property
     def key(self) -> tuple[int, int]:
@@ -81,10 +88,60 @@ class Process:
 
     @property
     def command(self) -> str:
-        return masked_command(self.argv)
+        return masked_command(self.argv, self.secrets)
+
+    @property
+    def at_a_terminal(self) -> bool:
+        return is_terminal(self.streams[0])
 
     def __str__(self) -> str:
         return f"{self.name} (pid {self.pid})"
+
+
+class ProcessTable(dict[int, Process]):
+    """Processes by pid, and who started whom within each container. It is not changed once it is made."""
+
+    def ancestors(self, process: Process) -> Iterator[Process]:
+        """Yield its parent first."""
+        seen = {process.pid}
+        parent = self.get(process.ppid)
+        # A scan is not atomic, so a reused pid can close a circle.
+        while parent and parent.container == process.container and parent.pid not in seen:
+            yield parent
+            seen.add(parent.pid)
+            parent = self.get(parent.ppid)
+
+    def parent(self, process: Process) -> Process | None:
+        return next(self.ancestors(process), None)
+
+    def children(self, process: Process) -> list[Process]:
+        return self._children.get(process.pid, [])
+
+    def below(
+        self, tops: Iterable[Process], stop_at: Callable[[Process, Process], bool] = lambda *_: False
+    ) -> list[Process]:
+        """Return their descendants, less each branch for which `stop_at(child, parent)` holds."""
+        found: dict[int, Process] = {}
+        parents = list(tops)
+        while parents:
+            parent = parents.pop()
+            for child in self.children(parent):
+                if child.pid not in found and not stop_at(child, parent):
+                    found[child.pid] = child
+                    parents.append(child)
+        return list(found.values())
+
+    def with_descendants(self, tops: Iterable[Process]) -> list[Process]:
+        tops = list(tops)
+        return list({each.pid: each for each in (*tops, *self.below(tops))}.values())
+
+    @cached_property
+    def _children(self) -> dict[int, list[Process]]:
+        found: dict[int, list[Process]] = {}
+        for process in self.values():
+            if self.get(process.ppid, process).container == process.container:
+                found.setdefault(process.ppid, []).append(process)
+        return found
 
 
 @dataclass(frozen=True)
@@ -118,11 +175,17 @@ class Card:
         return f"GPU {self.index}"
 
 
-class Claim(NamedTuple):
-    """Times are seconds since the boot."""
+class ClaimOwner(NamedTuple):
+    """Who holds a claim. One run gives all its containers the same name, so the name alone is not enough."""
 
     name: str
     vmid: int | None
+
+
+class Claim(NamedTuple):
+    """A card that is held for a launch. Times are seconds since the boot."""
+
+    owner: ClaimOwner
     until: float
     settled: float | None  # when its gate passed
     known: list[int]  # the kept jobs that had the card already
@@ -246,7 +309,7 @@ class Observation:
 
     vmid: int | None
     cards: tuple[Card, ...]  # those to judge
-    processes: Mapping[int, Process]  # of the whole machine
+    processes: ProcessTable  # of the whole machine
     users: tuple[Holder, ...]  # everything with a card, on any card, monitors included
     init: int = 1
     other_cards: tuple[Card, ...] = ()  # the container's, but not chosen
@@ -346,7 +409,7 @@ class Observation:
         after = replace(
             self,
             users=tuple(user for user in self.users if user.process.pid not in pids),
-            processes={pid: process for pid, process in self.processes.items() if pid not in pids},
+            processes=ProcessTable({pid: process for pid, process in self.processes.items() if pid not in pids}),
             jobs=tuple(job for job in self.jobs if job.holders[0].process.pid not in pids),
         )
 
@@ -356,41 +419,3 @@ class Observation:
 
         freed = {card.minor for card in after.unheld()} - {card.minor for card in self.unheld()}
         return replace(after, cards=tuple(emptied(card) if card.minor in freed else card for card in self.cards))
-
-
-def ancestors(process: Process, processes: Mapping[int, Process]) -> Iterator[Process]:
-    """Parent first, within the process's own container."""
-    seen = {process.pid}
-    parent = processes.get(process.ppid)
-    # A scan is not atomic, so a reused pid can close a circle.
-    while parent and parent.container == process.container and parent.pid not in seen:
-        yield parent
-        seen.add(parent.pid)
-        parent = processes.get(parent.ppid)
-
-
-class Tree:
-    """Who started whom, within each container."""
-
-    def __init__(self, processes: Mapping[int, Process]) -> None:
-        self._children: dict[int, list[Process]] = {}
-        for process in processes.values():
-            if processes.get(process.ppid, process).container == process.container:
-                self._children.setdefault(process.ppid, []).append(process)
-
-    def children(self, process: Process) -> list[Process]:
-        return self._children.get(process.pid, [])
-
-    def below(
-        self, tops: Iterable[Process], stop_at: Callable[[Process, Process], bool] = lambda *_: False
-    ) -> list[Process]:
-        """Their descendants, less each branch for which `stop_at(child, parent)` holds."""
-        found: dict[int, Process] = {}
-        parents = list(tops)
-        while parents:
-            parent = parents.pop()
-            for child in self.children(parent):
-                if child.pid not in found and not stop_at(child, parent):
-                    found[child.pid] = child
-                    parents.append(child)
-        return list(found.values())

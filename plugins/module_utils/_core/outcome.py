@@ -4,13 +4,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple
 
 from . import rows
+from .ended import EndedJobs
 from .errors import NotATarget, Reason, Refusal
-from .model import Job, Observation, Process
+from .model import Observation, Process
 from .text import printable_tree
 
 MAX_LISTED = 200
@@ -44,11 +45,24 @@ class Handover:
     would_end: list[int] = field(default_factory=list)
     ends_live_job: bool = False
     ends_hung_job: bool = False
-    shm_has_data: bool = False
+    acted: bool = False  # something was ended, so a job that is there afterwards has come back
+    would_lose: list[str] = field(default_factory=list)  # `shm` and `tmp`, if a restart would take their data
     is_here: bool = False  # the node has this container
     looked_up: bool = False  # the API has nothing against a reset
     awaits_verification: bool = False  # restarted through the API
     peers: dict[str, str] = field(default_factory=dict)  # the cluster's nodes, with their addresses
+
+    def take_over(self, earlier: Mapping[str, Any]) -> None:
+        """Begin with what an earlier module run has handed over."""
+        self.job_caches, self.would_end = list(earlier.get("job_caches", ())), list(earlier.get("would_end", ()))
+        self.acted = bool(earlier.get("acted"))
+
+
+class Evidence(NamedTuple):
+    """What was there before the first signal."""
+
+    facts: dict[str, Any]
+    jobs: dict[tuple[int, int], dict[str, Any]]  # by their head's key
 
 
 class Outcome:
@@ -71,7 +85,7 @@ class Outcome:
         self.restart_ends: list[dict[str, Any]] | None = None
         self.shm_parked_at: str | None = None
         self.shm_carried_bytes: int | None = None
-        self.evidence: dict[str, Any] | None = None
+        self.evidence: Evidence | None = None
         self.evidence_file: str | None = None
         self.cuda_visible_devices: str | None = None
         self.claim: str | None = None
@@ -79,20 +93,23 @@ class Outcome:
         self.history: list[dict[str, Any]] | None = None
         self.left_down: bool | None = None
         self.asked_by: dict[str, str | None] = {}
-        self.ended: set[tuple[int, int]] = set()  # the heads of the jobs that have had a signal or a restart
+        self.ended = EndedJobs()
         self.handover = Handover()
         self._announce = announce
         self._started = time.time()
         self._ended = self._started
+        self._paused = 0.0  # seconds that went to other containers
         self._timeline: list[dict[str, Any]] = []
         self._warnings: list[str] = []
         self._checks: dict[str, dict[str, str]] = {}
+        self.reset_ended_at = 0.0  # by the monotonic clock
         self._first: Observation | None = None
         self._latest: Observation | None = None
+        self._frozen = False
         self._ends: dict[tuple[int, int], dict[str, Any]] = {}
 
     def note(self, step: str, detail: str, when: float | None = None) -> None:
-        at = (time.time() if when is None else when) - self._started
+        at = (time.time() if when is None else when) - self._started - self._paused
         self._timeline.append({"at": round(at, 3), "step": step, "detail": detail})
 
     def waiting(self, detail: str) -> None:
@@ -117,8 +134,9 @@ class Outcome:
         self.stops = [*(each for each in self.stops if each["start_again"] != start), {**stop, "stopped": done}]
 
     def first_commands(self) -> set[tuple[str, ...]]:
-        """The command lines of our holders, as first observed."""
-        return {holder.process.argv for holder in self._first.ours} if self._first else set()
+        """Return the command lines of our holders, as first observed. A pool's worker has only that of its pool."""
+        holders = self._first.ours if self._first else []
+        return {each.process.argv for each in holders if not (each.live and each.process.forked)}
 
     def warn(self, warning: str) -> None:
         if warning not in self._warnings:
@@ -128,13 +146,20 @@ class Outcome:
         self._checks[name] = {"name": name, "result": result, "detail": detail}
 
     def acted(self, action: str) -> None:
-        self.changed = True
-        if self.action in ("none", "signalled"):
+        self.changed = self.handover.acted = True
+        if self.action == "none" or (self.action == "signalled" and action != "launched"):
             self.action = action
 
     def observed(self, seen: Observation) -> None:
         self._first = self._first or seen
-        self._latest = seen
+        self._latest = self._latest if self._frozen else seen
+
+    def freeze_readings(self) -> None:
+        """Keep the cards as they were verified, whatever a launch then puts on them."""
+        self._frozen = self._latest is not None
+
+    def forget_claims(self) -> None:
+        self._latest = self._latest and replace(self._latest, claims={})
 
     def diagnosed(self, seen: Observation, closer: Observation) -> None:
         self._first = closer if self._first is seen else self._first
@@ -144,15 +169,26 @@ class Outcome:
         """The last reading no longer describes the cards, and must not be shown as their state."""
         self._latest = None
 
+    def resume(self) -> None:
+        self._paused += time.time() - self._ended
+        self._ended = time.time()
+
     def finish(self, refusal: Refusal | None) -> None:
         self.refusal = refusal
         self.ready = refusal is None and not self.plan
         self._ended = time.time()
 
-    def _has_ended(self, job: Job) -> bool:
-        """A job that has outlasted its signals is still there."""
-        holding = {user.process.key for user in self._latest.users} if self._latest else set()
-        return job.head.key in self.ended and holding.isdisjoint(holder.process.key for holder in job.holders)
+    def shown_evidence(self) -> dict[str, Any]:
+        facts, jobs = self.evidence or Evidence({}, {})
+        shown: dict[str, Any] = printable_tree({**facts, "jobs": self.ended.rows_with(jobs)})
+        return shown
+
+    def _job_rows(self) -> list[dict[str, Any]]:
+        """Return the jobs as first observed, and those with a card that came later and were ended."""
+        first = self._first
+        found = {job.head.key: rows.job(job, first) for job in first.jobs[:MAX_LISTED]} if first else {}
+        every = (row for row in self.ended.rows_with(found) if row["kind"] != rows.CPU_JOB)
+        return [{key: value for key, value in row.items() if key not in ("log_tail", "signs")} for row in every]
 
     def as_dict(self, *, with_handover: bool = False) -> dict[str, Any]:
         """The row as it is shown, so with printable text."""
@@ -179,17 +215,17 @@ class Outcome:
             "lost_gpus": list(first.missing) if first else [],
             "holders": [rows.holder(holder, first) for holder in first.holders[:MAX_LISTED]] if first else [],
             "monitors": [rows.holder(holder, first) for holder in first.monitors[:MAX_LISTED]] if first else [],
-            "jobs": [{**rows.job(job, first), "ended": self._has_ended(job)} for job in first.jobs[:MAX_LISTED]]
-            if first
-            else [],
+            "jobs": self._job_rows(),
             "ends": list(self._ends.values()),
             "stops": self.stops,
             "timeline": sorted(self._timeline, key=lambda event: event["at"]),
             "checks": list(self._checks.values()),
             "warnings": self._warnings,
             "started": round(self._started, 3),
-            "seconds": round(self._ended - self._started, 2),
+            "seconds": round(self._ended - self._started - self._paused, 2),
             **{key: value for key in OPTIONAL_KEYS if (value := getattr(self, key)) is not None},
         }
+        if self.evidence:
+            row["evidence"] = self.shown_evidence()
         result: dict[str, Any] = printable_tree(row)
         return {**result, "_handover": asdict(self.handover)} if with_handover else result

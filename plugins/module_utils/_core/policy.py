@@ -7,11 +7,17 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from .guest_config import HOLD_TAG
 from .jobs import dependants
 from .keeping import Keeping
-from .model import Job, Kind, Observation, Process, State, Tree, ancestors
-from .programs import service_of
+from .model import Job, Kind, Observation, Process, State
+from .programs import Service, is_our_wrapper, is_pause, service_of
 from .text import spoken
+
+_PART_OF_THE_SYSTEM = (Service.INIT, Service.SYSTEMD, Service.CRON, Service.LOGIN, Service.PROMPT)
+_DAEMON = re.compile(
+    r"(/usr)?/(sbin|libexec|lib/(systemd|postfix))/|.*dbus-(daemon|broker)|dhclient|pickup|qmgr|\(sd-pam"
+)
 
 
 @dataclass(frozen=True)
@@ -23,10 +29,11 @@ class Policy:
     end_pattern: re.Pattern[str] | None = None
     keeping: Keeping = field(default_factory=Keeping)
     lets_save: bool = True
+    may_be_held: bool = False  # the tag gpu-hold cannot be read, and the caller has not said to end live jobs
 
     def may_end(self, process: Process) -> bool:
         """Whether a live process may be ended, going by its age."""
-        return self.live_jobs == "end" and self.is_old_enough(process)
+        return self.live_jobs == "end" and not self.may_be_held and self.is_old_enough(process)
 
     def is_old_enough(self, process: Process) -> bool:
         return self.spare_after is None or process.start <= self.spare_after
@@ -59,6 +66,9 @@ def _why_spared(job: Job, seen: Observation, policy: Policy) -> tuple[str, str] 
         return "is kept", "end it first, or run again without gpu_reset_keep and gpu_reset_only"
     if policy.live_jobs != "end" and not (policy.live_jobs == "end_hung" and job.is_hung):
         return _running(job)
+    if policy.may_be_held:
+        why = f"may be held, as the tag {HOLD_TAG} cannot be read from inside without a token"
+        return why, "give an API token, or end it whatever the tags say with -e gpu_reset_live_jobs=end"
     if not all(map(policy.is_old_enough, job.owners)):
         return "is newer than spare_newer_than", "let it finish, or run again without gpu_reset_spare_newer_than"
     # CUDA touches every card that it can see, so where a job works is told by its contexts.
@@ -94,27 +104,27 @@ def doomed(seen: Observation, policy: Policy) -> list[Job]:
     ]
 
 
-def starting(seen: Observation) -> list[Process]:
+def importing(seen: Observation) -> list[Process]:
     """Processes of any container that have loaded CUDA's libraries, and are in no job yet."""
     holders = [user.process for user in seen.users if user.kind is not Kind.MONITOR]
-    related = {each.pid for each in (*holders, *Tree(seen.processes).below(holders))}
-    related |= {parent.pid for process in holders for parent in ancestors(process, seen.processes)}
+    related = {each.pid for each in (*holders, *seen.processes.below(holders))}
+    related |= {parent.pid for process in holders for parent in seen.processes.ancestors(process)}
     return [
         each for each in seen.processes.values() if each.cuda_libraries and not each.dying and each.pid not in related
     ]
 
 
-def doomed_starting(seen: Observation, policy: Policy) -> list[Process]:
+def doomed_importing(seen: Observation, policy: Policy) -> list[Process]:
     pattern = policy.end_pattern
     if pattern is None:
         return []
     services = [process for process in seen.members if service_of(process)]
-    safe = {seen.init, *(p.pid for each in services for p in (each, *ancestors(each, seen.processes)))}
+    safe = {seen.init, *(p.pid for each in services for p in (each, *seen.processes.ancestors(each)))}
     return [
         process
-        for process in starting(seen)
+        for process in importing(seen)
         if process.container == seen.vmid and process.pid not in safe and policy.may_end(process)
-        if pattern.search(" ".join(process.argv)) and not policy.keeping.excuses([process], seen.vmid)
+        if pattern.search(" ".join(process.argv)) and not policy.keeping.excuses(process, seen.processes)
     ]
 
 
@@ -127,14 +137,18 @@ class Targets(NamedTuple):
     launchers: list[Process]  # last, and only if they would start another run
     helpers: list[Process]  # what goes with those
 
+    @property
+    def processes(self) -> list[Process]:
+        return [*self.owners, *self.rest, *self.launchers, *self.helpers]
+
 
 def targets(seen: Observation, policy: Policy) -> Targets:
     # Only a restart can end the container's init.
     jobs = [job for job in doomed(seen, policy) if not job.has_init]
     owners = [owner for job in jobs for owner in job.owners]
     rest = [each.process for job in jobs for each in job.holders if each.kind not in _NOT_WITH_THE_REST]
-    tree, in_jobs = Tree(seen.processes), {process.pid for job in seen.jobs for process in job.processes}
-    loading = doomed_starting(seen, policy)
+    tree, in_jobs = seen.processes, {process.pid for job in seen.jobs for process in job.processes}
+    loading = doomed_importing(seen, policy)
     rest += [*(worker for job in jobs for worker in job.workers), *loading, *dependants(loading, tree, in_jobs)]
 
     # A leftover's launcher is alive, and is ended only where a live job could be.
@@ -151,3 +165,16 @@ def targets(seen: Observation, policy: Policy) -> Targets:
 
 
 _NOT_WITH_THE_REST = (Kind.JOB, Kind.LAUNCHER, Kind.MPS_SERVER)
+
+
+def cpu_work(seen: Observation) -> list[Process]:
+    """Return what a restart would end besides the jobs, less the system's own daemons and the places to log in."""
+    in_jobs = {each.pid for job in seen.jobs for each in (*job.processes, *job.shared)}
+
+    def is_somebodys(process: Process) -> bool:
+        if process.pid == seen.init or process.dying or is_pause(process) or is_our_wrapper(process):
+            return False
+        is_a_fork = process.forked and seen.processes.get(process.ppid, process).argv == process.argv
+        return not (is_a_fork or service_of(process) in _PART_OF_THE_SYSTEM or _DAEMON.match("".join(process.argv[:1])))
+
+    return [each for each in seen.members if each.pid not in in_jobs and is_somebodys(each)]

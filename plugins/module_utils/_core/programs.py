@@ -12,6 +12,8 @@ from .model import Process
 
 SHELLS = frozenset({"sh", "bash", "dash", "ash", "zsh", "fish", "ksh", "csh", "tcsh"})
 _INTERPRETER = re.compile(r"i?python[\d.]*t?|pypy[\d.]*|node|perl|ruby|julia|Rscript|(?:ba|da|a|z|k)?sh")
+_CONSOLES = re.compile(r"(?i)(pt)?ipython[\d.]*|ptpython|bpython|xonsh|n?vim?(\.\w+)?|emacs.*")
+LAUNCH_PREFIX = "cleanslate-launch-"
 _TAKES_A_VALUE = ("-X", "-W", "-o", "--check-hash-based-pycs")
 
 
@@ -43,7 +45,7 @@ _BY_NAME = {  # as `comm` cuts it
     Service.PODMAN: r"conmon",
     Service.CRON: r"crond?|atd|anacron",
     Service.LOGIN: r"sshd.*|dropbear|tmux.*|(?i:screen)|mosh-server|login|zellij|slurmd|slurmstepd",
-    Service.SUPERVISOR: r"runsv|runsvdir|s6-supervise|supervise-daemo|raylet",
+    Service.SUPERVISOR: r"runsv|runsvdir|s6-supervise|supervise-daemo|raylet|pueued",
     Service.DRIVER: r"nvidia-persiste|nv-fabricmanage|nv-hostengine|nvidia-imex|nvidia-powerd|dcgm-exporter",
 }
 _BY_PROGRAM = {
@@ -96,14 +98,34 @@ def service_of(process: Process) -> Service | None:
 
 
 def _is_a_prompt(process: Process) -> bool:
-    arguments = process.argv[1:]
-    if process.name not in SHELLS:
-        bare = not arguments and process.streams[0].startswith(("/dev/pts/", "/dev/tty"))
-        return bare and is_interpreter(process.name) and not process.mapped
+    """Tell whether a person works in it: a shell, a console or an editor."""
+    if process.name in SHELLS:
+        return _is_an_interactive_shell(process)
+    if not process.at_a_terminal:
+        return False
+    console = is_interpreter(process.name) and process.argv[1:2] in ((), ("-i",))
+    named = _CONSOLES.fullmatch(program_of(process.argv).script) or _CONSOLES.fullmatch(process.name)
+    # PyTorch loads readline, as its debugger could need it.
+    return console or bool(named) or (process.draws and not process.torch)
+
+
+def _is_an_interactive_shell(shell: Process) -> bool:
+    arguments = shell.argv[1:]
     flags = "".join(word for word in arguments if re.fullmatch(r"-[a-zA-Z]+", word))
     editor_terminal = bool({"--init-file", "--rcfile"} & set(arguments))
     interactive = "i" in flags or editor_terminal or all(word.startswith("-") for word in arguments)
-    return interactive and "c" not in flags and not process.forked  # a subshell only looks like its parent
+    return interactive and "c" not in flags and not shell.forked  # a subshell only looks like its parent
+
+
+def inline_script(shell: Process) -> str | None:
+    """Return the text that a shell was given with -c."""
+    flags = (at for at, word in enumerate(shell.argv[:-1]) if re.fullmatch(r"-[a-zA-Z]*c", word))
+    return next((shell.argv[at + 1] for at in flags if shell.name in SHELLS), None)
+
+
+def is_our_wrapper(process: Process) -> bool:
+    """Tell whether it is the shell that a launch of ours leaves above its run."""
+    return "".join(process.argv[3:4]).startswith(LAUNCH_PREFIX)
 
 
 def is_mps_server(process: Process) -> bool:

@@ -6,10 +6,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .model import MIB, TICKS_PER_SECOND, Card, Holder, Job, Observation, Process
+from .model import MIB, TICKS_PER_SECOND, Card, Holder, Job, Kind, Observation, Process
 from .programs import units_of
 from .text import listing, ranges
 
+CPU_JOB = "cpu_job"
 _MOST_PIDS = 200
 
 
@@ -31,7 +32,7 @@ def gpu(before: Card, first: Observation, latest: Observation | None) -> dict[st
         "state_before": card_state(before, first),
         "state": card_state(after, latest) if after and latest else "unread",
         "problem": "; ".join((after or before).faults) or (after or before).unreadable or None,
-        "claim": {"name": claim.name, "vmid": claim.vmid, "seconds_left": claim.seconds_left(latest.read_at)}
+        "claim": {**claim.owner._asdict(), "seconds_left": claim.seconds_left(latest.read_at)}
         if claim and latest
         else None,
     }
@@ -96,11 +97,18 @@ def job(job: Job, seen: Observation) -> dict[str, Any]:
         "manager": process(job.manager, seen) if job.manager else None,
         "unit": next((unit for unit in reversed(units_of(job.head)) if unit.endswith(".service")), None),
         "log": log_of(job, seen),
+        "notebook": job.first.notebook or None,
         "state": job.condition.state.value if job.live else None,
         "quiet_seconds": job.condition.quiet_seconds if job.live else None,
         "why": job.condition.why if job.live else None,
         "stacks": list(job.findings.stacks),
     }
+
+
+def cpu_job(process: Process, seen: Observation) -> dict[str, Any]:
+    """Describe a program that has no card, in the form of a job."""
+    alone = Job(process, (Holder(process, Kind.JOB, frozenset()),))
+    return {**job(alone, seen), "kind": CPU_JOB, "state": None, "quiet_seconds": None, "why": None}
 
 
 def log_of(job: Job, seen: Observation) -> str | None:

@@ -4,22 +4,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from enum import Enum
-from typing import NamedTuple
 
+from . import shell
 from .programs import Program, is_interpreter, program_of
 
-_QUOTED_OR_COMMENT = re.compile(r"""\$\{[^}\n]*\}|"(?:\\.|[^"\\])*"|'[^']*'|(?<!\S)#[^\n]*|\\\n|\d?>&|&>""", re.DOTALL)
-_SEPARATOR = re.compile(r"(&&|\|\||[;&|\n()`])")
-_LOOPS = ("while", "until", "for", "select")
 _LEAD_IN = re.compile(
     r"do|then|else|elif|if|while|until|[!{]|exec|nohup|setsid|env|time|timeout|nice|stdbuf|\w+=.*|-.*|[\d.]+[smhd]?"
 )
+_CONDITIONS = frozenset({"if", "case", "[", "[[", "test"})
 _FOR_EVER = re.compile(r"sleep inf(inity)?|tail -[fF] .*|(/\S*/)?(ba)?sh( -[il]+)?")
 
 
-class Sequel(Enum):
+class AfterJob(Enum):
+    """What a script does once its job has ended."""
+
     UNKNOWN = "unknown"
     LOOP = "loop"  # the job's command is in a loop
     AGAIN = "again"  # a later line runs the same program
@@ -27,30 +27,27 @@ class Sequel(Enum):
     ONCE = "once"
 
 
-class _Statement(NamedTuple):
-    words: list[str]
-    in_loop: bool
-    in_function: bool
-    in_background: bool
-
-
-def sequel(script: str, argv: Sequence[str]) -> Sequel:
-    """For the shell that runs `script`, and has `argv` as its child."""
-    statements, program = list(_statements(script)), program_of(argv)
+def after_job(script: str, argv: Sequence[str]) -> AfterJob:
+    """Tell what the shell that runs `script` does after its child `argv`."""
+    statements, program = shell.statements(script), program_of(argv)
     runs = [at for at, statement in enumerate(statements) if _runs(statement.words, program)]
     if not runs:
-        return Sequel.UNKNOWN
+        return AfterJob.UNKNOWN
     at = max(runs, key=lambda at: len(set(statements[at].words) & set(argv)))
     current, later = statements[at], statements[at + 1 :]
     if current.in_loop:
-        return Sequel.LOOP
+        return AfterJob.LOOP
     if current.in_function:
-        return Sequel.UNKNOWN
+        return AfterJob.UNKNOWN
     if at != runs[-1]:
-        return Sequel.AGAIN
-    unwatched = current.in_background and not any(each.words[0] == "wait" for each in later)
+        return AfterJob.AGAIN
+    unwatched = current.end == "&" and not any(each.words[0] == "wait" for each in later)
     stays = any(each.in_loop or _FOR_EVER.fullmatch(" ".join(_command(each.words))) for each in later)
-    return Sequel.STAYS if unwatched or stays else Sequel.ONCE
+    return AfterJob.STAYS if unwatched or stays else AfterJob.ONCE
+
+
+def asks_its_user(script: str) -> bool:
+    return any({"read", "select"}.intersection(each.keywords) for each in shell.statements(script))
 
 
 def mentions(text: str, argv: Sequence[str]) -> bool:
@@ -60,24 +57,9 @@ def mentions(text: str, argv: Sequence[str]) -> bool:
 
 
 def always_runs(script: str, argv: Sequence[str]) -> bool:
-    """Whether nothing in the script could keep it from running `argv`."""
-    words = {word for statement in _statements(script) for word in statement.words[:1]}
-    return mentions(script, argv) and not words & {"if", "case", "[", "[[", "test"} and "||" not in script
-
-
-def _statements(script: str) -> Iterator[_Statement]:
-    def plain(match: re.Match[str]) -> str:
-        return re.sub(r"""[\s"';&|()`{}]""", "", match[0]) if match[0][0] in "\"'$" else " "
-
-    pieces = [*_SEPARATOR.split(_QUOTED_OR_COMMENT.sub(plain, script)), ""]
-    loops = braces = 0
-    for text, separator in zip(pieces[::2], pieces[1::2]):
-        words = text.split()
-        lead = words[: len(words) - len(_command(words)) + 1]
-        loops += sum(word in _LOOPS for word in lead) - (words[:1] == ["done"])
-        braces += words.count("{") - words.count("}")
-        if words:
-            yield _Statement(words, loops > 0, braces > 0, separator == "&")
+    """Tell whether nothing in the script could keep it from running `argv`."""
+    conditional = any(each.end == "||" or _CONDITIONS.intersection(each.keywords) for each in shell.statements(script))
+    return mentions(script, argv) and not conditional
 
 
 def _command(words: list[str]) -> list[str]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 MASK = "********"
 MAX_COMMAND_LENGTH = 2000
+_SHORTEST_SECRET, _SHORTEST_MIXED_SECRET, _SHORTEST_NAMED_SECRET = 8, 6, 4
 
 # Whole words only, in any case or in camelCase: --tokenizer, --max-tokens and --monkey are no secrets.
 _WORD_START = r"(?-i:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
@@ -27,6 +28,9 @@ _SECRETS = (
     r"(?i)(\b(?:bearer|wandb login) +)(?!-)[^\s\"']+",
     r"((?<!\S)(?:-u|--user)[ =][^\s:]{1,64}:)(?![0-9]+(?!\S))\S+",
     r"(://[^/\s:@]{0,256}:)[^\s/]{1,512}(?=@)",
+    r"(://)[^/\s:@]{20,512}(?=@)",  # a token in place of the user
+    r"(?i)([?&](?:[\w-]{0,32}signature|sig|hmac)=)[^\s&\"']+",  # a signed URL is a key to its file
+    r"(://(?:hooks\.slack\.com/\w+/|discord(?:app)?\.com/api/webhooks/|api\.telegram\.org/bot))[^\s\"']+",
     r"()\b(?:hf_[A-Za-z0-9]{16,}|sk-[\w-]{16,}|gh[pousr]_\w{16,}|github_pat_\w{16,}|glpat-[\w-]{16,}"
     r"|xox[abp]-[\w-]{10,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w.-]{8,})",
 )
@@ -49,8 +53,8 @@ def printable_tree(value: Any) -> Any:
     return value
 
 
-def masked_command(argv: Sequence[str]) -> str:
-    """The command line, with values that look like secrets masked."""
+def masked_command(argv: Sequence[str], secrets: Sequence[str] = ()) -> str:
+    """Return the command line, with `secrets` and values that look like secrets masked."""
     words = []
     for previous, word in zip(("", *argv), argv):
         # A secret with spaces is one argument; once joined, only its first word could be told.
@@ -63,14 +67,31 @@ def masked_command(argv: Sequence[str]) -> str:
             words.append(MASK)
         else:
             words.append(word)
-    return masked(" ".join(words))
+    return masked(" ".join(words), secrets)
 
 
 def is_secret(name: str) -> bool:
     return bool(re.search(f"(?i){_TELLING_WORD}", name))
 
 
-def masked(text: str) -> str:
+def possible_secrets(variables: Mapping[str, str]) -> tuple[str, ...]:
+    """Return the values that could be secrets, whatever their names. A switch, a rate or a short word is none."""
+
+    def could_be_one(name: str, value: str) -> bool:
+        if is_secret(name):
+            return len(value) >= _SHORTEST_NAMED_SECRET and value.lower() not in ("true", "false")
+        if re.fullmatch(r"-?\d*\.\d+(e-?\d+)?", value):
+            return False
+        return len(value) >= (_SHORTEST_SECRET if value.isalpha() or value.isdigit() else _SHORTEST_MIXED_SECRET)
+
+    # A log is masked line by line, and a key file has many.
+    lines = ((name, line.strip()) for name, value in variables.items() for line in value.splitlines())
+    return tuple(line for name, line in lines if could_be_one(name, line))
+
+
+def masked(text: str, secrets: Sequence[str] = ()) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, MASK)
     text = text[: 2 * MAX_COMMAND_LENGTH]
     for pattern in _SECRETS:
         text = re.sub(pattern, rf"\g<1>{MASK}", text)

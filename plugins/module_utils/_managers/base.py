@@ -1,22 +1,32 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""What the adapters share: the program that a manager runs, and the way to run that manager's own commands."""
+"""What the managers share: their interface, the program that one runs, and the way to run their own commands."""
 
 from __future__ import annotations
 
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from .._core.model import Observation, Process
 from .._system import guest, paths, procfs
 from .._system.children import Ran
 from .._system.guest import System, User
 
-_COMMAND_SECONDS = 20
+COMMAND_SECONDS = 20
 
 
 class CannotAsk(Exception):
     """The manager is of a kind that we know, and does not answer."""
+
+
+class NotStopped(Exception):
+    """The manager has not said that it has stopped the program."""
+
+    def __init__(self, why: str, command: str) -> None:
+        super().__init__(why)
+        self.command = command  # for a person to try
 
 
 class Console:
@@ -55,7 +65,7 @@ class Console:
         return self._system.call(look)
 
     def run(self, *argv: str, feed: bytes = b"") -> Ran:
-        return self._system.run(argv, _COMMAND_SECONDS, User(self.uid, self._gid, self.variables), feed)
+        return self._system.run(argv, COMMAND_SECONDS, User(self.uid, self._gid, self.variables), feed)
 
     def ask(self, *argv: str) -> str:
         ran = self.run(*argv)
@@ -63,16 +73,25 @@ class Console:
             raise CannotAsk(ran.last_line)
         return ran.output
 
+    def tell(self, *argv: str, feed: bytes = b"", already_stopped_pattern: str | None = None) -> None:
+        """Run a command that stops a program. Raise NotStopped unless it says that the program is stopped."""
+        ran = self.run(*argv, feed=feed)
+        complains_in_vain = already_stopped_pattern is not None and re.search(already_stopped_pattern, ran.output)
+        if ran.status is None or (ran.status != 0 and not complains_in_vain):
+            raise NotStopped(ran.last_line or f"exit status {ran.status}", self.spelled(*argv))
+
     def spelled(self, *argv: str) -> str:
         """A command for a person, who is root in the container."""
         user = self.seen.user_names.get(self.uid, str(self.uid))
         variables = [f"{name}={value}" for name, value in self.variables.items() if name != "HOME"]
-        words = [*["runuser", "-u", user, "--"] * bool(self.uid), *["env", *variables] * bool(variables), *argv]
-        return shlex.join([*["pct", "exec", str(self.seen.vmid), "--"] * self.seen.from_node, *words])
+        words = ["env", *variables, *argv] if variables else list(argv)
+        if self.uid:
+            words = ["runuser", "-u", user, "--", *words]
+        return shlex.join([*self._system.prefix, *words])
 
     def _id(self, kind: str) -> int:
         """Of a program that is setuid root, the user who ran it."""
-        rows = procfs.id_map(self._system.init, kind) if self.seen.from_node else []
+        rows = self._system.id_map(kind)
         outer = procfs.fields(f"/proc/{self.manager.pid}/status").get(kind.title(), "").split()
         ids = [procfs.inner_uid(int(word), rows) for word in outer]
         if not ids or None in ids:
@@ -81,24 +100,36 @@ class Console:
 
 
 @dataclass(frozen=True)
-class Program:
+class ManagedProgram:
     """One of a manager's programs. It is stopped once its main process has ended."""
 
     manager: str
     name: str
     main: Process
     console: Console
-    stop: Sequence[str]
-    start: Sequence[str]
-    stopped_already: str = "$^"  # a pattern for a complaint that is no failure
-    feed: bytes = b""
-    stops_itself: bool = False  # the manager ends the main process, which gets no signal from us
-    holds_exit: bool = False  # the manager must not learn of the exit before it is told to stop
-    restarts_as_it_exits: bool = False  # a stop counts only once the manager, which ends with its program, has gone
-    progress: Sequence[str] = ()  # where the stop waits for that exit, a command that says STOPPING meanwhile
-    left_if: Sequence[str] = ()  # a command whose output `exited` says that it needs no stop
+    control: Sequence[str]  # the manager's command, with the options that reach this very manager
+    handle: str  # the word by which that command knows the program
+    start_again: str  # a command for a person
+    hides_exit: bool = False  # the manager must not learn of the exit before it is told to stop
     takes_along: Sequence[Process] = ()  # what the manager ends with it
+    takes_along_when: str = "when the job ends"
     warnings: Sequence[str] = ()
 
     def __str__(self) -> str:
         return f"{self.name} of {self.manager}"
+
+
+class Manager(Protocol):
+    """What each file of this folder offers."""
+
+    def recognises(self, parent: Process, child: Process) -> bool:
+        """Tell whether `parent` is this manager, and may run `child` as one of its programs."""
+
+    def find(self, console: Console, main: Process) -> ManagedProgram | None:
+        """Return the program of which `main` is the main process, or None if nothing would start it again.
+
+        Raise CannotAsk if the manager does not say. Change nothing.
+        """
+
+    def stop(self, program: ManagedProgram, reveal_exit: Callable[[], None]) -> bool:
+        """Stop it, and return False if it needs no stop. Raise NotStopped if that fails."""

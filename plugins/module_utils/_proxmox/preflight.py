@@ -21,7 +21,6 @@ from .tasks import CONSOLES, Upid
 from .volumes import volume_problems
 
 _START_HOOKS = "pre-start|pre-mount|mount|autodev|start-host"
-DISCARD_SHM = "save its files, then run again with -e gpu_reset_shm=discard"
 NO_QUORUM = "the cluster has no quorum"
 
 
@@ -165,3 +164,8 @@ def hook_blockers(config: GuestConfig, driver_version: str) -> Iterator[Blocker]
             f"the NVIDIA hook would fail: the node's library is {library} and the loaded driver is {driver_version}",
             "reboot the node, so that it loads the installed driver",
         )
+
+
+def discard_advice(point: str) -> str:
+    """For /dev/shm or /tmp."""
+    return f"save its files, then run again with -e gpu_reset_{point.rpartition('/')[2]}=discard"

@@ -3,9 +3,9 @@
 
 from __future__ import annotations
 
-from .._core.model import TICKS_PER_SECOND, Observation, Process, Tree
+from .._core.model import TICKS_PER_SECOND, Observation, Process
 from .._core.outcome import Outcome
-from .._core.policy import starting
+from .._core.policy import importing
 from .._core.text import listing
 from .._system import activity, caller
 from .._system.clock import Deadline
@@ -18,7 +18,7 @@ _WORKING_CPU_SECONDS = 0.1
 
 def young(seen: Observation, observer: Observer) -> list[Process]:
     """Here, on the node, or in a container that has one of these cards."""
-    found = [each for each in starting(seen) if seen.now - each.start < YOUNG_SECONDS * TICKS_PER_SECOND]
+    found = [each for each in importing(seen) if seen.now - each.start < YOUNG_SECONDS * TICKS_PER_SECOND]
     found = [each for each in found if not each.visible or any(card.uuid in each.visible for card in seen.cards)]
     places = {seen.vmid, None}
     if any(each.container not in places for each in found):
@@ -36,7 +36,7 @@ def await_arrivals(seen: Observation, observer: Observer, outcome: Outcome, *, k
     for _ in Deadline(max(longest, _IDLE_SECONDS + 1)).polls() if watched else ():
         caller.require_present()
         seen = observer.observe(reread=False).on(minors)
-        tree, loading = Tree(seen.processes), {each.key for each in starting(seen)}
+        tree, loading = seen.processes, {each.key for each in importing(seen)}
         if len(seen.in_the_way) > holders:
             return None
         for process in watched:
@@ -54,4 +54,4 @@ def await_arrivals(seen: Observation, observer: Observer, outcome: Outcome, *, k
 def _is_kept(process: Process, seen: Observation, observer: Observer) -> bool:
     if process.container != seen.vmid:
         return process.container in seen.kept_places
-    return observer.keeping.excuses([process], seen.vmid)
+    return observer.keeping.excuses(process, seen.processes)

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from .._core import signs as waits
 from .._core import stacks, states
 from .._core.jobs import launches_ranks
-from .._core.model import Condition, Findings, Job, Kind, Observation, Process, Tree, ancestors
+from .._core.model import Condition, Findings, Job, Kind, Observation, Process
 from .._core.programs import SHELLS, is_pause
 from .._core.signs import Member, Signs, Thread
 from .._core.stacks import Stack
-from .._system import activity, procfs, sampling, spy
+from .._system import procfs, sampling, saving, spy
 from .._system.guest import System
 from .._system.nvml import Load, Nvml
 from .._system.sampling import Counters, SchedulerClocks, ThreadCounters
@@ -44,9 +44,9 @@ class Baseline(NamedTuple):
     @classmethod
     def take(cls, seen: Observation, nvml: Nvml) -> Baseline:
         holders = [user.process for user in seen.users if user.live]
-        above = [each for holder in holders for each in ancestors(holder, seen.processes) if each.ppid > 1]
-        inner = [each for each in above if next(ancestors(each, seen.processes), None)]
-        kin = {each.pid: each for each in (*holders, *above, *Tree(seen.processes).below([*holders, *inner]))}
+        above = [each for holder in holders for each in seen.processes.ancestors(holder) if each.ppid > 1]
+        inner = [each for each in above if seen.processes.parent(each)]
+        kin = {each.pid: each for each in (*holders, *above, *seen.processes.below([*holders, *inner]))}
         kin.update({each.pid: each for job in seen.jobs for each in job.processes})
         nvml.start_counting({minor for user in seen.users if user.live for minor in user.minors})
         return cls(time.monotonic(), {each.key: sampling.counters_of(pid) for pid, each in kin.items()})
@@ -60,7 +60,6 @@ class Diagnosis:
     def __init__(self, seen: Observation, system: System, nvml: Nvml, reader: bytes, hung_after: float) -> None:
         self._seen, self._system, self._nvml, self._reader = seen, system, nvml, reader
         self._hung_after = hung_after
-        self._tree = Tree(seen.processes)
         self.problem = ""  # why a stack is missing
 
     def of(self, jobs: Sequence[Job], baseline: Baseline | None, *, signalled: bool = False) -> list[Findings]:
@@ -87,7 +86,7 @@ class Diagnosis:
 
     def _kin(self, job: Job, *, with_launchers: bool) -> list[Process]:
         tops = job.processes if with_launchers else [holder.process for holder in job.holders]
-        return list({each.pid: each for each in (*tops, *self._tree.below(tops))}.values())
+        return list({each.pid: each for each in (*tops, *self._seen.processes.below(tops))}.values())
 
     def _stacks(self, processes: Sequence[Process]) -> Stacks:
         wanted = sorted(processes, key=lambda each: each.forked)[:_MOST_STACKS]
@@ -136,9 +135,9 @@ class Diagnosis:
         )
 
     def _is_helper(self, process: Process) -> bool:
-        waits_for_children = process.name in SHELLS and not all(map(is_pause, self._tree.children(process)))
+        waits_for_children = process.name in SHELLS and not all(map(is_pause, self._seen.processes.children(process)))
         known = process.name == "tee" or bool(_HELPERS.search(" ".join(process.argv) + " "))
-        return known or waits_for_children or launches_ranks(process, self._tree)
+        return known or waits_for_children or launches_ranks(process, self._seen.processes)
 
 
 class _Reader:
@@ -227,7 +226,7 @@ def _tees(process: Process, kin: Sequence[Process]) -> bool:
 
 
 def _log_silence(processes: Sequence[Process]) -> float | None:
-    written = [(each, file) for each in processes for file in activity.files_being_written(each) if file.position]
+    written = [(each, file) for each in processes for file in saving.files_being_written(each) if file.position]
     logs = [file for each, file in written if file.descriptor in (1, 2) or each.name == "tee"]
     logs = logs or [file for _, file in written if file.path.endswith((".log", ".out"))]
     # The time of a change is known to the second.

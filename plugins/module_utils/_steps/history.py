@@ -8,22 +8,17 @@ import itertools
 from .._core import past
 from .._core.outcome import Outcome
 from .._system import history
-from .._system.progress import Progress
 from .machine import Machine
-from .machines import for_each_machine
-from .request import Request
+from .session import Session
 
 
-def list_history(request: Request) -> list[Outcome]:
-    def work(machine: Machine, outcome: Outcome) -> None:
-        outcome.history = []
-        entries = history.entries(machine.vmid)
-        for path, entry in itertools.islice(entries, request.history_limit):
-            try:
-                outcome.history.append(past.event(path, entry))
-            except (KeyError, TypeError, ValueError):
-                outcome.warn(f"{path} is damaged, or of a newer release")
-        if next(entries, None):
-            outcome.warn("there are older entries; raise gpu_reset_history_limit to see them")
-
-    return for_each_machine(request, Progress(None), work, to_change=False)
+def list_history(session: Session, machine: Machine, outcome: Outcome) -> None:
+    outcome.history = []
+    entries = history.entries(machine.vmid)
+    for path, entry in itertools.islice(entries, session.request.history_limit):
+        try:
+            outcome.history.append(past.event(path, entry))
+        except (KeyError, TypeError, ValueError):
+            outcome.warn(f"{path} is damaged, or of a newer release")
+    if next(entries, None):
+        outcome.warn("there are older entries; raise gpu_reset_history_limit to see them")

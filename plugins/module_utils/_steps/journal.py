@@ -6,7 +6,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from .._core.errors import Reason, Refusal
@@ -16,7 +16,7 @@ from .._system import procfs, state
 from .._system.guest import Guest
 
 FORMAT = 1
-STOPPING, STARTING, RESTORING, DONE = "stopping", "starting", "restoring", "done"
+_PHASES = STOPPING, STARTING, RESTORING, DONE = "stopping", "starting", "restoring", "done"
 
 
 @dataclass
@@ -49,21 +49,26 @@ class Journal:
         blank = cls(vmid, procfs.boot_id())
         try:
             stored = dict(json.loads(procfs.read(blank._spare_path) or procfs.read(blank._path)))
-            if stored["boot_id"] != blank.boot_id:
-                return blank
-            if stored["format"] == FORMAT:
-                return cls(**stored)
-        except (ValueError, TypeError, KeyError):
+        except (ValueError, TypeError):
             return blank
-        raise Refusal(
-            Reason.CANNOT_VERIFY,
-            f"the journal {blank._path} is of a newer release",
-            f"upgrade the collection; or see that container {vmid} runs, and remove the file",
-        )
+        if "format" not in stored or stored.get("boot_id", blank.boot_id) != blank.boot_id:
+            return blank
+        if stored["format"] != FORMAT or stored.get("phase") not in _PHASES:
+            raise Refusal(
+                Reason.CANNOT_VERIFY,
+                f"the journal {blank._path} is of a newer release: format {stored['format']}, {stored.get('phase')}",
+                f"upgrade the collection; or see that container {vmid} runs, and remove the file",
+            )
+        return replace(blank, **{key.name: stored[key.name] for key in fields(cls) if key.name in stored})
 
     @property
     def refusal(self) -> Refusal | None:
-        return Refusal(Reason(self.failure[0]), *self.failure[1:]) if self.failure else None
+        if not self.failure:
+            return None
+        code, message, advice, details = self.failure[:4]
+        return Refusal(
+            next((each for each in Reason if each.value == code), Reason.CANNOT_VERIFY), message, advice, details
+        )
 
     def fail(self, refusal: Refusal) -> None:
         self.failure = [refusal.reason.value, refusal.message, refusal.advice, list(refusal.details)]

@@ -12,35 +12,31 @@ from collections.abc import Iterable
 
 from .._core import choice, decide, rows
 from .._core.errors import Reason, Refusal, bad_input
-from .._core.model import Job, Observation, Process
+from .._core.model import ClaimOwner, Job, Observation, Process
 from .._core.outcome import Outcome
-from .._core.text import is_secret, listing, masked
+from .._core.programs import LAUNCH_PREFIX
+from .._core.text import listing, masked, possible_secrets
 from .._system import caller, claims, logs, procfs, starting, state
 from .._system.clock import Deadline, ticks_at
-from .._system.progress import Progress
+from .._system.runs import MARK, Run
 from .._system.scan import read_each
-from .._system.starting import MARK, Place, Started
-from .machine import Container
-from .machines import for_each_container
+from .._system.starting import Place, Started
+from .machine import Container, Machine
 from .observer import Observer
 from .request import LaunchOptions, Request, key_of
-from .sensors import Sensors
+from .session import Session
 
 _STEADY_SECONDS = 5
 _LOOK_SECONDS = 0.25
 _KILLED = 128  # a shell adds the signal's number to it
 
 
-def launch_all(request: Request) -> list[Outcome]:
-    def work(container: Container, outcome: Outcome) -> None:
-        container.require_not_held()
-        container.require_no_restart()
-        Launch(container, Observer(container, sensors, outcome), outcome, request).run()
-
-    if request.selection is None:
+def launch(session: Session, machine: Machine, outcome: Outcome) -> None:
+    if not isinstance(machine, Container):
         raise bad_input("vmid is empty", "name the container")
-    with contextlib.closing(Sensors(request)) as sensors, Progress(request.progress_token) as progress:
-        return for_each_container(request, request.selection, progress, work, to_change=False)
+    machine.require_not_held()
+    machine.require_no_restart()
+    Launch(machine, Observer(machine, session.sensors, outcome, by_contexts=True), outcome, session.request).run()
 
 
 def rehearse(container: Container, options: LaunchOptions) -> Place:
@@ -56,25 +52,31 @@ class Launch:
     def __init__(self, container: Container, observer: Observer, outcome: Outcome, request: Request) -> None:
         self._container, self._observer, self._outcome = container, observer, outcome
         self._options, self._check_mode, self._role = request.launch, request.check_mode, request.role
-        self._gate = request.role.gates.get(key_of(container.vmid))
-        self._name = (self._gate or {}).get("claim") or request.checks.claim
+        self._follows_reset = bool(request.then)
+        passed = {"cards": outcome.cuda_visible_devices} if outcome.cuda_visible_devices else None
+        self._gate = passed or request.role.gates.get(key_of(container.vmid))
+        name = (self._gate or {}).get("claim") or request.checks.claim
+        self._owner = ClaimOwner(name, container.vmid) if name else None
+        self._secrets = possible_secrets(request.launch.env)
         self._marks: dict[tuple[int, int], bool] = {}
         self._since = 0
 
     def run(self) -> None:
+        self._outcome.freeze_readings()
         if self._role.gated and not self._gate:
             raise Refusal(Reason.CANNOT_VERIFY, "no gate has passed this container", "run prelaunch.yml for it first")
         try:
             self._place = place = rehearse(self._container, self._options)
             words = repr([self._options.command, place.uid, place.folder])
-            self._mark = f"cleanslate-launch-{hashlib.sha256(words.encode()).hexdigest()[:16]}"
+            self._mark = f"{LAUNCH_PREFIX}{hashlib.sha256(words.encode()).hexdigest()[:16]}"
             started = self._start_unless_running()
             if started:
                 self._follow(started)
         finally:
             # A run that is slow to come keeps its cards.
             if not self._check_mode and (self._outcome.launch or {}).get("state") != "starting":
-                claims.drop(self._name, self._container.vmid)
+                claims.drop(self._owner)
+                self._outcome.forget_claims()
 
     def _start_unless_running(self) -> Started | None:
         outcome, place, vmid = self._outcome, self._place, self._container.vmid
@@ -82,12 +84,14 @@ class Launch:
         with contextlib.nullcontext() if self._check_mode else lock:
             self._observer.forget()
             seen = self._observer.observe()
-            if not self._role.replaces and self._still_runs(seen):
+            if not self._follows_reset and self._still_runs(seen):
                 self._tell("already_running", seen)
                 return None
             seen = self._choose_cards(seen)
             if self._check_mode:
-                outcome.plan.append(f"would launch as {place.user} in {place.folder}: {masked(self._options.command)}")
+                outcome.plan.append(
+                    f"would launch as {place.user} in {place.folder}: {masked(self._options.command, self._secrets)}"
+                )
                 return None
             if seen.in_the_way:
                 outcome.warn(f"the cards are in use already, by {listing(seen.in_the_way)}")
@@ -97,6 +101,8 @@ class Launch:
                 outcome.note("log", f"the earlier run's log is now {earlier}")
             variables = {**self._options.env, "CUDA_VISIBLE_DEVICES": outcome.cuda_visible_devices}
             self._since, self._marks = ticks_at(time.time()) - 1, {}
+            Run(vmid, self._mark, dict(self._options.env)).save()
+            self._observer.learn_secrets()
             started = Started(guest, place, self._options.command, variables, self._mark)
             outcome.acted("launched")
             started.listen(_STEADY_SECONDS)
@@ -104,13 +110,13 @@ class Launch:
 
     def _choose_cards(self, seen: Observation) -> Observation:
         """Those that its gate has passed, or that its name has claimed; else all."""
-        own = claims.held_by(seen.claims, self._name, seen.vmid)
+        own = claims.held_by(seen.claims, self._owner)
         wanted = set(self._gate["cards"].split(",") if self._gate else own) or {card.uuid for card in seen.cards}
         minors = {card.minor for card in seen.cards if card.uuid in wanted}
         if not minors or len(minors) < len(wanted):
             raise Refusal(Reason.GPU_UNHEALTHY, "a card that it was to get is not there", "run prelaunch.yml again")
         seen = self._observer.narrow(minors)
-        if refusal := choice.claimed(seen, self._name) or decide.unreadable(seen):
+        if refusal := choice.claimed(seen, self._owner) or decide.unreadable(seen):
             raise refusal
         return seen
 
@@ -156,8 +162,7 @@ class Launch:
         )
 
     def _tail(self) -> list[str]:
-        hidden = tuple(value for name, value in self._options.env.items() if value and is_secret(name))
-        return logs.tail(self._observer.system, self._place.log, self._place.uid, hidden)
+        return logs.tail(self._observer.system, self._place.log, self._place.uid, self._secrets)
 
     def _still_runs(self, seen: Observation) -> bool:
         jobs = self._jobs(seen)
@@ -189,7 +194,7 @@ class Launch:
         log = keeper.argv[-1] if keeper else next((job["log"] for job in jobs), self._place.log)
         self._outcome.launch = {
             "state": how,
-            "command": masked(self._options.command),
+            "command": masked(self._options.command, self._secrets),
             "user": self._place.user,
             "log": log,
             **(jobs[0]["pids"][0] if jobs else pids),

@@ -1,52 +1,60 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The two read-only jobs: asserting a clean baseline, and listing holders."""
+"""The two steps that only look: verifying a clean baseline, and listing holders."""
 
 from __future__ import annotations
 
-import contextlib
+import time
 
 from .._core import choice, decide, readiness
-from .._core.errors import Refusal
+from .._core.errors import Reason, Refusal
 from .._core.outcome import Outcome
+from .._core.policy import importing
 from .._system.clock import Deadline
-from .._system.progress import Progress
 from .arrivals import await_arrivals, young
 from .gate import Gate
 from .machine import Machine
-from .machines import for_each_machine
 from .observer import Observer
-from .request import Request
-from .sensors import Sensors
-from .verify import Verification, warn_of_unseen
+from .session import Session
+from .verify import Verification, require_no_copy, warn_of_unseen
+
+# Whatever has started a job, an ancestor of it or not, gets this long after the reset to give itself away.
+RETURN_SECONDS = 1.5
 
 
-def assert_clean(request: Request) -> list[Outcome]:
-    def work(machine: Machine, outcome: Outcome) -> None:
-        machine.require_no_restart()
-        observer = Observer(machine, sensors, outcome)
-        deadline = Deadline(request.checks.wait)
+def verify(session: Session, machine: Machine, outcome: Outcome) -> None:
+    if outcome.plan:  # cards that the reset would have cleared are still dirty
+        return
+    machine.require_no_restart()
+    observer, options = Observer(machine, session.sensors, outcome), session.request.checks
+    gate, outcome.cuda_visible_devices = Gate(observer, outcome, options), None
+    watch = outcome.reset_ended_at + RETURN_SECONDS - time.monotonic() if outcome.action != "none" else 0
+    seen = observer.observe_until(Deadline(watch), lambda now: gate.refusal(now) is not None)
+    if seen.ours:
+        seen = observer.diagnosed(seen)
+    else:
+        require_no_copy(seen, outcome)
+    wanted = choice.usable(seen, gate.owner)
+    if gate.refusal(seen) is None and young(wanted, observer):
+        await_arrivals(wanted, observer, outcome, kept_too=False)
         seen = observer.observe()
-        seen = observer.diagnosed(seen) if seen.ours else seen
-        gate = Gate(observer, outcome, request.checks)
-        wanted = choice.usable(seen, request.checks.claim)
-        if gate.refusal(seen) is None and young(wanted, observer):
-            await_arrivals(wanted, observer, outcome, kept_too=False)
-            seen = observer.observe()
-        Verification(observer, outcome, request.checks).run(seen, deadline, deadline)
-
-    with contextlib.closing(Sensors(request)) as sensors, Progress(request.progress_token) as progress:
-        return for_each_machine(request, progress, work, to_change=False)
+    deadline = Deadline(options.wait)
+    try:
+        Verification(observer, outcome, options).run(seen, deadline, deadline)
+    except Refusal as refusal:
+        returned = decide.live_in_the_way(observer.latest)
+        if refusal.reason is Reason.DIRTY and outcome.handover.acted and returned:
+            raise decide.respawning(returned, observer.latest) from None
+        raise
 
 
-def list_holders(request: Request) -> list[Outcome]:
-    def work(machine: Machine, outcome: Outcome) -> None:
-        observer = Observer(machine, sensors, outcome)
-        seen = observer.diagnosed(observer.observe())
-        warn_of_unseen(outcome, seen)
-        refusal: Refusal | None = decide.verdict(seen, request.cards.tolerance_mib) or readiness.health_refusal(seen)
-        refusal = refusal or choice.claimed(seen, None)
-        if refusal:
-            raise refusal
-
-    with contextlib.closing(Sensors(request)) as sensors:
-        return for_each_machine(request, Progress(None), work, to_change=False, first=sensors.prepare)
+def list_holders(session: Session, machine: Machine, outcome: Outcome) -> None:
+    observer = Observer(machine, session.sensors, outcome)
+    seen = observer.diagnosed(observer.observe())
+    for warning in observer.keeping.warnings(seen, importing(seen)):
+        outcome.warn(warning)
+    warn_of_unseen(outcome, seen)
+    refusal = (
+        decide.verdict(seen, observer.tolerance_mib) or readiness.health_refusal(seen) or choice.claimed(seen, None)
+    )
+    if refusal:
+        raise refusal

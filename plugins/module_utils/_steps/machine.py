@@ -14,14 +14,16 @@ from .._core.readiness import DeviceNode
 from .._core.selection import require_not_held
 from .._proxmox import node_files
 from .._proxmox.tasks import STOPS
-from .._system import state
+from .._system import procfs, state
 from .._system.guest import Guest, LocalSystem, System
 from .._system.nvml import Inventory
+from .._system.parking import Parkings
 from .._system.scan import card_minor
 from .journal import DONE, STOPPING, Journal
 from .node import Node
 
 Devices = Mapping[str, DeviceNode]  # a /dev, by name
+_SIGNS_OF_A_STOP = (Reason.CANNOT_VERIFY, Reason.CONTAINER_GPU_BROKEN)
 
 
 class Grant(NamedTuple):
@@ -54,6 +56,15 @@ class Machine(ABC):
     def sharers(self, inventory: Inventory) -> dict[int, list[int]]:
         """The other running containers that have each card."""
 
+    def explain(self, failure: Refusal) -> Refusal:
+        """Return the failure, or its deeper cause."""
+        return failure
+
+    @property
+    def hides_its_hold(self) -> bool:
+        """Whether it could have the tag gpu-hold without our seeing it."""
+        return False
+
     def require_not_held(self) -> None:
         require_not_held(self.vmid, self.config.tags)
 
@@ -65,6 +76,18 @@ class Container(Machine):
         self.node = node
         self.vmid = vmid
         self.config = config
+        self._boot: Guest | None = None  # the one that the work is on
+
+    def expect_another_boot(self) -> None:
+        self._boot = None
+
+    def explain(self, failure: Refusal) -> Refusal:
+        if failure.reason in _SIGNS_OF_A_STOP and self._boot and self._boot.has_stopped:
+            message = f"somebody else has stopped container {self.vmid} during the run"
+            return Refusal(
+                Reason.CONTAINER_STOPPED, message, f"pct start {self.vmid} if it is still down, and run again"
+            )
+        return failure
 
     def guest(self, *, fresh: bool = False) -> Guest | None:
         return self.node.guest(self.vmid, fresh=fresh)
@@ -83,6 +106,7 @@ class Container(Machine):
                 f"container {self.vmid} is stopped",
                 f"pct start {self.vmid}, or let a reset start it with -e gpu_reset_start_stopped=true",
             )
+        self._boot = guest if not guest.has_stopped else None  # a stop that hangs has its own report
         return guest
 
     def refresh(self) -> None:
@@ -103,10 +127,10 @@ class Container(Machine):
             return
         if state.is_flocked(state.lock_path(str(self.vmid))):
             raise self.in_progress()
-        if os.path.ismount(state.parking_path(self.vmid)) and journal.boot_is_ours(self.system()):
+        if Parkings(self.vmid).occupied and journal.boot_is_ours(self.system()):
             raise Refusal(
                 Reason.RESTART_UNSAFE,
-                f"a restart of container {self.vmid} is unfinished, and its /dev/shm is not back",
+                f"a restart of container {self.vmid} is unfinished, and its /dev/shm or /tmp is not back",
                 f"reset_training_node.yml -e vmid={self.vmid} finishes it",
             )
 
@@ -146,6 +170,10 @@ class ThisMachine(Machine):
 
     vmid = None
     config = GuestConfig()
+
+    @property
+    def hides_its_hold(self) -> bool:
+        return "lxc" in (procfs.environment(1).get("container"), procfs.text("/run/systemd/container").strip())
 
     def system(self) -> LocalSystem:
         return LocalSystem()

@@ -16,17 +16,16 @@ from .._caches.roots import Root
 from .._caches.usage import Footprint, footprints
 from .._caches.walk import DEAD_LOCK, Inspection, LockRemoval, Removal, Tally
 from .._core.errors import Reason, Refusal
-from .._core.model import TICKS_PER_SECOND, Process, ancestors
+from .._core.model import TICKS_PER_SECOND, Process
 from .._core.outcome import Outcome
 from .._core.text import listing
 from .._system import children, guest, procfs
 from .._system.clock import Deadline, uptime
 from .._system.mounts import is_within
-from .._system.progress import Progress
 from .._system.scan import Scanner
 from .machine import Machine
-from .machines import for_each_machine
-from .request import PurgeOptions, Request, RoleInput, key_of
+from .request import PurgeOptions
+from .session import Session
 
 T = TypeVar("T")
 
@@ -35,17 +34,17 @@ _ENTRIES_WORTH_SHARING = 20_000
 _MOST_SHARES = 4
 
 
-def purge_all(request: Request) -> list[Outcome]:
+def purge_all(session: Session) -> None:
     users = Users()
 
-    def work(machine: Machine, outcome: Outcome) -> None:
+    def purge(_: Session, machine: Machine, outcome: Outcome) -> None:
         machine.require_not_held()
         machine.require_no_restart()
-        if request.means_all:
+        if session.request.means_all:
             machine.require_gpu(machine.system().devices())
-        Purge(machine, outcome, request.purge, request.role, users).run()
+        Purge(machine, outcome, session.request.purge, users).run()
 
-    return for_each_machine(request, Progress(None), work, to_change=True)
+    session.each(purge)
 
 
 class Users:
@@ -61,25 +60,23 @@ class Users:
             began, scanner = time.monotonic(), self._scanner
             scanner.scan_all()
             ourselves = [scanner.processes[os.getpid()]]
-            ourselves += [parent for parent in ancestors(ourselves[0], scanner.processes) if not parent.torch]
+            ourselves += [parent for parent in scanner.processes.ancestors(ourselves[0]) if not parent.torch]
             self._footprints = footprints(process for process in scanner.processes.values() if process not in ourselves)
             self._fresh = Deadline(max(2.0, 2 * (time.monotonic() - began)))
         return self._footprints
 
 
 class Purge:
-    def __init__(
-        self, machine: Machine, outcome: Outcome, options: PurgeOptions, role: RoleInput, users: Users
-    ) -> None:
+    def __init__(self, machine: Machine, outcome: Outcome, options: PurgeOptions, users: Users) -> None:
         self._vmid = machine.vmid
         self._system = machine.system()
         self._mounts = self._system.mounts()
         self._outcome = outcome
         self._options = options
         self._all_users = users
-        self._job_caches = [Place.decode(text) for text in role.job_caches.get(key_of(machine.vmid), ())]
+        self._job_caches = [Place.decode(text) for text in outcome.handover.job_caches]
         # In check mode, the job that the reset would have ended is still there.
-        self._ended = set(role.would_end.get(key_of(machine.vmid), ()))
+        self._ended = set(outcome.handover.would_end)
         self._deadline = Deadline(options.timeout)
 
     def run(self) -> None:

@@ -14,9 +14,9 @@ from .._proxmox.power import OutOfTime, PowerCycle
 from .._proxmox.preflight import Blocker
 from .._system import caller
 from .._system.clock import Deadline
-from .machines import concluding, identity_of
 from .node import https
 from .request import RestartOptions
+from .session import concluding, identity_of
 
 _START_SECONDS = 120
 
@@ -110,8 +110,10 @@ class RemoteRestart:
         blockers += [] if options.allow_pending else preflight.pending_blockers(vmid, api.pending(vmid))
         if quorum is False:
             blockers.append(Blocker(preflight.NO_QUORUM, "ask the cluster's admin"))
-        if options.shm != "discard":
-            blockers.append(Blocker("away from the node, the data in /dev/shm cannot be kept", preflight.DISCARD_SHM))
+        for point, choice in (("/dev/shm", options.shm), ("/tmp", options.tmp)):
+            if choice != "discard":
+                cause = f"away from the node, the data in {point} cannot be kept"
+                blockers.append(Blocker(cause, preflight.discard_advice(point)))
         if not blockers:
             for _ in Deadline(0 if options.check_mode else deadline.left).polls(1):
                 blockers = preflight.busy_blockers(vmid, api.status(vmid).lock, api.tasks(vmid, "active"))

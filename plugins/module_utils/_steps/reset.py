@@ -1,124 +1,127 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""A reset of each machine. A container's takes its lock and finishes an earlier restart before the loop begins."""
+"""A reset of each machine, and the steps that follow it. A container's first finishes an earlier restart."""
 
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, NoReturn
+import time
+from collections.abc import Iterator
 
 from .._core.decide import Attempts
 from .._core.errors import Reason, Refusal, bad_input
 from .._core.outcome import Outcome
 from .._proxmox import node_files
-from .._system import shm, state
+from .._system import shm, state, tmp
 from .._system.clock import Deadline
 from .._system.nvml import DriverMismatch
-from .._system.progress import Progress
 from .journal import DONE, Journal
+from .launch import launch, rehearse
+from .look import verify
 from .machine import Container, Machine
-from .machines import concluding, for_each_container, for_each_machine
 from .observer import Observer
-from .request import LaunchOptions, Request
+from .purge import purge_all
+from .remote import RemoteRestart
+from .request import Request
 from .reset_loop import ResetLoop
-from .sensors import Sensors
-
-if TYPE_CHECKING:
-    from .remote import RemoteRestart
-    from .restart import Restart
-
-
-def _restart_path() -> tuple[type[Restart], type[RemoteRestart]]:
-    # Imported late: a node compiles each file anew for every task, and most runs restart nothing.
-    from .remote import RemoteRestart
-    from .restart import Restart
-
-    return Restart, RemoteRestart
+from .restart import Restart
+from .session import Session
 
 
 def reset_containers(request: Request) -> list[Outcome]:
-    selection = request.selection
-    if selection is None:
+    if request.selection is None:
         raise bad_input("vmid is empty", "name the container; gpu_release is the module for this machine itself")
     if request.credentials and (request.role.remote or not node_files.is_node()):
-        return _restart_path()[1](request.credentials, request.restart).run(selection, request.role.names)
-
-    tried: list[tuple[Container, Outcome]] = []
-
-    def work(container: Container, outcome: Outcome) -> None:
-        tried.append((container, outcome))
-        _reset(container, outcome, sensors, request)
-
-    with contextlib.closing(Sensors(request)) as sensors, Progress(request.progress_token) as progress:
-        outcomes = for_each_container(request, selection, progress, work, to_change=True, first=sensors.prepare)
-        # Two containers may share a card: what the later one held is no reason to fail the earlier one.
-        for position, (container, outcome) in enumerate(tried):
-            shared = outcome.refusal and outcome.refusal.reason is Reason.FOREIGN_HOLDER
-            if shared and any(later.changed for _, later in tried[position + 1 :]):
-                with concluding(outcome):
-                    _reset(container, outcome, sensors, request)
-    return outcomes
+        return RemoteRestart(request.credentials, request.restart).run(request.selection, request.role.names)
+    return reset_all(request)
 
 
-def release_here(request: Request) -> list[Outcome]:
-    def no_restart() -> NoReturn:
-        raise Refusal(
-            Reason.RESTART_NEEDED,
-            "only a restart can end the job, and a machine cannot restart itself",
-            "restart the container",
-        )
-
-    def work(machine: Machine, outcome: Outcome) -> None:
-        observer = Observer(machine, sensors, outcome)
-        outcome.handover.shm_has_data = bool(shm.user_data(observer.system))
-        ResetLoop(observer, outcome, request, no_restart).run(Attempts())
-
-    with contextlib.closing(Sensors(request)) as sensors, Progress(request.progress_token) as progress:
-        return for_each_machine(request, progress, work, to_change=True, first=sensors.prepare)
+def reset_all(request: Request) -> list[Outcome]:
+    with Session(request, to_change=True) as session:
+        session.sensors.ask_for_reader([machine.vmid for machine, _ in session.visits], for_leftovers=False)
+        session.each(_reset)
+        _try_again_on_shared_cards(session)
+        if "torchinductor_cache_purge" in request.then:
+            purge_all(session)
+        if request.then:
+            session.each(verify)
+        if "pct_gpu_launch" in request.then:
+            session.each(launch)
+    return session.outcomes
 
 
-def _reset(container: Container, outcome: Outcome, sensors: Sensors, request: Request) -> None:
-    vmid, options = container.vmid, request.restart
+def _try_again_on_shared_cards(session: Session) -> None:
+    """What a later container held is no reason to fail an earlier one."""
+    for position, visit in enumerate(session.visits):
+        outcome, later = visit.outcome, [each.outcome for each in session.visits[position + 1 :]]
+        shared = outcome.refusal and outcome.refusal.reason is Reason.FOREIGN_HOLDER
+        if shared and any(each.changed or each.plan for each in later):
+            outcome.plan.clear()
+            session.take(_reset, visit)
+
+
+def _reset(session: Session, machine: Machine, outcome: Outcome) -> None:
+    if isinstance(machine, Container):
+        with _locked(machine, outcome, session) as lock:
+            _reset_container(session, machine, outcome, lock)
+    else:
+        _reset_here(session, machine, outcome)
+    outcome.reset_ended_at = time.monotonic()
+
+
+def _reset_here(session: Session, machine: Machine, outcome: Outcome) -> None:
+    observer = Observer(machine, session.sensors, outcome)
+    doomed = tmp.doomed(observer.system) if session.request.in_role else None
+    at_risk = {"shm": shm.user_data(observer.system), "tmp": doomed and doomed.user_files}
+    outcome.handover.would_lose = [name for name, data in at_risk.items() if data]
+    ResetLoop(observer, outcome, session, None).run(Attempts(restarted=session.request.role.restarted))
+
+
+@contextlib.contextmanager
+def _locked(container: Container, outcome: Outcome, session: Session) -> Iterator[int | None]:
+    """Yield the container's lock, or None in check mode."""
+    name, request = str(container.vmid), session.request
     with contextlib.ExitStack() as stack:
         lock = None
         if not request.check_mode:
-            holder = f"another run on container {vmid}"
+            deadline, holder = Deadline(request.restart.timeout), f"another run on container {name}"
             try:
-                lock = stack.enter_context(state.locked(str(vmid), Deadline(options.timeout), holder, outcome.waiting))
+                lock = stack.enter_context(state.locked(name, deadline, holder, outcome.waiting))
             except Refusal:
                 raise container.in_progress() from None
-        elif state.is_flocked(state.lock_path(str(vmid))):
+        elif state.is_flocked(state.lock_path(name)):
             raise container.in_progress()
-        container.config = node_files.config(vmid)
+        container.config = node_files.config(container.vmid)
         if outcome.has_waited:  # the other run may have changed everything
             container.refresh()
-            sensors.scanner.forget()
+            session.sensors.scanner.forget()
+        yield lock
 
-        def restart() -> Restart:
-            return _restart_path()[0](container, outcome, options, lambda: sensors.nvml.inventory().driver, lock)
 
-        unfinished = Journal.load(vmid).phase != DONE
-        if not unfinished:
-            container.require_not_held()
-        if unfinished or (options.start_stopped and not container.guest()):
-            deadline = Deadline(options.timeout)
-            started = restart().bring_back(deadline)
-            if outcome.plan:
-                return
-            container.refresh()
-            sensors.scanner.forget()
-            if started:
-                restart().await_boot_command(deadline)
-            container.require_not_held()
-        if request.role.launch is not None:
-            from .launch import rehearse  # late, like the restart
-
-            rehearse(container, LaunchOptions(**request.role.launch))
-        try:
-            observer = Observer(container, sensors, outcome)
-        except DriverMismatch as mismatch:
-            raise _under_hook(mismatch, container, options.restart) from None
-        attempts = Attempts(restarted=outcome.action == "started", futile=Journal.load(vmid).futile)
-        ResetLoop(observer, outcome, request, restart).run(attempts)
+def _reset_container(session: Session, container: Container, outcome: Outcome, lock: int | None) -> None:
+    request, sensors = session.request, session.sensors
+    restart = Restart(container, outcome, request.restart, lambda: sensors.nvml.inventory().driver, lock)
+    deadline, unfinished = Deadline(request.restart.timeout), Journal.load(container.vmid).phase != DONE
+    if not unfinished:
+        container.require_not_held()
+    if unfinished or (request.restart.start_stopped and not container.guest()):
+        started = restart.bring_back(deadline)
+        if outcome.plan:
+            return
+        container.refresh()
+        sensors.scanner.forget()
+        if started:
+            restart.await_boot_command(deadline)
+        container.require_not_held()
+    if tmp.is_hidden(container.system()):
+        restart.recover_tmp(deadline)
+    if "pct_gpu_launch" in request.then:
+        rehearse(container, request.launch)
+    try:
+        observer = Observer(container, sensors, outcome)
+    except DriverMismatch as mismatch:
+        raise _under_hook(mismatch, container, request.restart.restart) from None
+    attempts = Attempts(restarted=outcome.action == "started", futile=Journal.load(container.vmid).futile)
+    ResetLoop(observer, outcome, session, restart).run(attempts)
 
 
 def _under_hook(mismatch: Refusal, container: Container, restart: str) -> Refusal:

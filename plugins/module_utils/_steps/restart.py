@@ -15,10 +15,13 @@ from .._core.text import counted, listing
 from .._proxmox import node_files, preflight
 from .._proxmox.preflight import Blocker
 from .._proxmox.tasks import STOPS
-from .._system import activity, caller, libraries, procfs, scan, shm, state
+from .._system import activity, caller, libraries, procfs, scan, state
 from .._system.children import readable
 from .._system.clock import Deadline
+from .._system.parking import Parkings
 from . import entrypoint
+from .boot import Boot
+from .carry import Carry
 from .journal import DONE, RESTORING, STARTING, STOPPING, Journal
 from .machine import Container
 from .request import RestartOptions
@@ -46,28 +49,35 @@ class Restart:
         self._driver = driver
         self._vmid = vmid = container.vmid
         self._lock = lock
-        self._parking = shm.Parking(vmid)
+        self._parking = Parkings(vmid)
         self._turn = -1
 
-    def check(self, deadline: Deadline) -> bool:
-        """Refuse unless the container would come back whole. Returns whether /dev/shm must be kept."""
+    def check(self, deadline: Deadline) -> Carry:
+        """Refuse unless the container would come back whole. Return what the restart must keep."""
         guest = self._container.system()
         blockers = self._start_blockers(running=True) + preflight.ha_blockers(self._backend.status(self._vmid).ha_state)
-        data = shm.user_data(guest)
-        keep = bool(data) and self._options.shm == "keep"
-        obstacle = shm.obstacle(guest) if keep else ""
-        if obstacle:
-            cause = f"/dev/shm has data ({listing(data, 3)}) and cannot be kept: {obstacle}"
-            blockers.append(Blocker(cause, preflight.DISCARD_SHM))
-        if blockers:
-            raise preflight.refusal(blockers)
+        carry = Carry.plan(guest, self._options)
+        if blockers or carry.blockers:
+            raise preflight.refusal(blockers + carry.blockers)
         if self._await_unlocked(deadline):
             return self.check(deadline)  # the wait may have been long
-        if data and not keep:
-            self._outcome.warn(f"the restart discards /dev/shm, which has {listing(data)}")
-        if in_tmp := shm.doomed_tmp(guest):
-            self._outcome.warn(f"the boot empties /tmp, which has {listing(in_tmp)}")
-        return keep
+        for warning in carry.warnings:
+            self._outcome.warn(warning)
+        return carry
+
+    def recover_tmp(self, deadline: Deadline) -> None:
+        """Put back a /tmp that still waits in the container, as after somebody else's start or a reboot of the node."""
+        if self._lock is None:
+            self._outcome.plan.append("would put back the files of /tmp that an earlier restart has kept")
+            return
+        warnings: list[str] = []
+        boot = Boot(self._container.system(), None, warnings)
+        boot.wait(deadline)
+        boot.put_tmp_back()
+        self._outcome.changed = True
+        self._outcome.note("tmp", "the files of /tmp that an earlier restart has kept are back")
+        for warning in warnings:
+            self._outcome.warn(warning)
 
     def require_no_return(self, job: Job) -> None:
         entrypoint.require_no_return(job, self._vmid, self._container.config, self._container.system())
@@ -91,9 +101,7 @@ class Restart:
         with state.locked("node", deadline, holder, self._outcome.waiting) as self._turn:
             yield
 
-    def run(
-        self, futile: dict[str, int], deadline: Deadline, save: Callable[[], None] | None, *, keep_shm: bool
-    ) -> None:
+    def run(self, futile: dict[str, int], deadline: Deadline, save: Callable[[], None] | None, carry: Carry) -> None:
         """`save` gives a job its grace where that takes the container down, and so needs the worker's protection."""
         if deadline.passed:
             raise Refusal(Reason.RESTART_NEEDED, "a restart is needed, but the time is up", "raise gpu_reset_timeout")
@@ -101,9 +109,7 @@ class Restart:
         journal = self._journal(STOPPING, guest.identity)
         journal.futile = futile
         caller.require_present()
-        self._hand_over(
-            journal, lambda worker: worker.restart(guest if keep_shm else None, save), "restarted", deadline
-        )
+        self._hand_over(journal, lambda worker: worker.restart(carry, save), "restarted", deadline)
 
     def bring_back(self, deadline: Deadline) -> bool:
         """Finish what a killed worker left, or start a stopped container if asked. Returns whether it does."""
@@ -218,6 +224,7 @@ class Restart:
             cure = f"df {state.STATE_DIRECTORY}"
             raise preflight.refusal([Blocker(f"the journal cannot be written: {error}", cure)]) from None
         self._backend.hang_up()
+        self._container.expect_another_boot()
         worker = Worker(journal, self._backend, self._options.timeout)
         done = detach(lambda: work(worker), cast(int, self._lock), self._turn, self._options.timeout)
         self._outcome.waiting("restarting the container" if journal.phase == STOPPING else "starting the container")

@@ -53,7 +53,8 @@ def of_outcomes(request: Request, outcomes: Sequence[Outcome], *, looks: bool = 
         return {**of_refusal(Refusal(Reason.BAD_INPUT, "no container matched", "pct list")), "containers": rows}
 
     changed = any(row["changed"] for row in rows)
-    diff = _cache_diff(judged) if unread else _gpu_diff(judged)
+    parts = [_cache_diff(judged)] if unread else [_gpu_diff(judged), _cache_diff(judged)]
+    diff = {side: "".join(part[side] for part in parts) for side in ("before", "after")}
     for row in rows if unread else ():
         if "history" not in row:
             row.update({key: sum(cache[key] for cache in row.get("caches", ())) for key in ("entries", "bytes")})

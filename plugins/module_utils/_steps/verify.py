@@ -7,10 +7,11 @@ import os
 import re
 
 from .._core import decide, readiness
+from .._core.aftermath import launcher_name
 from .._core.errors import Reason, Refusal
 from .._core.model import Observation
 from .._core.outcome import Outcome
-from .._core.policy import starting
+from .._core.policy import importing
 from .._core.text import listing
 from .._system import guest, probes
 from .._system.clock import Deadline
@@ -24,7 +25,7 @@ _RELEASE_SECONDS = 10
 
 def warn_of_unseen(outcome: Outcome, seen: Observation) -> None:
     """What a clean reading does not rule out."""
-    loading = [process for process in starting(seen) if process.container == seen.vmid]
+    loading = [process for process in importing(seen) if process.container == seen.vmid]
     if loading:
         outcome.warn(f"torch runs without a GPU context, and may still take a card: {listing(loading)}")
     for card in seen.cards:
@@ -33,6 +34,14 @@ def warn_of_unseen(outcome: Outcome, seen: Observation) -> None:
     hidden = [process for process in seen.members if process.unreadable]
     if hidden:
         outcome.warn(f"could not be inspected: {listing(hidden, 3)}")
+
+
+def require_no_copy(seen: Observation, outcome: Outcome) -> None:
+    """Refuse if a boot of ours has started the job again, though that has no card yet."""
+    commands = outcome.first_commands() if outcome.action == "restarted" else set()
+    if again := next((process for process in seen.members if process.argv and process.argv in commands), None):
+        message = f"the boot started the job again as {again}, through {launcher_name(again, seen.processes)}"
+        raise Refusal(Reason.RESPAWNING, message, decide.STOP_LAUNCHER)
 
 
 class Verification:

@@ -12,15 +12,16 @@ from collections.abc import Callable
 
 from .._core.errors import Reason, Refusal, unexpected
 from .._core.model import MIB
-from .._proxmox import node_files, preflight
+from .._proxmox import node_files
 from .._proxmox.backend import Backend
 from .._proxmox.power import PowerCycle
 from .._proxmox.tasks import STOPS
-from .._system import children, procfs, scan
+from .._system import children, procfs, scan, shm, tmp
 from .._system.clock import Deadline
 from .._system.guest import Guest
-from .._system.shm import Parking
+from .._system.parking import Parkings
 from .boot import Boot
+from .carry import Carry
 from .journal import DONE, RESTORING, STARTING, STOPPING, Journal
 
 _STOP_SECONDS = 24 * 3600
@@ -63,15 +64,16 @@ class Worker:
         self._backend = backend
         self._boot_seconds = boot_seconds
         self._power = PowerCycle(backend, journal.vmid, self._note)
-        self._parking = Parking(journal.vmid)
+        self._parkings = Parkings(journal.vmid)
+        self._parking = self._parkings.shm
         self._writing = threading.Lock()
         self._boot: Boot | None = None
 
-    def restart(self, keep_shm_of: Guest | None, save: Callable[[], None] | None) -> None:
-        self._run(lambda: self._stop(keep_shm_of, save, already_sent=False))
+    def restart(self, carry: Carry, save: Callable[[], None] | None) -> None:
+        self._run(lambda: self._stop(carry, save))
 
     def resume(self) -> None:
-        self._run(lambda: self._stop(None, None, already_sent=True))
+        self._run(lambda: self._stop(None, None))
 
     def _run(self, stop: Callable[[], None]) -> None:
         journal = self._journal
@@ -88,23 +90,24 @@ class Worker:
             journal.fail(unexpected(error))
         self._save()
 
-    def _stop(self, keep_shm_of: Guest | None, save: Callable[[], None] | None, *, already_sent: bool) -> None:
+    def _stop(self, carry: Carry | None, save: Callable[[], None] | None) -> None:
+        """Stop the container. Without `carry`, an earlier worker has sent the stop."""
         journal, deadline = self._journal, Deadline(_STOP_SECONDS)
         try:
-            if keep_shm_of:
-                self._park(keep_shm_of)
-            elif not already_sent:
-                self._parking.set_aside()
+            if carry:
+                carry.put_away(self._parkings, self._note)
             if save:
                 journal.init_signalled = True
                 self._note("sigterm", "SIGTERM to the job that is the container's entrypoint")
                 save()
-            self._power.stop(journal.tasks_before(), deadline, already_sent=already_sent)
+            self._power.stop(journal.tasks_before(), deadline, already_sent=carry is None)
         except Refusal as refusal:
             # Whatever Proxmox said or failed to say, a container that is going down must come up again.
             if not self._stop_may_come(refusal, deadline) and self._old_init() == "running":
-                self._parking.vacate()
+                self._parkings.vacate()
                 journal.phase, journal.futile = DONE, {}
+                if carry and carry.hides_tmp:
+                    tmp.put_back(carry.guest)
                 raise
         if not any(self._old_init() == "gone" for _ in deadline.polls(1)):
             raise Refusal(Reason.UNKILLABLE, "the container did not stop within a day", "reboot the node")
@@ -119,22 +122,11 @@ class Worker:
         with_ha = any(upid.kind == "hastop" and node_files.task(upid).succeeded for upid in stops)
         return with_ha and refusal.reason is Reason.API_ERROR
 
-    def _park(self, guest: Guest) -> None:
-        try:
-            self._parking.park(guest)
-        except OSError as error:
-            raise Refusal(
-                Reason.RESTART_UNSAFE,
-                f"a restart is needed, but /dev/shm could not be kept: {error}",
-                preflight.DISCARD_SHM,
-            ) from None
-        self._note("shm", "/dev/shm is parked on the node")
-
     def _start(self) -> None:
         journal, failures = self._journal, list[Exception]()
         if self._parking.occupied:
             with contextlib.suppress(OSError):
-                journal.carried_bytes = self._parking.drop_debris()
+                journal.carried_bytes = shm.drop_debris(self._parking)
 
         def sending(sent: bool) -> None:
             journal.mark_start(sent=sent)
@@ -153,12 +145,13 @@ class Worker:
         starter.start()
         while self._parking.occupied and starter.is_alive():
             if boot := self._our_boot():
-                boot.put_back_early()
+                boot.put_shm_back_early()
             starter.join(0.01)
         starter.join()
         if failures and not any(self._new_guest() for _ in Deadline(_DOUBT_SECONDS).polls()):
             raise failures[0]
-        journal.warnings += ["the container runs, although its start was not confirmed"] * len(failures)
+        if failures:
+            journal.warnings.append("the container runs, although its start was not confirmed")
         journal.phase = RESTORING
         self._save()
 
@@ -170,11 +163,11 @@ class Worker:
             journal.phase, journal.carried_bytes = DONE, None
             self._note("booted", "somebody else has started the container")
             return
-        boot.put_back_early()
+        boot.put_shm_back_early()
         boot.wait(Deadline(self._boot_seconds))
         if self._parking.occupied:
             try:
-                boot.put_back()  # again, in case the boot has mounted over it
+                boot.put_shm_back(self._parking)  # again, in case the boot has mounted over it
             except OSError as error:
                 raise Refusal(
                     Reason.RESTART_UNSAFE,
@@ -183,6 +176,9 @@ class Worker:
                 ) from None
             self._parking.vacate()
             self._note("shm", f"/dev/shm is back, with {-(-(journal.carried_bytes or 0) // MIB)} MiB")
+        if self._parkings.tmp.occupied or tmp.is_hidden(guest):
+            boot.put_tmp_back()
+            self._note("tmp", "the files of /tmp are back")
         journal.phase = DONE
         self._note("booted", f"the container is up, with init pid {guest.init}")
 
@@ -191,7 +187,7 @@ class Worker:
         guest = None if self._boot else self._new_guest()
         if guest and self._journal.boot_is_ours(guest):
             self._journal.new_init = guest.identity
-            self._boot = Boot(guest, self._parking, self._journal.warnings)
+            self._boot = Boot(guest, self._parkings, self._journal.warnings)
             self._save()
         return self._boot
 

@@ -6,38 +6,61 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Iterator, Mapping
+from typing import Any
 
-from .._core.model import Claim
+from .._core.errors import Reason, Refusal
+from .._core.model import Claim, ClaimOwner
 from . import procfs, state
 from .clock import Deadline
 
-_PATH = f"{state.RUN_DIRECTORY}/claims.json"
+FORMAT = 1
 _LOCK_SECONDS = 120
 
 
 def load() -> dict[str, Claim]:
-    stored = json.loads(procfs.text(_PATH) or "{}")
-    return {uuid: Claim(**{key: claim[key] for key in Claim._fields}) for uuid, claim in stored.items()}
+    try:
+        stored = json.loads(procfs.text(_path()) or "{}")
+        if "format" not in stored:  # release 1.1.0 stored nothing but the claims
+            stored = {"format": FORMAT, "claims": stored}
+        if stored["format"] == FORMAT:
+            return {uuid: _parsed(claim) for uuid, claim in stored["claims"].items()}
+        problem = f"has format {stored['format']}, of a newer release"
+    except (ValueError, TypeError, KeyError, AttributeError):
+        problem = "is damaged"
+    raise Refusal(Reason.CANNOT_VERIFY, f"the claims' file {_path()} {problem}", f"to drop all claims: rm {_path()}")
 
 
 @contextlib.contextmanager
 def editing() -> Iterator[dict[str, Claim]]:
-    """No other gate of the node can take or drop a claim meanwhile."""
+    """Yield the claims and store the changes. No other gate of the node can take or drop one meanwhile."""
     with state.locked("claims", Deadline(_LOCK_SECONDS), "another gate", lambda _: None):
         before = load()
         claims = dict(before)
         yield claims
         if claims != before:
-            state.write_json(_PATH, {uuid: claim._asdict() for uuid, claim in claims.items()}, synced=False)
+            stored = {uuid: _plain(claim) for uuid, claim in claims.items()}
+            state.write_json(_path(), {"format": FORMAT, "claims": stored}, synced=False)
 
 
-def held_by(claims: Mapping[str, Claim], name: str | None, vmid: int | None) -> list[str]:
-    """The cards that this name holds through this container."""
-    return [uuid for uuid, claim in claims.items() if (claim.name, claim.vmid) == (name, vmid)]
+def held_by(claims: Mapping[str, Claim], owner: ClaimOwner | None) -> list[str]:
+    return [uuid for uuid, claim in claims.items() if claim.owner == owner]
 
 
-def drop(name: str | None, vmid: int | None) -> None:
-    if name:
+def drop(owner: ClaimOwner | None) -> None:
+    if owner:
         with editing() as claims:
-            for uuid in held_by(claims, name, vmid):
+            for uuid in held_by(claims, owner):
                 del claims[uuid]
+
+
+def _path() -> str:
+    return f"{state.RUN_DIRECTORY}/claims.json"
+
+
+def _parsed(stored: Mapping[str, Any]) -> Claim:
+    settled = None if stored["settled"] is None else float(stored["settled"])
+    return Claim(ClaimOwner(stored["name"], stored["vmid"]), float(stored["until"]), settled, list(stored["known"]))
+
+
+def _plain(claim: Claim) -> dict[str, Any]:
+    return {**claim.owner._asdict(), "until": claim.until, "settled": claim.settled, "known": claim.known}

@@ -9,7 +9,7 @@ import os
 import time
 from typing import Any
 
-from .._core.model import MIB, TICKS_PER_SECOND, Observation, Process, Tree, ancestors
+from .._core.model import MIB, TICKS_PER_SECOND, Observation, Process
 from .._core.text import printable_tree
 from . import procfs
 from .clock import uptime
@@ -23,8 +23,8 @@ _MAX_XIDS = 20
 
 def gather(seen: Observation) -> dict[str, Any]:
     holders = [holder.process for holder in seen.ours]
-    above = [parent for process in holders for parent in ancestors(process, seen.processes)]
-    below = Tree(seen.processes).below(holders)
+    above = [parent for process in holders for parent in seen.processes.ancestors(process)]
+    below = seen.processes.below(holders)
     tree = list({process.pid: process for process in (*holders, *above, *below)}.values())
     kinds = {holder.process.pid: holder.kind.value for holder in seen.ours}
     rows, threads_left = [], MAX_THREADS

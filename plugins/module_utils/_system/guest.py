@@ -61,7 +61,12 @@ class System(ABC):
     def mounts(self) -> MountTable: ...
 
     @abstractmethod
-    def id_map(self) -> list[tuple[int, ...]]: ...
+    def id_map(self, kind: str = "uid") -> list[tuple[int, ...]]: ...
+
+    @property
+    @abstractmethod
+    def prefix(self) -> list[str]:
+        """The words before a command with which a person runs it here."""
 
     @abstractmethod
     def outside_devices(self) -> set[str]:
@@ -126,7 +131,11 @@ class LocalSystem(System):
     def mounts(self) -> MountTable:
         return MountTable.of("self")
 
-    def id_map(self) -> list[tuple[int, ...]]:
+    def id_map(self, kind: str = "uid") -> list[tuple[int, ...]]:  # noqa: ARG002
+        return []
+
+    @property
+    def prefix(self) -> list[str]:
         return []
 
     def outside_devices(self) -> set[str]:
@@ -196,8 +205,17 @@ class Guest(System):
     def mounts(self) -> MountTable:
         return MountTable.of(self.init)
 
-    def id_map(self) -> list[tuple[int, ...]]:
-        return procfs.id_map(self.init)
+    def id_map(self, kind: str = "uid") -> list[tuple[int, ...]]:
+        return procfs.id_map(self.init, kind)
+
+    @property
+    def prefix(self) -> list[str]:
+        return ["pct", "exec", str(self.vmid), "--"]
+
+    @property
+    def has_stopped(self) -> bool:
+        init = procfs.stat(self.init)
+        return init is None or init.start != self.init_start or init.dying
 
     def outside_devices(self) -> set[str]:
         return {mount.device for mount in MountTable.of("self").by_point.values()}

@@ -23,9 +23,10 @@ _NAME = re.compile(r"\d{8}T\d{6}\.\d{3}Z\.json")
 _STAMP = "%Y%m%dT%H%M%S"
 
 
-def add(vmid: int | None, entry: Mapping[str, Any]) -> str:
+def write(vmid: int | None, entry: Mapping[str, Any], path: str | None = None) -> str:
+    """Store a new entry, or replace the one at `path`. Return its path."""
     now = time.time()
-    path = f"{_directory(vmid)}/{time.strftime(_STAMP, time.gmtime(now))}.{int(now % 1 * 1000):03d}Z.json"
+    path = path or f"{_directory(vmid)}/{time.strftime(_STAMP, time.gmtime(now))}.{int(now % 1 * 1000):03d}Z.json"
     state.write_json(path, {"format": FORMAT, "vmid": vmid, **entry}, synced=False)
     size, oldest = 0, now - KEPT_DAYS * 24 * 3600
     for position, each in enumerate(_newest_first(vmid)):
@@ -37,16 +38,13 @@ def add(vmid: int | None, entry: Mapping[str, Any]) -> str:
     return path
 
 
-def amend(path: str, more: Mapping[str, Any]) -> None:
-    state.write_json(path, {**json.loads(procfs.read_or_raise(path)), **more}, synced=False)
-
-
 def entries(vmid: int | None) -> Iterator[tuple[str, Any]]:
-    """Each file with its content, newest first; None for one that is damaged."""
+    """Each file with its content, newest first; None for one that is damaged, or of another format."""
     for path in _newest_first(vmid):
         try:
-            yield path, json.loads(procfs.read(path))
-        except ValueError:
+            entry = json.loads(procfs.read(path))
+            yield path, entry if entry["format"] == FORMAT else None
+        except (ValueError, TypeError, KeyError):
             yield path, None
 
 

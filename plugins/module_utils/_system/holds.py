@@ -13,18 +13,17 @@ from . import children, procfs, syscalls
 
 _CONTINUE, _SEIZE, _INTERRUPT, _LISTEN = 7, 0x4206, 0x4207, 0x4208
 _ALL_THREADS = 0x40000000
-_THAW = signal.SIGUSR1
 _LOOK_SECONDS = 0.05
 _BEGIN_SECONDS = 5
 
 
-class Hold:
-    """While it lasts, no parent learns of a held process's exit, and the main threads of `frozen` stand still.
+class Tracer:
+    """While it lasts, no parent learns of a traced process's exit. With `freeze`, their main threads stand still.
 
-    A process that cannot be traced, as under somebody's debugger, just runs on.
+    A process that cannot be traced, as under somebody's debugger, just runs on and is in `missed`.
     """
 
-    def __init__(self, processes: Sequence[Process], frozen: Sequence[Process]) -> None:
+    def __init__(self, processes: Sequence[Process], *, freeze: bool = False) -> None:
         self._tracer = 0
         self.missed: list[Process] = []
         if not processes:
@@ -35,7 +34,7 @@ class Hold:
             try:
                 syscalls.die_with_parent()
                 children.keep_only([begins])
-                _trace(processes, {process.pid for process in frozen}, begins)
+                _trace(processes, begins, freeze=freeze)
             finally:
                 os._exit(0)
         os.close(begins)
@@ -44,10 +43,6 @@ class Hold:
         tracers = {each.pid: procfs.fields(f"/proc/{each.pid}/status").get("TracerPid") for each in processes}
         self.missed = [each for each in processes if tracers[each.pid] not in (None, str(self._tracer))]
 
-    def thaw(self) -> None:
-        if self._tracer:
-            os.kill(self._tracer, _THAW)
-
     def close(self) -> None:
         if self._tracer:
             os.kill(self._tracer, signal.SIGKILL)
@@ -55,18 +50,19 @@ class Hold:
             self._tracer = 0
 
 
-def _trace(processes: Sequence[Process], frozen: set[int], begins: int) -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, _THAW})
+def _trace(processes: Sequence[Process], begins: int, *, freeze: bool) -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
     same = (each.pid for each in processes if (now := procfs.stat(each.pid)) and now.start == each.start)
-    held = {pid for pid in same if syscalls.ptrace(_SEIZE, pid)}
-    for pid in held & frozen:
-        syscalls.ptrace(_INTERRUPT, pid)
+    traced = {pid for pid in same if syscalls.ptrace(_SEIZE, pid)}
+    if freeze:
+        for pid in traced:
+            syscalls.ptrace(_INTERRUPT, pid)
     os.close(begins)
     while True:
-        woken = signal.sigtimedwait({signal.SIGCHLD, _THAW}, _LOOK_SECONDS)
-        frozen = set() if woken and woken.si_signo == _THAW else frozen
-        for pid in held - frozen:
-            _pass_on(pid)
+        signal.sigtimedwait({signal.SIGCHLD}, _LOOK_SECONDS)
+        if not freeze:
+            for pid in traced:
+                _pass_on(pid)
 
 
 def _pass_on(pid: int) -> None:

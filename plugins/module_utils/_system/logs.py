@@ -7,7 +7,7 @@ import os
 import re
 import stat
 
-from .._core.text import MASK, masked
+from .._core.text import masked
 from . import guest
 from .guest import System
 
@@ -31,8 +31,6 @@ def tail(system: System, path: str, uid: int, hidden: tuple[str, ...] = ()) -> l
         text = system.call(read, _SECONDS).decode(errors="replace")
     except OSError:
         return []
-    for secret in hidden:
-        text = text.replace(secret, MASK)
     # A progress bar draws itself anew after each carriage return.
     lines = (line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
-    return [masked(line) for line in [line for line in lines if line.strip()][-_MOST_LINES:]]
+    return [masked(line, hidden) for line in [line for line in lines if line.strip()][-_MOST_LINES:]]

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import signal
@@ -202,17 +203,17 @@ def open_paths(tid: int) -> Iterator[tuple[str, str]]:
     return ((f"/proc/{tid}/fd/{number}", path) for number, path in descriptors(tid).items() if path.startswith("/"))
 
 
-def open_file(tid: int, descriptor: int, most: int) -> bytes:
-    """The start of a regular file that a process has open. Nothing else that it could put there is ever opened."""
-    try:
+def open_file(tid: int, descriptor: int, most: int, start: int = 0) -> bytes:
+    """Read from a regular file that a process has open. Nothing else that it could put there is ever opened."""
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
         handle = os.open(f"/proc/{tid}/fd/{descriptor}", os.O_PATH)
-    except OSError:
-        return b""
-    try:
+        stack.callback(os.close, handle)
         file = syscalls.identify(f"/proc/self/fd/{handle}")
-        return read(f"/proc/self/fd/{handle}", most) if file and file_kinds.S_ISREG(file.mode) and file.size else b""
-    finally:
-        os.close(handle)
+        if file and file_kinds.S_ISREG(file.mode) and file.size:
+            opened = stack.enter_context(open(f"/proc/self/fd/{handle}", "rb"))
+            opened.seek(start)
+            return opened.read(most)
+    return b""
 
 
 def total_memory() -> int:

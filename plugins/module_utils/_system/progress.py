@@ -27,10 +27,7 @@ class Progress:
                 self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
             os.write(self._descriptor, f"{printable(line)}\n".encode())
 
-    def __enter__(self) -> Progress:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._path and self._descriptor is not None:
             os.close(self._descriptor)
             with contextlib.suppress(OSError):

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from .._core.model import CONTROL_MINOR, FIRST_CONTROL_MINOR, NVIDIA_MAJOR, Process
+from .._core.model import CONTROL_MINOR, FIRST_CONTROL_MINOR, NVIDIA_MAJOR, Process, ProcessTable
 from . import procfs, syscalls
 
 T = TypeVar("T")
@@ -22,6 +22,7 @@ _STALL_SECONDS = 1.0
 _MOST_READS = 3
 _INTERPRETER = re.compile(rb"/(?:python[\d.]*t?|libpython[\w.]+)(?: \(deleted\))?\n")
 _FRAMEWORKS = (b"/libtorch", b"/libcudart.so", b"/libcublas", b"/jaxlib/", b"/libtensorflow")
+_TERMINAL_LIBRARY = re.compile(rb"/lib(?:tinfo|ncurses|readline|edit|slang)\w*\.so")
 _CARD_MAPPING = re.compile(rb"^(?:\S+ ){3}(\w+):(\w+) (\d+) +.*(/dev/nvidia(\d+))(?: \(deleted\))?$", re.MULTILINE)
 
 
@@ -141,6 +142,7 @@ def _read_files(pid: int, leader: procfs.Stat, *, with_memory: bool) -> Process 
         mapped=mapped,
         cuda_thread=bool(mapped) and leader.forked and any(t.name.startswith("cuda") for _, t in procfs.threads(pid)),
         maps_uvm=bool(mapped) and b"/dev/nvidia-uvm\n" in maps,
+        draws=procfs.has_signal(leader.caught, signal.SIGWINCH) and bool(_TERMINAL_LIBRARY.search(maps)),
         python=bool(_INTERPRETER.search(maps)),
         torch=b"/libtorch" in maps,
         cuda_libraries=framework,
@@ -185,7 +187,7 @@ class Scanner:
     """The machine's processes: read once in full, then again only where something may have changed."""
 
     def __init__(self) -> None:
-        self.processes: dict[int, Process] = {}
+        self.processes = ProcessTable()
         self.scanned_all = 0.0  # when, by the monotonic clock; 0 asks for a full scan
         self._hung: set[int] = set()
 
@@ -193,7 +195,7 @@ class Scanner:
         self.scanned_all = 0.0
 
     def scan_all(self) -> None:
-        self.processes = self._read(procfs.numbered("/proc"))
+        self.processes = ProcessTable(self._read(procfs.numbered("/proc")))
         self.scanned_all = time.monotonic()
 
     def scan_container(self, vmid: int | None) -> None:
@@ -201,7 +203,7 @@ class Scanner:
         others = {pid: process for pid, process in self.processes.items() if process.container != vmid}
         stale = {pid for pid, each in others.items() if each.opened or each.mapped or each.dying or each.cuda_libraries}
         fresh = self._read({*members(vmid), *stale})
-        self.processes = {**{pid: process for pid, process in others.items() if pid not in stale}, **fresh}
+        self.processes = ProcessTable({pid: process for pid, process in others.items() if pid not in stale} | fresh)
 
     def read_one(self, pid: int) -> Process | None:
         return self._read([pid]).get(pid)

@@ -57,3 +57,9 @@ class Pidfds:
 
 def is_dying(process: Process) -> bool:
     return all(thread.dying for _, thread in procfs.threads(process.pid))
+
+
+def is_alive(process: Process) -> bool:
+    """Tell whether it has a thread left, if only one that is stuck in its exit."""
+    now = procfs.stat(process.pid)
+    return now is not None and now.start == process.start and next(procfs.threads(process.pid), None) is not None

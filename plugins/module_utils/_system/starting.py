@@ -16,8 +16,8 @@ from .._core.errors import bad_input
 from .._core.text import shortened
 from . import children, guest, paths
 from .guest import Guest, User
+from .runs import MARK
 
-MARK = "CLEANSLATE_GPU_LAUNCH"
 _LOGIN_SHELLS = ("bash", "sh", "dash", "ash", "zsh", "ksh")
 # Stays as the job's parent, to tell its exit status. The shell is interactive, as conda's set-up is read only then.
 _KEEPER = """exec 3>&1 4<&0 </dev/null; set -C; exec >"$2" || exit; exec 2>&1; echo started >&3

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import glob
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -44,18 +43,6 @@ def _try_lock(descriptor: int, kind: int) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-def parking_path(vmid: int) -> str:
-    """Where a container's /dev/shm waits during a restart."""
-    return f"{RUN_DIRECTORY}/shm-{vmid}"
-
-
-def parked(vmid: int) -> list[str]:
-    """That place if it is taken, and those to which earlier ones were set aside."""
-    return [
-        path for path in (parking_path(vmid), *sorted(glob.glob(f"{parking_path(vmid)}.*"))) if os.path.ismount(path)
-    ]
 
 
 def lock_path(name: str) -> str:

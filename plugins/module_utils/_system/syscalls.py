@@ -16,7 +16,8 @@ _AT_FDCWD = -100
 _AT_EMPTY_PATH = 0x1000
 _AT_STATX_DONT_SYNC = 0x4000
 _STATX_WANTED = 0x341  # type, time of change, inode, size
-_OPEN_TREE, _MOVE_MOUNT, _FSCONFIG, _FSPICK = 428, 429, 431, 433  # the same on every architecture
+_OPEN_TREE, _MOVE_MOUNT, _FSCONFIG, _FSPICK, _PIDFD_GETFD = 428, 429, 431, 433, 438  # on every architecture
+_RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
 _OPEN_TREE_CLONE = 1
 _FSCONFIG_SET_STRING, _FSCONFIG_RECONFIGURE = 1, 7
 _MOVE_MOUNT_BOTH_BY_DESCRIPTOR = 0x44
@@ -64,6 +65,27 @@ def die_with_parent() -> None:
 
 def ptrace(request: int, pid: int, data: int = 0) -> bool:
     return bool(_libc.ptrace(request, pid, None, ctypes.c_void_p(data)) == 0)
+
+
+def copy_descriptor(pidfd: int, descriptor: int) -> int:
+    """Return a descriptor of ours for what another process has open."""
+    return _checked(_libc.syscall(_PIDFD_GETFD, pidfd, descriptor, 0))
+
+
+def socket_option(descriptor: int, level: int, name: int, size: int) -> bytes:
+    """Read an option without a socket object, whose making may change the flags that we share with the owner."""
+    buffer, length = ctypes.create_string_buffer(size), ctypes.c_uint(size)
+    _checked(_libc.getsockopt(descriptor, level, name, buffer, ctypes.byref(length)))
+    return buffer.raw[: length.value]
+
+
+def rename_to_new(source: int, name: str, target: int, new_name: str) -> None:
+    """Rename between two open directories. Raise FileExistsError rather than replace anything."""
+    _checked(_libc.renameat2(source, os.fsencode(name), target, os.fsencode(new_name), _RENAME_NOREPLACE))
+
+
+def exchange(one: str, other: str) -> None:
+    _checked(_libc.renameat2(_AT_FDCWD, os.fsencode(one), _AT_FDCWD, os.fsencode(other), _RENAME_EXCHANGE))
 
 
 def clone_mount(directory: int) -> int:

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from .._core import signs
-from .._core.model import Process
+from .._core.model import Process, is_terminal
 from . import procfs
 
 _CALLS = {
@@ -40,6 +40,7 @@ _CALLS = {
 }
 _KINDS = {number: kind for kind, numbers in _CALLS.get(os.uname().machine, {}).items() for number in numbers}
 _FUTEX_PRIVATE, _FUTEX_COMMAND, _FUTEX_WAITS = 128, 127, (0, 9)
+_POLLS = ("poll", "ppoll", "select", "epoll")
 _MOST_DESCRIPTORS = 4096
 _WORST_FIRST = (signs.UNKNOWN, signs.PEER, signs.OUTSIDE, signs.CLIENTS, signs.TIMER, signs.ITSELF)
 _LISTENING = "0A"
@@ -57,6 +58,16 @@ def call_of(pid: int, tid: int) -> Call | None:
     return Call(int(words[0]), tuple(int(word, 16) for word in words[1:-2]), int(words[-2], 16)) if words[2:] else None
 
 
+def reads_a_terminal(process: Process) -> bool:
+    """Tell whether its main thread waits for a person to type."""
+    call = call_of(process.pid, process.pid) if process.at_a_terminal else None
+    kind = _KINDS.get(call.number, "") if call else ""
+    if call is None or kind not in ("descriptor", *_POLLS):
+        return False
+    numbers = call.arguments[:1] if kind == "descriptor" else _watched(process.thread, kind, call.arguments)
+    return any(is_terminal(procfs.link(f"/proc/{process.thread}/fd/{number}")) for number in numbers or ())
+
+
 class Waits:
     """For one job. Whatever another process of its container could end is no wait for the job itself."""
 
@@ -71,7 +82,7 @@ class Waits:
             return self._on_futex(process, *arguments[:2], timed=bool(arguments[3]))
         if kind == "descriptor":
             return self._on_descriptors(process, [arguments[0]], timed=False)
-        if kind in ("poll", "ppoll", "select", "epoll"):
+        if kind and kind in _POLLS:
             limit = arguments[{"select": 4, "epoll": 3}.get(kind, 2)]
             timed = not limit >> 31 & 1 if kind in ("poll", "epoll") else bool(limit)
             return self._on_descriptors(process, _watched(process.thread, kind, arguments), timed=timed)

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 HOLDER = ["/usr/bin/python3", "-S", "/usr/lib/lab/holder.py"]
+WHOLE_SAVE = 40 << 16  # the size of each checkpoint of node/saves.py
 _SHIFT = 100_000
 _FOLDERS = "usr proc sys dev run root home/alice tmp var/tmp etc/pam.d etc/systemd/system/lab.target.wants"
 _tags = itertools.count()
@@ -28,7 +29,7 @@ class Planted:
 
     def __init__(self, host, kind, gpus=None, **options):
         self.node, self.kind, self._tag = host.node, kind, f"t{next(_tags)}"
-        self._expected = 1 + options.get("workers", 0)
+        self._expected = 1 + options.get("workers", 0) + ("parent" in options.get("saves", ""))
         minors = ",".join(str(gpu ^ 1) for gpu in (host.gpus if gpus is None else gpus))
         words = [f"{name}={value}" for name, value in options.items()]
         self.argv = [*HOLDER, kind, f"minors={minors}", f"tag={self._tag}", *words]
@@ -94,6 +95,10 @@ class Host:
         planted = self.holder(kind, **options)
         self.spawn(*planted.argv, env=env, log=log)
         return planted.wait()
+
+    def at_a_terminal(self, *argv, types=""):
+        """Start a program on a terminal of its own, and type a line into it."""
+        self.spawn("/usr/bin/python3", "-S", "/usr/lib/lab/terminal.py", types, *argv)
 
     def write(self, path, content="", mode="644"):
         script = 'mkdir -p "${1%/*}" && cat >"$1" && chmod $2 "$1"'

@@ -21,23 +21,31 @@ serverurl=unix://%(here)s/socket
 _LINKS = "mkdir -p /run/image/tmp /run/image/usr; cd /run/image; for d in bin lib lib64; do ln -s usr/$d $d; done"
 
 
-def supervisord(ct, job, dashboard, user="root"):
-    home, run = ("/root", ct.sh) if user == "root" else ("/home/alice", ct.as_alice)
-    programs = (
+def supervisord_config(job, dashboard):
+    return _SUPERVISORD + "".join(
         f"[program:{name}]\ncommand={command}\nautorestart=true\nstopwaitsecs=1\nstartsecs=0\n"
         for name, command in (("train", job), ("board", dashboard))
     )
-    ct.write(f"{home}/my.conf", _SUPERVISORD + "".join(programs))
+
+
+def supervisord(ct, job, dashboard, user="root"):
+    home, run = ("/root", ct.sh) if user == "root" else ("/home/alice", ct.as_alice)
+    ct.write(f"{home}/my.conf", supervisord_config(job, dashboard))
     run(f"cd {home}; supervisord -c my.conf")
 
 
-def pm2(ct, job, dashboard):
-    def app(name, command):
-        script, *arguments = shlex.split(command)
-        return {"name": name, "script": script, "args": arguments, "interpreter": "none"}
+def pm2_app(name, command, **settings):
+    script, *arguments = shlex.split(command)
+    return {"name": name, "script": script, "args": arguments, "interpreter": "none", **settings}
 
-    ct.write("/root/apps.json", json.dumps({"apps": [app("train", job), app("board", dashboard)]}))
+
+def pm2_apps(ct, *apps):
+    ct.write("/root/apps.json", json.dumps({"apps": apps}))
     ct.sh("export HOME=/root PM2_DISCRETE_MODE=true; pm2 start /root/apps.json </dev/null >/dev/null 2>&1")
+
+
+def pm2(ct, job, dashboard):
+    pm2_apps(ct, pm2_app("train", job), pm2_app("board", dashboard))
 
 
 def docker(ct, job, dashboard, *options):

@@ -178,6 +178,9 @@ class Node(Host):
         except (FileNotFoundError, ProcessLookupError):
             return False
 
+    def parent_of(self, pid):
+        return int(self.path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
     def kill(self, pid, signal="KILL"):
         self.run("sh", "-c", f"kill -{signal} {pid}", check=False)
 

@@ -24,6 +24,7 @@ PACKAGES = [
     "systemd",
 ]
 MANAGERS = ["supervisor", "cron", "docker.io", "podman", "runc", "ninja-build"]
+MANAGERS += ["ipython3", "vim-tiny", "task-spooler", "python3-celery", "jupyter-server", "python3-ipykernel"]
 PM2 = "pm2@7.0.4"
 
 

@@ -269,6 +269,15 @@ def launcher():
     os._exit(1)
 
 
+def saver():
+    import saves
+
+    def take():
+        take_cards(1024, listed=True)
+
+    getattr(saves, OPTIONS["saves"])(OPTIONS.get("checkpoint", "/root/checkpoint"), take, born)
+
+
 def crowd():
     """For the benchmark: many threads, or many open files."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
@@ -282,6 +291,7 @@ def crowd():
 
 BEHAVIOURS = {
     "crowd": crowd,
+    "saver": saver,
     "launcher": launcher,
     "engine": engine,
     "importer": importer,
@@ -324,7 +334,7 @@ def main():
         open_cards()
     elif KIND in ("init_only", "launcher"):
         take_cards(4, listed=False)
-    elif KIND not in ("bystander", "jammed", "crowd", "engine"):
+    elif KIND not in ("bystander", "jammed", "crowd", "engine", "saver"):
         take_cards(int(OPTIONS.get("mib", 1024)), listed=KIND != "importer")
     if "uid" in OPTIONS:
         os.setuid(int(OPTIONS["uid"]))

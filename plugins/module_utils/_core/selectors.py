@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The items of `keep` and `only`, as people type them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from .errors import bad_input
+from .text import masked_command, shortened
+
+MAX_ITEMS = 200
+_KINDS = ("user", "unit", "container", "text")
+_KIND = re.compile(r"(?s)([A-Za-z]+) ?:(?![:/])\s*(.*)")
+
+
+class Selector(NamedTuple):
+    """One item."""
+
+    kind: str
+    value: str
+    optional: bool = False  # it may match nothing
+
+    def __str__(self) -> str:
+        item = f"{self.kind}:{self.value}"
+        return f"optional:{item}" if self.optional else item
+
+    @property
+    def container(self) -> int | None:
+        """For the kind `container`: its id, or None for the node."""
+        return None if self.value == "node" else int(self.value)
+
+
+# Stands for a `keep` that is given and empty, as from an unset shell variable. Like a typo, it matches nothing.
+BLANK = Selector("blank", "")
+
+
+def parse_selectors(value: Any, option: str) -> tuple[Selector, ...]:
+    """Parse a list, or a text with commas or lines between its items. An item may have spaces."""
+    if value is None:
+        return ()
+    items = _split(value, option) if isinstance(value, str) else value if isinstance(value, (list, tuple)) else [value]
+    texts = [text for item in items for text in _texts(item) if text]
+    if len(texts) > MAX_ITEMS:
+        raise bad_input(f"{option} has {len(texts)} items; the limit is {MAX_ITEMS}")
+    return tuple(dict.fromkeys(_selector(text, option) for text in texts)) or (BLANK,)
+
+
+def _split(text: str, option: str) -> list[str]:
+    lines = [line.split(",") for line in re.sub(r"(?s)^\s*\[(.*)\]\s*$", r"\1", text).splitlines()]
+    # A piece of a command line matches more than the whole, which in `keep` does no harm.
+    for pieces in lines:
+        if option == "only" and any(map(_may_be_one_item, pieces, pieces[1:])):
+            raise bad_input(
+                f"only: {_shown(','.join(pieces))} could be one text with a comma, or several items",
+                """write it as a list, as in -e '{"gpu_reset_only": ["train.py --devices=0,1", "eval.py"]}'""",
+            )
+    return [piece for pieces in lines for piece in pieces]
+
+
+def _may_be_one_item(before: str, after: str) -> bool:
+    """Tell whether the comma between these pieces could be part of an argument."""
+    before, after = before.strip(), after.strip()
+    if not after or _KIND.fullmatch(after) or after[0] in "\"'":
+        return False
+    kind = _KIND.fullmatch(before)
+    return bool(re.search(r"^-|[\s=]", kind[2] if kind else before)) or not re.search("[A-Za-z]", after)
+
+
+def _texts(item: Any) -> Iterator[str]:
+    if isinstance(item, Mapping):  # as YAML reads `- user: ann`
+        yield from (f"{key}:{next(_texts(each), '')}" for key, each in item.items())
+    elif item is not None:
+        yield str(item).strip().strip("\"'")
+
+
+def _selector(text: str, option: str) -> Selector:
+    match = _KIND.fullmatch(text)
+    kind, value = (match[1].lower(), match[2]) if match else ("text", text)
+    shown = f"{option}: {_shown(text)}"
+    if not value:
+        raise bad_input(f"{shown} names nothing")
+    if kind == "optional" and not value.lower().startswith("optional:"):
+        return _selector(value, option)._replace(optional=True)
+    if kind not in _KINDS:
+        advice = "write user:NAME, unit:NAME or container:VMID; for a text that has a colon, put text: before it"
+        raise bad_input(f"{shown} is of no known kind", advice)
+    if kind == "container" and option != "keep":
+        raise bad_input(f"{shown} cannot be: no other container's job is ever ended", "use it in gpu_reset_keep")
+    if kind == "container" and not re.fullmatch(r"(?i)node|[0-9]{3,9}", value):
+        raise bad_input(f"{shown} is neither container:VMID nor container:node", "`pct list` shows the ids")
+    return Selector(kind, value.lower() if kind == "container" else value)
+
+
+def _shown(text: str) -> str:
+    return f"'{shortened(masked_command([text]), 60)}'"

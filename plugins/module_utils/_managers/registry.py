@@ -1,0 +1,15 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The managers that we can ask. A new one is a file beside this, and a line here."""
+
+from __future__ import annotations
+
+from . import engines, mps, pm2, supervisord, systemd
+from .base import Manager
+
+MANAGERS: tuple[Manager, ...] = (
+    engines,
+    mps,
+    pm2,
+    supervisord,
+    systemd,
+)

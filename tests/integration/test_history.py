@@ -1,0 +1,85 @@
+"""The record is true, and has no secret."""
+
+import json
+
+import pytest
+from lab.containers import until
+from lab.nodes import answer_of
+
+SECRETS = {"WANDB_API_KEY": "0123456789abcdef", "SLACK_WEBHOOK": "https://chat.example/T01/B02/xyzzy"}
+
+
+@pytest.fixture
+def history(node):
+    return lambda: node.call("gpu_history_info", vmid=200)["history"]
+
+
+def stored(node):
+    return node.sh("cat /var/lib/cleanslate-gpu/history/200/*")
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_no_variable_of_a_launch_reaches_a_later_runs_evidence(node, ct, reset, recorded):
+    job = ct.holder("job")
+    on_its_command_line = " to=$SLACK_WEBHOOK" if recorded else ""
+    command = f"echo $WANDB_API_KEY at $SLACK_WEBHOOK, rate $RATE; exec {job.command}{on_its_command_line}"
+    launched = node.call("pct_gpu_launch", vmid=200, command=command, env={**SECRETS, "RATE": "0.000001"})
+    node.sh("true" if recorded else "rm -r /run/cleanslate-gpu/runs")
+
+    answer = reset()
+
+    assert answer["evidence"]["jobs"][0]["log_tail"] == ["******** at ********, rate 0.000001"]
+    everything = json.dumps([launched["containers"], answer["containers"]]) + stored(node)
+    assert [secret for secret in SECRETS.values() if secret in everything] == []
+
+
+def test_a_signed_url_is_masked(node, ct, reset):
+    ct.plant("job", data="https://s3.example/set.tar?X-Amz-Date=20260101&X-Amz-Signature=5d672d79c15b13162d")
+    assert "5d672d79" not in json.dumps(reset()["containers"]) + stored(node)
+
+
+def test_all_that_is_ended_is_listed(node, ct, reset, history):
+    ct.plant("job", role="first"), ct.plant("importer", mib=512), ct.plant("bystander", torch=1, role="importing")
+    ct.plant("bystander", role="tokeniser", uid=1000)
+
+    assert reset(end_pattern="role=importing")["ready"]
+    assert reset(restart="always")["ready"]
+
+    by_restart, by_signals = ([job["command"].split()[-1] for job in event["jobs"]] for event in history())
+    assert sorted(by_signals) == ["infinity", "role=first", "role=importing"]
+    assert by_restart == ["uid=1000"]
+    assert history()[0]["jobs"][0]["user"] == "alice"
+
+
+def test_a_job_that_survives_or_is_spared_is_not_listed(ct, reset, history):
+    ct.plant("stuck", gpus=[0]), ct.plant("job", gpus=[1], role="serve"), ct.plant("zombie", gpus=[1])
+    answer = reset(keep="serve")
+    assert [job["ended"] for job in answer["jobs"]] == [False, False, True], answer
+    assert [job["kind"] for job in history()[0]["jobs"]] == ["zombie"]
+
+
+def test_the_outcome_is_that_of_the_last_step(ct, reset, history):
+    ct.plant("zombie")
+    answer = reset(then={"gpu_memory_assert": {}, "pct_gpu_launch": {"command": "exit 3"}})
+    assert (answer["reason"], history()[0]["outcome"]["reason"]) == ("launch_failed", "launch_failed")
+
+
+@pytest.mark.parametrize("starts_again", [False, True])
+def test_a_container_that_is_stopped_during_the_grace(node, ct, starts_again):
+    ct.plant("job", on_term="save:600")
+    module = node.start_module("pct_gpu_reset", vmid=200, grace=600)
+    until(ct.path("/root/checkpoint").exists)
+    pid = node.pids_of("modules.pct_gpu_reset")[0]
+    node.kill(pid, "STOP")
+    ct.stop()
+    if starts_again:
+        ct.start()
+    node.kill(pid, "CONT")
+    assert answer_of(module)["reason"] == "container_stopped"
+
+
+@pytest.mark.parametrize("kinds", [("zombie", "zombie"), ("zombie", "job"), ("stuck", "zombie")])
+def test_check_mode_agrees_with_the_run_on_a_shared_card(node, ct, kinds):
+    ct.plant(kinds[0]), node.container(201).plant(kinds[1])
+    planned, done = (node.call("pct_gpu_reset", vmid="200,201", check=check) for check in (True, False))
+    assert (planned["failed"], done["failed"]) == (False, False), (planned, done)
