@@ -10,13 +10,13 @@ from typing import Any
 from ansible.utils.vars import load_extra_vars
 
 from ..module_utils._core.errors import Refusal
-from ..plugin_utils import _awx as awx
-from ..plugin_utils import _slips as slips
-from ..plugin_utils._play import ControllerAction
-from ..plugin_utils._request import HostRequest
-from ..plugin_utils._rows import problem_of
-from ..plugin_utils._run import Run
-from ..plugin_utils._settings import credentials
+from ..plugin_utils._input import slips
+from ..plugin_utils._input.request import HostRequest
+from ..plugin_utils._input.settings import credentials
+from ..plugin_utils._input.variables import ControllerAction
+from ..plugin_utils._output import awx
+from ..plugin_utils._planning.rows import problem_of
+from ..plugin_utils._planning.run import Run
 
 
 class ActionModule(ControllerAction):

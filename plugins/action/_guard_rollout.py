@@ -5,12 +5,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils import _rollout as rollout
-from ..plugin_utils import _steps as steps
-from ..plugin_utils._plan import Call
-from ..plugin_utils._play import ControllerAction, planned_calls
-from ..plugin_utils._rollout import Count
-from ..plugin_utils._run import Part, Run
+from ..plugin_utils._input.variables import ControllerAction, planned_calls
+from ..plugin_utils._planning import guards as rollout
+from ..plugin_utils._planning import progress as steps
+from ..plugin_utils._planning.calls import Call
+from ..plugin_utils._planning.guards import Count
+from ..plugin_utils._planning.run import Part, Run
 
 
 class ActionModule(ControllerAction):

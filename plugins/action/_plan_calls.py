@@ -9,15 +9,15 @@ from dataclasses import replace
 from typing import Any
 
 from ..module_utils._core.errors import Reason, Refusal
-from ..plugin_utils import _files as files
-from ..plugin_utils import _moves as moves
-from ..plugin_utils import _rollout as rollout
-from ..plugin_utils import _steps as steps
-from ..plugin_utils._plan import Call, make_calls
-from ..plugin_utils._play import ControllerAction, planned_calls
-from ..plugin_utils._request import HostRequest
-from ..plugin_utils._rows import problem_of
-from ..plugin_utils._run import Part, Run
+from ..plugin_utils._input.request import HostRequest
+from ..plugin_utils._input.variables import ControllerAction, planned_calls
+from ..plugin_utils._output import files
+from ..plugin_utils._planning import guards as rollout
+from ..plugin_utils._planning import moves
+from ..plugin_utils._planning import progress as steps
+from ..plugin_utils._planning.calls import Call, make_calls
+from ..plugin_utils._planning.rows import problem_of
+from ..plugin_utils._planning.run import Part, Run
 
 _WHOLE_RUN = ("confirm", "canary", "batch", "max_fail_percent")
 

@@ -10,16 +10,14 @@ from dataclasses import replace
 from typing import Any
 
 from ..module_utils._core.errors import Reason, Refusal
-from ..plugin_utils import _awx as awx
-from ..plugin_utils import _files as files
-from ..plugin_utils import _report as reports
-from ..plugin_utils import _summary as summary
-from ..plugin_utils._moves import Entry
-from ..plugin_utils._plan import Call, Inventory
-from ..plugin_utils._play import ControllerAction, planned_calls
-from ..plugin_utils._rows import Problem, Row, problem_of
-from ..plugin_utils._run import Run
-from ..plugin_utils._terminal import show
+from ..plugin_utils._input.variables import ControllerAction, planned_calls
+from ..plugin_utils._output import awx, files, summary
+from ..plugin_utils._output import report as reports
+from ..plugin_utils._output.terminal import show
+from ..plugin_utils._planning.calls import Call, Inventory
+from ..plugin_utils._planning.moves import Entry
+from ..plugin_utils._planning.rows import Problem, Row, problem_of
+from ..plugin_utils._planning.run import Run
 
 _MOST_SINGLE_FAILURES = 300
 _NOT_PLANNED = Refusal(Reason.CANNOT_VERIFY, "no container was chosen, so nothing is verified", "run it from its start")

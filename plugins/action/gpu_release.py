@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 from __future__ import annotations
 
-from ..plugin_utils._module_action import ModuleAction
+from ..plugin_utils._modules.action import ModuleAction
 
 
 class ActionModule(ModuleAction):

@@ -27,8 +27,8 @@ options:
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..plugin_utils import _steps as steps
-from ..plugin_utils._run import Part
+from ..plugin_utils._planning import progress as steps
+from ..plugin_utils._planning.run import Part
 
 
 def due(registered: Mapping[str, Any], step: str, results: steps.Results) -> list[dict[str, Any]]:

@@ -13,16 +13,16 @@ from typing import Any
 from ansible.module_utils.common import validation
 from ansible.module_utils.common.yaml import yaml_load
 
-from ..module_utils._core import inputs
-from ..module_utils._core.errors import bad_input
-from ..module_utils._core.selectors import parse_selectors
-from ..module_utils._options import ENVIRONMENT, SPECS
-from ..module_utils._proxmox.credentials import parse_credentials
+from ...module_utils._core import inputs
+from ...module_utils._core.errors import bad_input
+from ...module_utils._core.selectors import parse_selectors
+from ...module_utils._options import ENVIRONMENT, SPECS
+from ...module_utils._proxmox.credentials import parse_credentials
 
 PREFIX = "gpu_reset_"
 PREFIXES = (PREFIX, "gpu_launch_")
 SECRETS = ("api_password", "api_token_secret", "api_otp")
-_ROLES = Path(__file__).resolve().parents[2] / "roles"
+_ROLES = Path(__file__).resolve().parents[3] / "roles"
 _MODULE_PREFIXES = {
     "torchinductor_cache_purge": "purge_",
     "gpu_memory_assert": "verify_",

@@ -7,12 +7,12 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..module_utils._core.errors import NotATarget, Reason, Refusal, bad_input
-from ..module_utils._core.text import listing
-from . import _rows as rows
-from ._request import ALL, HostRequest
-from ._rows import Row
-from ._settings import Settings
+from ...module_utils._core.errors import NotATarget, Reason, Refusal, bad_input
+from ...module_utils._core.text import listing
+from .._input.request import ALL, HostRequest
+from .._input.settings import Settings
+from . import rows
+from .rows import Row
 
 
 @dataclass

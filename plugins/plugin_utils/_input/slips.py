@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from difflib import SequenceMatcher
 from typing import Any
 
-from ..module_utils._core.errors import bad_input
-from ..module_utils._core.text import listing
-from ._settings import DECLARED, PREFIX, PREFIXES, SECRETS, Settings, variable_of
+from ...module_utils._core.errors import bad_input
+from ...module_utils._core.text import listing
+from .settings import DECLARED, PREFIX, PREFIXES, SECRETS, Settings, variable_of
 
 _LIKENESS, _LAUNCH_LIKENESS = 0.8, 0.65
 _VARIABLES = frozenset(map(variable_of, DECLARED))

@@ -11,13 +11,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..module_utils._core.errors import Reason, Refusal, bad_input
-from . import _metrics
-from ._html import page
-from ._report import build
-from ._rows import problem_of
-from ._run import Run
-from ._settings import PREFIX, Lookup
+from ...module_utils._core.errors import Reason, Refusal, bad_input
+from .._input.settings import PREFIX, Lookup
+from .._planning.rows import problem_of
+from .._planning.run import Run
+from . import metrics as _metrics
+from .page import page
+from .report import build
 
 UNFINISHED = Refusal(Reason.CANNOT_VERIFY, "the run has not finished, so nothing is verified", "read its output")
 _FORMATS: dict[str, Callable[[dict[str, Any]], str]] = {

@@ -5,11 +5,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..module_utils._core.errors import FAILURES_TO_LOOK
-from ..module_utils._core.text import shortened, spoken
-from . import _job_lines as job_lines
-from ._layout import aligned
-from ._rows import Row, title
+from ...module_utils._core.errors import FAILURES_TO_LOOK
+from ...module_utils._core.text import shortened, spoken
+from .._planning.rows import Row, title
+from . import job_lines
+from .layout import aligned
 
 WORST_FIRST = ("broken", "hung", "leftover", "working", "claimed", "kept", "free", "skipped")
 _BY_REASON = {"busy": "working", "foreign_holder": "working", "in_progress": "working", "launched": "working"}

@@ -16,8 +16,8 @@ from typing import Any
 
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 
-from ..module_utils._system.progress import progress_path
-from ._terminal import show
+from ...module_utils._system.progress import progress_path
+from .._output.terminal import show
 
 _LOOK_SECONDS = 1.5
 _SECONDS_PER_HOST = 0.3  # so that a fleet's looks do not slow its work

@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from ..module_utils._core.model import State
-from ._rows import Row
+from ...module_utils._core.model import State
+from .._planning.rows import Row
 
 _HELP = {
     "run_finished": "Whether the run came to its end.",

@@ -8,10 +8,9 @@ from html import escape
 from itertools import groupby
 from typing import Any
 
-from . import _job_lines as job_lines
-from . import _summary as summary
-from ._rows import Row, title
-from ._standing import standing, worst_first
+from .._planning.rows import Row, title
+from . import job_lines, summary
+from .standing import standing, worst_first
 
 _STYLE = """
 :root { color-scheme: light dark; --line: #8885; --dim: #5c6370; --page: #fff;

@@ -6,9 +6,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ._plan import Call, Inventory
-from ._request import ALL
-from ._rows import Row
+from .._input.request import ALL
+from .calls import Call, Inventory
+from .rows import Row
 
 
 @dataclass

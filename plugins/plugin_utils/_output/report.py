@@ -9,15 +9,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..module_utils._core.errors import FAILURES_TO_LOOK, Reason, Refusal, bad_input
-from ..module_utils._core.outcome import OPTIONAL_KEYS
-from ..module_utils._core.text import printable_tree
-from . import _awx as awx
-from ._moves import Entry, without_phantoms
-from ._plan import Call, Inventory
-from ._rows import Problem, Row, problem_of
-from ._run import Run
-from ._standing import has_broken_card
+from ...module_utils._core.errors import FAILURES_TO_LOOK, Reason, Refusal, bad_input
+from ...module_utils._core.outcome import OPTIONAL_KEYS
+from ...module_utils._core.text import printable_tree
+from .._planning.calls import Call, Inventory
+from .._planning.moves import Entry, without_phantoms
+from .._planning.rows import Problem, Row, problem_of
+from .._planning.run import Run
+from . import awx
+from .standing import has_broken_card
 
 SCHEMA = 1
 STATES = ("ready", "not_ready", "skipped", "unreachable", "not_reached")

@@ -6,11 +6,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..module_utils._core.text import counted, listing, ranges, shortened, spoken
-from . import _history_lines, _standing
-from . import _job_lines as job_lines
-from ._layout import aligned, labelled
-from ._rows import Problem, Row, title
+from ...module_utils._core.text import counted, listing, ranges, shortened, spoken
+from .._planning.rows import Problem, Row, title
+from . import history_lines as _history_lines
+from . import job_lines
+from . import standing as _standing
+from .layout import aligned, labelled
 
 _MOST_BLOCKS = 4
 _MOST_HOLDERS = 8

@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..module_utils._core.errors import NotATarget, Reason, Refusal, bad_input
-from ..module_utils._core.guest_config import parse_tags
-from ..module_utils._core.inputs import parse_vmids
-from ..module_utils._core.selection import Selection, require_not_held
-from ._rows import Problem, problem_of
-from ._settings import Lookup, Settings, credentials, resolve
+from ...module_utils._core.errors import NotATarget, Reason, Refusal, bad_input
+from ...module_utils._core.guest_config import parse_tags
+from ...module_utils._core.inputs import parse_vmids
+from ...module_utils._core.selection import Selection, require_not_held
+from .._planning.rows import Problem, problem_of
+from .settings import Lookup, Settings, credentials, resolve
 
 ALL = "all"
 _SALT = os.urandom(16)  # at import, so that the forks of one run agree

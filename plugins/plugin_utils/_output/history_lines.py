@@ -6,10 +6,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..module_utils._core import past
-from . import _job_lines as job_lines
-from ._layout import labelled
-from ._rows import Row, title
+from ...module_utils._core import past
+from .._planning.rows import Row, title
+from . import job_lines
+from .layout import labelled
 
 
 def lines(rows: Sequence[Row]) -> Iterator[str]:

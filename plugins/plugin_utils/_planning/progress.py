@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..module_utils._core.errors import Reason, Refusal
-from . import _rows as rows
-from ._plan import Call
-from ._request import ALL
-from ._rows import Row
-from ._run import Part, Run
-from ._settings import options_for
+from ...module_utils._core.errors import Reason, Refusal
+from .._input.request import ALL
+from .._input.settings import options_for
+from . import rows
+from .calls import Call
+from .rows import Row
+from .run import Part, Run
 
 Results = Mapping[str, Mapping[str, Any]]  # what each step's task registered
 

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..module_utils._core import text
-from ..module_utils._core.errors import Reason, Refusal
-from ._plan import Call, ambiguous
-from ._request import ALL
-from ._rows import Row, problem_of
-from ._run import Part
-from ._steps import ENDING
+from ...module_utils._core import text
+from ...module_utils._core.errors import Reason, Refusal
+from .._input.request import ALL
+from .calls import Call, ambiguous
+from .progress import ENDING
+from .rows import Row, problem_of
+from .run import Part
 
 # Somebody's work is in the way, which says nothing against going on.
 _HARMLESS = {reason.value for reason in (Reason.BUSY, Reason.CLAIMED, Reason.FOREIGN_HOLDER, Reason.IN_PROGRESS)}

@@ -13,14 +13,14 @@ from typing import Any
 from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 
-from ..module_utils._core.errors import bad_input
-from ..module_utils._options import ENVIRONMENT, SPECS
-from . import _awx as awx
-from . import _steps as steps
-from ._plan import Call, Inventory
-from ._request import HostRequest, make_request
-from ._run import Part, Run
-from ._settings import PREFIX, ROLE_DEFAULTS, Lookup, setting_of, variable_of
+from ...module_utils._core.errors import bad_input
+from ...module_utils._options import ENVIRONMENT, SPECS
+from .._output import awx
+from .._planning import progress as steps
+from .._planning.calls import Call, Inventory
+from .._planning.run import Part, Run
+from .request import HostRequest, make_request
+from .settings import PREFIX, ROLE_DEFAULTS, Lookup, setting_of, variable_of
 
 _DEFAULTS_KEYS = {"group/cleanslate.gpu.proxmox": "", **{f"cleanslate.gpu.{name}": name for name in reversed(SPECS)}}
 

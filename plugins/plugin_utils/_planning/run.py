@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._plan import Call
-from ._rows import Problem, Row
-from ._settings import Settings
+from .._input.settings import Settings
+from .calls import Call
+from .rows import Problem, Row
 
 _RESET = ("reset", "lookup", "release", "restart", "reconnect", "recheck")
 _WHOLE_RESET = (*_RESET, "purge", "verify")

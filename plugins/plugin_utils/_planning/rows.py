@@ -5,8 +5,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._core.errors import Reason, Refusal
-from ..module_utils._core.outcome import Outcome
+from ...module_utils._core.errors import Reason, Refusal
+from ...module_utils._core.outcome import Outcome
 
 Row = dict[str, Any]
 Problem = dict[str, str]  # a refusal as plain values: reason, message, advice

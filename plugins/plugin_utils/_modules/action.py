@@ -12,10 +12,10 @@ from typing import Any
 from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
 
-from ..module_utils._options import SPECS
-from . import _reader as reader
-from ._libraries import packed
-from ._watch import watched
+from ...module_utils._options import SPECS
+from . import py_spy as reader
+from .libraries import packed
+from .watch import watched
 
 
 class ModuleAction(ActionBase):
