@@ -1,47 +1,92 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Each host: its variables, as a checked request."""
+"""A host's variables, as a checked request. A refusal is returned, so that the report can tell it."""
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import time
 from typing import Any
 
-from ansible.utils.vars import load_extra_vars
+from ansible import context
 
 from ..module_utils._core.errors import Refusal
-from ..plugin_utils._input import slips
+from ..plugin_utils._input import slips, survey
 from ..plugin_utils._input.request import HostRequest
-from ..plugin_utils._input.settings import credentials
 from ..plugin_utils._input.variables import ControllerAction
-from ..plugin_utils._output import awx
+from ..plugin_utils._output import files
+from ..plugin_utils._planning.progress import Progress
 from ..plugin_utils._planning.rows import problem_of
-from ..plugin_utils._planning.run import Run
+from ..plugin_utils._planning.run import LAUNCH, Run
 
 
 class ActionModule(ControllerAction):
-    def request_of_host(self) -> dict[str, Any]:
-        run, request = self._next_run(), HostRequest()
-        # A host's variables do not say which of them came from -e.
-        extra = load_extra_vars(self._loader)
+    def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        result = super().run(tmp, task_vars)
+        run, request = self._new_run(), HostRequest()
+        earlier = self._continue_earlier_role(run)
         try:
-            slips.refuse_cut_value(extra)
-            slips.refuse_misspelt(self.variables)
-            request = self.request(self.host, self._task.args["defaults"])
-            if run.kind.playbook and (strays := slips.strays(extra, self.is_set)):
-                request.settings, note = slips.cautious(request.settings, strays)
-                run.notes.append(note)
+            if self.host == self.variables["ansible_play_batch"][0]:
+                files.write_refusal(files.paths(self.variable), run.name, files.UNFINISHED, check_mode=run.check_mode)
+            request = self._checked_request(run)
         except Refusal as refusal:
             run.error = problem_of(refusal)
-        return {"run": vars(run), "request": vars(request), "no_login": credentials(lambda _: None, {})}
+        launch = {"command": "", **request.launch} if run.launches else {}
+        return {
+            **result,
+            "host": self.host,
+            "run": vars(run),
+            "request": vars(request),
+            # What the tasks add to a call's options. No secret goes into a container.
+            "secrets": {
+                "inside": {},
+                "node": {**request.login, **({"then": {LAUNCH: launch}} if LAUNCH in run.then else launch)},
+            },
+            "earlier": earlier,
+            "neighbours": {} if run.playbook or not request.vmids or request.is_container else self._containers(),
+        }
 
-    def _next_run(self) -> Run:
-        words = [self.variables["ansible_play_name"], *self.variables["ansible_play_hosts_all"]]
-        play = hashlib.sha256(" ".join(words).encode(errors="replace")).hexdigest()[:12]
-        run = Run(str(self._task.args["run"]), time.time(), bool(self._task.check_mode), play)
-        run.awx_job, run.sliced = awx.job_of(self.variables), awx.is_slice(self.variables)
-        earlier = self.registered("request").get("run")
-        if earlier and earlier["play"] == play:
-            run.number = earlier["number"] + 1
-            run.started = earlier["started"] if earlier["name"] in run.kind.continues else run.started
+    def _new_run(self) -> Run:
+        variables, arguments = self.variables, self._task.args
+        hosts = variables["ansible_play_hosts_all"]
+        play = hashlib.sha256(" ".join([variables["ansible_play_name"], *hosts]).encode(errors="replace")).hexdigest()
+        run = Run(str(arguments["run"]), time.time(), bool(self._task.check_mode), list(arguments["then"]), play[:12])
+        run.awx_job, run.sliced, run.has_other_hosts = (
+            survey.job_of(variables),
+            survey.is_slice(variables),
+            len(hosts) > 1,
+        )
+        in_batches = len(variables["ansible_play_batch"]) < len(variables["ansible_play_hosts"])
+        run.in_turns = in_batches or (run.has_other_hosts and not self.in_lockstep)
         return run
+
+    def _continue_earlier_role(self, run: Run) -> list[dict[str, Any]]:
+        """Number the run, and return the calls of the role before it if it builds on those."""
+        if "_gpu_plan" not in self.variables:
+            return []
+        before = Progress(self.variables)
+        run.number = before.run.number + 1
+        if before.run.play != run.play or before.run.name not in run.kind.continues:
+            return []
+        run.started = before.run.started
+        return list(map(vars, before.calls()))
+
+    def _checked_request(self, run: Run) -> HostRequest:
+        slips.refuse_cut_value(context.CLIARGS.get("extra_vars") or ())
+        slips.refuse_misspelt(self.variables)
+        request = self.request(self.host, self._task.args["defaults"])
+        passed = [*self.extra, *self._task.get_vars(), *self._task.get_include_params()]
+        in_the_play = (name for name in self.variables if name not in self.outside_the_play)
+        if strays := slips.strays(passed, in_the_play, lambda setting: self.is_set(setting, self.variables)):
+            request.settings, note = slips.cautious(request.settings, strays)
+            run.notes.append(note)
+        return request
+
+    def _containers(self) -> dict[str, dict[str, Any]]:
+        """Return the requests of the play's containers, whose own settings outrank those of their node."""
+        found = {}
+        for host in self.variables["ansible_play_hosts_all"]:
+            with contextlib.suppress(Refusal):  # it is refused when that host gets there
+                if "proxmox_vmid" in self.variables["hostvars"][host]:
+                    found[host] = vars(self.request(host, {}))
+        return found

@@ -14,7 +14,7 @@ from .policy import Policy
 from .readiness import health_refusal
 from .text import counted, listing, ranges, spoken
 
-_WAIT = "prelaunch.yml waits for it with -e gpu_reset_live_jobs=wait, for up to gpu_reset_timeout"
+_WAIT = "wait for it, for up to gpu_reset_timeout, with prelaunch.yml -e gpu_reset_live_jobs=wait"
 
 
 def by_contexts(users: Sequence[Holder], cards: Sequence[Card], processes: ProcessTable) -> tuple[Holder, ...]:

@@ -293,7 +293,7 @@ def _foreign(seen: Observation) -> Refusal:
 
     shared = [card for card in seen.cards if any(card.minor in holder.minors for holder in seen.foreign)]
     first = seen.foreign[0].process
-    look = f"gpu_status.yml -e vmid={first.container}" if first.container else f"on the node: ps -fp {first.pid}"
+    look = f"run gpu_status.yml -e vmid={first.container}" if first.container else f"on the node: ps -fp {first.pid}"
     places = sorted({holder.process.container or 0 for holder in seen.foreign})
     keep = ",".join(f"container:{vmid or 'node'}" for vmid in places)
     # On the command line, it would take the place of what the inventory keeps.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from . import rows
 from .ended import EndedJobs
 from .errors import NotATarget, Reason, Refusal
-from .model import Observation, Process
+from .model import Job, Observation, Process
 from .text import printable_tree
 
 MAX_LISTED = 200
@@ -63,6 +63,13 @@ class Evidence(NamedTuple):
 
     facts: dict[str, Any]
     jobs: dict[tuple[int, int], dict[str, Any]]  # by their head's key
+
+
+def listed_jobs(seen: Observation) -> list[Job]:
+    """Return its jobs, oldest first. Where there are too many, those that need no attention are left out."""
+    worst_first = sorted(seen.jobs, key=lambda job: (not job.is_hung, not job.condition.is_stuck, job.live, job.kept))
+    listed = {job.head.key for job in worst_first[:MAX_LISTED]}
+    return [job for job in seen.jobs if job.head.key in listed]
 
 
 class Outcome:
@@ -186,7 +193,7 @@ class Outcome:
     def _job_rows(self) -> list[dict[str, Any]]:
         """Return the jobs as first observed, and those with a card that came later and were ended."""
         first = self._first
-        found = {job.head.key: rows.job(job, first) for job in first.jobs[:MAX_LISTED]} if first else {}
+        found = {job.head.key: rows.job(job, first) for job in listed_jobs(first)} if first else {}
         every = (row for row in self.ended.rows_with(found) if row["kind"] != rows.CPU_JOB)
         return [{key: value for key, value in row.items() if key not in ("log_tail", "signs")} for row in every]
 

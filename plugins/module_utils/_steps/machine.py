@@ -98,7 +98,7 @@ class Container(Machine):
             raise Refusal(
                 Reason.CONTAINER_STOPPED,
                 f"container {self.vmid} is DOWN: a restart of ours stopped it, and has not started it",
-                f"reset_training_node.yml -e vmid={self.vmid} starts it",
+                f"start it with reset_training_node.yml -e vmid={self.vmid}",
             )
         if guest is None:
             raise NotATarget(
@@ -131,7 +131,7 @@ class Container(Machine):
             raise Refusal(
                 Reason.RESTART_UNSAFE,
                 f"a restart of container {self.vmid} is unfinished, and its /dev/shm or /tmp is not back",
-                f"reset_training_node.yml -e vmid={self.vmid} finishes it",
+                f"finish it with reset_training_node.yml -e vmid={self.vmid}",
             )
 
     def in_progress(self) -> Refusal:

@@ -13,7 +13,7 @@ from .._caches import places
 from .._core import past, rows
 from .._core.ended import Row
 from .._core.model import Job, Observation, Process
-from .._core.outcome import MAX_LISTED, Evidence, Outcome
+from .._core.outcome import MAX_LISTED, Evidence, Outcome, listed_jobs
 from .._core.policy import cpu_work, importing
 from .._core.text import is_secret, possible_secrets
 from .._system import evidence, history, logs, procfs, runs
@@ -38,7 +38,7 @@ class Record:
         """Note all that is there before the first signal, and where the jobs have their caches."""
         outcome, system = self._outcome, self._observer.system
         if outcome.evidence is None:
-            jobs = {job.head.key: _described(job, seen, system) for job in seen.jobs[:MAX_LISTED]}
+            jobs = {job.head.key: _described(job, seen, system) for job in listed_jobs(seen)}
             outcome.evidence = Evidence(evidence.gather(seen), jobs)
         holders = {holder.process.pid: holder.process for holder in seen.ours if not holder.process.unreadable}
         found, _ = read_each(holders, lambda pid: _caches_of(holders[pid], seen, system))

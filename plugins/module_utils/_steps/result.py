@@ -52,7 +52,7 @@ def of_outcomes(request: Request, outcomes: Sequence[Outcome], *, looks: bool = 
     if not judged:
         return {**of_refusal(Refusal(Reason.BAD_INPUT, "no container matched", "pct list")), "containers": rows}
 
-    changed = any(row["changed"] for row in rows)
+    changed = any(row["changed"] for row in rows) and not request.role.counts
     parts = [_cache_diff(judged)] if unread else [_gpu_diff(judged), _cache_diff(judged)]
     diff = {side: "".join(part[side] for part in parts) for side in ("before", "after")}
     for row in rows if unread else ():

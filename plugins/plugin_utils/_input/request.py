@@ -13,7 +13,8 @@ from ...module_utils._core.errors import NotATarget, Reason, Refusal, bad_input
 from ...module_utils._core.guest_config import parse_tags
 from ...module_utils._core.inputs import parse_vmids
 from ...module_utils._core.selection import Selection, require_not_held
-from .._planning.rows import Problem, problem_of
+from .._planning.rows import problem_of
+from .._planning.run import Problem
 from .settings import Lookup, Settings, credentials, resolve
 
 ALL = "all"
@@ -26,6 +27,8 @@ class HostRequest:
     login: Settings = field(default_factory=dict)
     launch: Settings = field(default_factory=dict)  # the command and its variables, which may have secrets
     vmids: list[str] | None = None  # the variable vmid: ids, names, or ALL
+    asks_every_node: bool = False  # vmid is not the inventory's word for this very host
+    names_live_jobs: bool = False  # the caller has said what becomes of them
     # For a host that stands for a container:
     vmid: str = ""
     node: str = ""
@@ -47,6 +50,7 @@ def make_request(
     host: str, variable: Lookup, setting: Lookup, defaults: Mapping[str, Any], environment: Mapping[str, str]
 ) -> HostRequest:
     request = HostRequest(resolve(setting, defaults), credentials(setting, environment))
+    request.names_live_jobs = setting("live_jobs") is not None
     for name in ("command", "env"):
         if (value := request.settings[f"launch_{name}"]) is not None:
             # Hosts share a call only if their settings are equal, so these keep a digest.

@@ -15,7 +15,7 @@ from ansible.module_utils.common.yaml import yaml_load
 
 from ...module_utils._core import inputs
 from ...module_utils._core.errors import bad_input
-from ...module_utils._core.selectors import parse_selectors
+from ...module_utils._core.selectors import BLANK, parse_selectors
 from ...module_utils._options import ENVIRONMENT, SPECS
 from ...module_utils._proxmox.credentials import parse_credentials
 
@@ -64,11 +64,16 @@ def options_for(module: str, settings: Settings) -> dict[str, Any]:
 
 
 def resolve(given: Lookup, defaults: Mapping[str, Any]) -> Settings:
-    """All settings but the credentials. `defaults` are the playbook's, for variables that are set but blank."""
+    """All settings but the credentials. `defaults` are the playbook's."""
     settings = {}
     for name, option in DECLARED.items():
         if name not in ENVIRONMENT:
-            settings[name] = _first(name, given(name), defaults.get(name), option.get("default"))
+            value = given(name)
+            if name in inputs.LIMITS and value is not None and not inputs.words(value, variable_of(name)):
+                raise inputs.empty_limit(variable_of(name))
+            settings[name] = _first(name, value, defaults.get(name), option.get("default"))
+            if name == "keep" and value is not None:  # an empty one is a slip that the node must know of
+                settings[name] = settings[name] or []
     for module in SPECS:
         inputs.parse_options(options_for(module, settings))
     for name, least in (("canary", 0), ("batch", 1), ("max_fail_percent", 0), ("confirm", 0)):
@@ -92,7 +97,7 @@ def credentials(given: Lookup, environment: Mapping[str, str]) -> Settings:
 
 
 def _first(name: str, *values: Any) -> Any:
-    """An AWX survey sends every answer as text, and an unanswered question as an empty one."""
+    """Return the first that is not blank, in its type. An AWX survey sends every answer as text."""
     value = next((each for each in values if each is not None and str(each).strip()), None)
     return None if value is None else _typed(name, DECLARED[name], value)
 
@@ -133,7 +138,7 @@ def _converted(name: str, kind: str, value: Any) -> Any:
             return [str(item).strip() for item in validation.check_type_list(value)]
         return inputs.words(value, PREFIX + name)
     if name in ("keep", "only"):
-        return [str(selector) for selector in parse_selectors(value, name)]
+        return [str(selector) for selector in parse_selectors(value, name) if selector != BLANK]
     if kind == "dict":
         return json.loads(json.dumps(validation.check_type_dict(value), default=str))
     if kind == "raw":

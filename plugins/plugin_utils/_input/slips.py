@@ -4,18 +4,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from difflib import SequenceMatcher
 from typing import Any
 
+from ansible.parsing.quoting import is_quoted
+from ansible.parsing.splitter import split_args
+
 from ...module_utils._core.errors import bad_input
 from ...module_utils._core.text import listing
-from .settings import DECLARED, PREFIX, PREFIXES, SECRETS, Settings, variable_of
+from .settings import DECLARED, PREFIX, PREFIXES, Settings, variable_of
 
 _LIKENESS, _LAUNCH_LIKENESS = 0.8, 0.65
 _VARIABLES = frozenset(map(variable_of, DECLARED))
 _LAUNCH = sorted(name for name in _VARIABLES if not name.startswith(PREFIX))
 _LAUNCH_SYNONYMS = {"cmd": "command", "cwd": "chdir", "dir": "chdir", "environment": "env", "timeout": "wait"}
+_TEXTS = frozenset(map(variable_of, ("only", "keep", "end_pattern", "boot_command", "launch_command", "launch_env")))
+_HARDLY_ANYBODY_ELSES = ("live_jobs", "keep", "only", "spare_newer_than", "need_gpus", "match_tags", "match_names")
 _STEM = PREFIX.replace("_", "")
 
 
@@ -52,22 +57,42 @@ def _likeness(one: str, other: str) -> float:
     return SequenceMatcher(None, one, other).ratio()
 
 
-def refuse_cut_value(extra: Mapping[str, Any]) -> None:
-    """Ansible cuts `-e NAME=VALUE` at each space, and keeps the pieces under names that nobody would choose."""
-    pieces = [str(extra["_raw_params"])] if "_raw_params" in extra else [name for name in extra if name.startswith("-")]
-    ours = [name for name in extra if name == "vmid" or name.startswith(PREFIXES)]
-    if pieces and ours:
-        secret = any(word in name for name in extra for word in (*SECRETS, "launch", "pass", "secret", "token"))
-        raise bad_input(
-            "Ansible cut a value of -e at a space" + ("" if secret else f", and dropped '{' '.join(pieces)}'"),
-            """write lists without spaces, as in -e vmid=200,201; and other values as JSON, """
-            """as in -e '{"gpu_reset_end_pattern": "python train.py"}'""",
-        )
+def refuse_cut_value(typed: Iterable[str]) -> None:
+    """Refuse a value of ours that Ansible has cut at a space. `typed` are the arguments of -e."""
+    for argument in (each for each in typed if not each.startswith(("@", "{", "["))):
+        pieces = split_args(argument)
+        for piece, following in zip(pieces, pieces[1:]):
+            name = piece.partition("=")[0]
+            if _is_ours(name) and _may_continue(piece, following):
+                shown = "" if re.search("launch|pass|secret|token|otp", argument) else f", before '{following}'"
+                raise bad_input(
+                    f"Ansible cuts the value of -e {name} at a space{shown}",
+                    "write lists without spaces, as in -e vmid=200,201; a text with spaces as JSON, "
+                    f"""as in -e '{{"{name if name in _TEXTS else "gpu_reset_only"}": "train.py lr=0.1"}}'; """
+                    "and a variable of your own in an -e of its own",
+                )
 
 
-def strays(extra: Mapping[str, Any], is_set: Callable[[str], bool]) -> dict[str, str]:
-    """Extra variables that are ours but for the prefix, each with the setting that it resembles."""
-    bare = {name: re.sub("^(gpu|reset)_", "", name.lower().replace("-", "_")) for name in extra}
+def _is_ours(name: str) -> bool:
+    return name == "vmid" or name.startswith(PREFIXES)
+
+
+def _may_continue(piece: str, following: str) -> bool:
+    """Tell whether `following` could be more of the value in `piece`, rather than another variable."""
+    other = re.match(r"([A-Za-z_][\w-]*)=", following)
+    if other is None:
+        return True
+    name, _, value = piece.partition("=")
+    return name in _TEXTS and not is_quoted(value) and not (_is_ours(other[1]) or other[1].startswith("ansible_"))
+
+
+def strays(passed: Iterable[str], visible: Iterable[str], is_set: Callable[[str], bool]) -> dict[str, str]:
+    """Return the variables that are ours but for the prefix, each with the setting that it resembles.
+
+    `passed` were given to this very run or role. Of those that are only `visible` in the play, many are the user's own.
+    """
+    names = [*passed, *(name for name in visible if name in _HARDLY_ANYBODY_ELSES)]
+    bare = {name: re.sub("^(gpu|reset)_", "", name.lower().replace("-", "_")) for name in names}
     return {name: setting for name, setting in bare.items() if setting in DECLARED and not is_set(setting)}
 
 
@@ -77,5 +102,5 @@ def cautious(settings: Settings, found: Mapping[str, str]) -> tuple[Settings, st
     if any(setting.startswith("purge") for setting in found.values()):
         limits["purge"] = "never"
     meant = listing(map(variable_of, found.values()))
-    warning = f"-e {listing(found)} is not a variable of this collection; did you mean {meant}?"
+    warning = f"{listing(found)} is not a variable of this collection; did you mean {meant}?"
     return {**settings, **limits}, f"{warning} Until that is set, no live job is ended and nothing is restarted"

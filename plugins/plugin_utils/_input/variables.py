@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""What the actions on the controller read from Ansible: variables, and the results that the roles have registered."""
+"""Reading a host's variables from Ansible."""
 
 from __future__ import annotations
 
@@ -12,13 +12,11 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
+from ansible.utils.vars import load_extra_vars
 
 from ...module_utils._core.errors import bad_input
 from ...module_utils._options import ENVIRONMENT, SPECS
-from .._output import awx
-from .._planning import progress as steps
-from .._planning.calls import Call, Inventory
-from .._planning.run import Part, Run
+from . import survey
 from .request import HostRequest, make_request
 from .settings import PREFIX, ROLE_DEFAULTS, Lookup, setting_of, variable_of
 
@@ -40,7 +38,7 @@ def reader(variables: Mapping[str, Any], templar: Any) -> Lookup:
 
 
 class ControllerAction(ActionBase):
-    """An action that needs no host. Subclasses have a method for each value of the option `step`."""
+    """An action that needs no host, and reads the variables of its own or of another."""
 
     _supports_check_mode = True
     _requires_connection = False
@@ -50,68 +48,59 @@ class ControllerAction(ActionBase):
         self.variables = task_vars or {}
         self.host = str(self.variables["inventory_hostname"])
         self.variable = reader(self.variables, self._templar)
-        self._others: dict[str, Mapping[str, Any]] = {self.host: self.variables}
-        return {"changed": False, **getattr(self, self._task.args["step"])()}
+        return {"changed": False}
 
     @cached_property
-    def inventory(self) -> Inventory:
-        return Inventory(self.variables["groups"])
-
-    def registered(self, name: str, host: str = "") -> Mapping[str, Any]:
-        host = host or self.host
-        if host not in self._others:
-            self._others[host] = self.variables["hostvars"][host]
-        found: Mapping[str, Any] = self._others[host].get(f"_gpu_{name}") or {}
+    def extra(self) -> Mapping[str, Any]:
+        """Those from -e. A host's variables do not say which they are."""
+        found: Mapping[str, Any] = load_extra_vars(self._loader)
         return found
 
-    def results(self, run: Run, host: str = "") -> steps.Results:
-        return {step: self.registered(step, host) for step in run.kind.steps}
+    @cached_property
+    def outside_the_play(self) -> Mapping[str, Any]:
+        """Those of this host from the inventory, its facts and -e."""
+        found: Mapping[str, Any] = self.variables["hostvars"][self.host]
+        return found
 
-    def part(self, host: str = "") -> Part | None:
-        """A host's part of the plan, with the results of all its steps."""
-        part = Part.load(self.registered("part", host))
-        return part and steps.advanced(part, self.results(part.run, host))
+    @property
+    def in_lockstep(self) -> bool:
+        """Whether the hosts of a batch take each task together."""
+        return str(self._task.play.strategy).endswith(("linear", "debug"))
 
-    def host_before_batch(self) -> str:
-        """Under `serial`, the last host of the previous batch."""
-        hosts = self.variables["ansible_play_hosts_all"]
-        return str(hosts[max(hosts.index(self.variables["ansible_play_batch"][0]) - 1, 0)])
-
-    def is_set(self, setting: str) -> bool:
-        """By the user, rather than by the role's defaults."""
+    def is_set(self, setting: str, variables: Mapping[str, Any]) -> bool:
+        """Tell whether the user has set it, rather than the role's defaults."""
         name = variable_of(setting)
-        differs = self.variables.get(name, ROLE_DEFAULTS[setting]) != ROLE_DEFAULTS[setting]
-        return differs or name in self._own_inventory_variables
+        differs = variables.get(name, ROLE_DEFAULTS[setting]) != ROLE_DEFAULTS[setting]
+        return differs or name in self.outside_the_play
 
     def request(self, host: str, defaults: Mapping[str, Any]) -> HostRequest:
-        """Of another host, a forecast: it has not reached the role, so the play's variables for it are not known."""
+        """Check a host's variables. For another host it is a forecast, as it may not have reached the role."""
         variables, variable, weak = self.variables, self.variable, self._module_defaults
         if host != self.host:
             variables = self._foreseen_variables(host)
             variable = reader(variables, self._templar.copy_with_new_env(available_variables=variables))
 
-        def setting(name: str) -> Any:
-            # The defaults of these only look at the environment, and each look-up costs every host 5 ms.
-            untouched = name in ENVIRONMENT and variables.get(PREFIX + name) == ROLE_DEFAULTS[name]
-            if awx.is_answer(answer := variable(awx.SURVEY_PREFIX + name)):
+        def answered(name: str, own_name: str) -> Any:
+            if survey.is_answer(answer := variable(survey.PREFIX + name)):
                 return answer
-            value = None if untouched else variable(variable_of(name))
-            return weak[name] if name in weak and (value in (None, "") or not self.is_set(name)) else value
+            # A survey of the user's own has no other way to leave a question open.
+            left_blank = survey.job_of(variables) and self.extra.get(own_name) == ""
+            # The settings know a role's default too. Some are look-ups, which would cost every host 5 ms each.
+            untouched = name in ROLE_DEFAULTS and not self.is_set(name, variables)
+            return None if left_blank or untouched else variable(own_name)
 
-        def plain(name: str) -> Any:
-            answer = variable(awx.SURVEY_PREFIX + name)
-            return answer if awx.is_answer(answer) else variable(name)
+        def setting(name: str) -> Any:
+            value = answered(name, variable_of(name))
+            return weak[name] if name in weak and value in (None, "") else value
 
-        return make_request(host, plain, setting, defaults, os.environ)
-
-    @cached_property
-    def _own_inventory_variables(self) -> Mapping[str, Any]:
-        found: Mapping[str, Any] = self.variables["hostvars"][self.host]
-        return found
+        request = make_request(host, lambda name: answered(name, name), setting, defaults, os.environ)
+        typed = {"vmid", survey.PREFIX + "vmid"} & self.extra.keys()
+        request.asks_every_node = bool(typed) or "vmid" not in self.outside_the_play
+        return request
 
     def _foreseen_variables(self, host: str) -> dict[str, Any]:
-        """Its own from the inventory, over those that this host has from the play and the roles."""
-        own, theirs = self._own_inventory_variables, self.variables["hostvars"][host]
+        """Return its own from the inventory, over those that this host has from the play and the roles."""
+        own, theirs = self.outside_the_play, self.variables["hostvars"][host]
         found = {name: value for name, value in self.variables.items() if name not in own or name == "groups"}
         for name in (name for name in theirs if name != "groups" and not name.startswith("_gpu_")):
             with contextlib.suppress(AnsibleError):  # it may rest on a variable of the play
@@ -128,7 +117,3 @@ class ControllerAction(ActionBase):
             for key, module in _DEFAULTS_KEYS.items()
             for option, value in (options_of(key) or {}).items()
         }
-
-
-def planned_calls(plan: Mapping[str, Any], caller: str) -> list[Call]:
-    return [Call(**call) for call in plan["calls"].get(caller, ())]

@@ -13,7 +13,7 @@ from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
 
 from ...module_utils._options import SPECS
-from . import py_spy as reader
+from . import py_spy
 from .libraries import packed
 from .watch import watched
 
@@ -28,10 +28,12 @@ class ModuleAction(ActionBase):
         super().run(tmp, task_vars)
         gc.disable()  # this process ends with the task, and packing a module makes objects by the million
         options, detached = dict(self._task.args), bool(self._task.async_val)
+        if isinstance(steps := options.get("then"), dict):  # in YAML, a step without options is null
+            options["then"] = {module: {} if own is None else own for module, own in steps.items()}
         needed = ["pynvml"] * ("nvml_timeout" in SPECS[self.module]) + ["proxmoxer"] * ("vmid" in options)
         hosts = len(task_vars.get("ansible_play_batch", ()))
         libraries = packed(needed)
-        spy = reader.find(options.get("py_spy")) if "stacks" in SPECS[self.module] else None
+        spy = py_spy.find(options.get("py_spy")) if "stacks" in SPECS[self.module] else None
 
         def execute(**internal: Any) -> dict[str, Any]:
             answer: dict[str, Any] = self._execute_module(
@@ -48,10 +50,10 @@ class ModuleAction(ActionBase):
                     "progress": None if detached or self._task.check_mode else token,
                     "ca_text": _ca_text(options),
                 }
-                sent.update(reader="" if detached else reader.machine_of(spy), asked_by=_asked_by(task_vars))
+                sent.update(reader="" if detached else py_spy.machine_of(spy), asked_by=_asked_by(task_vars))
                 answer = execute(_controller=sent)
                 if spy and answer.get("reader_wanted"):
-                    answer = execute(_controller={**sent, "reader": ""}, _reader=reader.packed(spy))
+                    answer = execute(_controller={**sent, "reader": ""}, _reader=py_spy.packed(spy))
         except AnsibleConnectionFailure as error:
             if "_role" not in options:
                 raise

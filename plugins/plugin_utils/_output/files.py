@@ -15,7 +15,7 @@ from ...module_utils._core.errors import Reason, Refusal, bad_input
 from .._input.settings import PREFIX, Lookup
 from .._planning.rows import problem_of
 from .._planning.run import Run
-from . import metrics as _metrics
+from . import metrics
 from .page import page
 from .report import build
 
@@ -23,7 +23,7 @@ UNFINISHED = Refusal(Reason.CANNOT_VERIFY, "the run has not finished, so nothing
 _FORMATS: dict[str, Callable[[dict[str, Any]], str]] = {
     "report": lambda report: json.dumps(report, indent=1) + "\n",
     "html_report": page,
-    "metrics": lambda report: _metrics.text(report, finished=report["error"] != problem_of(UNFINISHED)),
+    "metrics": lambda report: metrics.text(report, finished=report["error"] != problem_of(UNFINISHED)),
 }
 
 
@@ -35,7 +35,7 @@ def paths(variable: Lookup) -> dict[str, str]:
 def write_refusal(wanted: Mapping[str, str], name: str, refusal: Refusal, *, check_mode: bool = False) -> None:
     """Take the place of an earlier run's report, which must never pass for this one's."""
     run = Run(name, time.time(), check_mode, error=problem_of(refusal))
-    write(wanted, build([], run, run.started), final=refusal is not UNFINISHED)
+    write(wanted, build([], run), final=refusal is not UNFINISHED)
 
 
 def write(wanted: Mapping[str, str], report: dict[str, Any], *, final: bool = True) -> None:

@@ -11,6 +11,7 @@ from ...module_utils._core.text import ranges, shortened, spoken
 
 Job = dict[str, Any]
 _COMMAND_WIDTH, _LABEL_WIDTH, _MOST_STACKS = 60, 40, 8
+_NEEDS_NO_ATTENTION = 4
 
 
 def headline(job: Job) -> str:
@@ -25,16 +26,39 @@ def lines(job: Job) -> list[str]:
         for role in ("launcher", "manager")
         if job[role] and job[role]["container_pid"] not in (1, job["pids"][0]["container_pid"])
     ]
-    places = [_pids(job["pids"][0]), *above, job["unit"] and f"unit {job['unit']}", job["log"] and f"log {job['log']}"]
+    places = [
+        _pids(job["pids"][0]),
+        *above,
+        *(f"{key} {job[key]}" for key in ("unit", "notebook", "log") if job.get(key)),
+    ]
     return [headline(job), *stacks(job), job["why"] or "", "; ".join(filter(None, places))]
 
 
 def state(job: Job) -> str:
-    if not job["live"]:
-        return str(job["kind"])
     stuck = job["state"] in ("stalled", "hung")
-    words = f"{job['state'].upper()} for {spoken(job['quiet_seconds'])}" if stuck else str(job["state"] or "")
+    words = f"{job['state']} for {spoken(job['quiet_seconds'])}" if stuck else str(job["state"] or "")
+    if not job["live"]:
+        words = str(job["kind"])
+    if job.get("ended"):
+        return f"ended; it was {words}" if job["live"] and words else f"{words}, ended".removeprefix(", ")
+    if job.get("ended", False) is None:
+        return "the record does not say whether it was ended"
+    if stuck:
+        words = words.replace(job["state"], job["state"].upper())
     return f"KEPT, {words}" if job.get("kept") else words
+
+
+def worth_showing(row: dict[str, Any], most: int) -> list[Job]:
+    """Return all jobs that need attention, the worst first, and then as many of the others as there is room for."""
+    doomed = {(each["node_pid"], each["container_pid"]) for each in row.get("ends", ())}
+
+    def rank(job: Job) -> int:
+        goes = job.get("ended") or any((each["node_pid"], each["container_pid"]) in doomed for each in job["pids"])
+        signs = (job["state"] == "hung", goes, job["state"] == "stalled", not job["live"])
+        return next((at for at, holds in enumerate(signs) if holds), len(signs))
+
+    ranked = sorted(((rank(job), job) for job in row.get("jobs", ())), key=lambda pair: pair[0])
+    return [job for at, (place, job) in enumerate(ranked) if at < most or place < _NEEDS_NO_ATTENTION]
 
 
 def stacks(job: Job) -> list[str]:

@@ -79,9 +79,9 @@ def _group(word: str, rows: list[Row]) -> str:
 
 
 def _container(row: Row) -> str:
-    jobs = [job for job in row.get("jobs", ()) if not job.get("ended")]
+    jobs = [job for job in job_lines.worth_showing(row, 4) if not job.get("ended")]
     story = row["message"] or ("already clean" if row["action"] == "none" else row["action"])
-    lines = [line for job in jobs[:4] for line in (job_lines.headline(job), *job_lines.stacks(job)[: 4 * _stuck(job)])]
+    lines = [line for job in jobs for line in (job_lines.headline(job), *job_lines.stacks(job)[: 4 * _stuck(job)])]
     lost = '<div class="card broken"><b>✕ ?</b><span>lost</span></div>' * bool(row.get("lost_gpus"))
     warnings = [*(each for each in row.get("lost_gpus", ()) if each not in story), *row["warnings"]]
     return (

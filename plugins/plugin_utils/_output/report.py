@@ -1,22 +1,25 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""From the calls and their results to the report, and to each host's verdict."""
+"""From the calls and their results to the report."""
 
 from __future__ import annotations
 
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from ...module_utils._core.errors import FAILURES_TO_LOOK, Reason, Refusal, bad_input
+from ...module_utils._core.errors import FAILURES_TO_LOOK, Reason, bad_input
 from ...module_utils._core.outcome import OPTIONAL_KEYS
-from ...module_utils._core.text import printable_tree
-from .._planning.calls import Call, Inventory
+from ...module_utils._core.text import listing, printable_tree
+from .._planning.calls import Call
+from .._planning.guards import breaker
+from .._planning.inventory import Inventory
 from .._planning.moves import Entry, without_phantoms
-from .._planning.rows import Problem, Row, problem_of
-from .._planning.run import Run
-from . import awx
+from .._planning.rows import Row, problem_of, title
+from .._planning.run import Problem, Run
+from .advice import Adviser
 from .standing import has_broken_card
 
 SCHEMA = 1
@@ -28,30 +31,37 @@ ROW_KEYS = (
 )
 
 
-def entries_of(calls: Sequence[Call], run: Run, inventory: Inventory, halted: str = "") -> list[Entry]:
-    """One for each container, also for those that the run never got to."""
-    found = [entry for call in calls for entry in _entries(call, run, halted)]
+def entries_of(calls: Sequence[tuple[Run, Call]], run: Run, inventory: Inventory, advise: Adviser) -> list[Entry]:
+    """Return one for each container, also for those that the run never got to. Each call comes with its own run."""
+    rows = (row for _, call in calls for row in call.rows.values())
+    halted = breaker(rows, run.settings["max_fail_percent"]) if run.playbook == "reset_fleet" and not run.error else ""
+    found = [entry for own, call in calls for entry in _entries(call, replace(own, error=run.error), halted)]
     # Two hosts may have asked for the same container. The worse news counts, and else the call that did something.
     found.sort(key=lambda each: (each.row["state"] != "not_reached", each.row["failed"], each.row["changed"]))
     unique: dict[tuple[str, int | str], Entry] = {}
     for entry in found:
         key = (entry.row["host"], entry.row["vmid"] or entry.row["name"])
         unique[key] = Entry(entry.row, entry.owners + unique[key].owners if key in unique else entry.owners)
-    kept = without_phantoms(list(unique.values()), calls, inventory)
+    kept = without_phantoms(list(unique.values()), [call for _, call in calls], inventory)
+    for entry in kept:
+        row = entry.row
+        row.update(advice=advise(row["advice"], row, entry.owners), warnings=list(map(advise, row["warnings"])))
     return sorted(kept, key=lambda each: (_natural(each.row["host"]), each.row["vmid"] or 0))
 
 
-def build(rows: Sequence[Row], run: Run, now: float) -> dict[str, Any]:
+def build(rows: Sequence[Row], run: Run, advise: Callable[[str], str] = str) -> dict[str, Any]:
     error, counts = run.error or nothing_matched(rows), Counter(row["state"] for row in rows)
+    if error:
+        error = {**error, "message": error["message"] + _already_ended(rows, run), "advice": advise(error["advice"])}
     return {
         "schema": SCHEMA,
-        "playbook": run.kind.playbook,
+        "playbook": run.playbook,
         "check_mode": run.check_mode,
         "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(run.started)),
-        "seconds": round(now - run.started, 1),
+        "seconds": round(time.time() - run.started, 1),
         "ready": error is None and all_ready(rows),
         "counts": {state: counts[state] for state in STATES},
-        "error": printable_tree(error and {**error, "advice": _advised(error["advice"], run)}),
+        "error": printable_tree(error),
         "containers": [public(row) for row in rows],
     }
 
@@ -76,19 +86,26 @@ def nothing_matched(rows: Sequence[Row]) -> Problem | None:
     )
 
 
+def _already_ended(rows: Sequence[Row], run: Run) -> str:
+    """Return what a refusal must add. Under `serial` or `free`, earlier hosts have done their work by then."""
+    if not (rows and run.error):
+        return ""
+    ended = [title(row) for row in rows if any(job["ended"] and job["live"] for job in row["jobs"])]
+    if ended:
+        return f"; live jobs were already ended in {listing(ended, 50)}"
+    return "; no live job was ended" if run.in_turns or any(row["changed"] for row in rows) else "; nothing was touched"
+
+
 def _entries(call: Call, run: Run, halted: str) -> Iterator[Entry]:
-    rows = {key: {**row, "state": _state(row, run)} for key, row in call.rows.items()}
-    if not call.done and (not rows or call.survey):
+    rows = call.rows
+    if not rows and not call.answered:
         why = f"the breaker stopped the rollout: {halted}" if halted else "the run was refused" if run.error else ""
         advice = "fix the failures, or raise gpu_reset_max_fail_percent" if halted else ""
-        refusal = Refusal(Reason.CANNOT_VERIFY, f"not reached; {why}" if why else "not reached", advice)
-        surveyed = {key: row for key, row in (call.survey or {}).items() if not row.get("skipped")}
-        for key in (key for key in surveyed or call.vmids if key not in rows):
-            rows[key] = {**call.blank_row(key, refusal), "state": "not_reached"}
+        rows = {word: call.unreached_row(word, why, advice) for word in call.vmids}
     for key, row in rows.items():
-        final = {"caches": [], **row, "failed": _fails(row, call, run), "ready": row["ready"] and not run.error}
-        warnings = [_advised(warning, run) for warning in (*run.notes, *row["warnings"])]
-        yield Entry({**final, "warnings": warnings, "advice": _advised(row["advice"], run)}, list(call.owners_of(key)))
+        final = {"caches": [], **row, "state": _state(row, run), "ready": row["ready"] and not run.error}
+        final.update(failed=_fails(final, call, run), warnings=list(dict.fromkeys([*run.notes, *row["warnings"]])))
+        yield Entry(final, list(call.owners_of(key)))
 
 
 def _fails(row: Row, call: Call, run: Run) -> bool:
@@ -97,15 +114,13 @@ def _fails(row: Row, call: Call, run: Run) -> bool:
     if run.kind.looks:
         broken = has_broken_card(row) or bool(row.get("left_down"))
         return row["reason"] in FAILURES_TO_LOOK or (broken and call.settings["fail_on_broken"])
-    excused = run.kind.playbook == "reset_fleet" and call.settings["busy_ok"]
+    excused = run.playbook == "reset_fleet" and call.settings["busy_ok"]
     return not (excused and row["reason"] in (Reason.BUSY.value, Reason.CLAIMED.value) and not has_broken_card(row))
 
 
-def _advised(text: str, run: Run) -> str:
-    return awx.advice(text) if run.awx_job else text
-
-
 def _state(row: Row, run: Run) -> str:
+    if row.get("unreached"):
+        return "not_reached"
     if row.get("unreachable"):
         return "unreachable"
     if row.get("skipped") or (row["skippable"] and run.kind.skips):

@@ -3,14 +3,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...module_utils._core.text import counted, listing, ranges, shortened, spoken
-from .._planning.rows import Problem, Row, title
-from . import history_lines as _history_lines
-from . import job_lines
-from . import standing as _standing
+from .._planning.rows import Row, title
+from . import history_lines, job_lines, standing
 from .layout import aligned, labelled
 
 _MOST_BLOCKS = 4
@@ -23,7 +21,7 @@ def of_run(report: dict[str, Any], files: Sequence[str]) -> str:
     rows = report["containers"]
     shown = [row for row in rows if row["state"] != "skipped"]
     if report["playbook"] == "gpu_history":
-        lines = list(_history_lines.lines(rows))
+        lines = list(history_lines.lines(rows))
     elif report["playbook"] == "gpu_status":
         lines = _status(rows, shown)
     elif report["playbook"] == "reset_fleet" or len(shown) > _MOST_BLOCKS:
@@ -41,7 +39,7 @@ def of_run(report: dict[str, Any], files: Sequence[str]) -> str:
 
 def _status(rows: Sequence[Row], shown: Sequence[Row]) -> list[str]:
     """Of many containers, only those in trouble get a block. The table comes last, where the eye lands."""
-    troubled = [row for row in shown if _standing.standing(row) in _standing.WORST_FIRST[:3] or row["warnings"]]
+    troubled = [row for row in shown if standing.standing(row) in standing.WORST_FIRST[:3] or row["warnings"]]
     lines = [line for row in (shown if len(shown) <= _MOST_BLOCKS else troubled) for line in (*block(row), "")]
     reserve = max((gpu.get("reserved_mib", 0) for row in shown for gpu in row["gpus"]), default=0)
     if reserve:
@@ -49,22 +47,11 @@ def _status(rows: Sequence[Row], shown: Sequence[Row]) -> list[str]:
             f"The driver reserves up to {reserve} MiB more on a card; some monitors and older nvidia-smi count it."
         ]
     lines += [f"{title(row)}  skipped: {row['message']}" for row in rows if row["state"] == "skipped"]
-    return [*lines, "", *_standing.table(shown)] if len(shown) > 1 else lines
+    return [*lines, "", *standing.table(shown)] if len(shown) > 1 else lines
 
 
 def counts(report: dict[str, Any]) -> str:
     return ", ".join(f"{count} {state.replace('_', ' ')}" for state, count in report["counts"].items() if count)
-
-
-def failure(error: Problem | None, failed: Sequence[Row]) -> str:
-    """The failed task's own message. The summary has told the rest."""
-    if error:
-        return f"the run was refused: {error['reason']}"
-    return listing((f"{title(row)}: {row['reason']}" for row in failed), 3)
-
-
-def verdicts(rows: Iterable[Row]) -> str:
-    return listing((f"{title(row)}: {verdict(row)} ({row['reason']})" for row in rows), 20)
 
 
 def verdict(row: Row) -> str:
@@ -97,10 +84,11 @@ def block(row: Row) -> Iterator[str]:
     if any(gpu["uuid"] not in row.get("cuda_visible_devices", gpu["uuid"]) for gpu in row["gpus"]):
         yield from labelled("cards", [f"CUDA_VISIBLE_DEVICES={row['cuda_visible_devices']}"])
     yield from labelled("evidence", [row.get("evidence_file", "")])
-    through = _back_end(row)
-    yield from labelled(
-        "took", [f"{row['seconds']:.2f} s; action: {row['action']}; back end: {through}"] if through else []
-    )
+    yield from labelled("command", [row["launch"]["command"]] if "launch" in row else [])
+    if through := _back_end(row):
+        yield from labelled(
+            "result", [f"{verdict(row)} after {row['seconds']:.2f} s; action: {row['action']}; back end: {through}"]
+        )
     yield from labelled("next", [row["advice"]])
 
 
@@ -112,7 +100,7 @@ def caches(row: Row) -> Iterator[str]:
         notes = [cache["why"], f"{cache['left_count']} left alone" if cache["left_count"] else ""]
         lines.append(f"{cache['path']}: {state}{amount}" + "".join(f"; {note}" for note in notes if note))
     if any(cache["state"] == "purged" and not cache["corrupt"] and cache["kind"] != "shm" for cache in row["caches"]):
-        lines.append("the next run compiles cold; -e gpu_reset_purge=if_corrupt keeps a healthy cache")
+        lines[-1] += " (the next run compiles cold; -e gpu_reset_purge=if_corrupt keeps a healthy cache)"
     yield from labelled("caches", lines)
 
 
@@ -190,9 +178,11 @@ def _claims(gpus: Sequence[dict[str, Any]]) -> list[str]:
 
 def _occupants(row: Row) -> Iterator[str]:
     jobs = row.get("jobs", [])
-    for job in jobs[:_MOST_HOLDERS]:
+    shown = job_lines.worth_showing(row, _MOST_HOLDERS)
+    for job in shown:
         yield from labelled("job" if job["live"] else "leftover", job_lines.lines(job))
-    yield from labelled("", [f"and {len(jobs) - _MOST_HOLDERS} more"] * (len(jobs) > _MOST_HOLDERS))
+    if len(jobs) > len(shown):
+        yield from labelled("", [f"and {len(jobs) - len(shown)} more, of which none is stuck or to be ended"])
     yield from labelled("held by", _holders([each for each in row["holders"] if each["foreign"] or not jobs]))
 
 

@@ -11,6 +11,8 @@ from ...module_utils._core.text import printable
 
 def show(text: str) -> None:
     """Under any callback but the default one, standard output may be read by a program, and is the callback's alone."""
+    if not text:
+        return
     callback = constants.DEFAULT_STDOUT_CALLBACK  # type: ignore[attr-defined]
     lines = "\n".join(map(printable, text.split("\n")))
     Display().display(lines, stderr=callback not in ("default", "ansible.builtin.default"))

@@ -5,19 +5,20 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ...module_utils._core.errors import NotATarget, Reason, Refusal, bad_input
 from ...module_utils._core.text import listing
 from .._input.request import ALL, HostRequest
 from .._input.settings import Settings
 from . import rows
+from .inventory import Inventory
 from .rows import Row
 
 
 @dataclass
 class Call:
-    """Containers that one module call serves, and what the steps so far have found."""
+    """Containers that one module run serves, and the rows that have come of it."""
 
     caller: str  # the inventory host whose task makes the call
     host: str  # where the module runs: the node, or the container itself
@@ -25,17 +26,17 @@ class Call:
     settings: Settings
     inside: bool = False
     has_credentials: bool = False
+    names_live_jobs: bool = False
+    asks_every_node: bool = False
     owners: dict[str, list[str]] = field(default_factory=dict)  # the inventory hosts that ask for each id, name or ALL
     names: dict[str, str] = field(default_factory=dict)
     exclude: list[str] = field(default_factory=list)
     cluster: str = ""  # set when a container is followed to another node
-    followed: bool = False
     ruled_out: bool = False  # by the inventory alone, so that no module is called
     identity: str = ""  # from inside: who looked the container up
-    confirmed: list[str] | None = None  # after a count, the containers whose live jobs may be ended
-    survey: dict[str, Row] | None = None
+    earlier: dict[str, Row] = field(default_factory=dict)  # from the role before
     rows: dict[str, Row] = field(default_factory=dict)
-    done: list[str] = field(default_factory=list)
+    answered: bool = False
 
     @property
     def vmids(self) -> list[str]:
@@ -51,6 +52,10 @@ class Call:
         row = rows.blank(self.node, int(key) if key.isdigit() else None, refusal)
         return self.adopt(row if key.isdigit() or key == ALL else {**row, "name": key})
 
+    def unreached_row(self, key: str, why: str, advice: str = "") -> Row:
+        refusal = Refusal(Reason.CANNOT_VERIFY, f"not reached; {why}" if why else "not reached", advice)
+        return {**self.blank_row(key, refusal), "unreached": True}
+
     def adopt(self, row: Row) -> Row:
         """From inside, a container knows neither its id nor its node."""
         own = {"node": self.node, "vmid": int(self.vmids[0]), "backend": "inside"} if self.inside else {}
@@ -65,40 +70,8 @@ class Call:
         self.ruled_out, self.rows[key] = True, {**self.blank_row(key, refusal), "skipped": skipped}
 
 
-class Inventory:
-    def __init__(self, groups: Mapping[str, Sequence[str]]) -> None:
-        self._groups: dict[str, set[str]] = {}
-        self._by_node: dict[str, list[str]] = {}
-        for group, hosts in groups.items():
-            for host in hosts:
-                self._groups.setdefault(host, set()).add(group)
-        for host in self._groups:
-            parts = host.split(".")
-            for length in range(1, len(parts) + 1):
-                self._by_node.setdefault(".".join(parts[:length]), []).append(host)
-
-    def find_node(self, name: str, near: str) -> str | None:
-        """The inventory host for a Proxmox node. Of several `pve1.*`, the one that shares most with host `near`."""
-
-        def likeness(host: str) -> tuple[bool, int]:
-            same_domain = host.partition(".")[2] == near.partition(".")[2]
-            return same_domain, len(self._groups[host] & self._groups.get(near, set()))
-
-        ranked = sorted(self._by_node.get(name, ()), key=likeness, reverse=True)
-        if ranked[1:] and likeness(ranked[0]) == likeness(ranked[1]):
-            raise bad_input(f"node {name} of {near} could be {' or '.join(ranked)}", f"set gpu_reset_node for {near}")
-        return ranked[0] if ranked else None
-
-    def destination(self, node: str, near: str) -> str:
-        """Where to look for a container that has moved; nowhere if that is ambiguous."""
-        try:
-            return self.find_node(node, near) or node
-        except Refusal:
-            return ""
-
-
 def make_calls(
-    requests: Mapping[str, HostRequest], inventory: Inventory, *, shared: bool, launches: bool = False
+    requests: Mapping[str, HostRequest], inventory: Inventory, *, shared: bool, launches: bool
 ) -> list[Call]:
     """With `shared`, hosts with equal settings share one call to a node; else each host makes its own."""
     ids = _ids_by_name(requests)
@@ -111,7 +84,7 @@ def make_calls(
             first = served.setdefault(draft.host, {}).get(word)
             settings = first.settings if first else draft.settings
             key = json.dumps([draft.host, draft.inside, settings, request.login, shared or host])
-            fresh = Call(**{**vars(draft), "settings": settings, "owners": {}, "names": {}})
+            fresh = replace(draft, settings=settings, owners={}, names={})
             call = first if first and shared else calls.setdefault(key, fresh)
             served[draft.host].setdefault(word, call)
             call.owners.setdefault(word, []).append(host)
@@ -121,15 +94,13 @@ def make_calls(
     unplaced = [request for request in requests.values() if request.unplaced and request.vmid]
     for call in calls.values():
         if ALL in call.owners:
-            call.exclude = [word for word, other in served[call.host].items() if word.isdigit() and other is not call]
-            call.exclude += [request.vmid for request in unplaced if request.settings != call.settings]
-    if not calls:
-        raise bad_input(
-            f"no container is named for {listing(requests)}: a node needs vmid, "
-            "and a container proxmox_vmid and proxmox_node",
-            f"ansible-playbook -i {next(iter(requests), 'pve1')}, -u root PLAYBOOK.yml -e vmid=200",
-        )
+            _exclude_others(call, served[call.host], unplaced)
     return list(calls.values())
+
+
+def _exclude_others(call: Call, served: Mapping[str, Call], unplaced: Sequence[HostRequest]) -> None:
+    call.exclude = [word for word, other in served.items() if word.isdigit() and other is not call]
+    call.exclude += [request.vmid for request in unplaced if request.settings != call.settings]
 
 
 def _ids_by_name(requests: Mapping[str, HostRequest]) -> dict[str, tuple[str, str]]:
@@ -153,31 +124,41 @@ def _draft(
     host: str, request: HostRequest, inventory: Inventory, ids: Mapping[str, tuple[str, str]], *, launches: bool
 ) -> tuple[Call, list[str]]:
     """The call that a host would make on its own, and what it asks for."""
-    settings, asked = request.settings, request.vmids
-    call = Call(host, host, host, settings, has_credentials=request.has_credentials)
+    call = Call(host, host, host, request.settings, has_credentials=request.has_credentials)
+    call.names_live_jobs, call.asks_every_node = (
+        request.names_live_jobs,
+        request.asks_every_node and bool(request.vmids),
+    )
+    asked = request.vmids or []
     if not request.is_container:
         # Only its own node is asked for a container that the inventory knows by name.
-        words = [ids[word][1] if word in ids else word for word in asked or () if _is_home(host, ids.get(word))]
-        return call, words
+        return call, [ids[word][1] if word in ids else word for word in asked if _is_home(host, ids.get(word))]
 
     word = request.vmid or host.lower()
-    wanted = asked in (None, [ALL]) or not {word, (request.name or host).lower()}.isdisjoint(asked or ())
+    wanted = asked in ([], [ALL]) or word in asked or (request.name or host).lower() in asked
     call.node, call.names = request.node, {word: request.name} if request.name else {}
+    call.asks_every_node &= word in asked
     try:
-        if request.unplaced:
-            raise bad_input(request.unplaced["message"], request.unplaced["advice"])
-        reached = settings["node"] or inventory.find_node(request.node, host)
+        _find_way(call, word, request, inventory, launches=launches)
     except Refusal as refusal:
         call.rule_out(word, refusal, skipped=not wanted)
         return call, [word]
+    return call, [word] if wanted and (request.matches or not call.inside) else []
+
+
+def _find_way(call: Call, word: str, request: HostRequest, inventory: Inventory, *, launches: bool) -> None:
+    """Have the call reach its container through the node, or from inside."""
+    if request.unplaced:
+        raise bad_input(request.unplaced["message"], request.unplaced["advice"])
+    settings = request.settings
+    reached = settings["node"] or inventory.find_node(request.node, call.caller)
     call.inside = settings["via"] == "container" or (settings["via"] == "auto" and not reached and call.has_credentials)
-    call.host, call.owners = host if call.inside else reached or request.node, {word: []}
+    call.host, call.owners = call.caller if call.inside else reached or request.node, {word: []}
     if call.inside and (settings["claim"] or launches):
         message = "claims and launches work only from the node"
         call.rule_out(word, bad_input(message, f"put {request.node} in the inventory, with root's ssh to it"))
     elif call.inside and (problem := request.ruled_out):
         call.rule_out(word, NotATarget(Reason(problem["reason"]), problem["message"], problem["advice"]))
-    return call, [word] if wanted and (request.matches or not call.inside) else []
 
 
 def _is_home(host: str, place: tuple[str, str] | None) -> bool:

@@ -1,131 +1,123 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The guards of a run over many containers: the count of live jobs, the batches and the breaker."""
+"""The guards of a run over many containers: the count of live jobs, and the breaker between batches."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...module_utils._core import text
-from ...module_utils._core.errors import Reason, Refusal
+from ...module_utils._core.errors import Reason, Refusal, bad_input
+from ...module_utils._core.text import counted, listing
 from .._input.request import ALL
 from .calls import Call, ambiguous
-from .progress import ENDING
 from .rows import Row, problem_of
-from .run import Part
+from .run import Run
 
+_ENDING = ("end", "end_hung")  # the values of live_jobs that are counted
 # Somebody's work is in the way, which says nothing against going on.
 _HARMLESS = {reason.value for reason in (Reason.BUSY, Reason.CLAIMED, Reason.FOREIGN_HOLDER, Reason.IN_PROGRESS)}
-_SETS = ("asked", "seen", "live", "hung", "named")
 _PLAUSIBLY_HUNG = 3
 _COMMON_CAUSE = "so many hung jobs may have one cause, such as storage that is away"
 
 
-def needs_count(calls: Sequence[Call], *, sliced: bool = False) -> bool:
-    """Whether live jobs could be ended in more than one container, or a name could mean more than one."""
+def needs_count(run: Run, calls: Sequence[Call]) -> bool:
+    """Tell whether live jobs could be ended in more than one container, or a name could mean more than one."""
     asked = {(call.host, word): call for call in calls if not call.ruled_out for word in call.vmids}
-    ending = [word for (_, word), call in asked.items() if call.settings["live_jobs"] in ENDING]
+    ending = [word for (_, word), call in asked.items() if call.settings["live_jobs"] in _ENDING]
     names = Counter(word for _, word in asked if not word.isdigit() and word != ALL)
-    return len(ending) > (not sliced) or ALL in ending or any(hosts > 1 for hosts in names.values())
+    if run.sliced or (run.has_other_hosts and not run.playbook):  # the other hosts plan for themselves
+        return bool(ending or names)
+    return len(ending) > 1 or ALL in ending or any(hosts > 1 for hosts in names.values())
 
 
-@dataclass
-class Count:
-    """It only grows, so that the batches of a play agree on it. Containers are written HOST/VMID."""
+def count(surveys: Iterable[Mapping[str, Any]], own: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the containers in which a live job may be ended, as HOST/VMID, or why none may be."""
+    run = Run(**own["run"])
+    surveys = [each for each in surveys if (each["run"]["play"], each["run"]["name"]) == (run.play, run.name)]
+    calls = [Call(**call) for each in surveys for call in each["calls"]]
+    rows = {f"{call.host}/{key}": row for call in calls for key, row in call.rows.items()}
+    live, hung = (sorted(at for at in rows if rows[at]["_handover"][key]) for key in ("ends_live_job", "ends_hung_job"))
+    # A fleet's nightly run is there to end hung jobs, wherever they are.
+    at_risk = live if run.playbook == "reset_fleet" else live + hung
+    meant_all = len(live) > 1 and run.settings["confirm"] == len(live)
+    refusal = (
+        _ambiguity(calls, [] if meant_all else at_risk) or _too_many_hung(run, hung, rows) or _unconfirmed(run, live)
+    )
+    return {
+        "runs": {each["host"]: Run(**each["run"]).id for each in surveys},
+        "confirmed": live + hung,
+        "error": refusal and problem_of(refusal),
+    }
 
-    run: str
-    asked: set[str] = field(default_factory=set)
-    seen: set[str] = field(default_factory=set)
-    live: set[str] = field(default_factory=set)
-    hung: set[str] = field(default_factory=set)  # under end_hung, which needs no confirmation
-    named: set[str] = field(default_factory=set)  # NAME HOST/VMID
 
-    @classmethod
-    def load(cls, stored: Mapping[str, Any] | None, run: str) -> Count:
-        """Empty if it is that of another run."""
-        return cls(run, *(set(stored[key]) for key in _SETS)) if stored and stored["run"] == run else cls(run)
-
-    def dump(self) -> dict[str, Any]:
-        return {"run": self.run, **{key: sorted(getattr(self, key)) for key in _SETS}}
-
-    def merge(self, other: Count) -> None:
-        for key in _SETS:
-            getattr(self, key).update(getattr(other, key))
-
-    def covers(self, call: Call) -> bool:
-        return all(f"{call.host}/{word}" in self.asked for word in call.vmids)
-
-    def add(self, call: Call, survey: dict[str, Row]) -> None:
-        self.asked.update(f"{call.host}/{word}" for word in call.vmids)
-        for key, row in survey.items():
-            if row["_handover"]["ends_live_job"]:
-                self.live.add(f"{call.host}/{key}")
-            if row["_handover"]["ends_hung_job"]:
-                self.hung.add(f"{call.host}/{key}")
-            if row["gpus"]:
-                self.seen.add(f"{call.host}/{key}")
-            if row["_handover"]["is_here"] and row["name"].lower() in call.owners:
-                self.named.add(f"{row['name'].lower()} {call.host}/{key}")
-
-    def refusal(self, confirm: int | None, max_fail_percent: float, *, sliced: bool = False) -> Refusal | None:
-        """A slice cannot know of the others, so there even one live job needs the confirmation."""
-        places: dict[str, list[str]] = {}
-        for name, place in map(str.split, sorted(self.named)):
-            places.setdefault(name, []).append(place)
-        for name, found in places.items():
-            if found[1:]:
-                return ambiguous(name, found)
-        if len(self.hung) > _PLAUSIBLY_HUNG and len(self.hung) * 100 > max_fail_percent * len(self.seen):
-            return Refusal(
-                Reason.BUSY,
-                f"the breaker stopped the run: {len(self.hung)} of {len(self.seen)} containers have a hung job "
-                f"({text.listing(sorted(self.hung), 50)}), and {_COMMON_CAUSE}; nothing was touched",
-                "see where they hang with gpu_status.yml; to end them all, add -e gpu_reset_max_fail_percent=100",
-            )
-        number = len(self.live)
-        if number <= (not sliced) or confirm == number:
-            return None
-        wrong = "" if confirm is None else f", but gpu_reset_confirm is {confirm}"
-        return Refusal(
-            Reason.BUSY,
-            f"this would end live jobs in {text.counted(number, 'container')} ({text.listing(sorted(self.live), 50)})"
-            f"{' of this slice' * sliced}{wrong}; "
-            "nothing was touched",
-            f"add -e gpu_reset_confirm={number} to end them all, or choose with --limit or -e vmid=ID",
+def breaker(rows: Iterable[Row], max_fail_percent: float) -> str:
+    """Return why the rollout must stop, if it must. It counts harm that we may have done, not what we found."""
+    tried = [row for row in rows if not any(map(row.get, ("skippable", "unreachable", "unreached", "moved_to")))]
+    harmed = sum(map(_may_be_harmed, tried))
+    hung = sum(row["_handover"]["ends_hung_job"] for row in tried if not _may_be_harmed(row))
+    if harmed * 100 > max_fail_percent * len(tried):
+        return (
+            f"{harmed} of the first {len(tried)} containers failed after we acted, which is over {max_fail_percent:g}%"
         )
-
-
-def counted(part: Part, live: Iterable[str], refusal: Refusal | None) -> Part:
-    """Allow ending live jobs in just the containers in which the count found one."""
-    found, calls = set(live), []
-    for call in part.calls:
-        survey = call.survey or {}
-        call = replace(call, confirmed=[key for key in survey if f"{call.host}/{key}" in found], rows=dict(call.rows))
-        for key in call.confirmed or () if refusal else ():
-            busy = call.blank_row(key, Refusal(Reason.BUSY, "its live job was left alone"))
-            call.rows[key] = {**busy, **{each: survey[key][each] for each in ("name", "gpus", "holders", "jobs")}}
-        calls.append(call)
-    return Part(replace(part.run, error=problem_of(refusal) if refusal else None), calls)
-
-
-def batch_sizes(canary: int | str, batch: int | str) -> list[int | str]:
-    """For `serial`, which repeats its last number."""
-    return [canary, batch] if canary else [batch]
-
-
-def tally(rows: Iterable[Row]) -> tuple[int, int, int]:
-    """How many containers were tried, how many of those failed, and in how many others a hung job was ended."""
-    tried = [row for row in rows if not (row["skippable"] or row.get("unreachable") or row.get("moved_to"))]
-    fine = [row for row in tried if not row["refused"] or row["reason"] in _HARMLESS]
-    return len(tried), len(tried) - len(fine), sum(row["_handover"]["ends_hung_job"] for row in fine)
-
-
-def breaker(tried: int, failed: int, hung: int, max_fail_percent: float) -> str:
-    """Why the rollout must stop; nothing if it may go on. One hung job is what the run is there for."""
-    if failed * 100 > max_fail_percent * tried:
-        return f"{failed} of the first {tried} containers failed, which is over {max_fail_percent:g}%"
-    if hung > 1 and hung * 100 > max_fail_percent * tried:
-        return f"{hung} of the first {tried} containers had a hung job, and {_COMMON_CAUSE}"
+    if hung > 1 and hung * 100 > max_fail_percent * len(tried):  # one is what the run is there for
+        return f"{hung} of the first {len(tried)} containers had a hung job, and {_COMMON_CAUSE}"
     return ""
+
+
+def _may_be_harmed(row: Row) -> bool:
+    touched = row["action"] != "none" or (row["changed"] and not row["plan"]) or row.get("died")
+    return bool(touched and row["refused"] and row["reason"] not in _HARMLESS)
+
+
+def _ambiguity(calls: Sequence[Call], at_risk: Sequence[str]) -> Refusal | None:
+    """Refuse a name that several containers have, and such an id if a live job is at stake."""
+    found: dict[str, dict[str, str]] = {}  # by what was asked for: each container, with the hosts that choose it
+    for call in calls:
+        for key, row in call.rows.items():
+            words = {row["name"].lower(), key if call.asks_every_node else ""} & call.owners.keys()
+            if not (row["_handover"]["is_here"] or call.inside):
+                continue
+            for word in words:
+                found.setdefault(word, {})[f"{call.host}/{key}"] = ",".join(call.owners[word])
+    for word, places in found.items():
+        if len(places) > 1 and not word.isdigit():
+            return ambiguous(word, sorted(places))
+        if len(places) > 1 and places.keys() & at_risk:
+            choices = listing((f"--limit {hosts} for {place}" for place, hosts in sorted(places.items())), 50)
+            return bad_input(
+                f"containers {listing(sorted(places), 50)} all have the id {word}", f"choose one: {choices}"
+            )
+    return None
+
+
+def _too_many_hung(run: Run, hung: Sequence[str], rows: Mapping[str, Row]) -> Refusal | None:
+    seen = sum(bool(row["gpus"]) for row in rows.values())
+    if len(hung) <= _PLAUSIBLY_HUNG or len(hung) * 100 <= run.settings["max_fail_percent"] * seen:
+        return None
+    return Refusal(
+        Reason.BUSY,
+        f"the breaker stopped the run: {len(hung)} of {seen} containers have a hung job ({listing(hung, 50)}), "
+        f"and {_COMMON_CAUSE}",
+        "gpu_status.yml shows where they hang; to end them all, add -e gpu_reset_max_fail_percent=100",
+    )
+
+
+def _unconfirmed(run: Run, live: Sequence[str]) -> Refusal | None:
+    """Where some hosts have not looked yet, even one live job needs the confirmation, and that is a ceiling."""
+    confirm, number = run.settings["confirm"], len(live)
+    if run.in_turns:
+        allowed, scope = number <= (confirm or 0), " so far"
+    else:
+        allowed, scope = (
+            number in (0, confirm) or (number == 1 and not run.sliced),
+            " of this slice" if run.sliced else "",
+        )
+    if allowed:
+        return None
+    wrong = "" if confirm is None else f", but gpu_reset_confirm is {confirm}"
+    return Refusal(
+        Reason.BUSY,
+        f"this would end live jobs in {counted(number, 'container')} ({listing(live, 50)}){scope}{wrong}",
+        f"add -e gpu_reset_confirm={number} to end them all, or choose with --limit or -e vmid=ID",
+    )

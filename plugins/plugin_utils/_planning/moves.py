@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from .._input.request import ALL
-from .calls import Call, Inventory
+from .calls import Call
+from .inventory import Inventory
 from .rows import Row
 
 
@@ -21,16 +22,15 @@ class Entry:
 
 def follow(calls: Sequence[Call], planned: Mapping[str, Sequence[str]], inventory: Inventory) -> list[Call]:
     """Further calls, for moved containers that the plan does not ask their new node for. `planned` is by host."""
-    taken = {(call.host, word) for call in calls if call.followed for word in call.owners}
     further: list[Call] = []
-    for call in (call for call in calls if not call.followed):
+    for call in calls:
         journeys: dict[str, Call] = {}
-        for key, row in {**(call.survey or {}), **call.rows}.items():
+        for key, row in call.rows.items():
             host = inventory.destination(row["moved_to"], call.host) if row.get("moved_to") else ""
             asked = planned.get(host, ())
             by_name = key not in call.owners and set(call.vmids) <= set(asked)
-            if host and not (by_name or key in asked or ALL in asked or (host, key) in taken):
-                blank = replace(call, owners={}, rows={}, survey=None, done=[], exclude=[], followed=True)
+            if host and not (by_name or key in asked or ALL in asked):
+                blank = replace(call, owners={}, rows={}, exclude=[], answered=False)
                 journey = replace(blank, host=host, node=row["moved_to"], cluster=row["cluster"])
                 journeys.setdefault(host, journey).owners[key] = call.owners_of(key)
         further += journeys.values()
@@ -40,42 +40,36 @@ def follow(calls: Sequence[Call], planned: Mapping[str, Sequence[str]], inventor
 def without_phantoms(entries: Sequence[Entry], calls: Sequence[Call], inventory: Inventory) -> list[Entry]:
     """Drop the rows of nodes that do not have a container, where another row tells of it, and pass their owners on."""
     real = [entry for entry in entries if not entry.row.get("moved_to")]
-    by_host = {(entry.row["host"], entry.row["vmid"]): entry for entry in real}
     by_node = {(entry.row.get("cluster"), entry.row["node"], entry.row["vmid"]): entry for entry in real}
-    filtered = {
-        call.host for call in calls if call.done and (call.settings["match_tags"] or call.settings["match_names"])
+    unanswered = {(entry.row["host"], entry.row["vmid"]): entry for entry in real if "cluster" not in entry.row}
+    filtering = {
+        call.host for call in calls if call.answered and (call.settings["match_tags"] or call.settings["match_names"])
     }
     found_elsewhere = _by_silent_peer(real)
 
-    kept = []
-    for entry in entries:
-        row, heir = entry.row, None
+    def is_superseded(entry: Entry) -> bool:
+        row, left_out = entry.row, False
         if row.get("moved_to"):
             host = inventory.destination(row["moved_to"], row["host"])
             heir = by_node.get((row["cluster"], row["moved_to"], row["vmid"]))
-            if heir is None:
-                unanswered = by_host.get((host, row["vmid"])) or by_host.get((host, None))
-                if unanswered is None and host in filtered:
-                    continue
-                heir = unanswered if unanswered and "cluster" not in unanswered.row else None
-        elif row["state"] == "unreachable" and not row["gpus"]:
-            heir = found_elsewhere.get((row["host"], str(row["vmid"] or row["name"])))
-            if heir:
-                heir.row["warnings"] = [*heir.row["warnings"], f"{row['host']}, of the same cluster, is unreachable"]
+            heir = heir or unanswered.get((host, row["vmid"])) or unanswered.get((host, None))
+            left_out = host in filtering
+        elif heir := found_elsewhere.get((row["host"], str(row["vmid"] or row["name"]))):
+            heir.row["warnings"] = [*heir.row["warnings"], f"{row['host']}, of the same cluster, is unreachable"]
         if heir:
             heir.owners += entry.owners
-        else:
-            kept.append(entry)
-    return kept
+        return bool(heir) or left_out
+
+    return [entry for entry in entries if not is_superseded(entry)]
 
 
 def _by_silent_peer(entries: Sequence[Entry]) -> dict[tuple[str, str], Entry]:
     """Each container that was found, under every unreachable host that is a node of its cluster."""
-    silent = {entry.row["host"] for entry in entries if entry.row["state"] == "unreachable"}
+    silent = {entry.row["host"] for entry in entries if entry.row["state"] == "unreachable" and not entry.row["gpus"]}
     found = {}
-    for entry in entries if silent else ():
+    for entry in entries:
         row = entry.row
-        if row["state"] != "unreachable" and row["_handover"]["is_here"]:
+        if silent and row["state"] != "unreachable" and row["_handover"]["is_here"]:
             domain = row["host"].partition(".")[2]
             names = (each for node, ip in row["_handover"]["peers"].items() for each in (node, f"{node}.{domain}", ip))
             for host in silent.intersection(names):

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""A container's row in the report, and how each step's result changes it."""
+"""A container's row in the report."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from typing import Any
 
 from ...module_utils._core.errors import Reason, Refusal
 from ...module_utils._core.outcome import Outcome
+from .run import Problem
 
 Row = dict[str, Any]
-Problem = dict[str, str]  # a refusal as plain values: reason, message, advice
 
-_VERDICT = ("ready", "reason", "message", "details", "advice", "refused", "skippable")
-_GATE = ("cuda_visible_devices", "claim")
+_AS_FIRST_SEEN = ("holders", "monitors", "jobs", "ends", "stops")
+_OF_THE_GATE = ("cuda_visible_devices", "claim")
 
 
 def problem_of(refusal: Refusal) -> Problem:
@@ -31,79 +31,42 @@ def blank(node: str, vmid: int | None, refusal: Refusal | None) -> Row:
     return {**outcome.as_dict(with_handover=True), "refused": refusal is not None}
 
 
-def goes_on(row: Row) -> bool:
-    """Whether the later steps of the same role or playbook should still work on this container."""
-    return not row["refused"]
+def followed_by(earlier: Row, later: Row) -> Row:
+    """Return the later row, with what an earlier module run did: another role, or one before a restart from afar.
+
+    The verdict is the later run's. A purge or a history that succeeds has none, and leaves the earlier one.
+    """
+    # Each run is timed on its own machine's clock, so they are laid end to end.
+    events = [{**event, "at": round(event["at"] + earlier["seconds"], 3)} for event in later.get("timeline", ())]
+    story = {
+        "changed": earlier["changed"] or later["changed"],
+        "warnings": list(dict.fromkeys([*earlier["warnings"], *later["warnings"]])),
+        "timeline": [*earlier["timeline"], *events],
+        "seconds": round(earlier["seconds"] + later["seconds"], 2),
+        "_handover": {key: value or later["_handover"][key] for key, value in earlier["_handover"].items()},
+    }
+    if "ready" not in later and not later["refused"]:
+        return {**later, **earlier, **story, "caches": later.get("caches", []), "verdict_is_earlier": True}
+
+    row = {
+        **{key: value for key, value in earlier.items() if key not in _OF_THE_GATE},
+        "ready": False,
+        **later,
+        **story,
+    }
+    row.update(unreachable=later.get("unreachable", False), verdict_is_earlier=False)
+    if earlier["action"] != "none" and row["action"] != "restarted":
+        row["action"] = earlier["action"]
+    if earlier["changed"]:  # one that we touched is never just skipped
+        row.update(skippable=False, skipped=False)
+    if earlier["gpus"]:
+        row.update({key: earlier[key] for key in _AS_FIRST_SEEN}, gpus=_cards(earlier, later))
+    return {**row, "plan": [*earlier["plan"], *later.get("plan", ())]}
 
 
-def with_verdict(row: Row, later: Row) -> Row:
-    merged = _with_notes(row, later)
-    merged.update({key: later[key] for key in (*_VERDICT, "shm_parked_at", "moved_to", "left_down") if key in later})
-    merged.update({key: later.get(key, False) for key in ("unreachable", "skipped", "carried")})
-    if row["changed"]:  # one that we touched is never just skipped
-        merged.update(skippable=False, skipped=False)
+def _cards(earlier: Row, later: Row) -> list[dict[str, Any]]:
+    if "launch" in later:  # they stay as they were verified
+        return list(earlier["gpus"])
     now = {gpu["uuid"]: gpu for gpu in later.get("gpus", ())}
     fresh = ("used_mib", "used_bytes", "kept_mib", "state", "problem", "claim")
-    merged["gpus"] = [{**gpu, **{key: now.get(gpu["uuid"], {}).get(key) for key in fresh}} for gpu in row["gpus"]]
-    return merged
-
-
-def after_purge(row: Row, purge: Row) -> Row:
-    merged = with_verdict(row, {"ready": False, **purge}) if purge["refused"] else _with_notes(row, purge)
-    return {**merged, "caches": purge.get("caches", [])}
-
-
-def after_verify(row: Row, verify: Row) -> Row:
-    merged = {key: value for key, value in with_verdict(row, verify).items() if key not in _GATE}
-    merged.update({key: verify[key] for key in ("checks", "lost_gpus", *_GATE) if key in verify})
-    if not row["gpus"]:  # nothing has read the cards before
-        return {**merged, **{key: verify[key] for key in ("gpus", "holders", "monitors", "jobs")}}
-    returned = any(holder["live"] and not holder["foreign"] and not holder["kept"] for holder in verify["holders"])
-    if verify["reason"] == Reason.DIRTY.value and returned and row["action"] != "none" and goes_on(row):
-        merged.update(
-            reason=Reason.RESPAWNING.value,
-            message=f"the card was clean, and was taken again: {verify['message']}",
-            advice="find what starts it (gpu_status.yml shows the command), stop that, then run again",
-        )
-    return merged
-
-
-def after_launch(row: Row, launch: Row) -> Row:
-    """The cards stay as the verification read them."""
-    merged = {**with_verdict(row, launch), "gpus": row["gpus"] or launch["gpus"], "plan": row["plan"] + launch["plan"]}
-    merged.update({key: launch[key] for key in ("launch", "cuda_visible_devices") if key in launch})
-    if "launch" in launch and launch["launch"]["state"] != "starting":
-        merged["gpus"] = [{**gpu, "claim": None} for gpu in merged["gpus"]]
-    if merged["plan"] and not merged["refused"]:
-        merged["message"] = "; ".join(merged["plan"])
-    return {**merged, "action": launch["action"] if row["action"] == "none" else row["action"]}
-
-
-def after_history(row: Row, history: Row) -> Row:
-    merged = with_verdict(row, {"ready": False, **history}) if history["refused"] else _with_notes(row, history)
-    return {**merged, "history": history["history"]} if "history" in history else merged
-
-
-def after_remote_restart(row: Row, restart: Row) -> Row:
-    merged = {**with_verdict(row, restart), "plan": row["plan"] + restart["plan"]}
-    if restart["_handover"]["awaits_verification"]:
-        merged.update(refused=False, advice="")
-    if restart["action"] != "none":
-        merged["action"] = restart["action"]
-    if merged["plan"] and not merged["refused"]:
-        merged.update(reason=Reason.DIRTY.value, message="; ".join(merged["plan"]))
-    return merged
-
-
-def _with_notes(row: Row, later: Row) -> Row:
-    # Each step is timed on its own machine's clock, so they are laid end to end.
-    events = [{**event, "at": round(event["at"] + row["seconds"], 3)} for event in later.get("timeline", ())]
-    return {
-        **row,
-        **{key: row.get(key) or later[key] for key in ("backend", "identity", "cluster", "name") if key in later},
-        "_handover": {key: value or later["_handover"][key] for key, value in row["_handover"].items()},
-        "changed": row["changed"] or later["changed"],
-        "warnings": list(dict.fromkeys([*row["warnings"], *later["warnings"]])),
-        "timeline": [*row["timeline"], *events],
-        "seconds": round(row["seconds"] + later["seconds"], 2),
-    }
+    return [{**gpu, **{key: now.get(gpu["uuid"], {}).get(key) for key in fresh}} for gpu in earlier["gpus"]]

@@ -3,46 +3,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._input.settings import Settings
-from .calls import Call
-from .rows import Problem, Row
+RESET, PURGE, VERIFY, LAUNCH = "pct_gpu_reset", "torchinductor_cache_purge", "gpu_memory_assert", "pct_gpu_launch"
 
-_RESET = ("reset", "lookup", "release", "restart", "reconnect", "recheck")
-_WHOLE_RESET = (*_RESET, "purge", "verify")
+Problem = dict[str, str]  # a refusal as plain values: reason, message, advice
 
 
 @dataclass(frozen=True)
 class Kind:
-    steps: tuple[str, ...]
-    playbook: str = ""  # none for a role
-    counts: bool = False  # live jobs, before it ends any
+    """What sets one playbook or role apart."""
+
+    module: str
     looks: bool = False  # a dirty card is no failure
     skips: bool = False  # guests that are no targets are counted, not failed
     follows: bool = False  # containers that have moved
     continues: tuple[str, ...] = ()  # the roles on whose findings it builds
 
-    @property
-    def launches(self) -> bool:
-        return "launch" in self.steps
-
 
 KINDS = {
-    "reset_training_node.yml": Kind(_WHOLE_RESET, "reset_training_node", counts=True),
-    "reset_fleet.yml": Kind(_WHOLE_RESET, "reset_fleet", counts=True, skips=True, follows=True),
-    "prelaunch.yml": Kind(_WHOLE_RESET, "prelaunch", counts=True, follows=True),
-    "gpu_status.yml": Kind(("status",), "gpu_status", looks=True, skips=True),
-    "relaunch.yml": Kind((*_WHOLE_RESET, "launch"), "relaunch", counts=True),
-    "gpu_history.yml": Kind(("history",), "gpu_history", looks=True, skips=True),
-    "gpu_launch": Kind(("launch",), continues=("gpu_reset", "cache_purge", "gpu_verify")),
-    "gpu_targets": Kind((), counts=True),
-    "gpu_reset": Kind(_RESET, counts=True),
-    "cache_purge": Kind(("purge",), continues=("gpu_reset",)),
-    "gpu_verify": Kind(("verify",), continues=("gpu_reset", "cache_purge")),
-    "gpu_status": Kind(("status",), looks=True, skips=True),
+    "reset_training_node.yml": Kind(RESET),
+    "reset_fleet.yml": Kind(RESET, skips=True, follows=True),
+    "prelaunch.yml": Kind(RESET, follows=True),
+    "relaunch.yml": Kind(RESET),
+    "gpu_status.yml": Kind("gpu_holder_info", looks=True, skips=True),
+    "gpu_history.yml": Kind("gpu_history_info", looks=True, skips=True),
+    "gpu_targets": Kind(RESET),  # it only counts
+    "gpu_reset": Kind(RESET),
+    "cache_purge": Kind(PURGE, continues=("gpu_reset",)),
+    "gpu_verify": Kind(VERIFY, continues=("gpu_reset", "cache_purge")),
+    "gpu_launch": Kind(LAUNCH, continues=("gpu_reset", "cache_purge", "gpu_verify")),
+    "gpu_status": Kind("gpu_holder_info", looks=True, skips=True),
 }
 
 
@@ -51,12 +43,14 @@ class Run:
     name: str  # a key of KINDS
     started: float
     check_mode: bool = False
+    then: list[str] = field(default_factory=list)  # the modules whose work follows the reset
     # Registered results outlive their run. These two tell this run's from those of an earlier one.
     play: str = ""
     number: int = 0
-    settings: Settings = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)  # those that hold for the whole run
     notes: list[str] = field(default_factory=list)  # warnings for every row
-    needs_count: bool = False
+    has_other_hosts: bool = False
+    in_turns: bool = False  # under `serial` or `free`, hosts get here at different times
     awx_job: str = ""
     sliced: bool = False
     error: Problem | None = None  # a refusal of the whole run
@@ -66,25 +60,14 @@ class Run:
         return KINDS[self.name]
 
     @property
+    def playbook(self) -> str:
+        """Its name without `.yml`; nothing for a role."""
+        return self.name.removesuffix(".yml") if self.name.endswith(".yml") else ""
+
+    @property
+    def launches(self) -> bool:
+        return LAUNCH in (self.kind.module, *self.then)
+
+    @property
     def id(self) -> str:
         return f"{self.play}/{self.number}"
-
-
-@dataclass
-class Part:
-    """One host's part of the plan."""
-
-    run: Run
-    calls: list[Call]
-
-    @classmethod
-    def load(cls, registered: Mapping[str, Any]) -> Part | None:
-        if "run" not in registered:
-            return None
-        return cls(Run(**registered["run"]), [Call(**call) for call in registered["calls"]])
-
-    def rows(self) -> list[Row]:
-        return [row for call in self.calls for table in (call.survey or {}, call.rows) for row in table.values()]
-
-    def dump(self) -> dict[str, Any]:
-        return {"run": vars(self.run), "calls": [vars(call) for call in self.calls]}

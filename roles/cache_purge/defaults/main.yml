@@ -1,6 +1,6 @@
 ---
-# docs/reference.md describes each. _gpu_defaults are those of the playbook, where it has its own.
-gpu_reset_purge: "{{ _gpu_defaults.purge | default('always') }}"
+# docs/reference.md describes each. A template tells our default from the same value of the user's.
+gpu_reset_purge: "{{ 'always' }}"
 gpu_reset_purge_kinds: [inductor, triton]
 gpu_reset_purge_paths:
 gpu_reset_purge_network: false

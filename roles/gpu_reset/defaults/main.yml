@@ -1,6 +1,6 @@
 ---
-# docs/reference.md describes each. _gpu_defaults are those of the playbook, where it has its own.
-gpu_reset_live_jobs: "{{ _gpu_defaults.live_jobs | default('end') }}"
+# docs/reference.md describes each. A template tells our default from the same value of the user's.
+gpu_reset_live_jobs: "{{ 'end' }}"
 gpu_reset_grace: 30
 gpu_reset_hung_grace: 2
 gpu_reset_release_wait: 90
@@ -9,8 +9,9 @@ gpu_reset_ready_wait: 30
 gpu_reset_spare_newer_than:
 gpu_reset_end_pattern:
 
-gpu_reset_restart: "{{ _gpu_defaults.restart | default('if_needed') }}"
+gpu_reset_restart: "{{ 'if_needed' }}"
 gpu_reset_shm: keep
+gpu_reset_tmp: keep
 gpu_reset_allow_pending: false
 gpu_reset_start_stopped: false
 gpu_reset_boot_command:

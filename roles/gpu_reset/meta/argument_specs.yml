@@ -50,6 +50,11 @@ argument_specs:
         type: str
         choices: [keep, discard]
         default: keep
+      gpu_reset_tmp:
+        description: Whether the files in the container's C(/tmp) must survive a restart.
+        type: str
+        choices: [keep, discard]
+        default: keep
       gpu_reset_allow_pending:
         description: Restart although the start will commit pending changes to the container's config.
         type: bool

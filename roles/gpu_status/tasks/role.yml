@@ -1,15 +1,10 @@
 ---
 - name: Choose the containers
-  ansible.builtin.import_role:
-    name: cleanslate.gpu.gpu_targets
-    tasks_from: choose
-  vars:
-    _gpu_run: gpu_status
+  ansible.builtin.import_role: {name: cleanslate.gpu.gpu_common, tasks_from: plan_own}
+  vars: {_gpu_run: gpu_status}
 
 - name: Look
-  ansible.builtin.import_tasks: step.yml
+  ansible.builtin.import_tasks: status.yml
 
 - name: Tell how it went
-  ansible.builtin.import_role:
-    name: cleanslate.gpu.gpu_report
-    tasks_from: after_role
+  ansible.builtin.import_role: {name: cleanslate.gpu.gpu_common, tasks_from: conclude_own}

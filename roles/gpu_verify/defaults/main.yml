@@ -1,7 +1,7 @@
 ---
-# docs/reference.md describes each. _gpu_defaults are those of the playbook, where it has its own.
+# docs/reference.md describes each. A template tells our default from the same value of the user's.
 gpu_reset_expect_gpus:
-gpu_reset_cuda_probe: "{{ _gpu_defaults.cuda_probe | default(false) }}"
+gpu_reset_cuda_probe: "{{ false }}"
 gpu_reset_verify_wait: 0
 gpu_reset_need_gpus:
 gpu_reset_claim:

@@ -1,0 +1,101 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""All hosts' calls, as the report's files, the summary and each host's verdict. With `begin`, only "not finished"."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ansible import context
+
+from ..module_utils._core.errors import Reason, Refusal
+from ..plugin_utils._input.variables import ControllerAction
+from ..plugin_utils._output import artifacts, files, summary, verdicts
+from ..plugin_utils._output import report as reports
+from ..plugin_utils._output.advice import Adviser
+from ..plugin_utils._output.terminal import show
+from ..plugin_utils._planning.calls import Call, make_calls
+from ..plugin_utils._planning.inventory import Inventory
+from ..plugin_utils._planning.plan import nothing_named
+from ..plugin_utils._planning.progress import Progress
+from ..plugin_utils._planning.rows import problem_of
+from ..plugin_utils._planning.run import Run
+
+_MOST_SINGLE_FAILURES = 300  # for each host that fails, Ansible compares every host with every failed one
+_NOT_PLANNED = Refusal(Reason.CANNOT_VERIFY, "no container was chosen, so nothing is verified", "run it from its start")
+
+
+class ActionModule(ControllerAction):
+    def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        result = super().run(tmp, task_vars)
+        if not self._task.args.get("begin"):
+            return {**result, **self._report()}
+        with contextlib.suppress(Refusal):  # the check of the variables reports it
+            files.write_refusal(
+                files.paths(self.variable), "gpu_targets", files.UNFINISHED, check_mode=bool(self._task.check_mode)
+            )
+        return result
+
+    def _report(self) -> dict[str, Any]:
+        inventory, adviser = Inventory(self.variables["groups"]), Adviser(self.variables, context.CLIARGS)
+        run, calls = self._whole_run(inventory)
+        entries = reports.entries_of(calls, run, inventory, adviser)
+        report, paths = reports.build([entry.row for entry in entries], run, adviser), {}
+        try:
+            files.write(paths := files.paths(self.variable), report)
+        except Refusal as refusal:
+            run.error, paths = run.error or problem_of(refusal), {}
+            report.update(ready=False, error=run.error)
+        text, whole = summary.of_run(report, list(paths.values())), bool(run.playbook or self._task.args["whole"])
+        error = report["error"] if whole or run.error else None
+        batch = self.variables["ansible_play_batch"]
+        rows = verdicts.rows_by_host(entries, batch)
+        show(text if whole or error else verdicts.after_role(run, rows, batch if self.in_lockstep else [self.host]))
+        failures = verdicts.failures(run, rows, error, [call for _, call in calls], whole=whole)
+        return {
+            "summary": text,
+            "statistics": artifacts.of_report(report, run.awx_job if run.sliced else ""),
+            "by_host": {host: verdicts.result(own, error) for host, own in rows.items()},
+            "failures": failures,
+            "fails_all": f"{len(failures)} hosts are not ready" if len(failures) > _MOST_SINGLE_FAILURES else "",
+        }
+
+    def _whole_run(self, inventory: Inventory) -> tuple[Run, list[tuple[Run, Call]]]:
+        """Return the run, and each call with its own: the hosts of somebody's play may be at different roles."""
+        hosts = self._progress_of_hosts()
+        own = next((each for each in hosts if each.host == self.host), next(iter(hosts), None))
+        if own is None:
+            return Run("gpu_targets", time.time(), bool(self._task.check_mode), error=problem_of(_NOT_PLANNED)), []
+        hosts = [each for each in hosts if each.run.play == own.run.play]
+        calls = [(each.run, call) for each in hosts for call in each.calls()]
+        errors = (each.error for each in hosts if each.run.id == own.run.id)
+        run = replace(
+            own.run,
+            error=own.error or next(filter(None, errors), None),
+            started=min(each.run.started for each in hosts),
+        )
+        if not run.playbook and own.host == self.host:
+            calls += [(run, call) for call in self._foreseen_calls({each.host for each in hosts}, inventory)]
+        if not calls and not run.error:
+            run.error = problem_of(nothing_named(self.variables["ansible_play_hosts_all"], run))
+        return run, calls
+
+    def _progress_of_hosts(self) -> list[Progress]:
+        """The role gpu_report may run in a later play, on a host that took no part."""
+        everyone, plan = self.variables["hostvars"], self.variables.get("_gpu_plan")
+        if plan and Run(**plan["run"]).playbook:
+            return [Progress(everyone[host], plan) for host in dict.fromkeys([self.host, *plan["calls"]])]
+        hosts: Sequence[str] = self.variables["ansible_play_hosts_all"] if plan else self.variables["groups"]["all"]
+        return [Progress(theirs) for theirs in (everyone[host] for host in hosts) if "_gpu_plan" in theirs]
+
+    def _foreseen_calls(self, arrived: set[str], inventory: Inventory) -> list[Call]:
+        """Return those of the hosts that have not got to a role yet, as in a later batch."""
+        calls = []
+        for host in self.variables["ansible_play_hosts_all"]:
+            if host not in arrived:
+                with contextlib.suppress(Refusal):  # it is refused when that host gets there
+                    calls += make_calls({host: self.request(host, {})}, inventory, shared=False, launches=False)
+        return calls

@@ -1,0 +1,26 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What AWX tells a job: a survey's answers, its id, and whether it is a slice."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+PREFIX = "gpu_survey_"
+_NO_ANSWER = ("", "[]", "as in the inventory")
+
+
+def is_answer(value: Any) -> bool:
+    """A survey's variables beat the inventory even when left as they are, so they have names of their own."""
+    return value is not None and str(value).strip().lower() not in _NO_ANSWER
+
+
+def job_of(variables: Mapping[str, Any]) -> str:
+    return re.sub(r"\D", "", str(variables.get("awx_job_id", "")))
+
+
+def is_slice(variables: Mapping[str, Any]) -> bool:
+    """AWX runs slices as a workflow that it names after their template."""
+    workflow = variables.get("awx_workflow_job_name")
+    return workflow is not None and bool(workflow == variables.get("awx_job_template_name"))

@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What a run means for each inventory host: its rows, its result, and whether it fails."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ...module_utils._core.text import listing
+from .._planning.calls import Call
+from .._planning.moves import Entry
+from .._planning.rows import Row, title
+from .._planning.run import PURGE, Problem, Run
+from . import summary
+from .report import all_ready, public
+
+
+def rows_by_host(entries: Sequence[Entry], hosts: Iterable[str]) -> dict[str, list[Row]]:
+    found: dict[str, list[Row]] = {host: [] for host in hosts}
+    for entry in entries:
+        for host in found.keys() & entry.owners:
+            found[host].append(entry.row)
+    return found
+
+
+def result(rows: Sequence[Row], error: Problem | None) -> dict[str, Any]:
+    """Return a host's gpu_baseline_result."""
+    ready, shown = not error and all_ready(rows), [public(row) for row in rows]
+    cards = shown[0].get("cuda_visible_devices", "") if ready and len(shown) == 1 else ""
+    return {"ready": ready, "containers": shown, "cuda_visible_devices": cards}
+
+
+def failures(
+    run: Run, rows: Mapping[str, Sequence[Row]], error: Problem | None, calls: Sequence[Call], *, whole: bool
+) -> dict[str, str]:
+    """Return a short message for each host that fails. The summary tells the rest."""
+    if error:
+        return dict.fromkeys(rows, f"the run was refused: {error['reason']}")
+    if run.name == "gpu_targets" and not whole:
+        return {}
+    found = {}
+    asking = set() if whole or run.kind.module == PURGE else {call.caller for call in calls}
+    for host, own in rows.items():
+        # A purge answers only for itself.
+        failed = [public(row) for row in own if row["failed"] and (whole or not row.get("verdict_is_earlier"))]
+        if failed:
+            found[host] = listing((f"{title(row)}: {row['reason']}" for row in failed), 3)
+        elif host in asking and all(row["state"] == "skipped" for row in own):
+            found[host] = "no container matched"
+    return found
+
+
+def after_role(run: Run, rows: Mapping[str, Sequence[Row]], hosts: Iterable[str]) -> str:
+    """Return what one role shows: its own findings, for the hosts that have just taken it."""
+    shown = {
+        title(row): row
+        for host in hosts
+        for row in rows.get(host, ())
+        if row["state"] not in ("skipped", "not_reached")
+    }
+    lines: list[str] = []
+    for row in shown.values():
+        only_purged = run.kind.module == PURGE and (row.get("verdict_is_earlier") or not row["failed"])
+        lines += summary.caches(public(row)) if only_purged else summary.block(public(row))
+    return "" if run.name == "gpu_targets" else "\n".join(lines)

@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""From a call to the arguments of its module. They have no secret, as -v shows them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ...module_utils._options import SPECS
+from .._input.settings import credentials, options_for
+from .calls import Call
+from .run import LAUNCH, PURGE, RESET, VERIFY, Run
+
+_STEPS = SPECS[RESET]["then"]["options"]
+_FOR_THE_API = ("match_tags", "match_names", "restart", "remote_restart", "shm", "tmp", "allow_pending", "timeout")
+
+
+def of_call(call: Call, run: Run, confirmed: Collection[str] | None, *, counting: bool) -> dict[str, Any]:
+    """After a count, `confirmed` has the containers whose live jobs may be ended, as HOST/VMID."""
+    module = "gpu_release" if call.inside and run.kind.module == RESET else run.kind.module
+    options, settings = _options(module, call), call.settings
+    if counting:  # stacks help to tell a job's state
+        options.update(stacks=settings["stacks"] and settings["live_jobs"] == "end_hung")
+        options.update({} if call.inside else {"restart": "never", "start_stopped": False})
+    elif run.then:
+        options["then"] = _then(call, run)
+    return {
+        "label": ",".join(call.vmids),
+        "host": call.host,
+        "way": "inside" if call.inside else "node",
+        "options": options,
+        "role": _role(call, run, confirmed, counting=counting),
+        **(_for_the_api(call, counting=counting) if call.inside else {}),
+    }
+
+
+def planned(call: Call, run: Run) -> list[str]:
+    """Return the containers that cannot be verified: in check mode, a reset has only planned to clear them."""
+    rows = call.earlier.items() if run.kind.module == VERIFY else ()
+    return [key for key, row in rows if row["plan"] and not row["refused"]]
+
+
+def _options(module: str, call: Call) -> dict[str, Any]:
+    options = options_for(module, call.settings)
+    if module == VERIFY:
+        options["wait"] = _verification_wait(call)
+    if not call.inside:
+        return {**options, "vmid": call.vmids}
+    if module != "gpu_release":
+        return {**options, **credentials(lambda _: None, {})}  # blanks keep the user's module_defaults out
+    if options["live_jobs"] == "end" and not call.names_live_jobs:  # only the caller's word overrides an unread hold
+        del options["live_jobs"]
+    return options
+
+
+def _then(call: Call, run: Run) -> dict[str, Any]:
+    steps = {
+        module: {
+            name: value
+            for name, value in options_for(module, call.settings).items()
+            if name in _STEPS[module]["options"]
+        }
+        for module in run.then
+        if module != PURGE or call.settings["purge"] != "never"
+    }
+    steps[VERIFY]["wait"] = _verification_wait(call)
+    return steps
+
+
+def _verification_wait(call: Call) -> Any:
+    settings = call.settings
+    may_be_overtaken = settings["live_jobs"] == "wait" and (settings["claim"] or settings["need_gpus"])
+    return max(settings["verify_wait"], settings["timeout"] if may_be_overtaken else 0)
+
+
+def _role(call: Call, run: Run, confirmed: Collection[str] | None, *, counting: bool) -> dict[str, Any]:
+    def key(vmid: str) -> str:
+        return "local" if call.inside else vmid
+
+    places = (place.rpartition("/") for place in confirmed or ())
+    return {
+        "names": call.names,
+        "exclude": [*call.exclude, *planned(call, run)],
+        "cluster": call.cluster,
+        "counts": counting,
+        "confirmed": None if confirmed is None else [key(vmid) for host, _, vmid in places if host == call.host],
+        "earlier": {key(vmid): row["_handover"] for vmid, row in call.earlier.items()},
+        "hold_was_read": call.has_credentials,
+        "playbook": run.name if run.playbook else "",
+        **(_gates(call) if run.kind.module == LAUNCH else {}),
+    }
+
+
+def _gates(call: Call) -> dict[str, Any]:
+    """Return the cards that have passed: in the role before, or in an earlier job of AWX."""
+    baseline = call.settings["launch_baseline"]
+    named = {key.partition("/")[2]: row for key, row in (baseline or {}).items() if key.partition("/")[0] == call.host}
+    gates = {
+        key: {"cards": row["cuda_visible_devices"], "claim": row.get("claim", "")}
+        for key, row in {**named, **call.earlier}.items()
+        if isinstance(row, Mapping) and row.get("ready") and row.get("cuda_visible_devices")
+    }
+    return {"gates": gates, "gated": baseline is not None}
+
+
+def _for_the_api(call: Call, *, counting: bool) -> dict[str, Any]:
+    """Return what the controller needs to look a container up, and to restart it."""
+    settings = call.settings
+    may_restart = (
+        call.has_credentials and settings["remote_restart"] and settings["restart"] != "never" and not counting
+    )
+    options = {name: settings[name] for name in _FOR_THE_API if settings[name] is not None}
+    return {"has_token": call.has_credentials, "may_restart": may_restart, "api": {**options, "vmid": call.vmids}}
