@@ -10,7 +10,7 @@ from typing import Any
 
 from ansible import context
 
-from ..module_utils._core.errors import Refusal
+from ..module_utils._model.errors import Refusal
 from ..plugin_utils._input import slips, survey
 from ..plugin_utils._input.request import HostRequest
 from ..plugin_utils._input.variables import ControllerAction

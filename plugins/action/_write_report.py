@@ -11,7 +11,7 @@ from typing import Any
 
 from ansible import context
 
-from ..module_utils._core.errors import Reason, Refusal
+from ..module_utils._model.errors import Reason, Refusal
 from ..plugin_utils._input.variables import ControllerAction
 from ..plugin_utils._output import artifacts, files, summary, verdicts
 from ..plugin_utils._output import report as reports

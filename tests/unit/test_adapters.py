@@ -11,8 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from ansible_collections.cleanslate.gpu.plugins.module_utils._system import children, procfs, sampling, scan
-from ansible_collections.cleanslate.gpu.plugins.module_utils._system.signals import Pidfds
+from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs import sampling
+from ansible_collections.cleanslate.gpu.plugins.module_utils._linux import children, procfs
+from ansible_collections.cleanslate.gpu.plugins.module_utils._linux.signals import Pidfds
+from ansible_collections.cleanslate.gpu.plugins.module_utils._nvidia import scan
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 """From requests to calls, and from results to the report, on plain values."""
 
 import pytest
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.errors import Reason, Refusal
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.outcome import Outcome
+from ansible_collections.cleanslate.gpu.plugins.module_utils._model.errors import Reason, Refusal
+from ansible_collections.cleanslate.gpu.plugins.module_utils._outcome.outcome import Outcome
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils import _awx, _libraries, _moves, _report, _rollout, _steps
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._plan import Inventory, make_calls
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._request import make_request

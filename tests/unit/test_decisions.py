@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 import pytest
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.choice import closest, shortage
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.decide import Attempts, Step, next_step, verdict
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.errors import Reason
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.holders import classify
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.jobs import group
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.keeping import Keeping, parse_selectors
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.model import (
+from ansible_collections.cleanslate.gpu.plugins.module_utils._gate.choice import closest, shortage
+from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.holders import classify
+from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.jobs import group
+from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.keeping import Keeping, parse_selectors
+from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.policy import Policy, spared, targets
+from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.scripts import Sequel, sequel
+from ansible_collections.cleanslate.gpu.plugins.module_utils._model.errors import Reason
+from ansible_collections.cleanslate.gpu.plugins.module_utils._model.observation import (
     MIB,
     Card,
     Condition,
@@ -18,9 +19,8 @@ from ansible_collections.cleanslate.gpu.plugins.module_utils._core.model import 
     Process,
     State,
 )
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.policy import Policy, spared, targets
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.programs import Service, service_of
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.scripts import Sequel, sequel
+from ansible_collections.cleanslate.gpu.plugins.module_utils._model.programs import Service, service_of
+from ansible_collections.cleanslate.gpu.plugins.module_utils._reset.decide import Attempts, Step, next_step, verdict
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -7,13 +7,14 @@ import shlex
 
 import pytest
 from ansible_collections.cleanslate.gpu.plugins.module_utils._caches import places, shapes
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core import inputs, text
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.errors import Refusal
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.guest_config import GuestConfig
+from ansible_collections.cleanslate.gpu.plugins.module_utils._history import evidence
+from ansible_collections.cleanslate.gpu.plugins.module_utils._linux import procfs
+from ansible_collections.cleanslate.gpu.plugins.module_utils._linux.mounts import Location, MountTable
+from ansible_collections.cleanslate.gpu.plugins.module_utils._model import inputs, text
+from ansible_collections.cleanslate.gpu.plugins.module_utils._model.errors import Refusal
 from ansible_collections.cleanslate.gpu.plugins.module_utils._proxmox import tasks
 from ansible_collections.cleanslate.gpu.plugins.module_utils._proxmox.credentials import parse_credentials
-from ansible_collections.cleanslate.gpu.plugins.module_utils._system import evidence, procfs
-from ansible_collections.cleanslate.gpu.plugins.module_utils._system.mounts import Location, MountTable
+from ansible_collections.cleanslate.gpu.plugins.module_utils._proxmox.guest_config import GuestConfig
 from hypothesis import given
 from hypothesis import strategies as st
 

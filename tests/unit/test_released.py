@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 import reference
 import yaml
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.errors import Reason, Refusal
-from ansible_collections.cleanslate.gpu.plugins.module_utils._steps.journal import Journal
-from ansible_collections.cleanslate.gpu.plugins.module_utils._system import history, procfs, state
+from ansible_collections.cleanslate.gpu.plugins.module_utils._history import history
+from ansible_collections.cleanslate.gpu.plugins.module_utils._linux import procfs, state
+from ansible_collections.cleanslate.gpu.plugins.module_utils._model.errors import Reason, Refusal
+from ansible_collections.cleanslate.gpu.plugins.module_utils._restart.journal import Journal
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils import _html, _summary
 from lab.released import released
 

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 
 import pytest
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core import signs as waits
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core import stacks
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.signs import Gauge, Member, Signs, Thread
-from ansible_collections.cleanslate.gpu.plugins.module_utils._core.states import judge
+from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs import signs as waits
+from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs import stacks
+from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs.signs import Gauge, Member, Signs, Thread
+from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs.states import judge
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -10,8 +10,8 @@ import stat
 import time
 from collections.abc import Collection
 
-from .._system.paths import open_directory
-from .._system.shm import DEBRIS
+from .._linux.paths import open_directory
+from .._restart.shm import DEBRIS
 from .walk import Tally
 
 

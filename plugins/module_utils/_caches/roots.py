@@ -8,8 +8,9 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from .._system import guest, paths
-from .._system.mounts import MountTable, is_within
+from .._linux import paths
+from .._linux.mounts import MountTable, is_within
+from .._target import guest
 from .places import GIVEN, KINDS, TEMPORARY, Place
 
 OWNER = -1  # as a place's uid: whoever owns the directory

@@ -7,10 +7,10 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from .._core.model import Process
-from .._system import procfs, syscalls
-from .._system.mounts import Location, MountTable
-from .._system.scan import read_each
+from .._linux import procfs, syscalls
+from .._linux.mounts import Location, MountTable
+from .._model.observation import Process
+from .._nvidia.scan import read_each
 from . import places
 
 

@@ -16,7 +16,7 @@ import zlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from .._system import paths
+from .._linux import paths
 from . import damage
 from .roots import Root
 from .shapes import Shape, shape_of, writer_pid

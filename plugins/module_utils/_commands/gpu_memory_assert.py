@@ -5,10 +5,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._steps.look import verify
-from .._steps.request import Request
-from .._steps.result import of_outcomes
-from .._steps.session import Session
+from .answer import of_outcomes
+from .look import verify
+from .request import Request
+from .session import Session
 
 
 def run(request: Request) -> dict[str, Any]:

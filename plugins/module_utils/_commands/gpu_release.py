@@ -5,9 +5,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._steps.request import Request
-from .._steps.reset import reset_all
-from .._steps.result import of_outcomes
+from .answer import of_outcomes
+from .request import Request
+from .resetting import reset_all
 
 
 def run(request: Request) -> dict[str, Any]:

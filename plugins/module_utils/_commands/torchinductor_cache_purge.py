@@ -5,10 +5,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._steps.purge import purge_all
-from .._steps.request import Request
-from .._steps.result import of_outcomes
-from .._steps.session import Session
+from .._caches.purge import purge_all
+from .answer import of_outcomes
+from .request import Request
+from .session import Session
 
 
 def run(request: Request) -> dict[str, Any]:

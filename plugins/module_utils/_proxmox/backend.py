@@ -7,9 +7,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from .._core.errors import Refusal
-from .._core.guest_config import parse_tags
-from .._system.clock import Deadline
+from .._linux.clock import Deadline
+from .._model.errors import Refusal
+from .guest_config import parse_tags
 from .tasks import Task, Upid
 
 _STATUS_SECONDS = 5

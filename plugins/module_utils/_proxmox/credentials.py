@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._core.errors import bad_input
+from .._model.errors import bad_input
 
 _IDENTIFYING = ("api_host", "api_user", "api_password", "api_token_id", "api_token_secret", "api_otp")
 _LAST_PORT = 65535

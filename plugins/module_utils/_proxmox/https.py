@@ -8,9 +8,9 @@ import re
 from http import HTTPStatus
 from typing import Any
 
-from .._core.errors import Reason, Refusal, bad_input
-from .._core.text import shortened
-from .._system import libraries
+from .._linux import libraries
+from .._model.errors import Reason, Refusal, bad_input
+from .._model.text import shortened
 from .backend import AnswerLost, Backend, InternalError, Status, Unanswered
 from .credentials import Credentials
 from .tasks import Task, Upid, find_upid

@@ -9,9 +9,10 @@ import os
 import subprocess
 from typing import Any
 
-from .._core.errors import Reason, Refusal
-from .._system import libraries, scan
-from .._system.children import SEARCH_PATH
+from .._linux import libraries
+from .._linux.children import SEARCH_PATH
+from .._model.errors import Reason, Refusal
+from .._nvidia import scan
 from . import node_files
 from .backend import AnswerLost, Backend, InternalError, Status, Unanswered
 from .tasks import Task, Upid, find_upid

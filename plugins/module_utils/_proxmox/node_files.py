@@ -11,10 +11,10 @@ import re
 import stat
 from typing import Any
 
-from .._core.errors import Reason, Refusal
-from .._core.guest_config import GuestConfig
-from .._system import procfs
-from .._system.state import is_flocked
+from .._linux import procfs
+from .._linux.state import is_flocked
+from .._model.errors import Reason, Refusal
+from .guest_config import GuestConfig
 from .tasks import Task, Upid, exit_status_of, find_upid
 
 _PVE = "/etc/pve"

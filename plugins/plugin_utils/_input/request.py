@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...module_utils._core.errors import NotATarget, Reason, Refusal, bad_input
-from ...module_utils._core.guest_config import parse_tags
-from ...module_utils._core.inputs import parse_vmids
-from ...module_utils._core.selection import Selection, require_not_held
+from ...module_utils._model.errors import NotATarget, Reason, Refusal, bad_input
+from ...module_utils._model.inputs import parse_vmids
+from ...module_utils._proxmox.guest_config import parse_tags
+from ...module_utils._proxmox.selection import Selection, require_not_held
 from .._planning.rows import problem_of
 from .._planning.run import Problem
 from .settings import Lookup, Settings, credentials, resolve

@@ -13,9 +13,9 @@ from typing import Any
 from ansible.module_utils.common import validation
 from ansible.module_utils.common.yaml import yaml_load
 
-from ...module_utils._core import inputs
-from ...module_utils._core.errors import bad_input
-from ...module_utils._core.selectors import BLANK, parse_selectors
+from ...module_utils._model import inputs
+from ...module_utils._model.errors import bad_input
+from ...module_utils._model.selectors import BLANK, parse_selectors
 from ...module_utils._options import ENVIRONMENT, SPECS
 from ...module_utils._proxmox.credentials import parse_credentials
 

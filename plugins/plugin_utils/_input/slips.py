@@ -11,8 +11,8 @@ from typing import Any
 from ansible.parsing.quoting import is_quoted
 from ansible.parsing.splitter import split_args
 
-from ...module_utils._core.errors import bad_input
-from ...module_utils._core.text import listing
+from ...module_utils._model.errors import bad_input
+from ...module_utils._model.text import listing
 from .settings import DECLARED, PREFIX, PREFIXES, Settings, variable_of
 
 _LIKENESS, _LAUNCH_LIKENESS = 0.8, 0.65

@@ -14,7 +14,7 @@ from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.utils.vars import load_extra_vars
 
-from ...module_utils._core.errors import bad_input
+from ...module_utils._model.errors import bad_input
 from ...module_utils._options import ENVIRONMENT, SPECS
 from . import survey
 from .request import HostRequest, make_request

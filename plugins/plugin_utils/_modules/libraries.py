@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Packing the controller's proxmoxer and pynvml to travel with a module. module_utils/_system/libraries.py unpacks."""
+"""Packing the controller's proxmoxer and pynvml to travel with a module. module_utils/_linux/libraries.py unpacks."""
 
 from __future__ import annotations
 

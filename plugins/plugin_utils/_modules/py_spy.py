@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The controller's py-spy, for a module that asks for it. module_utils/_steps/sensors.py is the other end."""
+"""The controller's py-spy, for a module that asks for it. module_utils/_observation/sensors.py is the other end."""
 
 from __future__ import annotations
 

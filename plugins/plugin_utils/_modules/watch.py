@@ -16,7 +16,7 @@ from typing import Any
 
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 
-from ...module_utils._system.progress import progress_path
+from ...module_utils._linux.progress import progress_path
 from .._output.terminal import show
 
 _LOOK_SECONDS = 1.5

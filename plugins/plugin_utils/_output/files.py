@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...module_utils._core.errors import Reason, Refusal, bad_input
+from ...module_utils._model.errors import Reason, Refusal, bad_input
 from .._input.settings import PREFIX, Lookup
 from .._planning.rows import problem_of
 from .._planning.run import Run

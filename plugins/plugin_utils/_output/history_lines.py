@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...module_utils._core import past
+from ...module_utils._history import past
 from .._planning.rows import Row, title
 from . import job_lines
 from .layout import labelled

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ...module_utils._core.text import ranges, shortened, spoken
+from ...module_utils._model.text import ranges, shortened, spoken
 
 Job = dict[str, Any]
 _COMMAND_WIDTH, _LABEL_WIDTH, _MOST_STACKS = 60, 40, 8

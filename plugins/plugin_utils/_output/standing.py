@@ -5,8 +5,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ...module_utils._core.errors import FAILURES_TO_LOOK
-from ...module_utils._core.text import shortened, spoken
+from ...module_utils._model.errors import FAILURES_TO_LOOK
+from ...module_utils._model.text import shortened, spoken
 from .._planning.rows import Row, title
 from . import job_lines
 from .layout import aligned

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...module_utils._core.text import counted, listing, ranges, shortened, spoken
+from ...module_utils._model.text import counted, listing, ranges, shortened, spoken
 from .._planning.rows import Row, title
 from . import history_lines, job_lines, standing
 from .layout import aligned, labelled

@@ -6,7 +6,7 @@ from __future__ import annotations
 from ansible import constants
 from ansible.utils.display import Display
 
-from ...module_utils._core.text import printable
+from ...module_utils._model.text import printable
 
 
 def show(text: str) -> None:

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ...module_utils._core.text import listing
+from ...module_utils._model.text import listing
 from .._planning.calls import Call
 from .._planning.moves import Entry
 from .._planning.rows import Row, title

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ...module_utils._core.errors import Reason, Refusal
+from ...module_utils._model.errors import Reason, Refusal
 from .calls import Call
 from .rows import Row, followed_by
 

@@ -7,8 +7,8 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ...module_utils._core.errors import NotATarget, Reason, Refusal, bad_input
-from ...module_utils._core.text import listing
+from ...module_utils._model.errors import NotATarget, Reason, Refusal, bad_input
+from ...module_utils._model.text import listing
 from .._input.request import ALL, HostRequest
 from .._input.settings import Settings
 from . import rows

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ...module_utils._core.errors import Reason, Refusal, bad_input
-from ...module_utils._core.text import counted, listing
+from ...module_utils._model.errors import Reason, Refusal, bad_input
+from ...module_utils._model.text import counted, listing
 from .._input.request import ALL
 from .calls import Call, ambiguous
 from .rows import Row, problem_of

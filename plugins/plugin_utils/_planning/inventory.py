@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ...module_utils._core.errors import Refusal, bad_input
+from ...module_utils._model.errors import Refusal, bad_input
 
 
 class Inventory:

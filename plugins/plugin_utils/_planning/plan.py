@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...module_utils._core.errors import Refusal, bad_input
-from ...module_utils._core.text import listing
+from ...module_utils._model.errors import Refusal, bad_input
+from ...module_utils._model.text import listing
 from .._input.request import HostRequest
 from . import guards
 from .calls import Call, make_calls

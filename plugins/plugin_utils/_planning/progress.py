@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from ...module_utils._core.errors import Reason, Refusal
+from ...module_utils._model.errors import Reason, Refusal
 from . import arguments, moves
 from .answers import Answer, answer_to, with_answer, with_reset_from_inside
 from .calls import Call

@@ -5,8 +5,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...module_utils._core.errors import Reason, Refusal
-from ...module_utils._core.outcome import Outcome
+from ...module_utils._model.errors import Reason, Refusal
+from ...module_utils._outcome.outcome import Outcome
 from .run import Problem
 
 Row = dict[str, Any]

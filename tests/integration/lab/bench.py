@@ -31,7 +31,7 @@ SMI = """python3 -Sc 'import ctypes; ctypes.CDLL("libnvidia-ml.so.1").nvmlInit_v
 PINGS = [{"hosts": "all", "gather_facts": False, "vars": {"ansible_pipelining": True}, "tasks": [{"ping": None}] * 3}]
 SCAN = """
 import resource, time
-from ansible_collections.cleanslate.gpu.plugins.module_utils._system.scan import Scanner
+from ansible_collections.cleanslate.gpu.plugins.module_utils._nvidia.scan import Scanner
 began = time.monotonic()
 Scanner().scan_all()
 print(time.monotonic() - began)

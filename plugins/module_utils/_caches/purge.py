@@ -1,0 +1,249 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Purging one container's compile caches: find them, spare those in use, delete what is recognised."""
+
+from __future__ import annotations
+
+import functools
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from .._commands.request import PurgeOptions
+from .._commands.session import Session
+from .._linux import children, procfs
+from .._linux.clock import Deadline, uptime
+from .._linux.mounts import is_within
+from .._model.errors import Reason, Refusal
+from .._model.observation import TICKS_PER_SECOND, Process
+from .._model.text import listing
+from .._nvidia.scan import Scanner
+from .._outcome.outcome import Outcome
+from .._target import guest
+from .._target.machine import Machine
+from . import places, roots
+from .debris import sweep
+from .places import Place
+from .roots import Root
+from .usage import Footprint, footprints
+from .walk import DEAD_LOCK, Inspection, LockRemoval, Removal, Tally
+
+T = TypeVar("T")
+
+_REMOTE_SECONDS = 3
+_ENTRIES_WORTH_SHARING = 20_000
+_MOST_SHARES = 4
+
+
+def purge_all(session: Session) -> None:
+    users = Users()
+
+    def purge(_: Session, machine: Machine, outcome: Outcome) -> None:
+        machine.require_not_held()
+        machine.require_no_restart()
+        if session.request.means_all:
+            machine.require_gpu(machine.system().devices())
+        Purge(machine, outcome, session.request.purge, users).run()
+
+    session.each(purge)
+
+
+class Users:
+    """What all other processes hold. One scan serves for a while, and for all of a node's containers."""
+
+    def __init__(self) -> None:
+        self._scanner = Scanner()
+        self._footprints: list[Footprint] = []
+        self._fresh = Deadline(0)
+
+    def footprints(self) -> list[Footprint]:
+        if self._fresh.passed:
+            began, scanner = time.monotonic(), self._scanner
+            scanner.scan_all()
+            ourselves = [scanner.processes[os.getpid()]]
+            ourselves += [parent for parent in scanner.processes.ancestors(ourselves[0]) if not parent.torch]
+            self._footprints = footprints(process for process in scanner.processes.values() if process not in ourselves)
+            self._fresh = Deadline(max(2.0, 2 * (time.monotonic() - began)))
+        return self._footprints
+
+
+class Purge:
+    def __init__(self, machine: Machine, outcome: Outcome, options: PurgeOptions, users: Users) -> None:
+        self._vmid = machine.vmid
+        self._system = machine.system()
+        self._mounts = self._system.mounts()
+        self._outcome = outcome
+        self._options = options
+        self._all_users = users
+        self._job_caches = [Place.decode(text) for text in outcome.handover.job_caches]
+        # In check mode, the job that the reset would have ended is still there.
+        self._ended = set(outcome.handover.would_end)
+        self._deadline = Deadline(options.timeout)
+
+    def run(self) -> None:
+        outcome = self._outcome
+        caches = outcome.caches = []
+        try:
+            found, kinds = self._roots(), set(self._options.kinds)
+            for chosen, some in ((True, kinds), (False, set(places.KINDS) - kinds)):
+                for root in roots.merged(found, some):
+                    caches += filter(None, [self._cache(root, chosen=chosen)])
+            if self._options.shm_debris:
+                caches.append(self._debris())
+        except children.NoAnswer as error:
+            outcome.changed = not self._options.check_mode
+            raise Refusal(
+                Reason.CANNOT_VERIFY,
+                f"the purge did not finish: {error}",
+                "look for a dead mount, or raise gpu_reset_timeout",
+            ) from None
+        finally:
+            for cache in caches:
+                cache["pretended"] = self._options.check_mode
+            outcome.changed |= any(cache["entries"] for cache in caches)
+
+    def _roots(self) -> list[Root]:
+        """Of every kind."""
+        options, system, mounts = self._options, self._system, self._mounts
+        named = [place for path in options.paths for place in places.given(path)]
+        wanted = sorted({*places.defaults(system.call(roots.homes)), *self._job_caches, *named})
+
+        def find(some: Sequence[Place]) -> list[Root]:
+            return roots.find(some, mounts, network=options.network)
+
+        def find_local() -> tuple[list[Root], dict[str, list[Place]], list[Place]]:
+            local, remote, absent = roots.locate(wanted, mounts)
+            return find(local), remote, absent + [place for place in local if not os.path.isdir(place.path)]
+
+        found, remote, absent = system.call(find_local, self._deadline.left)
+        for point, some in sorted(remote.items()):
+            try:
+                # Apart from the others, because a dead server would hang the look.
+                found += system.call(functools.partial(find, some), _REMOTE_SECONDS)
+            except children.NoAnswer:
+                links = sorted({place.path for place in some if not is_within(place.path, point)})
+                why = "its file system does not answer" + (f" (reached from {listing(links, 3)})" if links else "")
+                found.append(Root(point, frozenset(options.kinds), skipped=why))
+        for path in sorted({place.path for place in set(absent) & set(named)}):
+            self._outcome.warn(f"paths: {path} is not a directory in the container")
+        return [root for root in found if not root.empty]
+
+    def _cache(self, root: Root, *, chosen: bool) -> dict[str, Any] | None:
+        """Of a kind that was not `chosen`, there is a row only if something is broken."""
+        row = functools.partial(_row, root.path, "+".join(sorted(root.kinds)))
+        if root.skipped:
+            return row("skipped", Tally(), root.skipped) if chosen else None
+        try:
+            state, tally, why = self._treat(root, chosen=chosen)
+        except children.NoAnswer:
+            raise
+        except OSError as error:
+            state, tally, why = "skipped", Tally(), error.strerror or str(error)
+        gone = state == "purged"
+        stay = [each for each in tally.damaged if not (gone and (chosen or each.endswith(DEAD_LOCK)))]
+        if stay:
+            cure = "" if chosen or state == "skipped" else f"; add {' and '.join(sorted(root.kinds))} to the kinds"
+            self._outcome.warn(f"{root.path} may fail or hang the next run: {listing(stay, 3)}{cure}")
+        return row(state, tally, why) if chosen or tally.damaged else None
+
+    def _treat(self, root: Root, *, chosen: bool) -> tuple[str, Tally, str]:
+        user, writers, held = self._user_of(root), self._writers(), self._held_in(root)
+        started = {pid: began for pid, (_, began) in writers.items()}
+        whole = chosen and self._options.purge == "always"
+        for_damage = bool(user) or not whole
+        (found,) = self._inside(
+            root, [lambda fdinfo: Inspection(root, fdinfo, started, held, for_damage=for_damage).run()]
+        )
+        if not user and found.writer is not None:
+            user = f"{self._named(writers[found.writer][0])} is writing to it"
+        wanted = found.entries if whole else found.damaged if chosen else found.dead_builds
+        if not user and not wanted:
+            why = (
+                "its kind is not purged"
+                if not chosen
+                else "it is healthy"
+                if found.entries
+                else "it has no cache entries"
+            )
+            return "kept", Tally(left=found.left, left_count=found.left_count, damaged=found.damaged), why
+        user = user or self._user_of(root)  # the inspection may have taken a while
+        if user:
+            return "skipped", Tally(damaged=found.damaged), user
+
+        count = min(len(os.sched_getaffinity(0)), _MOST_SHARES) if found.entries > _ENTRIES_WORTH_SHARING else 1
+        builds = found.dead_builds if not chosen else None if whole or found.damaged_otherwise else found.damaged_builds
+
+        def remove(share: int, fdinfo: int) -> Tally:
+            kind = Removal if chosen else LockRemoval
+            return kind(root, fdinfo, pretend=self._options.check_mode, share=(share, count), builds=builds).run()
+
+        total = Tally.sum(self._inside(root, [functools.partial(remove, share) for share in range(count)]))
+        total.damaged = found.damaged
+        if not total.entries:
+            return "skipped", total, "its entries could not be deleted"
+        return "purged", total, found.damaged[0] if found.damaged else ""
+
+    def _debris(self) -> dict[str, Any]:
+        held = {inode for footprint in self._users() for inode in footprint.inodes}
+        living = set(self._writers())
+        try:
+            tally = self._system.call(
+                lambda: sweep(held, living, self._options.shm_min_age, pretend=self._options.check_mode),
+                self._deadline.left,
+            )
+        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+            return _row("/dev/shm", "shm", "skipped", Tally(), error.strerror or "")
+        return _row("/dev/shm", "shm", "purged" if tally.entries else "kept", tally, "")
+
+    def _inside(self, root: Root, walks: Sequence[Callable[[int], T]]) -> list[T]:
+        def inside(walk: Callable[[int], T]) -> T:
+            fdinfo = os.open("/proc/self/fdinfo", os.O_RDONLY | os.O_DIRECTORY)
+            self._system.enter()
+            guest.become(root.uid)
+            return walk(fdinfo)
+
+        return children.call_all([functools.partial(inside, walk) for walk in walks], self._deadline.left)
+
+    def _users(self) -> list[Footprint]:
+        return [footprint for footprint in self._all_users.footprints() if footprint.process.pid not in self._ended]
+
+    def _user_of(self, root: Root) -> str:
+        location, owner = self._mounts.locate(root.path), procfs.outer_uid(root.owner, self._system.id_map())
+        for footprint in self._users():
+            use = footprint.use_of(location, owner)
+            if use:
+                return f"{self._named(footprint.process)} {use}"
+        return ""
+
+    def _held_in(self, root: Root) -> set[str]:
+        top = self._mounts.locate(root.path)
+        held = (location for footprint in self._users() for location in footprint.held if top.holds(location))
+        return {location.path[len(top.path) :].lstrip("/") for location in held}
+
+    def _writers(self) -> dict[int, tuple[Process, float]]:
+        """The container's processes by their own pids, each with the time at which it began."""
+        booted = time.time() - uptime()
+        return {
+            pids[-1]: (process, booted + process.start / TICKS_PER_SECOND)
+            for process in (footprint.process for footprint in self._users())
+            if process.container == self._vmid and (pids := procfs.namespace_pids(process.pid))
+        }
+
+    def _named(self, process: Process) -> str:
+        if process.container == self._vmid:
+            return str(process)
+        return f"{process} of {f'container {process.container}' if process.container else 'the node'}"
+
+
+def _row(path: str, kind: str, state: str, tally: Tally, why: str) -> dict[str, Any]:
+    return {
+        "path": path,
+        "kind": kind,
+        "state": state,
+        "why": why,
+        "entries": tally.entries,
+        "bytes": tally.bytes,
+        "corrupt": tally.damaged,
+        "left": [{"path": name, "why": reason} for name, reason in sorted(tally.left)],
+        "left_count": tally.left_count,
+    }

@@ -1,0 +1,178 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""A module's options, checked and typed before anything is looked at. Each step is handed its own group."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from .._model import inputs
+from .._model.selectors import Selector
+from .._options import SPECS
+from .._proxmox.credentials import Credentials, parse_credentials
+from .._proxmox.selection import Selection
+
+T = TypeVar("T")
+
+_UNLESS_IT_HAS_THEM = {"restart": "never", "stacks": False, "wait": 0}  # for the modules without these options
+
+
+@dataclass(frozen=True)
+class CardOptions:
+    gpus: tuple[str, ...]
+    keep: tuple[Selector, ...]
+    only: tuple[Selector, ...]
+    tolerance_mib: int
+    nvml_timeout: float
+    hung_after: float
+
+
+@dataclass(frozen=True)
+class StackOptions:
+    stacks: bool
+    py_spy: str | None
+    reader_on_offer: str  # the architecture for which the controller has py-spy
+    sent_reader: str | None = field(repr=False)
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    expect_gpus: int | None
+    need_gpus: int | None
+    claim: str | None
+    claim_seconds: float
+    cuda_probe: bool
+    nvml_timeout: float
+    check_mode: bool
+    wait: float
+
+
+@dataclass(frozen=True)
+class ReleaseOptions:
+    live_jobs: str | None
+    grace: float
+    hung_grace: float
+    release_wait: float
+    timeout: float
+    ready_wait: float
+    spare_newer_than: float | None
+    end_pattern: re.Pattern[str] | None
+
+
+@dataclass(frozen=True)
+class RestartOptions:
+    restart: str
+    shm: str
+    tmp: str
+    allow_pending: bool
+    start_stopped: bool
+    boot_command: str | None
+    remote_restart: bool
+    timeout: float
+    check_mode: bool
+
+
+@dataclass(frozen=True)
+class PurgeOptions:
+    purge: str
+    kinds: Sequence[str]
+    paths: tuple[str, ...]
+    network: bool
+    shm_debris: bool
+    shm_min_age: float
+    timeout: float
+    check_mode: bool
+
+
+@dataclass(frozen=True)
+class LaunchOptions:
+    command: str = field(repr=False)
+    user: str
+    chdir: str | None
+    log: str | None
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    wait: float = 0
+
+
+@dataclass(frozen=True)
+class RoleInput:
+    """What a role knows from the inventory and from its earlier steps. Containers are keyed by `key_of`."""
+
+    names: Mapping[str, str] = field(default_factory=dict)  # what the inventory calls each container
+    exclude: Sequence[str] = ()  # from `all`: containers that another call serves
+    cluster: str = ""  # the one that a followed container must be in
+    confirmed: Sequence[str] | None = None  # after a count, the only containers whose live jobs may be ended
+    earlier: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # what an earlier module run handed over
+    counts: bool = False  # only look for live jobs, as in check mode
+    remote: bool = False  # use the API alone, even on a node
+    hold_was_read: bool = False  # from inside: the API has shown that the container is not held
+    restarted: bool = False  # from inside: the controller has just restarted it
+    playbook: str = ""
+    gates: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # the cards and the claim that have passed
+    gated: bool = False  # launch only in those containers
+
+
+def key_of(vmid: int | None) -> str:
+    return str(vmid or "local")
+
+
+@dataclass(frozen=True)
+class Request:
+    check_mode: bool
+    selection: Selection | None  # None: this machine itself
+    credentials: Credentials | None
+    progress_token: str | None
+    in_role: bool
+    role: RoleInput
+    cards: CardOptions
+    stacks: StackOptions
+    checks: CheckOptions
+    release: ReleaseOptions
+    restart: RestartOptions
+    purge: PurgeOptions
+    launch: LaunchOptions
+    history_limit: int
+    asked_by: Mapping[str, str]
+    then: frozenset[str]  # the modules whose work follows the reset
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any], *, check_mode: bool) -> Request:
+        defaults = {name: option.get("default") for spec in reversed(SPECS.values()) for name, option in spec.items()}
+        check_mode = check_mode or bool((given["_role"] or {}).get("counts"))
+        raw = {**defaults, **_UNLESS_IT_HAS_THEM, **given, "check_mode": check_mode}
+        options, sent = inputs.parse_options(raw), raw["_controller"] or {}
+        steps = {module: own for module, own in (raw["then"] or {}).items() if own is not None}
+
+        def options_of(module: str) -> Mapping[str, Any]:
+            own = {name: value for name, value in steps.get(module, {}).items() if value is not None}
+            return inputs.parse_options({**raw, **own}) if own else options
+
+        selection = None if options["vmid"] is None else Selection.parse(options)
+        return cls(
+            check_mode=check_mode,
+            selection=selection,
+            credentials=parse_credentials(options, sent.get("ca_text", "")) if selection else None,
+            progress_token=sent.get("progress"),
+            in_role=bool(options["_role"]),
+            role=RoleInput(**options["_role"] or {}),
+            cards=_group(CardOptions, options),
+            stacks=StackOptions(options["stacks"], options["py_spy"], sent.get("reader", ""), options["_reader"]),
+            checks=_group(CheckOptions, options_of("gpu_memory_assert")),
+            release=_group(ReleaseOptions, options),
+            restart=_group(RestartOptions, options),
+            purge=_group(PurgeOptions, options_of("torchinductor_cache_purge")),
+            launch=_group(LaunchOptions, options_of("pct_gpu_launch")),
+            history_limit=options["limit"],
+            asked_by=sent.get("asked_by", {}),
+            then=frozenset(steps),
+        )
+
+    @property
+    def means_all(self) -> bool:
+        return self.selection is not None and self.selection.containers is None
+
+
+def _group(kind: type[T], options: Mapping[str, Any]) -> T:
+    return kind(**{each.name: options[each.name] for each in fields(kind)})  # type: ignore[arg-type]

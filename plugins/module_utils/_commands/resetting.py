@@ -1,0 +1,133 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""A reset of each machine, and the steps that follow it. A container's first finishes an earlier restart."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+from .._caches.purge import purge_all
+from .._launch.launch import launch, rehearse
+from .._linux import state
+from .._linux.clock import Deadline
+from .._model.errors import Reason, Refusal, bad_input
+from .._nvidia.nvml import DriverMismatch
+from .._observation.observer import Observer
+from .._outcome.outcome import Outcome
+from .._proxmox import node_files
+from .._reset.decide import Attempts
+from .._reset.loop import ResetLoop
+from .._restart import shm, tmp
+from .._restart.journal import DONE, Journal
+from .._restart.remote import RemoteRestart
+from .._restart.restart import Restart
+from .._target.machine import Container, Machine
+from .look import verify
+from .request import Request
+from .session import Session
+
+
+def reset_containers(request: Request) -> list[Outcome]:
+    if request.selection is None:
+        raise bad_input("vmid is empty", "name the container; gpu_release is the module for this machine itself")
+    if request.credentials and (request.role.remote or not node_files.is_node()):
+        return RemoteRestart(request.credentials, request.restart).run(request.selection, request.role.names)
+    return reset_all(request)
+
+
+def reset_all(request: Request) -> list[Outcome]:
+    with Session(request, to_change=True) as session:
+        session.sensors.ask_for_reader([machine.vmid for machine, _ in session.visits], for_leftovers=False)
+        session.each(_reset)
+        _try_again_on_shared_cards(session)
+        if "torchinductor_cache_purge" in request.then:
+            purge_all(session)
+        if request.then:
+            session.each(verify)
+        if "pct_gpu_launch" in request.then:
+            session.each(launch)
+    return session.outcomes
+
+
+def _try_again_on_shared_cards(session: Session) -> None:
+    """What a later container held is no reason to fail an earlier one."""
+    for position, visit in enumerate(session.visits):
+        outcome, later = visit.outcome, [each.outcome for each in session.visits[position + 1 :]]
+        shared = outcome.refusal and outcome.refusal.reason is Reason.FOREIGN_HOLDER
+        if shared and any(each.changed or each.plan for each in later):
+            outcome.plan.clear()
+            session.take(_reset, visit)
+
+
+def _reset(session: Session, machine: Machine, outcome: Outcome) -> None:
+    if isinstance(machine, Container):
+        with _locked(machine, outcome, session) as lock:
+            _reset_container(session, machine, outcome, lock)
+    else:
+        _reset_here(session, machine, outcome)
+    outcome.reset_ended_at = time.monotonic()
+
+
+def _reset_here(session: Session, machine: Machine, outcome: Outcome) -> None:
+    observer = Observer(machine, session.sensors, outcome)
+    doomed = tmp.doomed(observer.system) if session.request.in_role else None
+    at_risk = {"shm": shm.user_data(observer.system), "tmp": doomed and doomed.user_files}
+    outcome.handover.would_lose = [name for name, data in at_risk.items() if data]
+    ResetLoop(observer, outcome, session, None).run(Attempts(restarted=session.request.role.restarted))
+
+
+@contextlib.contextmanager
+def _locked(container: Container, outcome: Outcome, session: Session) -> Iterator[int | None]:
+    """Yield the container's lock, or None in check mode."""
+    name, request = str(container.vmid), session.request
+    with contextlib.ExitStack() as stack:
+        lock = None
+        if not request.check_mode:
+            deadline, holder = Deadline(request.restart.timeout), f"another run on container {name}"
+            try:
+                lock = stack.enter_context(state.locked(name, deadline, holder, outcome.waiting))
+            except Refusal:
+                raise container.in_progress() from None
+        elif state.is_flocked(state.lock_path(name)):
+            raise container.in_progress()
+        container.config = node_files.config(container.vmid)
+        if outcome.has_waited:  # the other run may have changed everything
+            container.refresh()
+            session.sensors.scanner.forget()
+        yield lock
+
+
+def _reset_container(session: Session, container: Container, outcome: Outcome, lock: int | None) -> None:
+    request, sensors = session.request, session.sensors
+    restart = Restart(container, outcome, request.restart, lambda: sensors.nvml.inventory().driver, lock)
+    deadline, unfinished = Deadline(request.restart.timeout), Journal.load(container.vmid).phase != DONE
+    if not unfinished:
+        container.require_not_held()
+    if unfinished or (request.restart.start_stopped and not container.guest()):
+        started = restart.bring_back(deadline)
+        if outcome.plan:
+            return
+        container.refresh()
+        sensors.scanner.forget()
+        if started:
+            restart.await_boot_command(deadline)
+        container.require_not_held()
+    if tmp.is_hidden(container.system()):
+        restart.recover_tmp(deadline)
+    if "pct_gpu_launch" in request.then:
+        rehearse(container, request.launch)
+    try:
+        observer = Observer(container, sensors, outcome)
+    except DriverMismatch as mismatch:
+        raise _under_hook(mismatch, container, request.restart.restart) from None
+    attempts = Attempts(restarted=outcome.action == "started", futile=Journal.load(container.vmid).futile)
+    ResetLoop(observer, outcome, session, restart).run(attempts)
+
+
+def _under_hook(mismatch: Refusal, container: Container, restart: str) -> Refusal:
+    if not container.config.nvidia_hook:
+        return mismatch
+    reason = Reason.RESTART_UNSAFE if restart == "always" else mismatch.reason
+    message = f"{mismatch.message}; under the NVIDIA hook the container would not start again"
+    return Refusal(reason, message, mismatch.advice)

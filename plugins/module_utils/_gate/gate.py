@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Letting a caller through to its cards: choosing them, and claiming them together with a reading."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from .._claims import claims
+from .._commands.request import CheckOptions
+from .._linux.clock import uptime
+from .._model.errors import Refusal, bad_input
+from .._model.observation import Claim, ClaimOwner, Observation
+from .._model.text import ranges, spoken
+from .._observation.observer import Observer
+from .._outcome.outcome import Outcome
+from .._reset import decide
+from . import choice
+
+_LONGEST_CHECKS = 180
+
+
+class Gate:
+    def __init__(self, observer: Observer, outcome: Outcome, options: CheckOptions, *, last: bool = True) -> None:
+        """Only the `last` step of a run claims."""
+        self._observer, self._outcome = observer, outcome
+        self.owner = ClaimOwner(options.claim, observer.machine.vmid) if options.claim else None
+        self._need, self._seconds = options.need_gpus, options.claim_seconds
+        self._writes = bool(self.owner) and not options.check_mode
+        self._takes = self._writes and last
+        self._held: set[str] = set()  # before this run
+        if self.owner and observer.machine.vmid is None:
+            raise bad_input("claims are kept on the node, so claim needs a vmid", "run it on the node, with vmid")
+
+    def refusal(self, seen: Observation) -> Refusal | None:
+        tolerance = self._observer.tolerance_mib
+        if self._need:
+            return choice.shortage(seen, tolerance, self.owner, self._need)
+        return choice.claimed(seen, self.owner) or decide.verdict(seen, tolerance)
+
+    def admit(self, seen: Observation) -> Observation | Refusal:
+        """The observation of the cards that the caller gets. They are its own from here, so no probe disturbs it."""
+        with contextlib.ExitStack() as stack:
+            standing = stack.enter_context(claims.editing()) if self._takes else {}
+            seen = self._observer.observe(locked=True) if self._takes else seen
+            if refusal := self.refusal(seen):
+                return refusal
+            self._held = set(claims.held_by(seen.claims, self.owner))
+            if self._need:
+                cards = choice.free(seen, self._observer.tolerance_mib, self.owner)
+                chosen = choice.closest(cards, self._need, self._observer.distances(cards), self._held)
+                for problem in (*seen.missing, *(f"{card}: {fault}" for card in seen.cards for fault in card.faults)):
+                    self._outcome.warn(problem)
+                seen = self._observer.narrow({card.minor for card in chosen})
+            self._write(standing, seen, max(self._seconds, _LONGEST_CHECKS), None)
+        return seen
+
+    def confirm(self, seen: Observation) -> None:
+        outcome = self._outcome
+        outcome.cuda_visible_devices = ",".join(card.uuid for card in seen.cards)
+        if self.owner and self._takes:
+            with claims.editing() as standing:
+                self._write(standing, seen, self._seconds, uptime())
+            outcome.observed(replace(self._observer.latest, claims=standing, read_at=uptime()))
+            outcome.claim = self.owner.name
+            outcome.changed |= not self._held.issuperset(card.uuid for card in seen.cards)
+            cards = ranges(card.index for card in seen.cards)
+            outcome.note("claim", f"GPU {cards} is claimed for {self.owner.name}, for {spoken(self._seconds)}")
+
+    @contextlib.contextmanager
+    def or_no_claim(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            if self._writes:
+                claims.drop(self.owner)
+            raise
+
+    def _write(self, standing: dict[str, Claim], seen: Observation, seconds: float, settled: float | None) -> None:
+        if self.owner is None:
+            return
+        if self._need:  # it may have asked for more before
+            for uuid in claims.held_by(standing, self.owner):
+                del standing[uuid]
+        for card in seen.cards:
+            standing[card.uuid] = Claim(self.owner, uptime() + seconds, settled, sorted(card.clients))

@@ -1,0 +1,154 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""After the cards read clean: are they fit, and can the container use them?"""
+
+from __future__ import annotations
+
+import os
+import re
+
+from .._commands.request import CheckOptions
+from .._jobs.policy import importing
+from .._linux.clock import Deadline
+from .._model.errors import Reason, Refusal
+from .._model.observation import Observation
+from .._model.text import listing
+from .._nvidia import probes
+from .._observation.observer import Observer
+from .._outcome.outcome import Outcome
+from .._release.ancestry import launcher_name
+from .._reset import decide
+from .._target import guest
+from . import fitness
+from .gate import Gate
+
+_PROBE_SECONDS = 120
+_RELEASE_SECONDS = 10
+
+
+def warn_of_unseen(outcome: Outcome, seen: Observation) -> None:
+    """What a clean reading does not rule out."""
+    loading = [process for process in importing(seen) if process.container == seen.vmid]
+    if loading:
+        outcome.warn(f"torch runs without a GPU context, and may still take a card: {listing(loading)}")
+    for card in seen.cards:
+        for warning in card.warnings:
+            outcome.warn(f"{card}: {warning}")
+    hidden = [process for process in seen.members if process.unreadable]
+    if hidden:
+        outcome.warn(f"could not be inspected: {listing(hidden, 3)}")
+
+
+def require_no_copy(seen: Observation, outcome: Outcome) -> None:
+    """Refuse if a boot of ours has started the job again, though that has no card yet."""
+    commands = outcome.first_commands() if outcome.action == "restarted" else set()
+    if again := next((process for process in seen.members if process.argv and process.argv in commands), None):
+        message = f"the boot started the job again as {again}, through {launcher_name(again, seen.processes)}"
+        raise Refusal(Reason.RESPAWNING, message, decide.STOP_LAUNCHER)
+
+
+class Verification:
+    def __init__(self, observer: Observer, outcome: Outcome, options: CheckOptions) -> None:
+        self._observer = observer
+        self._system = observer.system
+        self._tolerance = observer.tolerance_mib
+        self._outcome = outcome
+        self._options = options
+
+    def run(
+        self, seen: Observation, fabric_deadline: Deadline, wait: Deadline, *, from_outside_only: bool = False
+    ) -> None:
+        """Raise unless all checks pass. Each is recorded as passed, failed or not run."""
+        gate = Gate(self._observer, self._outcome, self._options, last=not from_outside_only)
+        with gate.or_no_claim():
+            while isinstance(admitted := gate.admit(seen), Refusal):
+                if admitted.reason in (Reason.CANNOT_VERIFY, Reason.BAD_INPUT) or wait.passed:
+                    warn_of_unseen(self._outcome, seen)
+                    self._judge("memory", admitted)
+                self._outcome.waiting(f"waiting up to {wait.left:.0f} s: {admitted.message}")
+                seen = self._observer.observe_until(wait, lambda now: gate.refusal(now) is None)
+            self._check(admitted, fabric_deadline, from_outside_only=from_outside_only)
+            gate.confirm(admitted)
+
+    def _check(self, seen: Observation, fabric_deadline: Deadline, *, from_outside_only: bool) -> None:
+        observer, outcome = self._observer, self._outcome
+        warn_of_unseen(outcome, seen)
+        if any(card.fabric_pending for card in seen.cards) and not fabric_deadline.passed:
+            outcome.waiting("waiting for the NVLink fabric")
+            seen = observer.observe_until(fabric_deadline, lambda now: not any(c.fabric_pending for c in now.cards))
+        self._judge("memory", decide.verdict(seen, self._tolerance))
+        self._judge("health", fitness.health_refusal(seen, self._options.expect_gpus))
+        for card in seen.cards:
+            for name in card.unsupported:
+                outcome.check(name, "not_run", "the driver or the card does not report it")
+
+        config = observer.machine.config
+        refusal = fitness.device_refusal(seen, observer.devices, config, guest.uvm_major())
+        if refusal is None:
+            denied = self._system.denied(fitness.needed_devices(seen, observer.devices))
+            refusal = fitness.denial_refusal(denied, observer.devices, config)
+        self._judge("devices", refusal)
+        if from_outside_only:
+            return
+
+        library, smi, python = self._system.call(
+            lambda: (guest.nvml_library_version(), guest.find_program("nvidia-smi"), guest.find_program("python3"))
+        )
+        if library:
+            self._judge("library", fitness.library_refusal(library, observer.driver))
+        else:
+            outcome.check("library", "not_run", "no versioned libnvidia-ml in the usual places")
+        if seen.from_node:
+            self._read_inside(seen, smi, python)
+        if self._options.cuda_probe:
+            self._probe(seen, python)
+
+    def _judge(self, name: str, refusal: Refusal | None, detail: str = "") -> None:
+        self._outcome.check(name, "failed" if refusal else "passed", refusal.message if refusal else detail)
+        if refusal:
+            raise refusal
+
+    def _read_inside(self, seen: Observation, smi: str | None, python: str | None) -> None:
+        command = [smi, *probes.SMI_QUERY] if smi else [python, *probes.PYTHON, probes.READ_MEMORY] if python else None
+        ran = self._system.run(command, self._options.nvml_timeout) if command else None
+        if ran is None or not (smi or ran.status is None or probes.LOADED in ran.output):
+            self._outcome.check(
+                "inside_reading", "not_run", "no nvidia-smi, nor Python with NVML, that is root's alone"
+            )
+            return
+        found = re.findall(r"^(GPU-\S+), (\d{1,9})\s*$", ran.output, re.MULTILINE)
+        readings = {uuid: int(used) for uuid, used in found}
+        unseen = [card for card in seen.cards if card.uuid not in readings]
+        highest = max((readings.get(card.uuid, 0) for card in seen.cards if not seen.kept_on(card)), default=0)
+        advice = f"pct exec {seen.vmid} -- nvidia-smi"
+        refusal = None
+        if ran.status is None:
+            refusal = Refusal(Reason.CANNOT_VERIFY, "NVML hangs inside the container", advice)
+        elif unseen:
+            problem = ran.last_line if ran.status else f"it does not list {listing(unseen)}"
+            refusal = Refusal(Reason.CONTAINER_GPU_BROKEN, f"NVML fails inside the container: {problem}", advice)
+        elif highest > self._tolerance:
+            refusal = decide.verdict(self._observer.observe(), self._tolerance)
+            refusal = refusal or Refusal(Reason.DIRTY, f"inside the container, a card reads {highest} MiB", advice)
+        self._judge("inside_reading", refusal, f"{highest} MiB, by {'nvidia-smi' if smi else 'NVML'}")
+
+    def _probe(self, seen: Observation, python: str | None) -> None:
+        uuids = [card.uuid for card in seen.cards if not seen.kept_on(card)]
+        if self._options.check_mode or python is None or not uuids:
+            why = "check mode" if self._options.check_mode else "no Python that is root's alone"
+            self._outcome.check("cuda_probe", "not_run", why if uuids else "it could disturb a kept job")
+            return
+        user = guest.User(os.geteuid(), os.getegid(), {"CUDA_VISIBLE_DEVICES": ",".join(uuids)})
+        ran = self._system.run([python, *probes.PYTHON, probes.USE_CUDA, *uuids], _PROBE_SECONDS, user)
+        if ran.status is not None and probes.LOADED not in ran.output:
+            self._outcome.check("cuda_probe", "not_run", "no libcuda in the container")
+            return
+        failure = Refusal(
+            Reason.GPU_UNHEALTHY if re.search("ECC|SYSTEM_NOT_READY", ran.last_line) else Reason.CONTAINER_GPU_BROKEN,
+            f"the CUDA probe failed: {ran.last_line}",
+            "compare the container's libcuda with the node's driver; on the node: dmesg | grep NVRM",
+        )
+        self._judge("cuda_probe", None if ran.status == 0 else failure, "context, allocate, write, read back")
+        # The probe took memory, so the reading that counts is the one after it.
+        deadline = Deadline(_RELEASE_SECONDS)
+        seen = self._observer.observe_until(deadline, lambda now: decide.verdict(now, self._tolerance) is None)
+        self._judge("memory", decide.verdict(seen, self._tolerance))

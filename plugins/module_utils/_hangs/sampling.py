@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The kernel's counters for each thread of a process, and since when a thread has slept."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from .._linux import procfs
+from .._linux.clock import uptime
+from .._model.observation import TICKS_PER_SECOND
+
+
+class Times(NamedTuple):
+    """By the clocks of one core; 0 where the kernel does not say."""
+
+    ran: float = 0
+    weighed: float = 0  # when its load was last worked out, which is as it falls asleep or later
+
+
+class ThreadCounters(NamedTuple):
+    stat: procfs.Stat
+    cpu_seconds: float
+    wakes: int
+    last: Times
+
+
+class Counters(NamedTuple):
+    threads: dict[int, ThreadCounters]
+    moved: int
+    alarm: bool
+
+
+def counters_of(pid: int) -> Counters:
+    threads = {}
+    for tid, stat in procfs.threads(pid):
+        schedule = procfs.read(f"/proc/{pid}/task/{tid}/sched")
+        switches = re.search(rb"^voluntary_ctxt_switches:\s+(\d+)", procfs.read(f"/proc/{tid}/status"), re.MULTILINE)
+        wakes = int(switches[1]) if switches else 0
+        threads[tid] = ThreadCounters(stat, procfs.cpu_seconds(pid, tid, stat), wakes, _times(schedule))
+    io = procfs.fields(f"/proc/{pid}/io")
+    alarm = any(procfs.has_signal(each.stat.caught, signal.SIGALRM) for each in threads.values())
+    return Counters(threads, int(io.get("rchar", 0)) + int(io.get("wchar", 0)), alarm)
+
+
+def _times(schedule: bytes) -> Times:
+    # The file begins with the thread's name, which is the job's own choice.
+    ran = re.search(rb"\n-{40,}\nse\.exec_start +: +([\d.]+)\n", schedule)
+    weighed = re.search(rb"\nse\.avg\.last_update_time +: +(\d+)\n", schedule)
+    return Times(float(ran[1]) / 1e3 if ran else 0, int(weighed[1]) / 1e9 if weighed else 0)
+
+
+class SchedulerClocks:
+    """Each core has its own, and they drift apart. So the time is read on the core where a thread last ran."""
+
+    def __init__(self) -> None:
+        self._now: dict[int, Times] = {}
+
+    def asleep(self, pid: int, thread: ThreadCounters) -> float | None:
+        core, last = thread.stat.core, thread.last
+        if core not in self._now:
+            self._now[core] = _now_on(core)
+        now = self._now[core]
+        if last.ran and now.ran:
+            seconds = now.ran - last.ran
+        elif last.weighed and now.weighed:
+            # Linux 6.12 and later may move a thread to another core as it falls asleep, and then forget when it ran.
+            seconds = now.weighed - last.weighed - _throttled_seconds(pid)
+        else:
+            return None
+        return round(max(0, min(seconds, uptime() - thread.stat.start / TICKS_PER_SECOND)), 1)
+
+
+def _now_on(core: int) -> Times:
+    allowed = os.sched_getaffinity(0)
+    try:
+        os.sched_setaffinity(0, {core})
+        return _times(procfs.read("/proc/thread-self/sched"))
+    except OSError:
+        return Times()
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def _throttled_seconds(pid: int) -> float:
+    """At most how far its clock of loads is behind ours: it stands still while a CPU limit holds its cgroup."""
+    own = PurePosixPath(procfs.cgroup(pid)[1])
+    files = (f"/sys/fs/cgroup{each}/cpu.stat{ending}" for each in (own, *own.parents) for ending in ("", ".local"))
+    return sum(map(int, re.findall(rb"throttled_usec (\d+)", b"".join(map(procfs.read, files))))) / 1e6

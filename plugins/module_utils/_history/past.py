@@ -1,0 +1,68 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""A history file as it is shown: what was ended, when, by whom, and how it came out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._model.text import masked
+
+_JOB_KEYS = ("command", "kind", "live", "user", "age_seconds", "gpus", "used_mib", "state", "quiet_seconds", "stacks")
+
+
+def event(path: str, entry: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what an entry has ended. A job's `ended` is None where the entry does not say."""
+    jobs = entry["jobs"] if "jobs" in entry else _jobs_of_processes(entry)
+    return {
+        "time": entry["time"],
+        "file": path,
+        "asked_by": entry.get("asked_by"),
+        "outcome": entry.get("outcome"),
+        "jobs": [
+            {**{key: job[key] for key in _JOB_KEYS}, "command": masked(job["command"]), "ended": job["ended"]}
+            for job in jobs
+            if job["ended"] is not False and not _has_survived(job, entry.get("outcome"))
+        ],
+    }
+
+
+def asker(asked_by: Mapping[str, Any]) -> str:
+    """`ann@laptop with reset_training_node.yml, as root@pam`."""
+    who = f"{asked_by['user']}@{asked_by['host']}" if asked_by.get("user") else "an unknown user"
+    if asked_by.get("awx_job"):
+        who = f"{asked_by.get('awx_user') or 'a schedule'} in AWX job {asked_by['awx_job']}"
+    how = f" with {asked_by['playbook']}" if asked_by.get("playbook") else ""
+    return who + how + (f", as {asked_by['identity']}" if asked_by.get("identity") else "")
+
+
+def _has_survived(job: Mapping[str, Any], outcome: Mapping[str, Any] | None) -> bool:
+    """Release 1.1.0 wrote `ended` before the signal. Its timeline names those that were stuck."""
+    if outcome is None or outcome["ready"] or outcome["action"] == "restarted":
+        return False
+    stuck = " ".join(each["detail"] for each in outcome["timeline"] if each["step"] == "stuck")
+    return any(f"(pid {pids['node_pid'] or pids['container_pid']})" in stuck for pids in job["pids"])
+
+
+def _jobs_of_processes(entry: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Release 1.0.0 recorded only processes, and not which of them it ended.
+
+    It always ended leftovers. A lone job is what the entry was written for, but one of several may have been spared.
+    """
+    holders = [each for each in entry["processes"] if each["kind"] not in (None, "worker", "launcher")]
+    # NVML charges an orphan's memory to its dead parent. It is what the others do not account for.
+    unexplained = {
+        str(gpu["index"]): (gpu["used_mib"] or 0) - sum(each["gpu_mib"].get(str(gpu["index"]), 0) for each in holders)
+        for gpu in entry["gpus"]
+    }
+    jobs = []
+    for holder in holders:
+        live, mib = holder["kind"] == "job", holder["gpu_mib"]
+        if not (mib or live):
+            mib, unexplained = {index: size for index, size in unexplained.items() if size > 0}, {}
+        cards = {"gpus": sorted(map(int, mib)), "used_mib": sum(mib.values())}
+        ended = True if not live or len(holders) == 1 else None
+        jobs.append(
+            {**{key: holder.get(key) for key in _JOB_KEYS}, **cards, "live": live, "stacks": [], "ended": ended}
+        )
+    return jobs

@@ -1,0 +1,134 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Keeping what a signal or a restart destroys: the evidence, and where the jobs had their caches."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from .._caches import places
+from .._jobs.policy import cpu_work, importing
+from .._linux import procfs
+from .._linux.mounts import MountTable
+from .._linux.paths import NOBODY
+from .._linux.signals import is_alive
+from .._model.observation import Job, Observation, Process
+from .._model.text import is_secret, possible_secrets
+from .._nvidia.scan import read_each
+from .._observation.observer import Observer
+from .._outcome import rows
+from .._outcome.ended import Row
+from .._outcome.outcome import MAX_LISTED, Evidence, Outcome, listed_jobs
+from .._runs import runs
+from .._target import logs
+from .._target.guest import System
+from . import evidence, history, past
+
+_OUTCOME_KEYS = ("ready", "reason", "message", "action", "timeline", "stops")
+_ORDINARY_VARIABLES = re.compile(r"USER|LOGNAME|LANG|LC_\w+|TERM|CUDA_VISIBLE_DEVICES|_?CONDA_\w+")
+
+
+class Record:
+    """Writes down what is about to be ended: in the outcome, the node's history and its syslog."""
+
+    def __init__(self, observer: Observer, outcome: Outcome) -> None:
+        self._observer, self._outcome = observer, outcome
+
+    def gather_evidence(self, seen: Observation) -> None:
+        """Note all that is there before the first signal, and where the jobs have their caches."""
+        outcome, system = self._outcome, self._observer.system
+        if outcome.evidence is None:
+            jobs = {job.head.key: _described(job, seen, system) for job in listed_jobs(seen)}
+            outcome.evidence = Evidence(evidence.gather(seen), jobs)
+        holders = {holder.process.pid: holder.process for holder in seen.ours if not holder.process.unreadable}
+        found, _ = read_each(holders, lambda pid: _caches_of(holders[pid], seen, system))
+        known = outcome.handover.job_caches
+        outcome.handover.job_caches = sorted({*known, *(place.encoded() for each in found.values() for place in each)})
+
+    def before_signal(self, processes: Sequence[Process], *, any_program: bool = False) -> None:
+        """List the jobs of these processes. One in no job is listed if it has loaded CUDA, or with `any_program`."""
+        seen, ended = self._observer.latest, self._outcome.ended
+        keys = {each.key for each in processes if not ended.has_any([each])}
+        jobs = [job for job in seen.jobs if any(holder.process.key in keys for holder in job.holders)]
+        jobs = [job for job in jobs if not ended.has_any(holder.process for holder in job.holders)]
+        if any_program:
+            seen = self._observer.with_everyone(seen)
+        programs = [each for each in (cpu_work(seen) if any_program else importing(seen)) if each.key in keys]
+        for job in jobs:
+            self._add(
+                _described(job, seen, self._observer.system), job.head, [h.process for h in job.holders], job.processes
+            )
+        for program in programs[:MAX_LISTED]:
+            if not ended.has_any([program]):
+                self._add(rows.cpu_job(program, seen), program, [program], [program])
+        if jobs or programs:
+            _store(self._outcome)
+
+    def before_restart(self, seen: Observation, cause: str) -> None:
+        self.gather_evidence(seen)
+        self.before_signal(seen.members, any_program=True)
+        self._log("restarting it", cause)
+        _store(self._outcome)
+
+    def _add(self, row: Row, head: Process, holders: Sequence[Process], processes: Sequence[Process]) -> None:
+        self._outcome.ended.add(head, row, holders, processes)
+        facts = f"{row['state'] or row['kind']}, user {row['user']}, pid {head.pid}, {row['used_mib']} MiB"
+        self._log(f"ending a job ({facts})", head.command)
+
+    def _log(self, what: str, text: str) -> None:
+        place = f"container {self._outcome.vmid}" if self._outcome.vmid else "this machine"
+        history.log(f"{place}: {what} for {past.asker(self._outcome.asked_by)}: {text}")
+
+
+def conclude(outcome: Outcome) -> None:
+    """Find out which of the listed jobs have really ended, and add that and the run's last word to its history."""
+    outcome.ended.find_survivors(is_alive)
+    if outcome.evidence_file:
+        row = outcome.as_dict()
+        _store(outcome, outcome={key: row[key] for key in _OUTCOME_KEYS})
+
+
+def _store(of: Outcome, **more: Any) -> None:
+    if os.geteuid() != 0:
+        return
+    entry = {**of.shown_evidence(), "asked_by": of.asked_by, **more}
+    try:
+        of.evidence_file = history.write(of.vmid, entry, of.evidence_file)
+    except OSError as error:
+        of.warn(f"the evidence could not be stored on the node: {error}")
+
+
+def _described(job: Job, seen: Observation, system: System) -> Row:
+    row, uid = rows.job(job, seen), job.first.uid
+    log = row["log"] and posixpath.join(procfs.link(f"/proc/{job.head.thread}/cwd"), row["log"])
+    tail = logs.tail(system, log, NOBODY if uid is None else uid, _secrets_of(job)) if log else []
+    return {**row, "log_tail": tail, "signs": job.findings.signs}
+
+
+def _secrets_of(job: Job) -> tuple[str, ...]:
+    """Return what its log must not show. Of a launch that has no record here, that may be any variable."""
+    readable = {each.pid: each for each in (job.head, job.first, *job.launchers) if not each.unreadable}
+    found = list(job.head.secrets)
+    for variables in read_each(readable, lambda pid: procfs.environment(readable[pid].thread))[0].values():
+        unrecorded = runs.MARK in variables and not job.head.secrets
+        for name, value in variables.items():
+            if is_secret(name) or (unrecorded and not (value.startswith("/") or _ORDINARY_VARIABLES.fullmatch(name))):
+                found += possible_secrets({name: value})
+    return tuple(found)
+
+
+def _caches_of(process: Process, seen: Observation, system: System) -> list[places.Place]:
+    tid, cwd = process.thread, procfs.link(f"/proc/{process.thread}/cwd")
+    # vLLM's workers overwrite their command line, so the server above them is read too.
+    commands = [each.argv for each in (process, *seen.processes.ancestors(process))]
+    found = [*places.of_environment(procfs.environment(tid), cwd), *places.of_commands(commands, cwd)]
+    found = [place._replace(uid=NOBODY if process.uid is None else process.uid) for place in found]
+    if procfs.link(f"/proc/{tid}/ns/mnt") == procfs.link(f"/proc/{system.init}/ns/mnt"):
+        return found
+    # Out here, a link of its own mount namespace would lead somewhere else.
+    ours, theirs = system.mounts(), MountTable.of(tid)
+    moved = ((place, ours.translated(place.path, theirs)) for place in found)
+    return [place if path == place.path else place._replace(path=path, chosen=False) for place, path in moved if path]

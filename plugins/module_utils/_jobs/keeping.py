@@ -1,0 +1,154 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Which jobs the items of `keep` and `only` name. In doubt `keep` names more, and `only` less."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from .._model.errors import Reason, Refusal, bad_input
+from .._model.observation import Job, Observation, Process, ProcessTable
+from .._model.programs import inline_script, is_our_wrapper, program_of, service_of, units_of
+from .._model.selectors import BLANK, Selector
+from .._model.text import listing, masked_command, shortened
+
+_EASY_TO_TYPE = re.compile(r"[\w./=@+-]{2,80}")
+_MOST_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """The caller's `keep` and `only`, for one container."""
+
+    keep: tuple[Selector, ...] = ()
+    only: tuple[Selector, ...] = ()
+    vmid: int | None = None
+    user_names: Mapping[int, str] = field(default_factory=dict)
+
+    @property
+    def named_users(self) -> list[str]:
+        """The users that must exist."""
+        items = (each for each in (*self.keep, *self.only) if each.kind == "user" and not each.optional)
+        return [each.value for each in items if not each.value.isdigit()]
+
+    @property
+    def kept_containers(self) -> frozenset[int | None]:
+        """From inside, no other container is in sight, and `node` would mean this very machine."""
+        return frozenset(each.container for each in self.keep if each.kind == "container" and self.vmid is not None)
+
+    def require_known_users(self) -> None:
+        unknown = [user for user in self.named_users if user not in self.user_names.values()]
+        if unknown:
+            raise bad_input(
+                f"there is no user {listing(unknown)} in the container's /etc/passwd",
+                "check the name; for a user of a directory service, write user:UID",
+            )
+
+    def marked(self, job: Job, table: ProcessTable) -> Job:
+        kept = any(self._keeps(item, job.processes, table) for item in self.keep)
+        left_out = bool(self.only) and not any(self._chooses(item, job) for item in self.only)
+        return replace(job, named=kept or left_out)
+
+    def excuses(self, process: Process, table: ProcessTable) -> bool:
+        """Tell whether a process that is in no job yet must stay."""
+        if any(self._keeps(item, [process], table) for item in self.keep):
+            return True
+        return bool(self.only) and not any(self._matches(item, [process]) for item in self.only)
+
+    def unmatched_keep(self, seen: Observation, importing: Sequence[Process]) -> list[Selector]:
+        """Return the items that keep nothing, and are not optional."""
+        runs = [job.processes for job in seen.jobs if job.live]
+        runs += [[each] for each in importing if each.container == self.vmid]
+        running = {process.container for process in seen.processes.values()} if seen.from_node else set()
+
+        def keeps_something(item: Selector) -> bool:
+            if item.kind == "container":  # it allows a neighbour, who need not use the card just now
+                return item.container in running
+            return any(self._keeps(item, run, seen.processes) for run in runs)
+
+        return [item for item in self.keep if not item.optional and not keeps_something(item)]
+
+    def warnings(self, seen: Observation, importing: Sequence[Process]) -> list[str]:
+        """Return one for each item that matches nothing."""
+
+        def chooses_something(item: Selector) -> bool:
+            return any(self._chooses(item, job) for job in seen.jobs) or self._matches(item, importing)
+
+        found = [_matches_nothing("keep", item) for item in self.unmatched_keep(seen, importing)]
+        found += [
+            _matches_nothing("only", item) for item in self.only if not (item.optional or chooses_something(item))
+        ]
+        running = listing(shortened(job.head.command, 80) for job in seen.jobs) or "nothing"
+        return [f"{each}; what runs is: {running}" for each in found]
+
+    def refusal(self, unmatched: Sequence[Selector], others: Sequence[Process], seen: Observation) -> Refusal:
+        """Refuse to end live work, as an `unmatched` item may have meant it. `others` have no card."""
+        jobs = [job for job in seen.jobs if job.live][:_MOST_LISTED]
+        lines = [f"{shortened(job.head.command, 80)}  ({self._item_for(job, jobs, seen.processes)})" for job in jobs]
+        lines += [f"{shortened(each.command, 80)}  (it has no card)" for each in others]
+        return Refusal(
+            Reason.BAD_INPUT,
+            f"{'; '.join(_matches_nothing('keep', item) for item in unmatched)}, so nothing was ended. What runs is:",
+            "correct gpu_reset_keep; write optional:ITEM for what may not be running, and leave it out to keep nothing",
+            lines[:_MOST_LISTED],
+        )
+
+    def _item_for(self, job: Job, jobs: Sequence[Job], table: ProcessTable) -> str:
+        """Return how to keep this job, and if possible no other."""
+        head = job.head
+        texts = [job.first.notebook.rpartition("/")[2], program_of(head.argv).script, *head.command.split(" ")[1:40]]
+        items = [Selector("text", text) for text in (*texts, head.name) if _EASY_TO_TYPE.fullmatch(text)]
+        items.append(Selector("user", str(job.first.uid)))
+        working = [item for item in items if self._keeps(item, job.processes, table)] or items[-1:]
+        best = min(working, key=lambda item: sum(self._keeps(item, each.processes, table) for each in jobs))
+        return f"keep it with {str(best).removeprefix('text:')}"
+
+    def _keeps(self, item: Selector, processes: Sequence[Process], table: ProcessTable) -> bool:
+        """Tell whether it names one of these, or what runs them: `sweep.sh` and `ollama serve` mean their jobs."""
+        if self._matches(item, processes):
+            return True
+        return item.kind == "text" and self._matches(item, list(_run_by(processes, table)))
+
+    def _chooses(self, item: Selector, job: Job) -> bool:
+        return self._matches(item, [*job.launchers, *(holder.process for holder in job.holders)])
+
+    def _matches(self, item: Selector, processes: Sequence[Process]) -> bool:
+        if item.kind == "container":
+            return self.vmid is not None and item.container == self.vmid
+        if item.kind == "unit":
+            return any({item.value, f"{item.value}.service"} & set(units_of(each)) for each in processes)
+        if item.kind == "user":
+            return item.value in self._users_of(processes)
+        return item.kind == "text" and any(_has_text(each, item.value) for each in processes)
+
+    def _users_of(self, processes: Sequence[Process]) -> set[str | None]:
+        # Under sudo or su, a launcher is another user than the job's.
+        uids = {each.uid for each in processes if each.mapped or each.opened} or {each.uid for each in processes}
+        return {name for uid in uids if uid is not None for name in (str(uid), self.user_names.get(uid))}
+
+
+def _has_text(process: Process, text: str) -> bool:
+    if is_our_wrapper(process):
+        return False
+    return text in " ".join(process.argv) or text == process.name or f"/{process.notebook}".endswith(f"/{text}")
+
+
+def _run_by(processes: Sequence[Process], table: ProcessTable) -> Iterator[Process]:
+    """Yield their ancestors up to the nearest service. A script on a command line has its other jobs in it too."""
+    visited = {each.pid for each in processes}
+    for process in processes:
+        for parent in table.ancestors(process):
+            if parent.pid in visited or parent.is_an_init:
+                break
+            visited.add(parent.pid)
+            if inline_script(parent) is None:
+                yield parent
+            if service_of(parent):
+                break
+
+
+def _matches_nothing(option: str, item: Selector) -> str:
+    if item == BLANK:
+        return f"{option} is given and empty"
+    return f"{option}: {masked_command([str(item).removeprefix('text:')])} matches no job"

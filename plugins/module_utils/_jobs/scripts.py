@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What a shell script will do once its job has ended, as far as its text shows. The text is never run or shown."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from enum import Enum
+
+from .._model.programs import Program, is_interpreter, program_of
+from . import shell
+
+_LEAD_IN = re.compile(
+    r"do|then|else|elif|if|while|until|[!{]|exec|nohup|setsid|env|time|timeout|nice|stdbuf|\w+=.*|-.*|[\d.]+[smhd]?"
+)
+_CONDITIONS = frozenset({"if", "case", "[", "[[", "test"})
+_FOR_EVER = re.compile(r"sleep inf(inity)?|tail -[fF] .*|(/\S*/)?(ba)?sh( -[il]+)?")
+
+
+class AfterJob(Enum):
+    """What a script does once its job has ended."""
+
+    UNKNOWN = "unknown"
+    LOOP = "loop"  # the job's command is in a loop
+    AGAIN = "again"  # a later line runs the same program
+    STAYS = "stays"  # it runs the job once, and does not exit after it
+    ONCE = "once"
+
+
+def after_job(script: str, argv: Sequence[str]) -> AfterJob:
+    """Tell what the shell that runs `script` does after its child `argv`."""
+    statements, program = shell.statements(script), program_of(argv)
+    runs = [at for at, statement in enumerate(statements) if _runs(statement.words, program)]
+    if not runs:
+        return AfterJob.UNKNOWN
+    at = max(runs, key=lambda at: len(set(statements[at].words) & set(argv)))
+    current, later = statements[at], statements[at + 1 :]
+    if current.in_loop:
+        return AfterJob.LOOP
+    if current.in_function:
+        return AfterJob.UNKNOWN
+    if at != runs[-1]:
+        return AfterJob.AGAIN
+    unwatched = current.end == "&" and not any(each.words[0] == "wait" for each in later)
+    stays = any(each.in_loop or _FOR_EVER.fullmatch(" ".join(_command(each.words))) for each in later)
+    return AfterJob.STAYS if unwatched or stays else AfterJob.ONCE
+
+
+def asks_its_user(script: str) -> bool:
+    return any({"read", "select"}.intersection(each.keywords) for each in shell.statements(script))
+
+
+def mentions(text: str, argv: Sequence[str]) -> bool:
+    """Whether a line that is no comment names the script of `argv`."""
+    script = program_of(argv).script
+    return bool(script and re.search(rf"^[^#\n]*?(?<![\w.-]){re.escape(script)}(?![\w.-])", text, re.MULTILINE))
+
+
+def always_runs(script: str, argv: Sequence[str]) -> bool:
+    """Tell whether nothing in the script could keep it from running `argv`."""
+    conditional = any(each.end == "||" or _CONDITIONS.intersection(each.keywords) for each in shell.statements(script))
+    return mentions(script, argv) and not conditional
+
+
+def _command(words: list[str]) -> list[str]:
+    return next((words[at:] for at, word in enumerate(words) if not _LEAD_IN.fullmatch(word)), [])
+
+
+def _runs(words: list[str], program: Program) -> bool:
+    command = _command(words)
+    if command and command[0].startswith("$") and not is_interpreter(command[0]):
+        command = ["python", *command[1:]]  # as in `$PYTHON train.py`
+    written = program_of(command)
+    return bool(program.script) and written.script == program.script and written.subcommand in ("", program.subcommand)

@@ -1,0 +1,72 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What we keep on the node: locks under /run, the journal and the history under /var/lib. Root alone reads them."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .._model.errors import Reason, Refusal
+from .clock import Deadline
+
+RUN_DIRECTORY = "/run/cleanslate-gpu"
+STATE_DIRECTORY = "/var/lib/cleanslate-gpu"
+
+
+def private_directory(path: str) -> str:
+    if not os.path.isdir(os.path.dirname(path)):
+        private_directory(os.path.dirname(path))
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path, 0o700)
+    return path
+
+
+def write_json(path: str, value: Any, *, synced: bool = True) -> None:
+    """Replace the file in one step, so that a reader never sees half of it."""
+    private_directory(os.path.dirname(path))
+    draft = f"{path}.draft"
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "w") as file:
+        file.write(json.dumps(value))
+        if synced:
+            file.flush()
+            os.fsync(file.fileno())
+    os.replace(draft, path)
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def lock_path(name: str) -> str:
+    return f"{RUN_DIRECTORY}/{name}.lock"
+
+
+def is_flocked(path: str) -> bool:
+    try:
+        with open(path) as file:
+            return not _try_lock(file.fileno(), fcntl.LOCK_SH)
+    except OSError:
+        return False
+
+
+@contextlib.contextmanager
+def locked(name: str, deadline: Deadline, holder: str, waiting: Callable[[str], None]) -> Iterator[int]:
+    """An flock, which the kernel drops with its last holder: a dead run leaves none."""
+    private_directory(RUN_DIRECTORY)
+    descriptor = os.open(lock_path(name), os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        if not _try_lock(descriptor, fcntl.LOCK_EX):
+            waiting(f"waiting for {holder}")
+            if not any(_try_lock(descriptor, fcntl.LOCK_EX) for _ in deadline.polls()):
+                raise Refusal(Reason.IN_PROGRESS, f"{holder} has not finished", "run again when it has")
+        yield descriptor
+    finally:
+        os.close(descriptor)

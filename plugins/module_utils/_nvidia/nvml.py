@@ -1,0 +1,296 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""NVML through pynvml, in a child with a deadline: on a sick card any call can hang."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from .._hangs.signs import Gauge
+from .._linux import libraries
+from .._linux.children import Child
+from .._linux.clock import Deadline
+from .._model.errors import Reason, Refusal
+from .._model.observation import Card
+
+# Return codes, from nvml.h.
+_NOT_SUPPORTED, _NO_PERMISSION, _INSUFFICIENT_SIZE = 3, 4, 7
+_FUNCTION_NOT_FOUND, _GPU_LOST, _RESET_REQUIRED, _LIBRARY_MISMATCH, _OLD_STRUCT = 13, 15, 16, 18, 25
+_ABSENT = (_NOT_SUPPORTED, _FUNCTION_NOT_FOUND, _OLD_STRUCT)
+_RECOVERY_ACTION_FIELD = 230
+_RECOVERY_ACTIONS = {1: "reset the GPU", 2: "reboot the node", 3: "drain peer traffic", 4: "drain and reset"}
+_FABRIC_UNSUPPORTED, _FABRIC_COMPLETED = 0, 3
+_SM_METRIC, _MATH_METRICS = 2, (5, 11, 12, 13)  # any tensor pipe, FP64, FP32, FP16
+_RECENT_SECONDS = 2
+_NVLINK = 2  # among the capabilities between peers
+
+
+class DriverMismatch(Refusal):
+    """The machine's library and its kernel module differ."""
+
+
+@dataclass(frozen=True)
+class Inventory:
+    driver: str
+    cards: tuple[Card, ...]  # named, not yet read
+    failures: tuple[str, ...]  # cards that NVML counts and cannot open
+
+    @property
+    def minors(self) -> set[int]:
+        return {card.minor for card in self.cards}
+
+
+class Load(NamedTuple):
+    """How hard a card works. None is what the driver does not say."""
+
+    gauge: Gauge
+    active: frozenset[int] | None  # the pids that have run a kernel just now
+
+    def has_kernel(self, pid: int) -> bool | None:
+        return pid in self.active if self.active else None
+
+
+class Nvml:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._child = Child(_Driver().serve)
+        self._child.send(("inventory",))  # the child loads the library while the caller does other work
+        self._inventory: Inventory | None = None
+        self._failure: Refusal | None = None
+        self.pid = self._child.pid
+
+    def inventory(self) -> Inventory:
+        if self._inventory is None:
+            self._inventory = self._answer()
+        return self._inventory
+
+    def read(self, minors: Iterable[int], *, memory_only: bool = False) -> tuple[Card, ...]:
+        self.inventory()
+        cards: tuple[Card, ...] = self._answer(("read", set(minors), memory_only))
+        return cards
+
+    def start_counting(self, minors: set[int]) -> None:
+        self._answer(("start_counting", minors))
+
+    def loads(self, minors: set[int]) -> dict[int, Load]:
+        """The SMs' figures are for the time since `start_counting`."""
+        loads: dict[int, Load] = self._answer(("loads", minors))
+        return loads
+
+    def distances(self, minors: set[int]) -> dict[tuple[int, int], int]:
+        """By pairs of minors: 0 for NVLink, else NVML's level of their nearest common bridge."""
+        distances: dict[tuple[int, int], int] = self._answer(("distances", minors))
+        return distances
+
+    def close(self) -> None:
+        self._child.close()
+
+    def _answer(self, request: tuple[Any, ...] | None = None) -> Any:
+        # After one failure a late answer could be taken for a fresh one, so the child is not asked again.
+        if self._failure is None:
+            try:
+                if request:
+                    self._child.send(request)
+                return self._child.answer(Deadline(self._seconds))
+            except Refusal as refusal:
+                self._failure = refusal
+            except OSError as error:
+                self._failure = Refusal(Reason.CANNOT_VERIFY, f"NVML hangs or fails: {error}", "dmesg | grep NVRM")
+        raise self._failure
+
+
+class _Driver:
+    """The child's side. Nothing of pynvml leaves it, not even an exception."""
+
+    def __init__(self) -> None:
+        self._nvml: Any = None
+        self._cards: list[tuple[Card, Any]] = []
+        self._samples: dict[int, Any] = {}
+
+    def serve(self, request: tuple[Any, ...]) -> Any:
+        self._nvml = libraries.load("pynvml", Reason.CANNOT_VERIFY)
+        try:
+            return getattr(self, request[0])(*request[1:])
+        except Exception as error:
+            if _code(error) == _LIBRARY_MISMATCH:
+                raise DriverMismatch(
+                    Reason.CANNOT_VERIFY,
+                    "NVML's library and the loaded driver have different versions",
+                    "compare /proc/driver/nvidia/version with libnvidia-ml.so.*; after an upgrade, reboot the node",
+                ) from None
+            raise Refusal(Reason.CANNOT_VERIFY, f"NVML failed: {error}", "see whether `nvidia-smi` works") from None
+
+    def inventory(self) -> Inventory:
+        nvml, failures = self._nvml, []
+        nvml.nvmlInit()
+        for index in range(nvml.nvmlDeviceGetCount()):
+            try:
+                handle = nvml.nvmlDeviceGetHandleByIndex(index)
+                uuid, minor = _text(nvml.nvmlDeviceGetUUID(handle)), nvml.nvmlDeviceGetMinorNumber(handle)
+                self._cards.append((Card(index, uuid, minor, _text(nvml.nvmlDeviceGetName(handle))), handle))
+            except nvml.NVMLError as error:
+                if _code(error) != _NO_PERMISSION:  # from inside a container, somebody else's card
+                    failures.append(f"GPU {index}: {error}")
+        driver = _text(nvml.nvmlSystemGetDriverVersion())
+        return Inventory(driver, tuple(card for card, _ in self._cards), tuple(failures))
+
+    def read(self, minors: set[int], memory_only: bool) -> tuple[Card, ...]:
+        return tuple(self._read(card, handle, memory_only) for card, handle in self._cards if card.minor in minors)
+
+    def start_counting(self, minors: set[int]) -> None:
+        for card, handle in self._cards:
+            if card.minor in minors:
+                self._samples[card.minor] = self._if_given(self._sample, handle)
+
+    def loads(self, minors: set[int]) -> dict[int, Load]:
+        return {card.minor: self._load(card, handle) for card, handle in self._cards if card.minor in minors}
+
+    def distances(self, minors: set[int]) -> dict[tuple[int, int], int]:
+        def between(one: Any, other: Any) -> int:
+            linked = self._if_given(self._nvml.nvmlDeviceGetP2PStatus, one, other, _NVLINK) == 0
+            return 0 if linked else self._if_given(self._nvml.nvmlDeviceGetTopologyCommonAncestor, one, other) or 0
+
+        handles = {card.minor: handle for card, handle in self._cards if card.minor in minors}
+        return {(a, b): between(handles[a], handles[b]) for a in handles for b in handles if a != b}
+
+    def _load(self, card: Card, handle: Any) -> Load:
+        nvml, given = self._nvml, self._if_given
+        rates = given(nvml.nvmlDeviceGetUtilizationRates, handle)
+        watts, limit = given(nvml.nvmlDeviceGetPowerUsage, handle), given(nvml.nvmlDeviceGetEnforcedPowerLimit, handle)
+        sm, math = given(self._counted, self._samples.get(card.minor), handle) or (None, None)
+        power = round(100 * watts / limit, 1) if watts and limit else None
+        recent = given(nvml.nvmlDeviceGetProcessUtilization, handle, int((time.time() - _RECENT_SECONDS) * 1e6))
+        active = None if recent is None else frozenset(each.pid for each in recent if each.smUtil)
+        return Load(Gauge(rates and rates.gpu, rates and rates.memory, power, sm, math), active)
+
+    def _sample(self, handle: Any) -> Any:
+        return self._nvml.nvmlGpmSampleGet(handle, self._nvml.nvmlGpmSampleAlloc())
+
+    def _counted(self, first: Any, handle: Any) -> tuple[float, float] | None:
+        """From the counters that cards have since Hopper."""
+        if first is None:
+            return None
+        query, wanted = self._nvml.c_nvmlGpmMetricsGet_t(), (_SM_METRIC, *_MATH_METRICS)
+        query.version, query.numMetrics = self._nvml.NVML_GPM_METRICS_GET_VERSION, len(wanted)
+        query.sample1, query.sample2 = first, self._sample(handle)
+        for metric, number in zip(query.metrics, wanted):
+            metric.metricId = number
+        self._nvml.nvmlGpmMetricsGet(query)
+        values = [round(each.value, 4) for each in query.metrics[: len(wanted)] if not each.nvmlReturn]
+        return (values[0], max(values[1:])) if len(values) == len(wanted) and sum(values) >= 0 else None
+
+    def _if_given(self, query: Callable[..., Any], *arguments: Any) -> Any:
+        """For a sign, of which any failure only means that it is missing."""
+        try:
+            return query(*arguments)
+        except (self._nvml.NVMLError, AttributeError):
+            return None
+
+    def _read(self, card: Card, handle: Any, memory_only: bool) -> Card:
+        try:
+            # Version 1 counts the driver's own reserve as used, so it cannot show a zero.
+            memory = self._nvml.nvmlDeviceGetMemoryInfo(handle, version=self._nvml.nvmlMemory_v2)
+            card = replace(card, used_bytes=memory.used, total_bytes=memory.total, reserved_bytes=memory.reserved)
+            return card if memory_only else self._with_health(self._with_clients(card, handle), handle)
+        except self._nvml.NVMLError as error:
+            why = {
+                _NOT_SUPPORTED: "NVML does not report its memory, as on a card that shares system memory",
+                _FUNCTION_NOT_FOUND: "the driver is older than 510 and cannot tell used from reserved memory",
+            }.get(_code(error), f"NVML failed: {error}")
+            faults = (str(error),) if _code(error) in (_GPU_LOST, _RESET_REQUIRED) else ()
+            return replace(card, used_bytes=None, unreadable=why, faults=faults)
+
+    def _with_clients(self, card: Card, handle: Any) -> Card:
+        mig = self._optional(lambda: self._nvml.nvmlDeviceGetMigMode(handle))
+        if mig and mig[0]:
+            return replace(card, unreadable="it is split by MIG, and a holder cannot be tied to one instance")
+        through_mps = self._clients("MPSCompute", handle)
+        clients = {**through_mps, **self._clients("Graphics", handle), **self._clients("Compute", handle)}
+        return replace(card, clients=clients, mps_clients=frozenset(through_mps))
+
+    def _clients(self, kind: str, handle: Any, tries: int = 3) -> dict[int, int | None]:
+        try:
+            found = self._optional(lambda: getattr(self._nvml, f"nvmlDeviceGet{kind}RunningProcesses_v3")(handle))
+        except self._nvml.NVMLError as error:
+            if _code(error) != _INSUFFICIENT_SIZE or tries == 1:
+                raise
+            return self._clients(kind, handle, tries - 1)  # the list grew between sizing and reading
+        return {client.pid: client.usedGpuMemory for client in found or ()}
+
+    def _with_health(self, card: Card, handle: Any) -> Card:
+        nvml = self._nvml
+        recovery = self._optional(lambda: self._recovery_action(handle))
+        fabric = self._optional(lambda: self._fabric(handle))
+        remapped = self._advisory(lambda: nvml.nvmlDeviceGetRemappedRows(handle))
+        retiring = self._advisory(lambda: nvml.nvmlDeviceGetRetiredPagesPendingStatus(handle))
+        uncorrected = self._advisory(lambda: nvml.nvmlDeviceGetTotalEccErrors(handle, 1, 0))
+        # A card that is not on a switch can say "completed", with "not supported" as the outcome.
+        state, status = fabric if fabric and fabric != (_FABRIC_COMPLETED, _NOT_SUPPORTED) else (_FABRIC_UNSUPPORTED, 0)
+        action = _RECOVERY_ACTIONS.get(recovery, "see nvml.h")
+        faults = {
+            f"the driver asks for recovery action {recovery} ({action})": recovery,
+            f"its NVLink fabric failed with status {status}": state == _FABRIC_COMPLETED and status,
+        }
+        warnings = {
+            "memory repairs wait for the card's next reset": retiring or (remapped and remapped[2]),
+            "a memory row could not be remapped": remapped and remapped[3],
+            f"{uncorrected} uncorrected ECC errors since the driver was loaded": uncorrected,
+        }
+        lacking = {"recovery_action": recovery is None, "fabric": state == _FABRIC_UNSUPPORTED}
+        return replace(
+            card,
+            faults=_true_keys(faults),
+            fabric_pending=state not in (_FABRIC_UNSUPPORTED, _FABRIC_COMPLETED),
+            warnings=_true_keys(warnings),
+            unsupported=_true_keys(lacking),
+        )
+
+    def _recovery_action(self, handle: Any) -> int | None:
+        answer = self._nvml.nvmlDeviceGetFieldValues(handle, [_RECOVERY_ACTION_FIELD])[0]
+        return None if answer.nvmlReturn else int(answer.value.uiVal)
+
+    def _fabric(self, handle: Any) -> tuple[int, int]:
+        try:
+            info = self._nvml.c_nvmlGpuFabricInfoV_t()
+            self._nvml.nvmlDeviceGetGpuFabricInfoV(handle, ctypes.byref(info))
+        except self._nvml.NVMLError as error:
+            if _code(error) not in (_FUNCTION_NOT_FOUND, _OLD_STRUCT):
+                raise
+            info = self._nvml.c_nvmlGpuFabricInfo_t()  # the binding's newest struct is often newer than the driver
+            self._nvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(info))
+        return int(info.state), int(info.status)
+
+    def _advisory(self, query: Callable[[], Any]) -> Any:
+        """It feeds only a warning, so its failure says nothing of the card, unless that is gone."""
+        try:
+            return self._optional(query)
+        except self._nvml.NVMLError as error:
+            if _code(error) in (_GPU_LOST, _RESET_REQUIRED):
+                raise
+            return None
+
+    def _optional(self, query: Callable[[], Any]) -> Any:
+        """None where the card, the driver or the binding lacks the feature; any other error stands."""
+        try:
+            return query()
+        except AttributeError:
+            return None
+        except self._nvml.NVMLError as error:
+            if _code(error) in (*_ABSENT, _NO_PERMISSION):
+                return None
+            raise
+
+
+def _code(error: Exception) -> int:
+    return int(getattr(error, "value", 0))
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _true_keys(conditions: dict[str, Any]) -> tuple[str, ...]:
+    return tuple(text for text, holds in conditions.items() if holds)

@@ -1,0 +1,217 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Reading all processes: whose they are, and which cards they have open or mapped."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import signal
+import stat
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from .._linux import procfs, syscalls
+from .._model.observation import CONTROL_MINOR, FIRST_CONTROL_MINOR, NVIDIA_MAJOR, Process, ProcessTable
+
+T = TypeVar("T")
+
+_STALL_SECONDS = 1.0
+_MOST_READS = 3
+_INTERPRETER = re.compile(rb"/(?:python[\d.]*t?|libpython[\w.]+)(?: \(deleted\))?\n")
+_FRAMEWORKS = (b"/libtorch", b"/libcudart.so", b"/libcublas", b"/jaxlib/", b"/libtensorflow")
+_TERMINAL_LIBRARY = re.compile(rb"/lib(?:tinfo|ncurses|readline|edit|slang)\w*\.so")
+_CARD_MAPPING = re.compile(rb"^(?:\S+ ){3}(\w+):(\w+) (\d+) +.*(/dev/nvidia(\d+))(?: \(deleted\))?$", re.MULTILINE)
+
+
+def read_each(pids: Iterable[int], read: Callable[[int], T]) -> tuple[dict[int, T], set[int]]:
+    """`read(pid)` for each pid, and the pids on which it hung.
+
+    Reading a process's maps, command line or environment takes its memory lock, which a thread that is
+    stuck on a dead mount can hold for ever. So a helper thread reads, and is abandoned when it stalls.
+    """
+    queue = iter(list(pids))
+    results: dict[int, T] = {}
+    hung: set[int] = set()
+    errors: list[Exception] = []
+    current = [0]
+
+    def work() -> None:
+        try:
+            for pid in queue:
+                current[0] = pid
+                result = read(pid)
+                if pid in hung:
+                    return
+                results[pid] = result
+        except Exception as error:
+            errors.append(error)
+
+    while True:
+        helper = threading.Thread(target=work, daemon=True)
+        helper.start()
+        if _finishes(helper):
+            break
+        hung.add(current[0])
+    if errors:
+        raise errors[0]
+    return results, hung
+
+
+def _finishes(helper: threading.Thread) -> bool:
+    """Wait for as long as the thread runs or uses CPU time."""
+    spent = -1.0
+    while True:
+        helper.join(_STALL_SECONDS)
+        tid = helper.native_id or 0
+        thread = procfs.stat(tid)
+        if not helper.is_alive():
+            return True
+        before, spent = spent, procfs.cpu_seconds(tid, tid, thread) if thread else spent
+        if thread and thread.state != "R" and spent == before:
+            return False
+
+
+def card_minor(path: str) -> int | None:
+    """The card behind a path, told by device number: a container may have it under any name."""
+    return _minor_of(syscalls.identify(path))
+
+
+def _minor_of(file: syscalls.FileIdentity | None) -> int | None:
+    minor = _driver_minor(file)
+    return minor if minor is not None and minor < FIRST_CONTROL_MINOR else None
+
+
+def _driver_minor(file: syscalls.FileIdentity | None) -> int | None:
+    return file.rdev_minor if file and stat.S_ISCHR(file.mode) and file.rdev_major == NVIDIA_MAJOR else None
+
+
+def read_process(pid: int, *, with_memory: bool = True) -> Process | None:
+    """Read again if it ends or runs another program meanwhile: with half its files blank, it passes for the node's."""
+    for _ in range(_MOST_READS):
+        before = procfs.stat(pid)
+        if before is None or before.kernel_thread:
+            return None
+        process = _read_files(pid, before, with_memory=with_memory)
+        after = procfs.stat(pid)
+        if after and (after.start, after.exiting, after.name) == (before.start, before.exiting, before.name):
+            break
+    return process if after else None
+
+
+def _read_files(pid: int, leader: procfs.Stat, *, with_memory: bool) -> Process | None:
+    tid, dying = pid, leader.dying
+    if leader.exiting:
+        threads = sorted(procfs.threads(pid), key=lambda pair: (pair[1].dying, pair[1].exiting))
+        if not threads:
+            return None  # only waits to be reaped, and holds nothing
+        tid, dying = threads[0][0], threads[0][1].dying
+
+    maps, unreadable = b"", not with_memory
+    if with_memory:
+        try:
+            maps = procfs.read_or_raise(f"/proc/{tid}/maps")
+        except OSError as error:
+            unreadable = isinstance(error, PermissionError)
+    links = procfs.descriptors(tid)
+    files = [syscalls.identify(f"/proc/{tid}/fd/{number}") for number, path in links.items() if path.startswith("/")]
+    devices = {minor for file in files if (minor := _driver_minor(file)) is not None}
+    opened = frozenset(minor for minor in devices if minor < FIRST_CONTROL_MINOR)
+    mapped = _mapped_cards(tid, maps, opened)
+    container, cgroup = procfs.cgroup(pid)
+    framework = any(name in maps for name in _FRAMEWORKS)
+    visible = procfs.environment(tid).get("CUDA_VISIBLE_DEVICES", "").split(",") if mapped or framework else []
+    return Process(
+        pid=pid,
+        ppid=leader.ppid,
+        start=leader.start,
+        name=leader.name,
+        argv=procfs.argv(tid) if with_memory else (),
+        container=container,
+        cgroup=cgroup,
+        thread=tid,
+        forked=leader.forked,
+        leader_dead=leader.dead,
+        dying=dying,
+        session=leader.session,
+        ignores_term=procfs.has_signal(leader.ignored, signal.SIGTERM),
+        catches_term=procfs.has_signal(leader.caught, signal.SIGTERM),
+        opened=opened,
+        mapped=mapped,
+        cuda_thread=bool(mapped) and leader.forked and any(t.name.startswith("cuda") for _, t in procfs.threads(pid)),
+        maps_uvm=bool(mapped) and b"/dev/nvidia-uvm\n" in maps,
+        draws=procfs.has_signal(leader.caught, signal.SIGWINCH) and bool(_TERMINAL_LIBRARY.search(maps)),
+        python=bool(_INTERPRETER.search(maps)),
+        torch=b"/libtorch" in maps,
+        cuda_libraries=framework,
+        visible=frozenset(visible if all(re.fullmatch("GPU-[0-9a-f-]{36}", each) for each in visible) else ()),
+        bare_control=devices == {CONTROL_MINOR} and bool(maps) and b"/libnvidia-ml" not in maps,
+        streams=(links.get(0, ""), links.get(1, ""), links.get(2, "")),
+        pipes=tuple(target for number, target in links.items() if number > 2 and target.startswith("pipe:")),
+        sockets=frozenset(target for target in links.values() if target.startswith("socket:")),
+        unreadable=unreadable,
+    )
+
+
+def _mapped_cards(tid: int, maps: bytes, opened: frozenset[int]) -> frozenset[int]:
+    """A mapping's path proves nothing: it counts as the file there only if that is the very file that was mapped."""
+    if b"/dev/nvidia" not in maps:
+        return frozenset()
+    minors: set[int] = set()
+    for major, minor, inode, path, number in set(_CARD_MAPPING.findall(maps)):
+        file = syscalls.identify(f"/proc/{tid}/root{path.decode()}")
+        same = file and (file.dev_major, file.dev_minor, file.inode) == (int(major, 16), int(minor, 16), int(inode))
+        card = _minor_of(file) if same else None
+        # The node may have been made anew since. Then only a card that the process has open can be meant.
+        minors |= ({int(number)} & opened or opened) if card is None else {card}
+    return frozenset(minors)
+
+
+def members(vmid: int | None) -> list[int]:
+    return [pid for pid in procfs.numbered("/proc") if procfs.cgroup(pid)[0] == vmid]
+
+
+def find_init(pids: Iterable[int]) -> int | None:
+    """Among a container's processes, pid 1 of its namespace. Nested namespaces have one too, deeper down."""
+    depth = len(procfs.namespace_pids(os.getpid())) + 1
+    for pid in pids:
+        inner = procfs.namespace_pids(pid)
+        if len(inner) == depth and inner[-1] == 1 and next(procfs.threads(pid), None):
+            return pid
+    return None
+
+
+class Scanner:
+    """The machine's processes: read once in full, then again only where something may have changed."""
+
+    def __init__(self) -> None:
+        self.processes = ProcessTable()
+        self.scanned_all = 0.0  # when, by the monotonic clock; 0 asks for a full scan
+        self._hung: set[int] = set()
+
+    def forget(self) -> None:
+        self.scanned_all = 0.0
+
+    def scan_all(self) -> None:
+        self.processes = ProcessTable(self._read(procfs.numbered("/proc")))
+        self.scanned_all = time.monotonic()
+
+    def scan_container(self, vmid: int | None) -> None:
+        """Read one container again, and whatever else had a card or may take one."""
+        others = {pid: process for pid, process in self.processes.items() if process.container != vmid}
+        stale = {pid for pid, each in others.items() if each.opened or each.mapped or each.dying or each.cuda_libraries}
+        fresh = self._read({*members(vmid), *stale})
+        self.processes = ProcessTable({pid: process for pid, process in others.items() if pid not in stale} | fresh)
+
+    def read_one(self, pid: int) -> Process | None:
+        return self._read([pid]).get(pid)
+
+    def _read(self, pids: Iterable[int]) -> dict[int, Process]:
+        found, hung = read_each(pids, lambda pid: read_process(pid, with_memory=pid not in self._hung))
+        self._hung |= hung
+        for pid in hung:
+            with contextlib.suppress(KeyError):
+                found[pid] = read_each([pid], lambda pid: read_process(pid, with_memory=False))[0][pid]
+        return {pid: process for pid, process in sorted(found.items()) if process}

@@ -1,0 +1,262 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Observing one machine: which cards it has, their memory, and their holders."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from .._claims import claims
+from .._gate import choice
+from .._jobs.holders import classify
+from .._jobs.jobs import group
+from .._jobs.keeping import Keeping
+from .._linux import caller
+from .._linux.clock import Deadline, ticks_at, uptime
+from .._model.errors import bad_input
+from .._model.observation import Card, Claim, Findings, Job, Observation, Process
+from .._model.text import listing
+from .._outcome.outcome import Outcome
+from .._target import guest
+from .._target.machine import Grant, Machine
+from .relatives import Relatives
+from .sensors import HOW_TO_GET_A_READER, Sensors
+
+if TYPE_CHECKING:
+    from .._hangs.diagnosis import Baseline, Diagnosis
+
+_SHARED_SCAN_SECONDS = 2.0
+_TRAILING_SECONDS = 10
+_FLOOR_SECONDS = 1.5
+_FRESH_FINDINGS_SECONDS = 3
+
+
+def _diagnosis_path() -> tuple[type[Baseline], type[Diagnosis]]:
+    # Imported late: a node compiles each file anew for every task, and most containers have no job.
+    from .._hangs.diagnosis import Baseline, Diagnosis
+
+    return Baseline, Diagnosis
+
+
+class Observer:
+    latest: Observation
+    _grant: Grant
+
+    def __init__(self, machine: Machine, sensors: Sensors, outcome: Outcome, *, by_contexts: bool = False) -> None:
+        """With `by_contexts`, a live job counts only on the cards on which it has settled."""
+        self._by_contexts = by_contexts or sensors.by_contexts
+        self.machine = machine
+        self.tolerance_mib = sensors.options.tolerance_mib
+        self._nvml, self._scanner, self._wanted = sensors.nvml, sensors.scanner, sensors.options.gpus
+        self._outcome, self._sensors = outcome, sensors
+        self._findings: dict[frozenset[tuple[int, int]], Findings] = {}
+        self._findings_last = Deadline(0)
+        self.system = machine.system()
+        self.devices = self.system.devices()
+        machine.require_gpu(self.devices)
+        self._cards: tuple[Card, ...] = ()
+        self._claims: dict[str, Claim] = {}
+        self._ended_claims: dict[str, Claim] = {}
+        self._read_at = 0.0
+        self._standing: list[int] = []  # the memory that was last waited for in vain
+        self._relatives = Relatives(machine.vmid, self.system.id_map())
+        self.keeping = Keeping(sensors.options.keep, sensors.options.only, machine.vmid)
+        if any(item.kind == "user" for item in (*self.keeping.keep, *self.keeping.only)):
+            self.keeping = replace(self.keeping, user_names=self._user_names)
+            self.keeping.require_known_users()
+        self._looked = outcome.has_observed  # by an earlier step, since when much may have changed
+        self._scan(everything=False)  # while the NVML child is still loading
+        self._looked = False
+        self._find_cards()
+
+    @property
+    def driver(self) -> str:
+        return self._nvml.inventory().driver
+
+    def observe(self, *, reread: bool = True, locked: bool = False) -> Observation:
+        """Without `reread`, only the processes are read again: NVML can block while memory is being released.
+
+        With `locked`, the caller has the claims' lock.
+        """
+        if self._looked:
+            self._scan(everything=False)
+        self._looked = True
+        seen = self._build(reread=reread)
+        stale = time.monotonic() - self._scanner.scanned_all > _SHARED_SCAN_SECONDS
+        # The rest of the node is read again only if it might explain some memory.
+        if reread and (seen.unowned(self.tolerance_mib) or (stale and any(card.used_mib for card in seen.unheld()))):
+            self._scan(everything=True)
+            seen = self._build(reread=True)
+        if reread:
+            if self._ended_claims and not (locked or self._sensors.check_mode):
+                self._drop_ended_claims()
+            self._outcome.observed(seen)
+        return seen
+
+    def diagnosed(self, seen: Observation) -> Observation:
+        """With each job's state and stacks. It costs nothing unless there is a live job, or a stack to read."""
+        sensors, fresh = self._sensors, not self._findings_last.passed
+        python = any(each.process.python and not each.process.dying for job in seen.jobs for each in job.holders)
+        jobs = [job for job in seen.jobs if job.live or (python and sensors.reader and not self._findings)]
+        if python and sensors.stacks.stacks and not (sensors.reader or sensors.reader_is_on_offer):
+            self._outcome.warn(HOW_TO_GET_A_READER)
+        if not jobs or (fresh and all(job.key in self._findings for job in jobs)):
+            return seen
+        live = any(job.live for job in jobs)
+        if live and (self._findings or not (sensors.baseline and sensors.baseline.serves(jobs))):
+            sensors.baseline = self.start_watch(seen)
+        diagnosis = self.diagnosis(seen)
+        self._findings = dict(zip((job.key for job in jobs), diagnosis.of(jobs, sensors.baseline if live else None)))
+        self._findings_last = Deadline(_FRESH_FINDINGS_SECONDS)
+        if diagnosis.problem:
+            self._outcome.warn(f"a Python stack could not be read: {diagnosis.problem}")
+        self.latest = replace(seen, jobs=tuple(map(self._with_findings, seen.jobs)), now=ticks_at(time.time()))
+        self._outcome.diagnosed(seen, self.latest)
+        return self.latest
+
+    def with_everyone(self, seen: Observation) -> Observation:
+        """Return it with the details of each process in the container, where it had only those near a holder."""
+        processes = self._relatives.described(seen.processes, everyone=True)
+        return replace(seen, processes=processes, user_names=self._user_names)
+
+    def start_watch(self, seen: Observation) -> Baseline:
+        return _diagnosis_path()[0].take(seen, self._nvml)
+
+    def diagnosis(self, seen: Observation) -> Diagnosis:
+        sensors = self._sensors
+        return _diagnosis_path()[1](seen, self.system, self._nvml, sensors.reader, sensors.options.hung_after)
+
+    def _with_findings(self, job: Job) -> Job:
+        return replace(job, findings=self._findings.get(job.key, Findings()))
+
+    def observe_until(self, deadline: Deadline, done: Callable[[Observation], bool]) -> Observation:
+        for _ in deadline.polls(1):
+            caller.require_present()
+            seen = self.observe()
+            if done(seen):
+                break
+        return seen
+
+    def settled(self, seen: Observation, seconds: float) -> Observation:
+        """Memory can trail its holder. Wait a while if it stands, and for up to `seconds` while it falls."""
+        unowned = seen.unowned(self.tolerance_mib)
+        if not unowned or (last := [seen.unexplained_mib(card) for card in seen.cards]) == self._standing:
+            return seen
+        patience = _FLOOR_SECONDS if all(card.may_be_idle for card in unowned) else _TRAILING_SECONDS
+        deadline, quiet, brief = Deadline(max(seconds, patience)), Deadline(patience), Deadline(_FLOOR_SECONDS + 0.5)
+        for _ in deadline.polls(0.05):
+            seen = self._build(reread=True)
+            now = [seen.unexplained_mib(card) for card in seen.cards]
+            if not seen.unowned(self.tolerance_mib) or quiet.passed:
+                break
+            if sum(now) < sum(last):
+                quiet, last = Deadline(patience), now
+            if brief.passed:
+                brief = Deadline(deadline.seconds)
+                self._outcome.waiting(f"waiting up to {deadline.seconds:g} s for memory that has no holder any more")
+        self._standing = now
+        return self.observe()
+
+    def narrow(self, minors: set[int]) -> Observation:
+        """From here on, only these cards are judged."""
+        self._chosen, self._grant = minors, self._grant._replace(missing=())
+        self.latest = self.latest.on(minors)
+        return self.latest
+
+    def distances(self, cards: Sequence[Card]) -> dict[tuple[int, int], int]:
+        return self._nvml.distances({card.minor for card in cards})
+
+    def used_mib(self) -> list[int]:
+        return [card.used_mib or 0 for card in self._nvml.read(self._chosen, memory_only=True)]
+
+    def process(self, pid: int) -> Process | None:
+        return self._scanner.read_one(pid)
+
+    def sharers(self) -> dict[int, list[int]]:
+        return self.machine.sharers(self._nvml.inventory())
+
+    def learn_secrets(self) -> None:
+        """Read the record of a run that has just been launched."""
+        self._relatives = Relatives(self.machine.vmid, self.system.id_map())
+
+    def forget(self) -> None:
+        """After a wait."""
+        self.machine.refresh()
+        self._scanner.forget()
+
+    def reattach(self) -> None:
+        """After a restart."""
+        self._standing = []
+        self.machine.refresh()
+        self.system = self.machine.system()
+        self.devices = self.system.devices()
+        self._find_cards()
+
+    def _scan(self, *, everything: bool) -> None:
+        scanner = self._scanner
+        if everything or not scanner.scanned_all:
+            scanner.scan_all()
+        elif self._looked or time.monotonic() - scanner.scanned_all > _SHARED_SCAN_SECONDS:
+            scanner.scan_container(self.machine.vmid)
+
+    def _build(self, *, reread: bool) -> Observation:
+        vmid = self.machine.vmid
+        if reread:
+            self._read_at = uptime()
+            self._cards = self._nvml.read(self._grant.minors)
+            stored, by_uuid = claims.load() if vmid else {}, {card.uuid: card for card in self._cards}
+            ended = [uuid for uuid, each in stored.items() if choice.has_ended(each, by_uuid.get(uuid), self._read_at)]
+            self._ended_claims, self._claims = {uuid: stored.pop(uuid) for uuid in ended}, stored
+        scanned = {pid: each for pid, each in self._scanner.processes.items() if pid != self._nvml.pid}
+        processes = self._relatives.described(scanned)
+        users = classify(processes, self._cards, vmid, self.tolerance_mib)
+        users = choice.by_contexts(users, self._cards, processes) if self._by_contexts else users
+        jobs = group(processes, users, vmid, self.system.init)
+        self.latest = Observation(
+            vmid=vmid,
+            cards=tuple(card for card in self._cards if card.minor in self._chosen),
+            processes=processes,
+            users=users,
+            init=self.system.init,
+            other_cards=tuple(card for card in self._cards if card.minor not in self._chosen),
+            missing=self._grant.missing,
+            jobs=tuple(self._with_findings(self.keeping.marked(job, processes)) for job in jobs),
+            kept_places=self.keeping.kept_containers,
+            user_names=self._user_names if jobs else {},
+            now=ticks_at(time.time()),
+            read_at=self._read_at,
+            claims=self._claims,
+            tolerance_mib=self.tolerance_mib,
+        )
+        if gone := {pid for pid in self._sensors.would_end if pid in processes and processes[pid].container != vmid}:
+            self.latest = self.latest.without(gone)
+        return self.latest
+
+    def _drop_ended_claims(self) -> None:
+        """Or one would stand again once the job that took its card has gone."""
+        with claims.editing() as standing:
+            for uuid in [uuid for uuid, claim in self._ended_claims.items() if standing.get(uuid) == claim]:
+                del standing[uuid]
+
+    @cached_property
+    def _user_names(self) -> dict[int, str]:
+        try:
+            return {uid: name for uid, (name, _) in self.system.call(guest.accounts, 2).items()}
+        except OSError:
+            return {}
+
+    def _find_cards(self) -> None:
+        inventory = self._nvml.inventory()
+        self._grant = self.machine.grant(self.devices, inventory)
+        cards = [card for card in inventory.cards if card.minor in self._grant.minors]
+        names = {name: card.minor for card in cards for name in (str(card.index), card.uuid.lower())}
+        unknown = [name for name in self._wanted if name not in names]
+        if unknown:
+            raise bad_input(
+                f"gpus: {listing(unknown)} is not among its GPUs ({listing((c.index for c in cards), 16)})",
+                "use the indexes or UUIDs that gpu_status.yml shows",
+            )
+        self._chosen = {names[name] for name in self._wanted} or set(self._grant.minors)

@@ -1,0 +1,108 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""A closer look at the holders and their relatives: what tells a launcher from a manager, and a rank from a job."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from .._linux import procfs
+from .._model.observation import Process, ProcessTable, Rank
+from .._model.programs import SHELLS, Service, inline_script, program_of, service_of
+from .._nvidia.scan import read_each
+from .._runs import runs
+
+_MAX_SCRIPT_BYTES = 1 << 16
+_RANK_VARIABLES = (  # its number, how many there are, what names the run, and what only a launcher sets
+    ("RANK", "WORLD_SIZE", ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"), "TORCHELASTIC_RUN_ID"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", ("PMIX_NAMESPACE",), "OMPI_COMM_WORLD_RANK"),
+    ("PMI_RANK", "PMI_SIZE", ("PMI_KVSNAME",), "PMI_RANK"),
+    ("SLURM_PROCID", "SLURM_NTASKS", ("SLURM_JOB_ID", "SLURM_STEP_ID"), ""),
+)
+
+
+class Relatives:
+    """Adds the details to a container's processes. Each is read again only after an exec, or with another socket."""
+
+    def __init__(self, vmid: int | None, id_map: list[tuple[int, ...]]) -> None:
+        self._vmid, self._id_map = vmid, id_map
+        self._secrets = runs.secrets(vmid)
+        self._known: dict[tuple[Any, ...], dict[str, Any]] = {}
+
+    def described(self, processes: Mapping[int, Process], *, everyone: bool = False) -> ProcessTable:
+        """Return the table with the details of the holders and their relatives, or of `everyone` in the container."""
+        ours = ProcessTable({pid: each for pid, each in processes.items() if each.container == self._vmid})
+        near = [each for each in ours.values() if each.mapped or each.dying or each.bare_control or each.cuda_libraries]
+        details = self._details_of(ours if everyone else _with_relatives(near, ours))
+        for process in filter(_is_frozen, near):
+            details[process.pid] = {**details[process.pid], "frozen": True}
+        changed = ours if self._secrets else details
+        described = {pid: replace(ours[pid], secrets=self._secrets, **details.get(pid, {})) for pid in changed}
+        return ProcessTable({**processes, **described})
+
+    def _details_of(self, wanted: Mapping[int, Process]) -> dict[int, dict[str, Any]]:
+        keys = {pid: (each.key, each.argv, each.sockets) for pid, each in wanted.items()}
+        listeners: dict[str, tuple[set[str], set[str]]] = {}
+        new = [pid for pid, key in keys.items() if key not in self._known]
+        found = read_each(new, lambda pid: self._details(wanted[pid], listeners))[0] if new else {}
+        self._known = {key: self._known.get(key) or found.get(pid, {}) for pid, key in keys.items()}
+        return {pid: self._known[key] for pid, key in keys.items()}
+
+    def _details(self, process: Process, listeners: dict[str, tuple[set[str], set[str]]]) -> dict[str, Any]:
+        tid, pids = process.thread, procfs.namespace_pids(process.pid)
+        network = procfs.link(f"/proc/{tid}/ns/net")
+        # A service is a manager whatever it listens on, and the tables take long to read on a large machine.
+        asks = bool(process.sockets) and not service_of(process)
+        if asks and network not in listeners:
+            listeners[network] = _listeners(tid)
+        ports, local = listeners[network] if asks else (set(), set())
+        variables = {} if process.unreadable else procfs.environment(tid)
+        return {
+            "uid": procfs.inner_uid(procfs.uid(process.pid), self._id_map),
+            "inner_pids": tuple(pids if self._vmid is None else pids[1:]),
+            "ports": process.sockets & ports,
+            "listens_locally": bool(process.sockets & local),
+            "rank": rank_of(variables),
+            "notebook": variables.get("JPY_SESSION_NAME", "") if service_of(process) is Service.KERNEL else "",
+            "script": _script(process) if process.name in SHELLS else "",
+        }
+
+
+def _with_relatives(near: list[Process], ours: ProcessTable) -> dict[int, Process]:
+    """Return these with their ancestors, and all that descends from them or from an ancestor that is no service."""
+    lines = [list(ours.ancestors(each)) for each in near]
+    plain = [p for line in lines for p in itertools.takewhile(lambda p: not service_of(p) and p.ppid in ours, line)]
+    return {each.pid: each for each in (*near, *itertools.chain(*lines), *ours.below([*near, *plain]))}
+
+
+def rank_of(variables: Mapping[str, str]) -> Rank | None:
+    for number, count, run, launcher in _RANK_VARIABLES:
+        if all(re.fullmatch("[0-9]{1,9}", variables.get(name, "")) for name in (number, count)):
+            name = " ".join(variables.get(each, "") for each in run)
+            return Rank(int(variables[number]), int(variables[count]), name, launcher in variables)
+    return None
+
+
+def _listeners(tid: int) -> tuple[set[str], set[str]]:
+    """The sockets that listen in its network namespace: those of TCP, and local ones."""
+    tcp = procfs.text(f"/proc/{tid}/net/tcp") + procfs.text(f"/proc/{tid}/net/tcp6")
+    ports = re.findall(r"^ *\d+: \S+ \S+ 0A(?: +\S+){5} +(\d+)", tcp, re.MULTILINE)
+    local = re.findall(r"^\S+ \S+ \S+ 00010000 \S+ \S+ +(\d+)", procfs.text(f"/proc/{tid}/net/unix"), re.MULTILINE)
+    return {f"socket:[{inode}]" for inode in ports}, {f"socket:[{inode}]" for inode in local}
+
+
+def _script(shell: Process) -> str:
+    if (inline := inline_script(shell)) is not None:
+        return inline
+    name = f"/{program_of(shell.argv).script}"
+    files = procfs.descriptors(shell.thread)
+    number = next((number for number, path in files.items() if path.removesuffix(" (deleted)").endswith(name)), None)
+    return "" if number is None else os.fsdecode(procfs.open_file(shell.thread, number, _MAX_SCRIPT_BYTES))
+
+
+def _is_frozen(process: Process) -> bool:
+    return b"frozen 1" in procfs.read(f"/sys/fs/cgroup{process.cgroup}/cgroup.events")

@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What an observer looks with: NVML, the list of processes, and py-spy. One of each serves a whole node."""
+
+from __future__ import annotations
+
+import base64
+import os
+import zlib
+from collections.abc import Collection
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from .._commands.request import Request
+from .._jobs.holders import classify
+from .._linux import procfs
+from .._model.errors import ReaderWanted
+from .._nvidia.nvml import Nvml
+from .._nvidia.scan import Scanner
+from .._target import guest
+
+if TYPE_CHECKING:
+    from .._hangs.diagnosis import Baseline
+
+HOW_TO_GET_A_READER = (
+    "no Python stacks: `pip install py-spy` on a controller of the node's kind or on the node, "
+    f"or set gpu_reset_py_spy to its build for Linux on {os.uname().machine}"
+)
+
+
+class Sensors:
+    def __init__(self, request: Request) -> None:
+        self.options, self.stacks, self.check_mode = request.cards, request.stacks, request.check_mode
+        self.by_contexts = bool(request.checks.need_gpus)
+        self.scanner = Scanner()
+        self.baseline: Baseline | None = None
+        self.would_end: set[int] = set()  # in check mode, what the containers so far would be rid of
+
+    @property
+    def reader_is_on_offer(self) -> bool:
+        return self.stacks.stacks and self.stacks.reader_on_offer == os.uname().machine
+
+    def ask_for_reader(self, vmids: Collection[int | None], *, for_leftovers: bool) -> None:
+        """Raise ReaderWanted if there are stacks to read. py-spy is large, so the controller sends it only then."""
+        if not self.reader_is_on_offer:
+            return
+        self.nvml  # noqa: B018 (its child loads the library during the scan)
+        self.scanner.scan_all()
+        holders = (each for each in classify(self.scanner.processes, (), None, 0) if each.live or for_leftovers)
+        ours = (each.process for each in holders if each.process.container in vmids)
+        if any(each.python and each.mapped and not each.dying for each in ours) and not self.reader:
+            raise ReaderWanted
+
+    @cached_property
+    def reader(self) -> bytes:
+        """py-spy's program, or nothing."""
+        if not self.stacks.stacks:
+            return b""
+        if self.stacks.sent_reader:
+            return zlib.decompress(base64.b64decode(self.stacks.sent_reader))
+        folder, name = os.path.split(self.stacks.py_spy or "py-spy")
+        path = guest.find_program(name, [folder])
+        found = procfs.read(path) if path else b""
+        return found if found.startswith(b"\x7fELF") else b""
+
+    @cached_property
+    def nvml(self) -> Nvml:
+        return Nvml(self.options.nvml_timeout)
+
+    def close(self) -> None:
+        if "nvml" in self.__dict__:
+            self.nvml.close()

@@ -1,0 +1,49 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The one list of what a run has ended. The row and the history are both made from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._model.observation import Process
+
+Row = dict[str, Any]
+
+
+@dataclass
+class _Entry:
+    row: Row  # as it was just before
+    holders: Sequence[Process]  # it has ended once these have
+    survives: bool = False
+
+
+class EndedJobs:
+    """The jobs, leftovers and programs without a card that have had a signal or a restart, by their head's key."""
+
+    def __init__(self) -> None:
+        self._entries: dict[tuple[int, int], _Entry] = {}
+        self._processes: set[tuple[int, int]] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    def add(self, head: Process, row: Row, holders: Sequence[Process], processes: Iterable[Process]) -> None:
+        self._entries[head.key] = _Entry(row, holders)
+        self._processes.update(each.key for each in processes)
+
+    def has_any(self, processes: Iterable[Process]) -> bool:
+        """Tell whether one of these belongs to a job that is listed, as its orphaned workers still do."""
+        return any(each.key in self._processes for each in processes)
+
+    def find_survivors(self, is_alive: Callable[[Process], bool]) -> None:
+        for entry in self._entries.values():
+            entry.survives = any(map(is_alive, entry.holders))
+
+    def rows_with(self, others: Mapping[tuple[int, int], Row]) -> list[Row]:
+        """Return `others` and the listed ones, each once and with the key `ended`."""
+        rows = {key: {**row, "ended": False} for key, row in others.items()}
+        for key, entry in self._entries.items():
+            rows[key] = {**rows.get(key, entry.row), "ended": not entry.survives}
+        return list(rows.values())

@@ -1,0 +1,155 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The parts of an observation as a result shows them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._model.observation import MIB, TICKS_PER_SECOND, Card, Holder, Job, Kind, Observation, Process
+from .._model.programs import units_of
+from .._model.text import listing, ranges
+
+CPU_JOB = "cpu_job"
+_MOST_PIDS = 200
+
+
+def gpu(before: Card, first: Observation, latest: Observation | None) -> dict[str, Any]:
+    cards = (*latest.cards, *latest.other_cards) if latest else ()
+    after = next((card for card in cards if card.uuid == before.uuid), None)
+    kept = latest.kept_on(after) if latest and after else []
+    claim = latest.claims.get(before.uuid) if latest else None
+    return {
+        "index": before.index,
+        "uuid": before.uuid,
+        "name": before.name,
+        "total_mib": before.total_bytes and before.total_bytes // MIB,
+        "reserved_mib": before.reserved_bytes // MIB,
+        "used_mib_before": before.used_mib,
+        "used_mib": after.used_mib if after else None,
+        "used_bytes": after.used_bytes if after else None,
+        "kept_mib": sum(after.clients.get(pid) or 0 for pid in kept) // MIB if after else 0,
+        "state_before": card_state(before, first),
+        "state": card_state(after, latest) if after and latest else "unread",
+        "problem": "; ".join((after or before).faults) or (after or before).unreadable or None,
+        "claim": {**claim.owner._asdict(), "seconds_left": claim.seconds_left(latest.read_at)}
+        if claim and latest
+        else None,
+    }
+
+
+def card_state(card: Card, seen: Observation) -> str:
+    """The worst that is on it."""
+    one = seen.on({card.minor})
+    jobs = [job for job in seen.jobs if not job.kept and card in seen.cards_of(job)]
+    foreign = [holder for holder in one.foreign if not holder.live or holder.process.pid in card.clients]
+    states = {
+        "broken": card.faults or card.unreadable or card.fabric_pending,
+        "hung": any(job.is_hung for job in jobs),
+        "leftover": not all(job.live for job in jobs)
+        or not all(each.live for each in foreign)
+        or one.unowned(seen.tolerance_mib),
+        "working": jobs or foreign,
+        "kept": any(holder.process.pid in card.clients for holder in one.kept),
+        "claimed": card.uuid in seen.claims,
+    }
+    return next((state for state, holds in states.items() if holds), "free")
+
+
+def launch_sentence(launch: Mapping[str, Any]) -> str:
+    cards = f"has {launch['used_mib']:,} MiB on GPU {ranges(launch['gpus'])}" if launch["gpus"] else "has no card yet"
+    earlier = "it was running already; " * (launch["state"] == "already_running")
+    return f"{earlier}pid {launch['container_pid']} in the container {cards}; its log is {launch['log']}"
+
+
+def holder(holder: Holder, seen: Observation) -> dict[str, Any]:
+    process = holder.process
+    return {
+        "pid": process.pid,
+        "name": process.name,
+        "command": process.command,
+        "kind": holder.kind.value,
+        "live": holder.live,
+        "kept": any(each is holder for each in seen.kept),
+        "gpus": [card.index for card in seen.cards if card.minor in holder.minors],
+        "container": process.container,
+        "foreign": process.container != seen.vmid,
+    }
+
+
+def process(process: Process, seen: Observation) -> dict[str, Any]:
+    return {**_pids(process, seen), "name": process.name, "command": process.command}
+
+
+def job(job: Job, seen: Observation) -> dict[str, Any]:
+    launcher, uid = (*job.launchers, *job.shared)[-1:], job.first.uid
+    return {
+        "command": job.head.command,
+        "kind": next(each.kind.value for each in job.holders if each.process is job.first),
+        "live": job.live,
+        "kept": job.kept,
+        "user": None if uid is None else seen.user_names.get(uid, str(uid)),
+        "age_seconds": max(0, seen.now - job.head.start) // TICKS_PER_SECOND,
+        "gpus": [card.index for card in seen.cards_of(job)],
+        "used_mib": _used_mib(job, seen),
+        "pids": [_pids(each, seen) for each in sorted(job.processes, key=lambda p: p is not job.head)[:_MOST_PIDS]],
+        "launcher": process(launcher[0], seen) if launcher else None,
+        "manager": process(job.manager, seen) if job.manager else None,
+        "unit": next((unit for unit in reversed(units_of(job.head)) if unit.endswith(".service")), None),
+        "log": log_of(job, seen),
+        "notebook": job.first.notebook or None,
+        "state": job.condition.state.value if job.live else None,
+        "quiet_seconds": job.condition.quiet_seconds if job.live else None,
+        "why": job.condition.why if job.live else None,
+        "stacks": list(job.findings.stacks),
+    }
+
+
+def cpu_job(process: Process, seen: Observation) -> dict[str, Any]:
+    """Describe a program that has no card, in the form of a job."""
+    alone = Job(process, (Holder(process, Kind.JOB, frozenset()),))
+    return {**job(alone, seen), "kind": CPU_JOB, "state": None, "quiet_seconds": None, "why": None}
+
+
+def log_of(job: Job, seen: Observation) -> str | None:
+    """The file that its output goes to, also through `| tee FILE`."""
+    own = [job.head, *job.owners, *job.launchers]
+    streams = [stream for each in own for stream in each.streams[1:]]
+    files = [stream for stream in streams if stream.startswith("/") and not stream.startswith("/dev/")]
+    readers = (each for each in seen.members if each.name == "tee" and each.streams[0] in streams)
+    teed = [word for each in readers for word in each.argv[1:] if each.streams[0] and not word.startswith("-")]
+    return next(iter(files or teed), None)
+
+
+def kept_sentence(seen: Observation) -> str:
+    jobs = [str(job) for job in seen.jobs if job.kept and job.minors & seen.minors]
+    places = sorted({each.process.container or 0 for each in seen.kept if each.process.container != seen.vmid})
+    cards = [card for card in seen.cards if seen.kept_on(card)]
+    who = listing([*jobs, *(f"container {vmid}" if vmid else "the node" for vmid in places)])
+    total = sum(card.used_mib or 0 for card in cards)
+    return f"{total} MiB stay on GPU {ranges(card.index for card in cards)}, for {who}"
+
+
+def _pids(process: Process, seen: Observation) -> dict[str, int | None]:
+    inner = process.inner_pids[0] if process.inner_pids else None
+    return (
+        {"node_pid": process.pid, "container_pid": inner}
+        if seen.from_node
+        else {"node_pid": None, "container_pid": process.pid}
+    )
+
+
+def _used_mib(job: Job, seen: Observation) -> int:
+    """NVML's figures. It charges a leftover's memory to a dead pid, or to none."""
+
+    def listed(each: Job, card: Card) -> set[int]:
+        return {holder.process.pid for holder in each.holders if holder.process.pid in card.clients}
+
+    def unclaimed(card: Card) -> int:
+        unlisted = sum(card.minor in each.minors and not listed(each, card) for each in seen.jobs)
+        others = sum(size or 0 for pid, size in card.clients.items() if pid in seen.processes)
+        return max(0, (card.used_bytes or 0) - others) if unlisted == 1 else 0
+
+    cards = (card for card in (*seen.cards, *seen.other_cards) if card.minor in job.minors)
+    total = sum(sum(card.clients[pid] or 0 for pid in listed(job, card)) or unclaimed(card) for card in cards)
+    return -(-total // MIB)

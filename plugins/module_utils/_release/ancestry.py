@@ -1,0 +1,228 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""After a job has ended: will one of its ancestors start another, and how long does it take to tell?"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+from .._jobs.jobs import after_job_in, dependants, launches_ranks
+from .._jobs.policy import Targets
+from .._jobs.scripts import AfterJob, asks_its_user
+from .._model.observation import Job, Kind, Observation, Process, ProcessTable
+from .._model.programs import SHELLS, Service, is_interpreter, is_pause, program_of, service_of, units_of
+
+MOMENT_SECONDS = 0.5
+SCRIPT_SECONDS = 2.0
+DAEMON_SECONDS = 12.0  # ten is the longest of the usual restart delays
+LONGEST_SECONDS = 45.0
+_NEVER_AT_ONCE = (Service.INIT, Service.SYSTEMD, Service.CRON, Service.MPS)
+_AT_ONCE_OR_NEVER = (Service.LOGIN, Service.PROMPT, Service.JUPYTER, Service.KERNEL, Service.SERVER)
+
+
+class Move(Enum):
+    """What to do about an ancestor."""
+
+    WAIT = "wait"
+    LEAVE = "leave"
+    END = "end"  # it is only there to start the next run
+    RESPAWNING = "respawning"  # it starts one, and is not ours to end
+
+
+class Parent(NamedTuple):
+    """An ancestor of an ended job, or a process that is queued behind it."""
+
+    process: Process
+    endable: bool = False
+    after_job: AfterJob = AfterJob.UNKNOWN
+    starts_ranks: bool = False
+    queued: bool = False
+
+    @property
+    def if_it_relaunches(self) -> Move:
+        return Move.END if self.endable else Move.RESPAWNING
+
+    @property
+    def if_it_lingers(self) -> Move:
+        return Move.END if self.endable else Move.LEAVE
+
+
+class Behaviour(NamedTuple):
+    """What a parent has been seen to do since its child exited."""
+
+    seconds: float
+    working: Collection[int] = ()  # the pids that have computed or moved data
+    reads_terminal: bool = False
+
+
+@dataclass(frozen=True)
+class Ancestry:
+    """The ancestors of the jobs that one round of signals ends, as they were before it."""
+
+    parents: tuple[Parent, ...]
+    ended: tuple[Process, ...]
+    earlier: frozenset[tuple[int, int]]  # everything that ran before the first signal
+    announced: frozenset[tuple[int, int]]  # those of them that may be ended
+
+    @classmethod
+    def of(cls, seen: Observation, targets: Targets) -> Ancestry:
+        endable = {launcher.pid for launcher in targets.launchers}
+        ended = {each.pid for each in (*targets.owners, *targets.rest)}
+        parents: dict[int, Parent] = {}
+        for job in targets.jobs:
+            for parent in _parents_of(job, seen, endable):
+                parents.setdefault(parent.process.pid, parent)
+        return cls(
+            parents=tuple(parent for pid, parent in parents.items() if pid not in ended),
+            ended=tuple(holder.process for job in targets.jobs for holder in job.holders),
+            earlier=frozenset(each.key for each in seen.processes.values()),
+            announced=frozenset(each.key for each in targets.processes),
+        )
+
+    @property
+    def loops(self) -> list[Process]:
+        """The launchers whose scripts show that they would start another run."""
+        return [parent.process for parent in self.parents if parent.endable and parent.after_job is AfterJob.LOOP]
+
+    def dependants_by_now(self, ending: Sequence[Process], now: Observation) -> list[Process]:
+        """Return what goes with these by now: workers and compilers come and go, and a loop begins its next run."""
+        keys = {each.key for each in ending}
+        unannounced = self.earlier - self.announced
+        apart = {each.pid for each in now.members if each.key in unannounced}
+        tops = [each for each in now.members if each.key in keys]
+        below = now.processes.below(tops, lambda child, _: child.pid in apart)
+        fresh = [*self._new_in_jobs(now, {each.pid for each in (*ending, *below)}), *self._next_runs(keys, now)]
+        return [*fresh, *dependants([*tops, *fresh], now.processes, apart)]
+
+    def parents_free_to_relaunch(self, seen: Observation) -> list[Parent]:
+        """Return the living ancestors whose child has exited. Only these can start another run."""
+        alive = {each.key for each in seen.processes.values() if not each.dying}
+        living = [parent for parent in self.parents if parent.process.key in alive]
+        waiting = {seen.processes[parent.process.pid].ppid for parent in living if not parent.queued}
+        return [parent for parent in living if parent.process.pid not in waiting]
+
+    def descendants_since_signal(self, parent: Parent, seen: Observation) -> list[Process]:
+        return seen.processes.below([parent.process], lambda child, _: child.key in self.earlier or child.dying)
+
+    def relaunched_by(self, parent: Parent, seen: Observation) -> Process | None:
+        """Return a new descendant that has taken a card, or that has the command line of what was ended."""
+        holders = {user.process.pid for user in seen.users if user.kind is not Kind.MONITOR}
+        commands = {each.argv for each in self.ended if each.argv}
+        new = self.descendants_since_signal(parent, seen)
+        return next((each for each in new if each.pid in holders or (each.argv in commands and _is_a_run(each))), None)
+
+    def move(self, parent: Parent, seen: Observation, behaviour: Behaviour, grace: float) -> Move:
+        if self.relaunched_by(parent, seen):
+            return parent.if_it_relaunches
+        new = self.descendants_since_signal(parent, seen)
+        seconds, move = _by_role(parent, new, behaviour, grace) or self._by_behaviour(parent, new, behaviour.working)
+        return move if behaviour.seconds >= seconds else Move.WAIT
+
+    def orphaned_copies(self, seen: Observation) -> list[Process]:
+        """Return copies of what was ended that have lost their parent, as when a manager stops only a wrapper."""
+        launchers = (parent.process for parent in self.parents if parent.endable)
+        commands = {each.argv for each in (*self.ended, *launchers) if each.argv}
+        homes = {each.cgroup for each in self.ended}
+
+        def is_adopted(process: Process) -> bool:
+            parent = seen.processes.get(process.ppid, process)
+            return service_of(parent) in _NEVER_AT_ONCE or parent.pid == seen.init
+
+        new = (each for each in seen.members if each.key not in self.earlier and not each.dying)
+        return [each for each in new if each.argv in commands and each.cgroup in homes and is_adopted(each)]
+
+    def _new_in_jobs(self, now: Observation, ending: Collection[int]) -> list[Process]:
+        jobs = (job for job in now.jobs if not job.live or job.head.pid in ending)
+        return [process for job in jobs for process in job.processes if process.key not in self.earlier]
+
+    def _next_runs(self, ending: Collection[tuple[int, int]], now: Observation) -> list[Process]:
+        parents = (parent for parent in self.parents if parent.process.key in ending)
+        new = (process for parent in parents for process in self.descendants_since_signal(parent, now))
+        return [process for process in new if not (service_of(process) or process.ports)]
+
+    def _by_behaviour(self, parent: Parent, new: Sequence[Process], working: Collection[int]) -> tuple[float, Move]:
+        """Return for how long to watch a parent that has started `new`, and what to do then."""
+        service = service_of(parent.process)
+        if self._runs_the_program_again(new) or parent.after_job in (AfterJob.LOOP, AfterJob.AGAIN):
+            return LONGEST_SECONDS, parent.if_it_relaunches
+        if service is not Service.JUPYTER and _may_take_a_card(new, working):
+            return LONGEST_SECONDS, Move.LEAVE
+        if parent.after_job in (AfterJob.ONCE, AfterJob.STAYS):
+            return DAEMON_SECONDS if _may_be_importing(new, working) else SCRIPT_SECONDS, Move.LEAVE
+        sleeps = parent.process.pid not in working and all(map(is_pause, new))
+        if sleeps and (parent.endable or new):
+            return LONGEST_SECONDS, parent.if_it_lingers
+        return MOMENT_SECONDS if service in _AT_ONCE_OR_NEVER else DAEMON_SECONDS, Move.LEAVE
+
+    def _runs_the_program_again(self, new: Sequence[Process]) -> bool:
+        programs = {program_of(each.argv) for each in self.ended if service_of(each) is not Service.KERNEL}
+        started = {program_of(each.argv) for each in new if _is_a_run(each)}
+        return any(program.script for program in programs & started)
+
+
+def launcher_name(process: Process, processes: ProcessTable) -> str:
+    parent = processes.parent(process)
+    units = [unit for unit in units_of(process) if unit.endswith(".service")]
+    if units and (parent is None or parent.name == "systemd"):
+        return f"the systemd unit {units[-1]}"
+    return f"{parent}: {parent.command}" if parent else "a command from outside the container"
+
+
+def _parents_of(job: Job, seen: Observation, endable: Collection[int]) -> Iterator[Parent]:
+    if job.named:
+        return
+    table = seen.processes
+    for process in (*job.launchers, *table.ancestors(job.head)):
+        adopted = process.is_an_init and process.pid not in endable and process.session != job.head.session
+        if not adopted:
+            yield Parent(
+                process, process.pid in endable, _by_script(process, job, table), launches_ranks(process, table)
+            )
+        if service_of(process):
+            break
+    yield from (Parent(each, queued=True) for each in _queued_behind(job, seen))
+
+
+def _by_script(process: Process, job: Job, table: ProcessTable) -> AfterJob:
+    is_a_menu = process.at_a_terminal and asks_its_user(process.script)
+    if not process.script or service_of(process) or is_a_menu:
+        return AfterJob.UNKNOWN
+    return after_job_in(process, job, table)
+
+
+def _queued_behind(job: Job, seen: Observation) -> list[Process]:
+    """Return the twins of its launchers that have started nothing yet, as task-spooler and flock leave them."""
+    tools = {each.name for each in job.launchers if not (each.python or is_interpreter(each.name))}
+    return [each for each in seen.members if each.name in tools and not seen.processes.children(each)]
+
+
+def _by_role(parent: Parent, new: Sequence[Process], behaviour: Behaviour, grace: float) -> tuple[float, Move] | None:
+    """Return for how long to watch a parent, and what to do then, where that follows from what it is."""
+    process = parent.process
+    if service_of(process) in _NEVER_AT_ONCE or (process.is_an_init and is_pause(process)):
+        return 0, Move.LEAVE
+    if parent.queued:
+        return LONGEST_SECONDS if new else MOMENT_SECONDS, Move.LEAVE
+    if parent.starts_ranks and process.pid not in behaviour.working:
+        return SCRIPT_SECONDS, parent.if_it_lingers
+    if parent.starts_ranks or (process.mapped and parent.endable):  # it may be saving what its ranks have sent
+        return max(grace, SCRIPT_SECONDS), parent.if_it_lingers
+    return (MOMENT_SECONDS, Move.LEAVE) if behaviour.reads_terminal else None
+
+
+def _is_a_run(process: Process) -> bool:
+    """Tell whether its command line says what it does.
+
+    Each worker of a pool has its parent's. Jupyter replaces a dead kernel with an idle one, which runs no cell.
+    """
+    return not process.forked and service_of(process) is not Service.KERNEL
+
+
+def _may_take_a_card(new: Sequence[Process], working: Collection[int]) -> bool:
+    return any(each.cuda_libraries and (not each.forked or each.pid in working) for each in new)
+
+
+def _may_be_importing(new: Sequence[Process], working: Collection[int]) -> bool:
+    return any(each.pid in working and is_interpreter(each.name) and each.name not in SHELLS for each in new)

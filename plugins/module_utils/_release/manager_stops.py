@@ -1,0 +1,110 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Jobs that a manager would start again: it is told to stop that one program, as soon as the job has ended."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from .._linux import caller, procfs
+from .._linux.clock import Deadline
+from .._linux.signals import is_dying
+from .._linux.tracing import Tracer
+from .._model.errors import Reason, Refusal
+from .._model.observation import Job, Kind, Observation, Process
+from .._model.programs import Service, service_of
+from .._model.text import listing
+from .._outcome.outcome import Outcome
+from .._target.guest import System
+from .managers.base import CannotAsk, Console, ManagedProgram, Manager, NotStopped
+from .managers.registry import MANAGERS
+
+_SHUTDOWN_SECONDS = 15
+
+
+def managers_of(job: Job, seen: Observation) -> Iterator[tuple[Manager, Process, Process]]:
+    """Yield the nearest service above the job if it can be asked, with its child. Podman's may be a unit's in turn."""
+    child = job.head
+    for parent in seen.processes.ancestors(job.head):
+        yield from ((kind, parent, child) for kind in MANAGERS if kind.recognises(parent, child))
+        service = service_of(parent)
+        is_a_go_between = service is Service.PODMAN or (service is Service.INIT and parent.pid != seen.init)
+        if service and not is_a_go_between:
+            return
+        child = parent
+
+
+class ManagerStops:
+    """The programs that one round must have stopped. They are looked up before any signal, and in check mode too."""
+
+    def __init__(self, system: System, outcome: Outcome, seen: Observation, jobs: Sequence[Job]) -> None:
+        self._outcome = outcome
+        self._tracers: dict[int, Tracer] = {}
+        self._managers: dict[int, Manager] = {}  # by the pid of the program's main process
+        self.pending: list[ManagedProgram] = []
+        self.unasked: list[Process] = []
+        self.stopped: list[ManagedProgram] = []
+        self.failure: Refusal | None = None
+        self.servers = [each.process for job in jobs for each in job.holders if each.kind is Kind.MPS_SERVER]
+        found = {each[2].pid: each for job in jobs if not job.named for each in managers_of(job, seen)}
+        for kind, manager, main in found.values():
+            try:
+                self._look_up(kind, system, seen, manager, main)
+            except (CannotAsk, OSError) as error:
+                self.unasked.append(manager)
+                outcome.warn(f"{manager} could not be asked to stop the job, and may start it again: {error}")
+
+    def hide_exits(self) -> None:
+        self._tracers = {each.main.pid: Tracer([each.main]) for each in self.pending if each.hides_exit}
+
+    def untraced(self, processes: Iterable[Process]) -> list[Process]:
+        """Return those that are free for another tracer."""
+        return [process for process in processes if process.pid not in self._tracers]
+
+    def close(self) -> None:
+        for tracer in self._tracers.values():
+            tracer.close()
+
+    def stop_ended(self) -> None:
+        """Stop the programs whose main process has ended. Any sooner, the manager would cut the grace short."""
+        for program in [each for each in self.pending if is_dying(each.main)]:
+            caller.require_present()
+            self._stop(program)
+
+    def shut_servers_down(self) -> None:
+        """End the MPS servers, once their clients have gone. They never get a signal."""
+        for program in [each for each in self.pending if each.main in self.servers]:
+            self._stop(program)
+        for _ in Deadline(_SHUTDOWN_SECONDS if self.stopped else 0).polls(0.05):
+            left = [server for server in self.servers if next(procfs.threads(server.pid), None)]
+            if not left:
+                return
+        advice = f"in the container: echo shutdown_server {left[0].inner_pids[0]} | nvidia-cuda-mps-control"
+        raise Refusal(Reason.BUSY, f"the MPS server {listing(left)} has not shut down", advice)
+
+    def _look_up(self, kind: Manager, system: System, seen: Observation, manager: Process, main: Process) -> None:
+        if len(manager.inner_pids) != 1 or not main.inner_pids:
+            raise CannotAsk("it runs in a container of its own")
+        if program := kind.find(Console(system, seen, manager), main):
+            self.pending.append(program)
+            self._managers[main.pid] = kind
+            for warning in program.warnings:
+                self._outcome.warn(warning)
+
+    def _stop(self, program: ManagedProgram) -> None:
+        outcome, tracer = self._outcome, self._tracers.get(program.main.pid) or Tracer([])
+        self.pending.remove(program)
+        try:
+            stopped = self._managers[program.main.pid].stop(program, tracer.close)
+        except NotStopped as error:
+            message = f"{program} could not be stopped, so it may come back: {error}"
+            self.failure = Refusal(Reason.RESPAWNING, message, error.command)
+            return
+        finally:
+            tracer.close()
+        if not stopped:
+            outcome.note("unit", f"{program} stays active, for its other processes")
+            return
+        self.stopped.append(program)
+        outcome.acted("signalled")
+        outcome.note("unit" if program.manager == "systemd" else "stop", f"stopped {program}")
+        outcome.will_stop(program.manager, program.name, program.start_again, done=True)

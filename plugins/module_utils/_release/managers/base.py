@@ -1,0 +1,136 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What the managers share: their interface, the program that one runs, and the way to run their own commands."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ..._linux import paths, procfs
+from ..._linux.children import Ran
+from ..._model.observation import Observation, Process
+from ..._target import guest
+from ..._target.guest import System, User
+
+COMMAND_SECONDS = 20
+
+
+class CannotAsk(Exception):
+    """The manager is of a kind that we know, and does not answer."""
+
+
+class NotStopped(Exception):
+    """The manager has not said that it has stopped the program."""
+
+    def __init__(self, why: str, command: str) -> None:
+        super().__init__(why)
+        self.command = command  # for a person to try
+
+
+class Console:
+    """Inside the container, as the manager's user. Root runs and reads only what no other user could replace."""
+
+    def __init__(self, system: System, seen: Observation, manager: Process) -> None:
+        self.manager, self.seen, self._system = manager, seen, system
+        self.environment = procfs.environment(manager.thread)
+        self.cwd = procfs.link(f"/proc/{manager.thread}/cwd")
+        self.executable = procfs.link(f"/proc/{manager.thread}/exe").removesuffix(" (deleted)")
+        self.uid, self._gid = self._id("uid"), self._id("gid")
+        self.variables = self.own("HOME", "XDG_RUNTIME_DIR") if self.uid else {}
+
+    def own(self, *names: str) -> dict[str, str]:
+        return {name: self.environment[name] for name in names if name in self.environment}
+
+    def find(self, name: str, *directories: str) -> str:
+        path = self._system.call(lambda: guest.find_program(name, directories, for_root=not self.uid))
+        if path is None:
+            raise CannotAsk(f"there is no {name}" + ("" if self.uid else " that only root can replace"))
+        return path
+
+    def existing(self, *candidates: str) -> str:
+        """The first of these paths that exists."""
+
+        def look() -> str:
+            for path in candidates:
+                try:
+                    if paths.only_root_can_replace(path) or self.uid:
+                        return path
+                except OSError:
+                    continue
+                raise CannotAsk(f"it runs as root, and another user could replace {path}")
+            raise CannotAsk(f"there is no {candidates[0]}")
+
+        return self._system.call(look)
+
+    def run(self, *argv: str, feed: bytes = b"") -> Ran:
+        return self._system.run(argv, COMMAND_SECONDS, User(self.uid, self._gid, self.variables), feed)
+
+    def ask(self, *argv: str) -> str:
+        ran = self.run(*argv)
+        if ran.status != 0:
+            raise CannotAsk(ran.last_line)
+        return ran.output
+
+    def tell(self, *argv: str, feed: bytes = b"", already_stopped_pattern: str | None = None) -> None:
+        """Run a command that stops a program. Raise NotStopped unless it says that the program is stopped."""
+        ran = self.run(*argv, feed=feed)
+        complains_in_vain = already_stopped_pattern is not None and re.search(already_stopped_pattern, ran.output)
+        if ran.status is None or (ran.status != 0 and not complains_in_vain):
+            raise NotStopped(ran.last_line or f"exit status {ran.status}", self.spelled(*argv))
+
+    def spelled(self, *argv: str) -> str:
+        """A command for a person, who is root in the container."""
+        user = self.seen.user_names.get(self.uid, str(self.uid))
+        variables = [f"{name}={value}" for name, value in self.variables.items() if name != "HOME"]
+        words = ["env", *variables, *argv] if variables else list(argv)
+        if self.uid:
+            words = ["runuser", "-u", user, "--", *words]
+        return shlex.join([*self._system.prefix, *words])
+
+    def _id(self, kind: str) -> int:
+        """Of a program that is setuid root, the user who ran it."""
+        rows = self._system.id_map(kind)
+        outer = procfs.fields(f"/proc/{self.manager.pid}/status").get(kind.title(), "").split()
+        ids = [procfs.inner_uid(int(word), rows) for word in outer]
+        if not ids or None in ids:
+            raise CannotAsk("its user is not one of the container's")
+        return next(filter(None, ids), 0)
+
+
+@dataclass(frozen=True)
+class ManagedProgram:
+    """One of a manager's programs. It is stopped once its main process has ended."""
+
+    manager: str
+    name: str
+    main: Process
+    console: Console
+    control: Sequence[str]  # the manager's command, with the options that reach this very manager
+    handle: str  # the word by which that command knows the program
+    start_again: str  # a command for a person
+    hides_exit: bool = False  # the manager must not learn of the exit before it is told to stop
+    takes_along: Sequence[Process] = ()  # what the manager ends with it
+    takes_along_when: str = "when the job ends"
+    warnings: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return f"{self.name} of {self.manager}"
+
+
+class Manager(Protocol):
+    """What each file of this folder offers."""
+
+    def recognises(self, parent: Process, child: Process) -> bool:
+        """Tell whether `parent` is this manager, and may run `child` as one of its programs."""
+
+    def find(self, console: Console, main: Process) -> ManagedProgram | None:
+        """Return the program of which `main` is the main process, or None if nothing would start it again.
+
+        Raise CannotAsk if the manager does not say. Change nothing.
+        """
+
+    def stop(self, program: ManagedProgram, reveal_exit: Callable[[], None]) -> bool:
+        """Stop it, and return False if it needs no stop. Raise NotStopped if that fails."""

@@ -1,0 +1,201 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The signalling steps: end the jobs and leftovers that we may end, with what would bring them back."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from .._commands.request import ReleaseOptions
+from .._hangs import signs, waits
+from .._history.record import Record
+from .._jobs import scripts
+from .._jobs.holders import may_have_imported
+from .._jobs.policy import Policy, spared, targets
+from .._linux import activity
+from .._linux.clock import Deadline
+from .._linux.signals import is_alive
+from .._linux.tracing import Tracer
+from .._model.errors import Reason, Refusal
+from .._model.observation import Observation, Process
+from .._model.programs import Service, service_of, units_of
+from .._model.text import listing
+from .._observation.observer import Observer
+from .._outcome.outcome import Outcome
+from .._target import guest
+from .ancestry import Ancestry
+from .manager_stops import ManagerStops
+from .managers.base import ManagedProgram
+from .relaunch_watch import RelaunchWatch
+from .signaller import Signaller
+
+_BLOCKED_SECONDS = 1.0
+_BUSY_CPU_SECONDS = 0.05
+_ON_ITS_JOB = (signs.ITSELF, signs.POLLS, signs.OUTSIDE)
+
+
+class Release:
+    """One round of signals, for the jobs of one observation."""
+
+    def __init__(
+        self, observer: Observer, outcome: Outcome, policy: Policy, options: ReleaseOptions, seen: Observation
+    ) -> None:
+        self._observer = observer
+        self._outcome = outcome
+        self._options = options
+        self._policy = policy
+        self._seen = seen
+        self._record = Record(observer, outcome)
+        self._signaller = Signaller(observer, outcome, options.grace, self._record.before_signal)
+        self.targets = targets(seen, policy)
+        self._ancestry = Ancestry.of(seen, self.targets)
+        self._stops = ManagerStops(observer.system, outcome, seen, self.targets.jobs)
+        self.survivors: set[tuple[int, int]] = set()
+        self.had_grace = False
+
+    def announce(self) -> None:
+        """Say all that this round may end or stop, or refuse if that would take a spared job along."""
+        outcome, seen, chosen = self._outcome, self._seen, self.targets
+        for program in self._stops.pending:
+            self._announce_stop(program)
+        outcome.will_end([*chosen.owners, *chosen.rest, *self._stops.servers, *self._ancestry.loops], seen)
+        outcome.will_end(
+            [*chosen.launchers, *chosen.helpers], seen, "unless it ends by itself, or goes on to other work"
+        )
+        outcome.will_end([each for each in seen.members if may_have_imported(each)], seen, "if the memory stays")
+        self._warn_of_cron()
+
+    def run(self, deadline: Deadline) -> None:
+        with contextlib.closing(self._signaller), contextlib.closing(self._stops):
+            self._record.before_signal(
+                [holder.process for job in self.targets.jobs if not job.live for holder in job.holders]
+            )
+            self._end_jobs(deadline)
+            if self.survivors:
+                return
+            self.survivors = RelaunchWatch(
+                self._observer, self._outcome, self._options, self._signaller, self._stops, self._ancestry
+            ).run()
+            if self._stops.failure:
+                raise self._stops.failure
+
+    def watch_for_stuck(self, processes: Sequence[Process]) -> bool:
+        """Watch processes that are dying already, without a signal, and return whether one is stuck."""
+        with contextlib.closing(self._signaller):
+            return bool(self._signaller.await_exit(self._signaller.take(processes), Deadline(0)))
+
+    def _announce_stop(self, program: ManagedProgram) -> None:
+        outcome, seen, others = self._outcome, self._seen, self._taken_along(program)
+        staying = {process.pid: each.job for each in spared(seen, self._policy) for process in each.job.processes}
+        if victim := next((staying[each.pid] for each in others if each.pid in staying), None):
+            message = f"{program} would take {victim} along, which is spared"
+            raise Refusal(Reason.BUSY, message, "end one of them yourself, or let the reset end both")
+        if others:
+            when = program.takes_along_when
+            outcome.warn(f"{program.manager} ends the other processes of {program.name} {when}: {listing(others)}")
+            outcome.will_end(others, seen, f"by {program.manager}, {when}")
+        outcome.will_stop(program.manager, program.name, program.start_again, done=False)
+
+    def _taken_along(self, program: ManagedProgram) -> list[Process]:
+        own = {each.pid for each in (*self.targets.processes, program.main)}
+        return [each for each in program.takes_along if each.pid not in own]
+
+    def _end_jobs(self, deadline: Deadline) -> None:
+        signaller, stops, loops = self._signaller, self._stops, self._ancestry.loops
+        owners, rest = signaller.take(self.targets.owners), self.targets.rest
+        along = [each for program in stops.pending for each in self._taken_along(program)]
+        stops.hide_exits()
+        with contextlib.ExitStack() as stack:
+            # A loop begins its next run when it learns of this one's exit.
+            runs = [child for loop in loops for child in self._seen.processes.children(loop)]
+            stack.enter_context(contextlib.closing(Tracer(stops.untraced(runs))))
+            signaller.await_checkpoints([*self.targets.processes, *along])
+            if along:
+                self._record.before_signal(along, any_program=True)
+            if owners:
+                self._let_save(owners, runs)
+                self.had_grace, deadline = True, Deadline(self._options.timeout)
+            if owners or loops:
+                rest = [*rest, *loops]
+                self._await_others(owners, rest)
+                stack.enter_context(contextlib.closing(Tracer(stops.untraced(loops), freeze=True)))
+                rest += self._ancestry.dependants_by_now([*owners, *rest], self._observer.observe(reread=False))
+            rest = signaller.take(each for each in rest if each.pid not in {owner.pid for owner in owners})
+            signaller.terminate(rest)
+            signaller.kill(owners)
+        for loop in loops:
+            self._outcome.note("relaunch", f"{loop} would have started the job again")
+        self._end_the_rest(owners, rest, deadline)
+
+    def _let_save(self, owners: Sequence[Process], traced: Sequence[Process]) -> None:
+        """Give the grace. A launcher kills the other ranks when it learns of the first exit, so that is hidden."""
+        table, options = self._seen.processes, self._options
+        served = Counter(parent.pid for owner in owners for parent in table.ancestors(owner))
+        launchers = [each for each in self.targets.launchers if served[each.pid] > 1]
+        ranks = [each for each in owners if each not in traced and any(p in launchers for p in table.ancestors(each))]
+        stalled = [job for job in self.targets.jobs if job.condition.quiet_seconds > options.grace > options.hung_grace]
+        with contextlib.closing(Tracer(self._stops.untraced(ranks))) as tracer:
+            if tracer.missed:
+                self._outcome.warn(
+                    f"{listing(tracer.missed)} could not be traced: once a rank has exited, a launcher gives the "
+                    "others only its own time limit (torchrun: 30 s), whatever gpu_reset_grace says"
+                )
+            blocked = _BlockedRanks(self._seen, self.targets.processes, tracer)
+            self._signaller.give_grace(owners, stalled, options.hung_grace, blocked.reveal_exits_if_needed)
+        if not any(map(is_alive, owners)):  # NVML can block while memory is being released
+            self._signaller.notice_release()
+
+    def _await_others(self, owners: Sequence[Process], rest: Sequence[Process]) -> None:
+        """Let a worker finish the save that it was handed, and a parent inside a loop save what its ranks have sent."""
+        loops, table = self._ancestry.loops, self._seen.processes
+        looped = [each for each in table.below(loops) if each in self.targets.launchers and each not in loops]
+        self._signaller.await_rest(looped)
+        now = self._observer.observe(reread=False)
+        self._signaller.await_checkpoints([*rest, *self._ancestry.dependants_by_now([*owners, *rest], now)])
+
+    def _end_the_rest(self, owners: Sequence[Process], rest: Sequence[Process], deadline: Deadline) -> None:
+        signaller, stops = self._signaller, self._stops
+        stops.stop_ended()
+        signaller.give_moment(rest)
+        signaller.kill(rest)
+        stops.stop_ended()
+        stuck = signaller.await_exit([*owners, *rest], deadline.within(self._options.release_wait))
+        if not stuck:
+            stops.shut_servers_down()
+        self.survivors = {process.key for process in stuck}
+
+    def _warn_of_cron(self) -> None:
+        seen = self._seen
+        crons = [each for each in seen.members if service_of(each) is Service.CRON]
+        if not crons:
+            return
+        tables = ""
+        with contextlib.suppress(OSError):
+            tables = self._observer.system.call(guest.crontabs)
+        for job in self.targets.jobs:
+            line = (job.head, *seen.processes.ancestors(job.head))
+            by_cron = any(each in crons for each in line) or {"cron.service", "crond.service"} & set(units_of(job.head))
+            if by_cron or any(scripts.mentions(tables, each.argv) for each in (job.head, *job.launchers)):
+                self._outcome.warn(f"cron is left alone, and may start {job} again; see `crontab -l` and /etc/cron.d")
+
+
+class _BlockedRanks:
+    """A parent may turn to the next rank's shard only when the first rank has exited. Then it must learn of that."""
+
+    def __init__(self, seen: Observation, job: Sequence[Process], tracer: Tracer) -> None:
+        self._job, self._tracer = job, tracer
+        self._table = seen.processes
+        self._work = activity.Work(_BUSY_CPU_SECONDS)
+        self._last_sign = time.monotonic()
+
+    def reveal_exits_if_needed(self, waiting: Sequence[Process]) -> None:
+        if self._work.done_by(self._table.with_descendants(waiting)) or not all(map(self._is_blocked, waiting)):
+            self._last_sign = time.monotonic()
+        elif time.monotonic() - self._last_sign >= _BLOCKED_SECONDS:
+            self._tracer.close()
+
+    def _is_blocked(self, rank: Process) -> bool:
+        call = waits.call_of(rank.pid, rank.pid)
+        return call is not None and waits.Waits(self._job, ()).of(rank, call) in _ON_ITS_JOB

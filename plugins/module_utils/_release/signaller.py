@@ -1,0 +1,258 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Ending a set of processes with the least force: SIGTERM, a grace, SIGKILL, and a watch on their exit."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from collections.abc import Callable, Iterable, Sequence
+
+from .._linux import activity, caller
+from .._linux.clock import Deadline
+from .._linux.signals import Pidfds, is_dying
+from .._model.observation import Condition, Job, Process
+from .._model.text import listing, spoken
+from .._observation.observer import Observer
+from .._outcome.outcome import Outcome
+from .._saves.saving import QUIET_SECONDS, OpenSaves, Saving
+
+_TICK = 0.02
+_MOMENT_SECONDS = 1.0
+_STUCK_SECONDS = 1.0
+_WORKING_CPU_SECONDS = 0.001
+_BUSY_CPU_SECONDS = 0.05
+_ANNOUNCE_AFTER = 0.5
+_WRITE_SAMPLE_SECONDS = 0.25
+_BETWEEN_FILES_SECONDS = 0.5
+_HANDLER_SECONDS = 0.2
+_JUDGING_SECONDS = 0.3
+MOST_STRETCH = 10
+
+Hook = Callable[[Sequence[Process]], None]
+
+
+class Signaller:
+    """Sends the signals of one round, each through a pidfd, and does the waits between them."""
+
+    def __init__(self, observer: Observer, outcome: Outcome, grace: float, before_signal: Hook) -> None:
+        self._observer = observer
+        self._outcome = outcome
+        self._grace = grace
+        self._before_signal = before_signal
+        self._pidfds = Pidfds()
+        self._open_saves = OpenSaves()
+        self._limit = Deadline(grace * MOST_STRETCH)
+        self._noticed = False
+
+    def close(self) -> None:
+        self._pidfds.close()
+
+    def take(self, processes: Iterable[Process]) -> list[Process]:
+        """Return those that still are what was observed: the same process, and if it had a card, still with one."""
+        taken = []
+        for process in {process.key: process for process in processes}.values():
+            if self._pidfds.take(process):
+                now = self._observer.process(process.pid)
+                if now and (now.dying or now.mapped or now.opened or not (process.mapped or process.opened)):
+                    taken.append(process)
+        return taken
+
+    def await_checkpoints(self, processes: Sequence[Process]) -> None:
+        """Wait while one of these, or a descendant, writes a checkpoint."""
+        if self._limit.passed or not self._open_saves.look(self._with_descendants(processes)):
+            return
+        # A checkpoint can be many files. A job that writes one after another for ever is ended between two.
+        settled, grace, announced = Deadline(_WRITE_SAMPLE_SECONDS), Deadline(self._grace), False
+        for _ in self._limit.polls(0.1):
+            caller.require_present()
+            paths = self._open_saves.look(self._with_descendants(processes, fresh=announced))
+            if written := list(filter(self._open_saves.is_under_way, paths)):
+                settled = grace.within(_BETWEEN_FILES_SECONDS)
+                if not announced:
+                    announced = True
+                    self._outcome.waiting(
+                        f"waiting up to {self._limit.left:.0f} s for {listing(written)} to be written"
+                    )
+            elif settled.passed:
+                return
+
+    def await_rest(self, processes: Sequence[Process]) -> None:
+        """Wait, with no signal, until these have exited or done nothing for a moment. They get at most the grace."""
+        work, idle = activity.Work(_BUSY_CPU_SECONDS), Deadline(_MOMENT_SECONDS)
+        for _ in Deadline(self._grace).polls(0.1):
+            caller.require_present()
+            if all(map(is_dying, processes)) or idle.passed:
+                return
+            if work.done_by(processes):
+                idle = Deadline(_MOMENT_SECONDS)
+
+    def terminate(self, processes: Sequence[Process]) -> None:
+        if processes:
+            unprepared = [each for each in processes if not (each.catches_term or each.ignores_term)]
+            being_written = filter(self._open_saves.is_under_way, self._open_saves.look(processes))
+            self._name_cut_files([*self._open_saves.look(unprepared), *being_written], "SIGTERM")
+        self._send(processes, signal.SIGTERM)
+        # A stopped process would keep it pending for ever. In any other, a second signal could wake a thread
+        # that takes the first one away from the main thread, which alone runs Python's handlers.
+        self._pidfds.send([each for each in processes if activity.is_stopped(each)], signal.SIGCONT)
+
+    def give_grace(
+        self,
+        owners: Sequence[Process],
+        stalled: Sequence[Job] = (),
+        hung_grace: float = 0,
+        while_quiet: Hook = lambda _: None,
+    ) -> None:
+        """Send SIGTERM, and wait for those that handle it: briefly for `stalled` jobs, unless they wake.
+
+        `while_quiet` hears, again and again, of those that are waited for and write nothing.
+        """
+        saving = Saving(self._with_descendants(owners), self._open_saves)
+        self.terminate(owners)
+        deadline, short = Deadline(self._grace), Deadline(hung_grace)
+        handling = [each for each in owners if not _is_deaf(each)]
+        waiting = self._await_dying(handling, deadline.within(_HANDLER_SECONDS if stalled else _ANNOUNCE_AFTER))
+        if waiting and stalled:
+            self._end_unless_woken(stalled, waiting, short, saving)
+            waiting = self._await_dying(waiting, Deadline(0))
+        if waiting:
+            self._outcome.waiting(f"waiting up to {self._grace:g} s for {listing(waiting)} to save and exit")
+            self._await_saves(waiting, saving, deadline, while_quiet)
+        deaf = [each for each in owners if _is_deaf(each)]
+        self._await_saves(deaf, saving, Deadline(min(self._grace, _MOMENT_SECONDS)))
+
+    def give_moment(self, processes: Sequence[Process]) -> None:
+        """Wait after SIGTERM for those that need no grace unless they write."""
+        deadline = Deadline(_MOMENT_SECONDS)
+        waiting = self._await_dying(processes, deadline.within(_WRITE_SAMPLE_SECONDS))
+        if waiting:
+            self._await_saves(waiting, Saving(self._with_descendants(waiting), self._open_saves), deadline)
+
+    def kill(self, processes: Sequence[Process]) -> None:
+        remaining = [process for process in self._pidfds.alive(processes) if not is_dying(process)]
+        self._name_cut_files(self._open_saves.look(remaining), "SIGKILL")
+        self._send(remaining, signal.SIGKILL)
+
+    def prepare_for_stop(self, processes: Sequence[Process]) -> None:
+        """Wait for their checkpoints, and name the files that the container's stop will cut all the same."""
+        self.await_checkpoints(processes)
+        self._name_cut_files(self._open_saves.look(processes), "restart")
+
+    def _name_cut_files(self, paths: Iterable[str], cause: str) -> None:
+        if cut := sorted(set(paths)):
+            self._outcome.warn(f"open for writing at the {cause}, so maybe incomplete: {listing(cut, 20)}")
+
+    def await_exit(self, processes: Sequence[Process], deadline: Deadline) -> list[Process]:
+        """Wait for their exit. Return those that are stuck, or still working on it when the time is up."""
+        alive = self._pidfds.alive(processes)
+        deadline, announced = Deadline(max(deadline.left, _STUCK_SECONDS)), False
+        while alive and not deadline.passed:
+            alive, moves = self._watch_exit(alive, deadline.within(_STUCK_SECONDS))
+            if alive and not moves:
+                self._outcome.note("stuck", f"{listing(alive)} sleeps in the kernel and releases nothing")
+                return alive
+            if alive and not announced:
+                announced = True
+                self._outcome.waiting(f"waiting up to {deadline.seconds:.0f} s for {listing(alive)} to release memory")
+        if alive:
+            self._outcome.note("out_of_time", f"{listing(alive)} is still working on its exit")
+        self.notice_release()
+        return alive
+
+    def notice_release(self) -> None:
+        if not self._noticed and max(self._observer.used_mib(), default=0) <= self._observer.tolerance_mib:
+            self._noticed = True
+            self._outcome.note("released", "the memory is back")
+
+    def _watch_exit(self, alive: list[Process], window: Deadline) -> tuple[list[Process], bool]:
+        """Return those that outlast the window, and whether they or the cards' memory have moved in it."""
+        before, used = activity.effort(alive), self._observer.used_mib()
+        running = before.running
+        while alive and not window.passed:
+            alive = self._pidfds.alive(alive, min(0.1, window.left))
+            running = running or activity.effort(alive).running
+        now = activity.effort(alive)
+        moved = now.threads != before.threads or now.cpu_seconds - before.cpu_seconds >= _WORKING_CPU_SECONDS
+        return alive, running or moved or self._observer.used_mib() != used
+
+    def _end_unless_woken(
+        self, stalled: Sequence[Job], waiting: list[Process], short: Deadline, saving: Saving
+    ) -> None:
+        """Judge each job anew, over the time since its handler's brief run, and kill those that are still stalled."""
+        observer, pids = self._observer, {each.pid for each in waiting}
+        theirs = [owner for job in stalled for owner in job.owners if owner.pid in pids]
+        baseline = observer.start_watch(observer.observe(reread=False))
+        saving.goes_on(self._with_descendants(theirs))  # a line that the handler has logged is no sign of life
+        if not self._await_dying(theirs, Deadline(max(0, short.left - _JUDGING_SECONDS))):
+            return
+        now = observer.observe(reread=False)
+        writes = saving.goes_on(self._with_descendants(theirs))
+        jobs = [(job, old) for job in now.jobs for old in stalled if job.live and job.key <= old.key]
+        found = observer.diagnosis(now).of([job for job, _ in jobs], baseline, signalled=True)
+        self._await_dying(theirs, short)
+        for (job, old), findings in zip(jobs, found):
+            self._end_if_stalled(job, old, None if writes else findings.condition, short.seconds)
+
+    def _end_if_stalled(self, job: Job, before: Job, now: Condition | None, seconds: float) -> None:
+        if now and now.is_stuck:
+            since = spoken(before.condition.quiet_seconds)
+            detail = f"{job} got only {seconds:g} s: it had been stalled for {since}, and SIGTERM did not wake it"
+            self._outcome.note("hung_grace", detail)
+            self.kill(job.owners)
+        else:
+            why = now.why if now else "it writes"
+            self._outcome.note("woke", f"{job} was stalled, and gets the whole grace: after SIGTERM {why}")
+
+    def _await_saves(
+        self, waiting: list[Process], saving: Saving, deadline: Deadline, while_quiet: Hook = lambda _: None
+    ) -> None:
+        """Wait until they are dying, or until the deadline, which moves while they write."""
+        first, quiet, stretched = deadline, min(self._grace, QUIET_SECONDS), False
+        while waiting and not deadline.passed:
+            waiting = self._await_dying(waiting, deadline.within(_WRITE_SAMPLE_SECONDS))
+            if not waiting:
+                return
+            if not saving.goes_on(self._with_descendants(waiting, fresh=True)):
+                while_quiet(waiting)
+            elif deadline.left < min(quiet, self._limit.left):
+                deadline = self._limit.within(quiet)
+            if not stretched and first.passed and not deadline.passed:
+                stretched = True
+                self._outcome.waiting(
+                    f"{listing(waiting)} is still writing; waiting up to {self._limit.left:.0f} s more"
+                )
+
+    def _send(self, processes: Sequence[Process], number: signal.Signals) -> None:
+        caller.require_present()
+        living = [process for process in processes if not is_dying(process)]
+        if living:
+            self._before_signal(living)
+            self._pidfds.send(living, number)
+            self._outcome.acted("signalled")
+            self._outcome.note(number.name.lower(), f"{number.name} to {listing(living)}")
+
+    def _await_dying(self, processes: Sequence[Process], deadline: Deadline) -> list[Process]:
+        """Wait until each has exited or is exiting. Return the others."""
+        waiting = list(processes)
+        while waiting := [process for process in waiting if not is_dying(process)]:
+            caller.require_present()
+            if deadline.passed:
+                break
+            waiting = self._pidfds.alive(waiting, min(_TICK, deadline.left))
+        return waiting
+
+    def _with_descendants(self, owners: Sequence[Process], *, fresh: bool = False) -> list[Process]:
+        """A checkpoint is often written by a child."""
+        seen = self._observer.observe(reread=False) if fresh else self._observer.latest
+        return seen.processes.with_descendants(owners)
+
+
+def _is_deaf(process: Process) -> bool:
+    """Tell whether SIGTERM does not reach it. It then gets its grace only while it writes."""
+    return process.ignores_term or (process.is_an_init and not process.catches_term)
+
+
+def let_save(observer: Observer, owners: Sequence[Process], grace: float) -> None:
+    """Give the grace in a restart's worker, which has no NVML and nobody to tell."""
+    with contextlib.closing(Signaller(observer, Outcome("", None), grace, lambda _: None)) as signaller:
+        signaller.give_grace(signaller.take(owners))

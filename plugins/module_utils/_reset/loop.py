@@ -1,0 +1,279 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Observe, decide, act, and again, until the cards are verified or there is a reason to stop."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from .._commands.request import Request, key_of
+from .._commands.session import Session
+from .._gate import choice
+from .._gate.gate import Gate
+from .._gate.verification import Verification, require_no_copy, warn_of_unseen
+from .._history.record import Record
+from .._jobs.policy import Policy, cpu_work, doomed, doomed_importing, importing, spared
+from .._linux.clock import Deadline, ticks_at
+from .._model.errors import Reason, Refusal
+from .._model.observation import Job, Observation, Process
+from .._model.selectors import Selector
+from .._model.text import listing
+from .._observation.arrivals import await_arrivals, young
+from .._observation.observer import Observer
+from .._outcome.outcome import Outcome
+from .._release.release import Release
+from .._release.signaller import MOST_STRETCH, Signaller, let_save
+from .._restart.carry import Carry
+from .._restart.restart import Restart
+from . import decide
+from .decide import Attempts, Step
+
+_RETAKE_WATCH_SECONDS = 1.0
+
+Next = tuple[Observation, Attempts]
+
+
+class ResetLoop:
+    """The reset of one machine. One that is not seen from its node has no `restart`."""
+
+    def __init__(self, observer: Observer, outcome: Outcome, session: Session, restart: Restart | None) -> None:
+        request = session.request
+        self._observer = observer
+        self._outcome = outcome
+        self._restart = restart
+        self._options, self._checks, self._check_mode = request.release, request.checks, request.check_mode
+        self._verified_later = bool(request.then)
+        self._would_end = session.sensors.would_end
+        self._deadline = Deadline(request.release.timeout)
+        self._watched: set[tuple[int, int]] = set()
+        self._unmatched: list[Selector] = []
+        self._gate = Gate(observer, outcome, request.checks)
+        self._policy = _policy(request, observer)
+
+    def run(self, tried: Attempts) -> None:
+        with self._gate.or_no_claim():
+            seen = self._watch_for_retake() if tried.restarted else self._observer.observe()
+            self._check_selectors(seen)
+            state: Next | None = seen, tried
+            while state:
+                state = self._take_step(*state)
+
+    def _check_selectors(self, seen: Observation) -> None:
+        keeping, outcome = self._policy.keeping, self._outcome
+        self._unmatched = keeping.unmatched_keep(seen, importing(seen))
+        if outcome.action == "none" and not outcome.handover.acted:  # else what they named may have gone
+            for warning in keeping.warnings(seen, importing(seen)):
+                outcome.warn(warning)
+
+    def _take_step(self, seen: Observation, tried: Attempts) -> Next | None:
+        """Return what is known afterwards, or None if the reset is over."""
+        seen = seen if self._outcome.plan else self._look_closer(seen, tried)
+        if seen.unowned(self._policy.tolerance_mib):
+            tried = replace(tried, sharers=self._observer.sharers())
+        step = self._next_step(seen, tried)
+        if step in (Step.RELEASE, Step.RESTART) and self._policy.restart != "always":
+            for job in (job for job in doomed(seen, self._policy) if job.has_init):
+                self._require_restart().require_no_return(job)
+        if self._wait_for_importing_runs(seen, step):
+            return self._observer.observe(), tried
+        if isinstance(step, Refusal):
+            warn_of_unseen(self._outcome, seen)
+            raise step
+        act = {
+            Step.RELEASE: self._release,
+            Step.WAIT: self._wait,
+            Step.RESTART: self._reboot,
+            Step.VERIFY: self._verify,
+        }
+        return act[step](seen, tried)
+
+    def _look_closer(self, seen: Observation, tried: Attempts) -> Observation:
+        """Give memory without a holder time to go, and find each job's state."""
+        known = not tried.restarted and decide.is_futile(seen.unowned(self._policy.tolerance_mib), tried)
+        has_enough = self._checks.need_gpus and self._gate.refusal(seen) is None
+        if not (known or has_enough or decide.unreadable(seen)):
+            seen = self._observer.settled(seen, min(self._options.release_wait, self._deadline.left))
+        return self._observer.diagnosed(seen)
+
+    def _next_step(self, seen: Observation, tried: Attempts) -> Step | Refusal:
+        return choice.next_step(seen, self._policy, tried, self._gate.owner, self._checks.need_gpus)
+
+    def _require_restart(self) -> Restart:
+        if self._restart is None:
+            message = "only a restart can end the job, and a machine cannot restart itself"
+            raise Refusal(Reason.RESTART_NEEDED, message, "restart the container")
+        return self._restart
+
+    def _require_no_slip(self, seen: Observation, jobs: Sequence[Job], others: Sequence[Process]) -> None:
+        """Refuse to end live work that an item of `keep` may have meant. `others` are programs without a card."""
+        if self._unmatched and (others or any(job.live and not job.is_hung for job in jobs)):
+            raise self._policy.keeping.refusal(self._unmatched, others, seen)
+
+    def _unwatched(self, seen: Observation) -> list[Process]:
+        arriving = young(choice.usable(seen, self._gate.owner), self._observer)
+        return [each for each in arriving if each.key not in self._watched]
+
+    def _wait_for_importing_runs(self, seen: Observation, step: Step | Refusal) -> bool:
+        """Wait up to two minutes for runs that have loaded CUDA but have no card yet.
+
+        Return True if it waited: the caller must then observe again.
+        Raise a BUSY refusal if such a run is still working when a restart is due.
+        """
+        predicts = step is Step.RELEASE and self._check_mode  # after which nothing is looked at again
+        if self._outcome.plan or not (predicts or step in (Step.VERIFY, Step.RESTART)):
+            return False
+        arriving, restarts = self._unwatched(seen), step is Step.RESTART
+        if not arriving:
+            return False
+        overdue = bool(self._watched) and self._deadline.passed  # new ones keep coming
+        working = arriving if overdue else await_arrivals(seen, self._observer, self._outcome, kept_too=restarts)
+        if working and (overdue or restarts):
+            raise Refusal(Reason.BUSY, f"{listing(working)} has just started, and may yet take a card", "run again")
+        if working is not None:
+            self._watched.update(each.key for each in arriving)
+        return True
+
+    def _release(self, seen: Observation, tried: Attempts) -> Next:
+        policy, observer, outcome = self._policy, self._observer, self._outcome
+        if policy.restart == "always" and not spared(seen, policy):
+            # A restart that cannot happen is refused before the job is ended for it.
+            self._require_restart().check(self._deadline)
+            seen = observer.observe() if outcome.has_waited else seen
+            self._require_no_slip(seen, [], cpu_work(seen))
+        release, cardless = Release(observer, outcome, policy, self._options, seen), doomed_importing(seen, policy)
+        self._hand_over(ends_live_job=bool(release.targets.owners or cardless))
+        self._require_no_slip(seen, doomed(seen, policy), cardless)
+        release.announce()
+        Record(observer, outcome).gather_evidence(seen)
+        if self._check_mode:
+            return self._predict_release(release, seen, tried)
+        tried = tried.before_release(release.targets.jobs, importing(seen))
+        try:
+            release.run(self._deadline)
+        except Refusal:
+            observer.observe()  # the row must show the cards as the signals have left them
+            raise
+        self._deadline = Deadline(self._options.timeout) if release.had_grace else self._deadline
+        return observer.observe(), tried.after_release(release.survivors)
+
+    def _hand_over(self, *, ends_live_job: bool) -> None:
+        only_hung = self._policy.live_jobs == "end_hung"
+        self._outcome.handover.ends_live_job |= ends_live_job and not only_hung
+        self._outcome.handover.ends_hung_job |= ends_live_job and only_hung
+
+    def _predict_release(self, release: Release, seen: Observation, tried: Attempts) -> Next:
+        chosen, plan = release.targets, self._outcome.plan
+        holders = [holder.process for job in chosen.jobs for holder in job.holders]
+        self._outcome.handover.would_end = [process.pid for process in chosen.processes]
+        if living := [process for process in (*chosen.owners, *chosen.rest) if not process.dying]:
+            plan.append(f"would send SIGTERM to {listing(chosen.owners or living)}, then end what is left of the job")
+        elif chosen.rest and release.watch_for_stuck(chosen.rest):
+            return seen, tried.after_release(process.key for process in holders)
+        elif chosen.rest:
+            plan.append(f"would wait for {listing(chosen.rest)} to finish exiting")
+        plan += [f"would stop {each['program']} of {each['manager']}" for each in self._outcome.stops]
+        gone = {process.pid for process in (*holders, *chosen.rest)}
+        self._would_end |= gone
+        return seen.without(gone), tried.after_release()
+
+    def _wait(self, seen: Observation, tried: Attempts) -> Next | None:
+        def in_the_way(now: Observation) -> list[Job]:
+            return [job for job, _, _ in spared(now, self._policy) if job.minors & now.minors and not job.kept]
+
+        def is_over(now: Observation) -> bool:
+            if self._checks.need_gpus:
+                return self._next_step(now, tried) is not Step.WAIT
+            return not in_the_way(now) and not choice.claimed(now, self._gate.owner)
+
+        jobs = [] if self._checks.need_gpus else in_the_way(seen)
+        what = f"up to {self._options.timeout:g} s for " + (f"{listing(jobs)} to finish" if jobs else "free cards")
+        if self._check_mode:
+            self._outcome.plan.append(f"would wait {what}")
+            return None
+        self._outcome.waiting(f"waiting {what}")
+        seen = self._observer.observe_until(Deadline(self._options.timeout), is_over)
+        self._deadline = Deadline(self._options.timeout)
+        return seen, replace(tried, waited=True, releases=0)
+
+    def _reboot(self, seen: Observation, tried: Attempts) -> Next | None:
+        observer, restart = self._observer, self._require_restart()
+        self._hand_over(ends_live_job=any(job.live and job.has_init for job in seen.jobs))
+        self._require_no_slip(seen, seen.jobs, cpu_work(seen))
+        if self._check_mode:
+            restart.check(self._deadline)
+            restart.announce(seen)
+            self._would_end |= {each.pid for each in seen.members}
+            self._outcome.plan.append(f"would restart the container: {decide.restart_cause(seen, self._policy)}")
+            return None
+        with restart.turn(self._deadline):
+            carry = restart.check(self._deadline)
+            self._await_last_checkpoints(seen)
+            # The lock and the checks took time, in which a job may have started or the holder have gone.
+            observer.forget()
+            seen = observer.observe()
+            observer.machine.require_not_held()
+            if self._unwatched(seen) or self._next_step(seen, tried) is not Step.RESTART:
+                return seen, tried
+            self._run_restart(restart, seen, carry)
+        observer.reattach()
+        restart.await_boot_command(self._deadline)
+        return self._watch_for_retake(), replace(tried, restarted=True)
+
+    def _await_last_checkpoints(self, seen: Observation) -> None:
+        """Programs without a card end with the container, and may be saving too."""
+        left, savers = self._deadline.left, [each for job in seen.jobs if job.live for each in job.processes]
+        with contextlib.closing(
+            Signaller(self._observer, self._outcome, self._options.grace, lambda _: None)
+        ) as signaller:
+            signaller.prepare_for_stop([*cpu_work(seen), *savers])
+        self._deadline = Deadline(left)
+
+    def _run_restart(self, restart: Restart, seen: Observation, carry: Carry) -> None:
+        cause, grace = decide.restart_cause(seen, self._policy), self._options.grace
+        Record(self._observer, self._outcome).before_restart(seen, cause)
+        restart.announce(seen)
+        self._outcome.note("restart", cause)
+        savers = [owner for job in seen.jobs if job.has_init for owner in job.owners]
+        if savers:
+            self._deadline = Deadline(self._options.timeout + MOST_STRETCH * grace)
+        save = partial(let_save, self._observer, savers, grace) if savers else None
+        restart.run({card.uuid: card.used_mib for card in seen.cards if card.used_mib}, self._deadline, save, carry)
+
+    def _watch_for_retake(self) -> Observation:
+        """Observe for a moment after a boot, as an enabled unit may take the card again. Raise if one is about to."""
+        window = Deadline(0 if self._verified_later else _RETAKE_WATCH_SECONDS)  # a later verification has its own
+        seen = self._observer.observe_until(window, lambda now: bool(now.ours))
+        if self._restart:
+            self._restart.remember_futile(seen, self._policy.tolerance_mib)
+        if not seen.ours:
+            require_no_copy(seen, self._outcome)
+        return seen
+
+    def _verify(self, seen: Observation, tried: Attempts) -> None:
+        if self._outcome.plan:
+            return
+        if self._restart and not self._check_mode and (tried.futile or tried.restarted):
+            self._restart.remember_futile(seen, self._policy.tolerance_mib)
+        wait = self._deadline.within(self._deadline.left if self._options.live_jobs == "wait" else 0)
+        # The checks inside the container are slow, and the last verification runs them.
+        Verification(self._observer, self._outcome, self._checks).run(
+            seen, Deadline(self._options.ready_wait), wait, from_outside_only=self._verified_later
+        )
+
+
+def _policy(request: Request, observer: Observer) -> Policy:
+    options, role, machine = request.release, request.role, observer.machine
+    live_jobs = options.live_jobs or "end"
+    uncounted = role.confirmed is not None and key_of(machine.vmid) not in role.confirmed
+    return Policy(
+        live_jobs="fail" if live_jobs != "wait" and (uncounted or request.checks.need_gpus) else live_jobs,
+        restart=request.restart.restart,
+        tolerance_mib=observer.tolerance_mib,
+        spare_after=None if options.spare_newer_than is None else ticks_at(options.spare_newer_than),
+        end_pattern=options.end_pattern,
+        keeping=observer.keeping,
+        lets_save=options.grace > 0,
+        may_be_held=options.live_jobs != "end" and not role.hold_was_read and machine.hides_its_hold,
+    )

@@ -1,0 +1,289 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The module's side of a restart: check that it is safe, hand it to the worker, and follow it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import cast
+
+from .._commands.request import RestartOptions
+from .._linux import activity, caller, libraries, procfs, state
+from .._linux.children import readable
+from .._linux.clock import Deadline
+from .._model.errors import Reason, Refusal
+from .._model.observation import MIB, Job, Observation
+from .._model.text import counted, listing
+from .._nvidia import scan
+from .._outcome.outcome import Outcome
+from .._proxmox import node_files
+from .._proxmox.tasks import STOPS
+from .._target.machine import Container
+from . import entrypoint, preflight
+from .boot import Boot
+from .carry import Carry
+from .journal import DONE, RESTORING, STARTING, STOPPING, Journal
+from .parking import Parkings
+from .preflight import Blocker
+from .worker import Worker, detach
+
+_MOST_LISTED = 50
+_LATE_STOP_SECONDS = 5
+_DEFAULT_MEMORY_MIB = 512
+
+
+class Restart:
+    def __init__(
+        self,
+        container: Container,
+        outcome: Outcome,
+        options: RestartOptions,
+        driver: Callable[[], str],
+        lock: int | None,
+    ) -> None:
+        """`driver` gives the loaded driver's version. `lock` is the container's, and None in check mode."""
+        self._container = container
+        self._backend = container.node.backend
+        self._options = options
+        self._outcome = outcome
+        self._driver = driver
+        self._vmid = vmid = container.vmid
+        self._lock = lock
+        self._parking = Parkings(vmid)
+        self._turn = -1
+
+    def check(self, deadline: Deadline) -> Carry:
+        """Refuse unless the container would come back whole. Return what the restart must keep."""
+        guest = self._container.system()
+        blockers = self._start_blockers(running=True) + preflight.ha_blockers(self._backend.status(self._vmid).ha_state)
+        carry = Carry.plan(guest, self._options)
+        if blockers or carry.blockers:
+            raise preflight.refusal(blockers + carry.blockers)
+        if self._await_unlocked(deadline):
+            return self.check(deadline)  # the wait may have been long
+        for warning in carry.warnings:
+            self._outcome.warn(warning)
+        return carry
+
+    def recover_tmp(self, deadline: Deadline) -> None:
+        """Put back a /tmp that still waits in the container, as after somebody else's start or a reboot of the node."""
+        if self._lock is None:
+            self._outcome.plan.append("would put back the files of /tmp that an earlier restart has kept")
+            return
+        warnings: list[str] = []
+        boot = Boot(self._container.system(), None, warnings)
+        boot.wait(deadline)
+        boot.put_tmp_back()
+        self._outcome.changed = True
+        self._outcome.note("tmp", "the files of /tmp that an earlier restart has kept are back")
+        for warning in warnings:
+            self._outcome.warn(warning)
+
+    def require_no_return(self, job: Job) -> None:
+        entrypoint.require_no_return(job, self._vmid, self._container.config, self._container.system())
+
+    def announce(self, seen: Observation) -> None:
+        """Say what else a restart ends."""
+        holders = {holder.process.pid for holder in seen.ours} | {seen.init}
+        others = [process for process in seen.members if process.pid not in holders]
+        self._outcome.restart_ends = [
+            {"pid": process.pid, "name": process.name, "command": process.command} for process in others
+        ]
+        self._outcome.will_end(seen.members, seen, "by the restart")
+        if others:
+            count = counted(len(others), "other process", "other processes")
+            self._outcome.warn(f"the restart also ends {count}: {listing(others, 12)}")
+
+    @contextlib.contextmanager
+    def turn(self, deadline: Deadline) -> Iterator[None]:
+        """A node restarts one container at a time."""
+        holder = "the restart of another container on this node"
+        with state.locked("node", deadline, holder, self._outcome.waiting) as self._turn:
+            yield
+
+    def run(self, futile: dict[str, int], deadline: Deadline, save: Callable[[], None] | None, carry: Carry) -> None:
+        """`save` gives a job its grace where that takes the container down, and so needs the worker's protection."""
+        if deadline.passed:
+            raise Refusal(Reason.RESTART_NEEDED, "a restart is needed, but the time is up", "raise gpu_reset_timeout")
+        guest = self._container.system()
+        journal = self._journal(STOPPING, guest.identity)
+        journal.futile = futile
+        caller.require_present()
+        self._hand_over(journal, lambda worker: worker.restart(carry, save), "restarted", deadline)
+
+    def bring_back(self, deadline: Deadline) -> bool:
+        """Finish what a killed worker left, or start a stopped container if asked. Returns whether it does."""
+        journal = Journal.load(self._vmid)
+        journal.phase = self._phase_to_resume(journal)
+        what, stranger = "finish the restart that an earlier run left", False
+        if journal.phase == DONE:
+            if self._container.guest(fresh=True) or not self._options.start_stopped:
+                return False
+            self._container.require_not_held()
+            stranger = journal.is_of_another_container()
+            journal, what = self._journal(STARTING, []), "start the container"
+        if journal.phase == STARTING and (blockers := self._start_blockers(running=False)):
+            message = f"container {self._vmid} is DOWN, and cannot be started: {blockers[0].cause}"
+            raise Refusal(Reason.RESTART_UNSAFE, message, blockers[0].cure)
+        if self._lock is None:
+            self._outcome.plan.append(f"would {what}")
+            return True
+        if stranger:
+            self._parking.set_aside()
+        self._outcome.note("resume", what)
+        journal.events, journal.warnings, journal.failure = [], [], None
+        with self.turn(deadline):
+            self._hand_over(journal, Worker.resume, "none" if journal.phase == RESTORING else "started", deadline)
+        return True
+
+    def await_boot_command(self, deadline: Deadline) -> None:
+        command = self._options.boot_command
+        if not command:
+            return
+        guest = self._container.system()
+        self._outcome.waiting("waiting for boot_command to succeed")
+        for _ in deadline.polls(1):
+            ran = guest.run_program(["sh", "-c", command], max(deadline.left, 1))
+            if ran.status == 0:
+                return
+        raise Refusal(
+            Reason.CANNOT_VERIFY,
+            f"the container is up, but boot_command has not succeeded: {ran.last_line or f'exit {ran.status}'}",
+            f"try it with pct exec {self._vmid}, or raise gpu_reset_timeout",
+        )
+
+    def remember_futile(self, seen: Observation, tolerance_mib: int) -> None:
+        """Keep only the memory that the restart left, so that no later run restarts for it."""
+        journal = Journal.load(self._vmid)
+        left = {card.uuid: card.used_mib or 0 for card in seen.unowned(tolerance_mib)}
+        judged = {card.uuid for card in seen.cards}
+        journal.futile = {**{uuid: mib for uuid, mib in journal.futile.items() if uuid not in judged}, **left}
+        if journal.futile or self._parking.occupied:  # it says whose that is
+            journal.save()
+        else:
+            journal.discard()
+
+    def _phase_to_resume(self, journal: Journal) -> str:
+        guest = self._container.guest(fresh=True)
+        same = guest is not None and guest.identity == journal.old_init
+        if journal.phase == DONE:
+            return DONE
+        if guest and not same:
+            return RESTORING if self._parking.occupied and journal.boot_is_ours(guest) else self._abandon(journal)
+        # A killed worker's pvesh runs on, and may not have made its task yet.
+        wait = Deadline(_LATE_STOP_SECONDS if same and journal.phase == STOPPING else 0)
+        for _ in wait.polls():
+            later = journal.tasks_since()
+            if later:
+                break
+        if journal.stop_is_ours() and (later or guest is None):
+            if guest is None and not (later and later[0].kind == "hastop"):
+                return STARTING
+            first = node_files.task(later[0])
+            if first.exit_status is None or first.succeeded:
+                return STOPPING if journal.phase == STOPPING else STARTING
+        if same and self._lock is not None:
+            self._parking.vacate()  # it never stopped, and still has its /dev/shm
+        return self._abandon(journal)
+
+    def _abandon(self, journal: Journal) -> str:
+        if journal.phase != DONE and self._lock is not None:
+            journal.phase = DONE
+            journal.save()
+        return DONE
+
+    def _journal(self, phase: str, old_init: list[int]) -> Journal:
+        journal = Journal(self._vmid, procfs.boot_id(), phase, self._backend.identity, old_init)
+        journal.known = [str(upid) for upid in node_files.tasks(self._vmid)]
+        journal.hostname = self._container.config.name(self._vmid)
+        return journal
+
+    def _start_blockers(self, *, running: bool) -> list[Blocker]:
+        config, node = node_files.config(self._vmid), self._container.node.name
+        driver = self._driver() if config.nvidia_hook else ""
+        return preflight.start_blockers(
+            self._vmid, config, node, driver, allow_pending=self._options.allow_pending, running=running
+        )
+
+    def _await_unlocked(self, deadline: Deadline) -> bool:
+        """Returns whether there was anything to wait for."""
+        blockers = preflight.passing_blockers(self._vmid)
+        if not blockers:
+            return False
+        if self._lock is not None:
+            self._outcome.waiting(f"waiting to restart: {blockers[0].cause}")
+            if any(not preflight.passing_blockers(self._vmid) for _ in deadline.polls(0.5)):
+                return True
+        raise preflight.refusal(blockers)
+
+    def _hand_over(self, journal: Journal, work: Callable[[Worker], None], action: str, deadline: Deadline) -> None:
+        libraries.load("proxmoxer", Reason.API_ERROR)  # a missing library is better found now than by the worker
+        try:
+            journal.save()
+        except OSError as error:
+            cure = f"df {state.STATE_DIRECTORY}"
+            raise preflight.refusal([Blocker(f"the journal cannot be written: {error}", cure)]) from None
+        self._backend.hang_up()
+        self._container.expect_another_boot()
+        worker = Worker(journal, self._backend, self._options.timeout)
+        done = detach(lambda: work(worker), cast(int, self._lock), self._turn, self._options.timeout)
+        self._outcome.waiting("restarting the container" if journal.phase == STOPPING else "starting the container")
+        finished = bool(readable([done], deadline.left))
+        os.close(done)
+
+        self._conclude(Journal.load(self._vmid), action, finished=finished)
+
+    def _conclude(self, journal: Journal, action: str, *, finished: bool) -> None:
+        outcome = self._outcome
+        for when, step, detail in journal.events:
+            outcome.note(step, detail, when)
+        for warning in journal.warnings:
+            outcome.warn(warning)
+        guest = self._container.guest(fresh=True)
+        untouched = guest is not None and guest.identity == journal.old_init
+        if not untouched:
+            outcome.lost_sight()
+            outcome.acted(action if guest or journal.phase != STARTING else "none")
+        if finished and guest and not (untouched or journal.failure or self._parking.occupied):
+            journal.phase = DONE  # whether or not the worker could write that down
+        if journal.phase == DONE and journal.carried_bytes is not None:
+            self._tell_of_carried(journal.carried_bytes)
+        outcome.changed |= journal.phase != DONE
+        if journal.refusal:
+            raise journal.refusal
+        if journal.phase != DONE:
+            raise self._unfinished(journal, worker_lives=not finished)
+
+    def _tell_of_carried(self, size: int) -> None:
+        """It stays charged to the old boot, so the container has its whole limit besides."""
+        self._outcome.shm_carried_bytes = size
+        memory, total = node_files.config(self._vmid).get("memory"), procfs.total_memory()
+        limit = int(memory) if memory.isdigit() else _DEFAULT_MEMORY_MIB
+        if size + limit * MIB > total:
+            self._outcome.warn(
+                f"the {size // MIB} MiB kept in /dev/shm no longer count against the container's limit of {limit} MiB; "
+                f"together they exceed the node's {total // MIB} MiB"
+            )
+
+    def _unfinished(self, journal: Journal, *, worker_lives: bool) -> Refusal:
+        vmid = self._vmid
+        then = "our worker on the node carries on" if worker_lives else "our worker was killed; run again to finish"
+        if journal.phase == STARTING:
+            retries = [detail for _, step, detail in journal.events if step == "retry"]
+            message = f"container {vmid} is DOWN and has not started yet; {then}"
+            return Refusal(Reason.CONTAINER_STOPPED, message, f"pct status {vmid}", retries[-1:])
+        if journal.phase == RESTORING:
+            message = f"container {vmid} was started and has not finished booting; {then}"
+            return Refusal(Reason.CANNOT_VERIFY, message, f"pct exec {vmid} -- systemctl list-jobs")
+        stops = [upid for upid in journal.tasks_since() if upid.kind in STOPS]
+        init = procfs.stat(journal.old_init[0])
+        if not (stops and init and init.dying and worker_lives):
+            return Refusal(Reason.IN_PROGRESS, f"the stop has not ended yet; {then}", f"pct status {vmid}")
+        stuck = [pid for pid in scan.members(vmid) if pid != journal.old_init[0]]
+        return Refusal(
+            Reason.UNKILLABLE,
+            f"the stop hangs (task {stops[-1]}); the container will be started if it ever ends",
+            "free what those threads wait for (often a dead network mount), or reboot the node",
+            [line for pid in stuck for line in activity.thread_states(pid)][:_MOST_LISTED],
+        )

@@ -1,0 +1,102 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The Proxmox node that a module runs on: its guests, which of them run, and the way to Proxmox itself."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from .._linux import procfs
+from .._model.errors import Reason, Refusal, bad_input
+from .._proxmox import node_files
+from .._proxmox.backend import Backend
+from .._proxmox.credentials import Credentials
+from .._proxmox.local import Local
+from .._proxmox.selection import Selection, resolve_name
+from .guest import Guest
+
+if TYPE_CHECKING:
+    from .._proxmox.https import Https
+
+_FRESH_SECONDS = 1.0
+
+
+def https(credentials: Credentials, node: str = "") -> Https:
+    # Imported late: a node compiles each file anew for every task, and most runs have no credentials.
+    from .._proxmox.https import Https
+
+    return Https(credentials, node)
+
+
+class Node:
+    def __init__(self, credentials: Credentials | None, expected_cluster: str) -> None:
+        if not node_files.is_node():
+            raise bad_input(
+                f"{os.uname().nodename} is not a Proxmox node, and a vmid can be used only on one",
+                "give the node as the host; or, to act on this machine itself, leave vmid out",
+            )
+        if os.geteuid() != 0:
+            raise bad_input("with a vmid, the module must run as root on the node", "add -u root, or --become")
+        self.name, self.cluster, self.peers = node_files.membership()
+        if expected_cluster not in ("", self.cluster):
+            raise bad_input(
+                f"this {self.name} is not in cluster {expected_cluster}", "put that cluster's own node in the inventory"
+            )
+        self._credentials = credentials
+        self._members: dict[int | None, list[int]] = {}
+        self._members_read = 0.0
+
+    @cached_property
+    def backend(self) -> Backend:
+        return https(self._credentials, self.name) if self._credentials else Local(self.name)
+
+    def forget(self) -> None:
+        self._members_read = 0.0
+
+    def guest(self, vmid: int, *, fresh: bool = False) -> Guest | None:
+        """The container if it runs. One pass over /proc serves all of a node's containers."""
+        if fresh or time.monotonic() - self._members_read > _FRESH_SECONDS:
+            self._members = {}
+            for pid in procfs.numbered("/proc"):
+                self._members.setdefault(procfs.cgroup(pid)[0], []).append(pid)
+            self._members_read = time.monotonic()
+        return Guest.among(vmid, self._members.get(vmid, ()))
+
+    def containers(self) -> list[int]:
+        return sorted(vmid for vmid, place in node_files.guests().items() if place == (self.name, "lxc"))
+
+    def vmids(self, selection: Selection, exclude: Sequence[str]) -> list[int]:
+        if selection.containers is None:
+            found = sorted(vmid for vmid, (node, _) in self._visible_guests.items() if node == self.name)
+        else:
+            names = self._names() if any(isinstance(each, str) for each in selection.containers) else {}
+            found = [each if isinstance(each, int) else resolve_name(each, names) for each in selection.containers]
+        excluded = set(exclude)
+        return [vmid for vmid in dict.fromkeys(found) if str(vmid) not in excluded]
+
+    def authorize(self, vmid: int, *, to_change: bool) -> None:
+        status = self.backend.authorize(vmid, to_change=to_change)
+        # Two clusters can each have a pve1 with a container 200; the stop must reach the one that we looked at.
+        # Asked twice, as a restart by another run would also change the pid.
+        if status and not _agrees(vmid, status.pid) and not _agrees(vmid, self.backend.status(vmid).pid):
+            raise Refusal(
+                Reason.API_ERROR,
+                f"the API's container {vmid} on {self.name} is not the one on this machine",
+                "point api_host at this node's own cluster",
+            )
+
+    @cached_property
+    def _visible_guests(self) -> dict[int, tuple[str, str]]:
+        allowed = self.backend.guests()
+        return {vmid: place for vmid, place in node_files.guests().items() if vmid in allowed}
+
+    def _names(self) -> dict[int, str]:
+        containers = {vmid: node for vmid, (node, kind) in self._visible_guests.items() if kind == "lxc"}
+        return {vmid: node_files.config(vmid, node).name(vmid) for vmid, node in containers.items()}
+
+
+def _agrees(vmid: int, init: int | None) -> bool:
+    return init is None or procfs.cgroup(init)[0] == vmid
