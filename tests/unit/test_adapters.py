@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs import sampling
 from ansible_collections.cleanslate.gpu.plugins.module_utils._linux import children, procfs
+from ansible_collections.cleanslate.gpu.plugins.module_utils._linux.reading import read_each
 from ansible_collections.cleanslate.gpu.plugins.module_utils._linux.signals import Pidfds
 from ansible_collections.cleanslate.gpu.plugins.module_utils._nvidia import scan
 
@@ -111,7 +112,7 @@ def test_a_thread_that_was_moved_as_it_fell_asleep_still_shows_since_when():
 
 def test_a_read_that_hangs_costs_only_its_own_pid():
     release = threading.Event()
-    assert scan.read_each([1, 2, 3], lambda pid: pid if pid != 2 else release.wait()) == ({1: 1, 3: 3}, {2})
+    assert read_each([1, 2, 3], lambda pid: pid if pid != 2 else release.wait()) == ({1: 1, 3: 3}, {2})
     release.set()
 
 

@@ -4,23 +4,19 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.cleanslate.gpu.plugins.module_utils._gate.choice import closest, shortage
+from ansible_collections.cleanslate.gpu.plugins.module_utils._gate.verdict import verdict
 from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.holders import classify
 from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.jobs import group
 from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.keeping import Keeping, parse_selectors
 from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.policy import Policy, spared, targets
 from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.scripts import Sequel, sequel
+from ansible_collections.cleanslate.gpu.plugins.module_utils._model.cards import MIB, Card
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.errors import Reason
-from ansible_collections.cleanslate.gpu.plugins.module_utils._model.observation import (
-    MIB,
-    Card,
-    Condition,
-    Findings,
-    Observation,
-    Process,
-    State,
-)
+from ansible_collections.cleanslate.gpu.plugins.module_utils._model.jobs import Condition, Findings, State
+from ansible_collections.cleanslate.gpu.plugins.module_utils._model.observation import Observation
+from ansible_collections.cleanslate.gpu.plugins.module_utils._model.processes import Process
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.programs import Service, service_of
-from ansible_collections.cleanslate.gpu.plugins.module_utils._reset.decide import Attempts, Step, next_step, verdict
+from ansible_collections.cleanslate.gpu.plugins.module_utils._reset.decide import Attempts, Step, next_step
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs import signs as waits
 from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs import stacks
-from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs.signs import Gauge, Member, Signs, Thread
+from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs.signs import Member, Signs, Thread
 from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs.states import judge
+from ansible_collections.cleanslate.gpu.plugins.module_utils._model.cards import Gauge
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -7,7 +7,7 @@ import pytest
 import yaml
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model import inputs
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.errors import Reason, Refusal
-from ansible_collections.cleanslate.gpu.plugins.module_utils._options import ENVIRONMENT, SPECS
+from ansible_collections.cleanslate.gpu.plugins.module_utils._request.specs import ENVIRONMENT, SPECS
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils import _awx, _report, _settings, _slips
 from hypothesis import given
 from hypothesis import strategies as st

@@ -11,7 +11,6 @@ import time
 from collections.abc import Collection
 
 from .._linux.paths import open_directory
-from .._restart.shm import DEBRIS
 from .walk import Tally
 
 
@@ -44,3 +43,10 @@ def _creator(name: str) -> int | None:
     """The container's pid that a segment is named after."""
     match = re.match(r"torch_([0-9]+)_|cuda\.shm\.[0-9a-f]+\.([0-9a-f]+)\.", name)
     return None if match is None else int(match[1]) if match[1] else int(match[2], 16)
+
+
+# What dead jobs leave behind. Everything else is somebody's data.
+DEBRIS = re.compile(
+    r"torch_[0-9]+_[0-9]+(_[0-9]+)?|sem\.mp-[a-z0-9_]{8}|nccl-[A-Za-z0-9]{6}"
+    r"|nccl-shm-(send|recv)-[0-9a-f]+(-[0-9]+){3,4}|cuda\.shm\.[0-9a-f]+\.[0-9a-f]+\.[0-9a-f]+"
+)

@@ -9,17 +9,16 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from .._commands.request import PurgeOptions
-from .._commands.session import Session
 from .._linux import children, procfs
 from .._linux.clock import Deadline, uptime
 from .._linux.mounts import is_within
 from .._model.errors import Reason, Refusal
-from .._model.observation import TICKS_PER_SECOND, Process
+from .._model.processes import TICKS_PER_SECOND, Process
 from .._model.text import listing
 from .._nvidia.scan import Scanner
 from .._outcome.outcome import Outcome
-from .._target import guest
+from .._request.request import PurgeOptions
+from .._target.files import become
 from .._target.machine import Machine
 from . import places, roots
 from .debris import sweep
@@ -33,19 +32,6 @@ T = TypeVar("T")
 _REMOTE_SECONDS = 3
 _ENTRIES_WORTH_SHARING = 20_000
 _MOST_SHARES = 4
-
-
-def purge_all(session: Session) -> None:
-    users = Users()
-
-    def purge(_: Session, machine: Machine, outcome: Outcome) -> None:
-        machine.require_not_held()
-        machine.require_no_restart()
-        if session.request.means_all:
-            machine.require_gpu(machine.system().devices())
-        Purge(machine, outcome, session.request.purge, users).run()
-
-    session.each(purge)
 
 
 class Users:
@@ -199,7 +185,7 @@ class Purge:
         def inside(walk: Callable[[int], T]) -> T:
             fdinfo = os.open("/proc/self/fdinfo", os.O_RDONLY | os.O_DIRECTORY)
             self._system.enter()
-            guest.become(root.uid)
+            become(root.uid)
             return walk(fdinfo)
 
         return children.call_all([functools.partial(inside, walk) for walk in walks], self._deadline.left)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from .._linux import paths
 from .._linux.mounts import MountTable, is_within
-from .._target import guest
+from .._target.files import accounts
 from .places import GIVEN, KINDS, TEMPORARY, Place
 
 OWNER = -1  # as a place's uid: whoever owns the directory
@@ -29,7 +29,7 @@ class Root:
 
 
 def homes() -> list[tuple[int, str]]:
-    return [(0, "/root"), *((uid, home) for uid, (_, home) in guest.accounts().items() if home.startswith("/"))]
+    return [(0, "/root"), *((uid, home) for uid, (_, home) in accounts().items() if home.startswith("/"))]
 
 
 def locate(places: Iterable[Place], mounts: MountTable) -> tuple[list[Place], dict[str, list[Place]], list[Place]]:

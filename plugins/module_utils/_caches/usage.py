@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from .._linux import procfs, syscalls
 from .._linux.mounts import Location, MountTable
-from .._model.observation import Process
-from .._nvidia.scan import read_each
+from .._linux.reading import read_each
+from .._model.processes import Process
 from . import places
 
 

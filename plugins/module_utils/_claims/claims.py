@@ -10,8 +10,8 @@ from typing import Any
 
 from .._linux import procfs, state
 from .._linux.clock import Deadline
+from .._model.cards import Card, Claim, ClaimOwner
 from .._model.errors import Reason, Refusal
-from .._model.observation import Claim, ClaimOwner
 
 FORMAT = 1
 _LOCK_SECONDS = 120
@@ -64,3 +64,9 @@ def _parsed(stored: Mapping[str, Any]) -> Claim:
 
 def _plain(claim: Claim) -> dict[str, Any]:
     return {**claim.owner._asdict(), "until": claim.until, "settled": claim.settled, "known": claim.known}
+
+
+def has_ended(claim: Claim, card: Card | None, read_at: float) -> bool:
+    """By its time, or because a job has taken the card. Until it is settled, a context is its own gate's probe."""
+    taken = card is not None and bool(card.clients.keys() - set(claim.known))
+    return read_at >= claim.until or (taken and claim.settled is not None and read_at > claim.settled)

@@ -9,7 +9,7 @@ from typing import Any
 from .._model.errors import FAILURES_TO_LOOK, Reason, Refusal, unexpected
 from .._model.text import counted
 from .._outcome.outcome import Outcome
-from .request import Request
+from .._request.request import Request
 
 Row = dict[str, Any]
 _NO_VERDICT = (

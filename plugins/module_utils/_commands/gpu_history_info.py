@@ -3,11 +3,14 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
+from .._history import history
+from .._outcome.outcome import Outcome
+from .._request.request import Request
+from .._target.machine import Machine
 from .answer import of_outcomes
-from .listing import list_history
-from .request import Request
 from .session import Session
 
 
@@ -15,3 +18,15 @@ def run(request: Request) -> dict[str, Any]:
     with Session(request) as session:
         session.each(list_history)
     return of_outcomes(request, session.outcomes, unread=True)
+
+
+def list_history(session: Session, machine: Machine, outcome: Outcome) -> None:
+    outcome.history = []
+    entries = history.entries(machine.vmid)
+    for path, entry in itertools.islice(entries, session.request.history_limit):
+        try:
+            outcome.history.append(past.event(path, entry))
+        except (KeyError, TypeError, ValueError):
+            outcome.warn(f"{path} is damaged, or of a newer release")
+    if next(entries, None):
+        outcome.warn("there are older entries; raise gpu_reset_history_limit to see them")

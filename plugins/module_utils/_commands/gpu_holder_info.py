@@ -5,9 +5,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._gate import choice, fitness
+from .._gate.verdict import verdict
+from .._gate.verification import warn_of_unseen
+from .._jobs.policy import importing
+from .._observation.observer import Observer
+from .._outcome.outcome import Outcome
+from .._request.request import Request
+from .._target.machine import Machine
 from .answer import of_outcomes
-from .look import list_holders
-from .request import Request
 from .session import Session
 
 
@@ -16,3 +22,14 @@ def run(request: Request) -> dict[str, Any]:
         session.sensors.ask_for_reader([machine.vmid for machine, _ in session.visits], for_leftovers=True)
         session.each(list_holders)
     return of_outcomes(request, session.outcomes, looks=True)
+
+
+def list_holders(session: Session, machine: Machine, outcome: Outcome) -> None:
+    observer = Observer(machine, session.sensors, outcome)
+    seen = observer.diagnosed(observer.observe())
+    for warning in observer.keeping.warnings(seen, importing(seen)):
+        outcome.warn(warning)
+    warn_of_unseen(outcome, seen)
+    refusal = verdict(seen, observer.tolerance_mib) or fitness.health_refusal(seen) or choice.claimed(seen, None)
+    if refusal:
+        raise refusal

@@ -5,8 +5,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._request.request import Request
 from .answer import of_outcomes
-from .request import Request
 from .resetting import reset_all
 
 

@@ -7,33 +7,25 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-from .._caches.purge import purge_all
-from .._launch.launch import launch, rehearse
+from .._launch.launch import rehearse
 from .._linux import state
 from .._linux.clock import Deadline
-from .._model.errors import Reason, Refusal, bad_input
+from .._model.errors import Reason, Refusal
 from .._nvidia.nvml import DriverMismatch
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
 from .._proxmox import node_files
+from .._request.request import Request
 from .._reset.decide import Attempts
 from .._reset.loop import ResetLoop
 from .._restart import shm, tmp
 from .._restart.journal import DONE, Journal
-from .._restart.remote import RemoteRestart
 from .._restart.restart import Restart
 from .._target.machine import Container, Machine
-from .look import verify
-from .request import Request
+from .gpu_memory_assert import verify
+from .pct_gpu_launch import launch
 from .session import Session
-
-
-def reset_containers(request: Request) -> list[Outcome]:
-    if request.selection is None:
-        raise bad_input("vmid is empty", "name the container; gpu_release is the module for this machine itself")
-    if request.credentials and (request.role.remote or not node_files.is_node()):
-        return RemoteRestart(request.credentials, request.restart).run(request.selection, request.role.names)
-    return reset_all(request)
+from .torchinductor_cache_purge import purge_all
 
 
 def reset_all(request: Request) -> list[Outcome]:

@@ -17,11 +17,11 @@ from .._outcome.outcome import Outcome
 from .._proxmox import node_files
 from .._proxmox.credentials import Credentials
 from .._proxmox.selection import Selection, require_container, require_lxc
+from .._request.request import Request, key_of
 from .._restart.journal import Journal
 from .._restart.parking import SHM, Parkings
 from .._target.machine import Container, Machine, ThisMachine
 from .._target.node import Node
-from .request import Request, key_of
 
 
 class Visit(NamedTuple):

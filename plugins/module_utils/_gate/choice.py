@@ -4,41 +4,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from .._jobs.policy import Policy
+from .._model.cards import Card, ClaimOwner
 from .._model.errors import Reason, Refusal
-from .._model.observation import Card, Claim, ClaimOwner, Holder, Kind, Observation, ProcessTable
+from .._model.jobs import Kind
+from .._model.observation import Observation
 from .._model.text import counted, listing, ranges, spoken
 from .._reset import decide
 from .._reset.decide import Attempts, Step
 from .fitness import health_refusal
+from .verdict import clearing, unreadable, verdict
 
 _WAIT = "wait for it, for up to gpu_reset_timeout, with prelaunch.yml -e gpu_reset_live_jobs=wait"
-
-
-def by_contexts(users: Sequence[Holder], cards: Sequence[Card], processes: ProcessTable) -> tuple[Holder, ...]:
-    """CUDA touches every card that it can see. A live job that has settled on some is in the way only there."""
-    contexts: dict[int, set[int]] = {}
-    for user in users:
-        own = {card.minor for card in cards if user.process.pid in card.clients}
-        contexts.setdefault(user.process.pid, set()).update(own)
-        for parent in processes.ancestors(user.process) if own else ():
-            contexts.setdefault(-parent.pid, set()).update(own)
-
-    def narrowed(user: Holder) -> Holder:
-        pid = user.process.pid
-        found = contexts.get({Kind.WORKER: user.owner or pid, Kind.LAUNCHER: -pid}.get(user.kind, pid))
-        visible = {card.minor for card in cards if card.uuid in user.process.visible}
-        return replace(user, minors=frozenset(found or visible or user.minors)) if user.live else user
-
-    return tuple(map(narrowed, users))
-
-
-def has_ended(claim: Claim, card: Card | None, read_at: float) -> bool:
-    """By its time, or because a job has taken the card. Until it is settled, a context is its own gate's probe."""
-    taken = card is not None and bool(card.clients.keys() - set(claim.known))
-    return read_at >= claim.until or (taken and claim.settled is not None and read_at > claim.settled)
 
 
 def next_step(
@@ -131,7 +109,7 @@ def _claim_words(seen: Observation, card: Card) -> str:
 
 def _obstacle(seen: Observation, card: Card, tolerance_mib: int, owner: ClaimOwner | None) -> Refusal | None:
     one = seen.on({card.minor})
-    if refusal := claimed(one, owner) or decide.unreadable(one) or health_refusal(one):
+    if refusal := claimed(one, owner) or unreadable(one) or health_refusal(one):
         return refusal
     live = [holder for holder in one.holders if holder.live and holder.kind is not Kind.WORKER]
     if live or one.kept:
@@ -139,9 +117,9 @@ def _obstacle(seen: Observation, card: Card, tolerance_mib: int, owner: ClaimOwn
             f"{job} ({job.condition.state.value})" for job in seen.jobs if job.live and card.minor in job.minors
         ] + [f"container {h.process.container or 'node'}" for h in live if h.process.container != seen.vmid]
         hung = [job for job in seen.jobs if job.is_hung and not job.kept and card.minor in job.minors]
-        advice = decide.clearing(hung, seen) if hung else _WAIT
+        advice = clearing(hung, seen) if hung else _WAIT
         return Refusal(Reason.BUSY, f"{card} has {card.used_mib} MiB, for {listing(jobs or one.kept)}", advice)
-    refusal = decide.verdict(one, tolerance_mib)
+    refusal = verdict(one, tolerance_mib)
     if refusal and str(card) not in refusal.message:
         return Refusal(refusal.reason, f"{card}: {refusal.message}", refusal.advice)
     return refusal

@@ -4,27 +4,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from .._model.errors import KEEP_DEVICES, Reason, Refusal
-from .._model.observation import CONTROL_MINOR, FIRST_CONTROL_MINOR, NVIDIA_MAJOR, Observation
+from .._model.observation import Observation
 from .._model.text import counted
+from .._nvidia.devices import CONTROL_MINOR, NVIDIA_MAJOR, DeviceNode
 from .._proxmox.guest_config import GuestConfig
 
 _MOST_RULES = 6
-
-
-@dataclass(frozen=True)
-class DeviceNode:
-    """An entry of /dev. A plain file, as a failed optional bind mount leaves, has no numbers."""
-
-    major: int | None = None
-    minor: int | None = None
-
-    @property
-    def card(self) -> int | None:
-        is_card = self.major == NVIDIA_MAJOR and self.minor is not None and self.minor < FIRST_CONTROL_MINOR
-        return self.minor if is_card else None
 
 
 def health_refusal(seen: Observation, expect_gpus: int | None = None) -> Refusal | None:

@@ -8,15 +8,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from .._claims import claims
-from .._commands.request import CheckOptions
 from .._linux.clock import uptime
+from .._model.cards import Claim, ClaimOwner
 from .._model.errors import Refusal, bad_input
-from .._model.observation import Claim, ClaimOwner, Observation
+from .._model.observation import Observation
 from .._model.text import ranges, spoken
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
-from .._reset import decide
+from .._request.request import CheckOptions
 from . import choice
+from .verdict import verdict
 
 _LONGEST_CHECKS = 180
 
@@ -37,7 +38,7 @@ class Gate:
         tolerance = self._observer.tolerance_mib
         if self._need:
             return choice.shortage(seen, tolerance, self.owner, self._need)
-        return choice.claimed(seen, self.owner) or decide.verdict(seen, tolerance)
+        return choice.claimed(seen, self.owner) or verdict(seen, tolerance)
 
     def admit(self, seen: Observation) -> Observation | Refusal:
         """The observation of the cards that the caller gets. They are its own from here, so no probe disturbs it."""

@@ -6,20 +6,22 @@ from __future__ import annotations
 import os
 import re
 
-from .._commands.request import CheckOptions
 from .._jobs.policy import importing
 from .._linux.clock import Deadline
 from .._model.errors import Reason, Refusal
 from .._model.observation import Observation
+from .._model.programs import launcher_name
 from .._model.text import listing
 from .._nvidia import probes
+from .._nvidia.devices import nvml_library_version, uvm_major
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
-from .._release.ancestry import launcher_name
-from .._reset import decide
+from .._request.request import CheckOptions
 from .._target import guest
+from .._target.files import find_program
 from . import fitness
 from .gate import Gate
+from .verdict import STOP_LAUNCHER, verdict
 
 _PROBE_SECONDS = 120
 _RELEASE_SECONDS = 10
@@ -43,7 +45,7 @@ def require_no_copy(seen: Observation, outcome: Outcome) -> None:
     commands = outcome.first_commands() if outcome.action == "restarted" else set()
     if again := next((process for process in seen.members if process.argv and process.argv in commands), None):
         message = f"the boot started the job again as {again}, through {launcher_name(again, seen.processes)}"
-        raise Refusal(Reason.RESPAWNING, message, decide.STOP_LAUNCHER)
+        raise Refusal(Reason.RESPAWNING, message, STOP_LAUNCHER)
 
 
 class Verification:
@@ -75,14 +77,14 @@ class Verification:
         if any(card.fabric_pending for card in seen.cards) and not fabric_deadline.passed:
             outcome.waiting("waiting for the NVLink fabric")
             seen = observer.observe_until(fabric_deadline, lambda now: not any(c.fabric_pending for c in now.cards))
-        self._judge("memory", decide.verdict(seen, self._tolerance))
+        self._judge("memory", verdict(seen, self._tolerance))
         self._judge("health", fitness.health_refusal(seen, self._options.expect_gpus))
         for card in seen.cards:
             for name in card.unsupported:
                 outcome.check(name, "not_run", "the driver or the card does not report it")
 
         config = observer.machine.config
-        refusal = fitness.device_refusal(seen, observer.devices, config, guest.uvm_major())
+        refusal = fitness.device_refusal(seen, observer.devices, config, uvm_major())
         if refusal is None:
             denied = self._system.denied(fitness.needed_devices(seen, observer.devices))
             refusal = fitness.denial_refusal(denied, observer.devices, config)
@@ -91,7 +93,7 @@ class Verification:
             return
 
         library, smi, python = self._system.call(
-            lambda: (guest.nvml_library_version(), guest.find_program("nvidia-smi"), guest.find_program("python3"))
+            lambda: (nvml_library_version(), find_program("nvidia-smi"), find_program("python3"))
         )
         if library:
             self._judge("library", fitness.library_refusal(library, observer.driver))
@@ -127,7 +129,7 @@ class Verification:
             problem = ran.last_line if ran.status else f"it does not list {listing(unseen)}"
             refusal = Refusal(Reason.CONTAINER_GPU_BROKEN, f"NVML fails inside the container: {problem}", advice)
         elif highest > self._tolerance:
-            refusal = decide.verdict(self._observer.observe(), self._tolerance)
+            refusal = verdict(self._observer.observe(), self._tolerance)
             refusal = refusal or Refusal(Reason.DIRTY, f"inside the container, a card reads {highest} MiB", advice)
         self._judge("inside_reading", refusal, f"{highest} MiB, by {'nvidia-smi' if smi else 'NVML'}")
 
@@ -150,5 +152,5 @@ class Verification:
         self._judge("cuda_probe", None if ran.status == 0 else failure, "context, allocate, write, read back")
         # The probe took memory, so the reading that counts is the one after it.
         deadline = Deadline(_RELEASE_SECONDS)
-        seen = self._observer.observe_until(deadline, lambda now: decide.verdict(now, self._tolerance) is None)
-        self._judge("memory", decide.verdict(seen, self._tolerance))
+        seen = self._observer.observe_until(deadline, lambda now: verdict(now, self._tolerance) is None)
+        self._judge("memory", verdict(seen, self._tolerance))

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 from .._jobs.jobs import launches_ranks
 from .._linux import procfs
-from .._model.observation import Condition, Findings, Job, Kind, Observation, Process
+from .._linux.reading import read_each
+from .._model.jobs import Condition, Findings, Job, Kind
+from .._model.observation import Observation
+from .._model.processes import Process
 from .._model.programs import SHELLS, is_pause
 from .._nvidia.nvml import Load, Nvml
-from .._nvidia.scan import read_each
 from .._saves import saving
 from .._target.guest import System
 from . import sampling, spy, stacks, states

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .._linux import procfs
 from .._linux.clock import uptime
-from .._model.observation import TICKS_PER_SECOND
+from .._model.processes import TICKS_PER_SECOND
 
 
 class Times(NamedTuple):

@@ -5,6 +5,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from .._model.cards import Gauge
+
 # What a thread is doing when the watch ends.
 RUNS = "runs"
 ITSELF = "itself"  # waits, with no time limit, for a lock, a pipe or a child of its own job
@@ -41,17 +43,6 @@ class Member(NamedTuple):
     new: bool = False  # it began during the watch
     alarm: bool = False  # it handles SIGALRM
     same_stack: bool | None = None  # its main thread's, at each look
-
-
-class Gauge(NamedTuple):
-    """One card. All figures are percentages."""
-
-    busy: float | None = None
-    memory: float | None = None
-    power: float | None = None  # of its limit
-    sm: float | None = None
-    math: float | None = None  # the busiest of its floating-point and tensor pipes
-    shared: bool = False  # with another job
 
 
 class Signs(NamedTuple):

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from .._linux import procfs
 from .._linux.clock import Deadline
-from .._model.observation import Process
+from .._model.processes import Process
 from .._target.guest import System
 from . import stacks
 from .stacks import Stack

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._model.observation import Process
+from .._model.processes import Process
 from .._model.text import shortened
 
 _MOST_THREADS, _MOST_FRAMES, _MOST_GROUPS, _LONGEST_NAME = 256, 100, 64, 300

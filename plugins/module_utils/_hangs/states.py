@@ -6,10 +6,11 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from .._model.observation import MIB, Condition, State
+from .._model.cards import MIB, Gauge
+from .._model.jobs import Condition, State
 from .._model.text import spoken
 from . import signs as waits
-from .signs import Gauge, Member, Signs, Thread
+from .signs import Member, Signs, Thread
 
 _WORKING_CPU = 0.05
 _HEARTBEAT_CPU = 0.15

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from .._linux import procfs
-from .._model.observation import Process, is_terminal
+from .._model.processes import Process, is_terminal
 from . import signs
 
 _CALLS = {

@@ -11,7 +11,9 @@ from typing import Any
 
 from .._linux import procfs
 from .._linux.clock import uptime
-from .._model.observation import MIB, TICKS_PER_SECOND, Observation, Process
+from .._model.cards import MIB
+from .._model.observation import Observation
+from .._model.processes import TICKS_PER_SECOND, Process
 from .._model.text import printable_tree
 
 MAX_PROCESSES = 200

@@ -14,10 +14,12 @@ from .._jobs.policy import cpu_work, importing
 from .._linux import procfs
 from .._linux.mounts import MountTable
 from .._linux.paths import NOBODY
+from .._linux.reading import read_each
 from .._linux.signals import is_alive
-from .._model.observation import Job, Observation, Process
+from .._model.jobs import Job
+from .._model.observation import Observation
+from .._model.processes import Process
 from .._model.text import is_secret, possible_secrets
-from .._nvidia.scan import read_each
 from .._observation.observer import Observer
 from .._outcome import rows
 from .._outcome.ended import Row

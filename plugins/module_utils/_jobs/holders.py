@@ -6,7 +6,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from .._model.observation import Card, Holder, Kind, Process, ProcessTable
+from .._model.cards import Card
+from .._model.jobs import Holder, Kind
+from .._model.processes import Process, ProcessTable
 from .._model.programs import Service, is_mps_server, service_of
 
 _ENGINE_TITLES = ("VLLM::", "sglang::")
@@ -122,3 +124,21 @@ def _kind_by_state(process: Process) -> Kind | None:
     if process.leader_dead:
         return Kind.ZOMBIE
     return Kind.MPS_SERVER if is_mps_server(process) else None
+
+
+def by_contexts(users: Sequence[Holder], cards: Sequence[Card], processes: ProcessTable) -> tuple[Holder, ...]:
+    """CUDA touches every card that it can see. A live job that has settled on some is in the way only there."""
+    contexts: dict[int, set[int]] = {}
+    for user in users:
+        own = {card.minor for card in cards if user.process.pid in card.clients}
+        contexts.setdefault(user.process.pid, set()).update(own)
+        for parent in processes.ancestors(user.process) if own else ():
+            contexts.setdefault(-parent.pid, set()).update(own)
+
+    def narrowed(user: Holder) -> Holder:
+        pid = user.process.pid
+        found = contexts.get({Kind.WORKER: user.owner or pid, Kind.LAUNCHER: -pid}.get(user.kind, pid))
+        visible = {card.minor for card in cards if card.uuid in user.process.visible}
+        return replace(user, minors=frozenset(found or visible or user.minors)) if user.live else user
+
+    return tuple(map(narrowed, users))

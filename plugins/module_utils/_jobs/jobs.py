@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from .._model.observation import Holder, Job, Kind, Process, ProcessTable
+from .._model.jobs import Holder, Job, Kind
+from .._model.processes import Process, ProcessTable
 from .._model.programs import SHELLS, engine_container_of, is_pause, service_of
 from .scripts import AfterJob, after_job
 

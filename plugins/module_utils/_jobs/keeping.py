@@ -8,7 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from .._model.errors import Reason, Refusal, bad_input
-from .._model.observation import Job, Observation, Process, ProcessTable
+from .._model.jobs import Job
+from .._model.observation import Observation
+from .._model.processes import Process, ProcessTable
 from .._model.programs import inline_script, is_our_wrapper, program_of, service_of, units_of
 from .._model.selectors import BLANK, Selector
 from .._model.text import listing, masked_command, shortened

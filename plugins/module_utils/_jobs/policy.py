@@ -7,7 +7,9 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .._model.observation import Job, Kind, Observation, Process, State
+from .._model.jobs import Job, Kind, State
+from .._model.observation import Observation
+from .._model.processes import Process
 from .._model.programs import Service, is_our_wrapper, is_pause, service_of
 from .._model.text import spoken
 from .._proxmox.guest_config import HOLD_TAG

@@ -16,7 +16,7 @@ from .._linux import children, paths
 from .._model.errors import bad_input
 from .._model.text import shortened
 from .._runs.runs import MARK
-from .._target import guest
+from .._target.files import become, find_program, table
 from .._target.guest import Guest, User
 
 _LOGIN_SHELLS = ("bash", "sh", "dash", "ash", "zsh", "ksh")
@@ -47,14 +47,14 @@ def find_place(container: Guest, user: str, folder: str | None, log: str | None)
 
 
 def _place(user: str, folder: str, log: str) -> Place:
-    rows = [row for row in guest.table("/etc/passwd", 7) if user in (row[0], row[2]) and row[3].isdecimal()]
+    rows = [row for row in table("/etc/passwd", 7) if user in (row[0], row[2]) and row[3].isdecimal()]
     if not rows:
         raise bad_input(f"gpu_launch_user: the container's /etc/passwd has no user {shortened(user, 40)}")
     name, _, uid, gid, _, home, shell = rows[0][:7]
-    tools = [guest.find_program(tool) for tool in ("setsid", "setpriv")]
+    tools = [find_program(tool) for tool in ("setsid", "setpriv")]
     if not all(tools):
         raise bad_input("a launch needs setsid and setpriv in the container", "install util-linux there")
-    guest.become(int(uid))
+    become(int(uid))
 
     def resolved(path: str, base: str) -> str:
         return posixpath.join(base, re.sub("^~(?=/|$)", lambda _: home, path))
@@ -82,7 +82,7 @@ def set_log_aside(container: Guest, place: Place) -> str | None:
     """The new name of an earlier run's log, if there is one."""
 
     def rename() -> str | None:
-        guest.become(place.uid)
+        become(place.uid)
         if not os.path.lexists(place.log):
             return None
         name = next(name for n in range(1, 1 << 31) if not os.path.lexists(name := f"{place.log}.{n}"))

@@ -11,37 +11,31 @@ import time
 from collections.abc import Iterable
 
 from .._claims import claims
-from .._commands.request import LaunchOptions, Request, key_of
-from .._commands.session import Session
 from .._gate import choice
+from .._gate.verdict import unreadable
 from .._linux import caller, procfs, state
 from .._linux.clock import Deadline, ticks_at
+from .._linux.reading import read_each
+from .._model.cards import ClaimOwner
 from .._model.errors import Reason, Refusal, bad_input
-from .._model.observation import ClaimOwner, Job, Observation, Process
+from .._model.jobs import Job
+from .._model.observation import Observation
+from .._model.processes import Process
 from .._model.programs import LAUNCH_PREFIX
 from .._model.text import listing, masked, possible_secrets
-from .._nvidia.scan import read_each
 from .._observation.observer import Observer
 from .._outcome import rows
 from .._outcome.outcome import Outcome
-from .._reset import decide
+from .._request.request import LaunchOptions, Request, key_of
 from .._runs.runs import MARK, Run
 from .._target import logs
-from .._target.machine import Container, Machine
+from .._target.machine import Container
 from . import keeper
 from .keeper import Place, Started
 
 _STEADY_SECONDS = 5
 _LOOK_SECONDS = 0.25
 _KILLED = 128  # a shell adds the signal's number to it
-
-
-def launch(session: Session, machine: Machine, outcome: Outcome) -> None:
-    if not isinstance(machine, Container):
-        raise bad_input("vmid is empty", "name the container")
-    machine.require_not_held()
-    machine.require_no_restart()
-    Launch(machine, Observer(machine, session.sensors, outcome, by_contexts=True), outcome, session.request).run()
 
 
 def rehearse(container: Container, options: LaunchOptions) -> Place:
@@ -121,7 +115,7 @@ class Launch:
         if not minors or len(minors) < len(wanted):
             raise Refusal(Reason.GPU_UNHEALTHY, "a card that it was to get is not there", "run prelaunch.yml again")
         seen = self._observer.narrow(minors)
-        if refusal := choice.claimed(seen, self._owner) or decide.unreadable(seen):
+        if refusal := choice.claimed(seen, self._owner) or unreadable(seen):
             raise refusal
         return seen
 

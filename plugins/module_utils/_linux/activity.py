@@ -6,7 +6,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._model.observation import MIB, TICKS_PER_SECOND, Process
+from .._model.cards import MIB
+from .._model.processes import TICKS_PER_SECOND, Process
 from . import procfs
 
 

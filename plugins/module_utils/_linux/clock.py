@@ -6,7 +6,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
-from .._model.observation import TICKS_PER_SECOND
+from .._model.processes import TICKS_PER_SECOND
 
 
 class Deadline:

@@ -11,7 +11,7 @@ import stat as file_kinds
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._model.observation import TICKS_PER_SECOND
+from .._model.processes import TICKS_PER_SECOND
 from . import syscalls
 
 _PF_EXITING = 0x4

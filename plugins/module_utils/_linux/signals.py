@@ -9,7 +9,7 @@ import resource
 import signal
 from collections.abc import Iterable
 
-from .._model.observation import Process
+from .._model.processes import Process
 from . import procfs
 from .children import readable
 

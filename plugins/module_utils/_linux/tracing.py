@@ -8,7 +8,7 @@ import os
 import signal
 from collections.abc import Sequence
 
-from .._model.observation import Process
+from .._model.processes import Process
 from . import children, procfs, syscalls
 
 _CONTINUE, _SEIZE, _INTERRUPT, _LISTEN = 7, 0x4206, 0x4207, 0x4208

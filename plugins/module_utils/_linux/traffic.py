@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._model.observation import Process
+from .._model.processes import Process
 from . import procfs, syscalls
 
 _TCP_INFO = struct.Struct("=120xQQ")  # up to tcpi_bytes_acked and tcpi_bytes_received

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from .cards import MOST_IDLE_MIB
 from .errors import Refusal, bad_input
-from .observation import MOST_IDLE_MIB
 from .selectors import parse_selectors
 from .text import shortened
 

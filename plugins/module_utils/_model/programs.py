@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from .observation import Process
+from .processes import Process, ProcessTable
 
 SHELLS = frozenset({"sh", "bash", "dash", "ash", "zsh", "fish", "ksh", "csh", "tcsh"})
 _INTERPRETER = re.compile(r"i?python[\d.]*t?|pypy[\d.]*|node|perl|ruby|julia|Rscript|(?:ba|da|a|z|k)?sh")
@@ -145,3 +145,11 @@ def engine_container_of(process: Process) -> str:
     """The id of the Docker or Podman container in which it runs."""
     match = re.search(r"/(?:docker[/-]|libpod-(?:payload-)?)([0-9a-f]{64})\b", process.cgroup)
     return match[1] if match else ""
+
+
+def launcher_name(process: Process, processes: ProcessTable) -> str:
+    parent = processes.parent(process)
+    units = [unit for unit in units_of(process) if unit.endswith(".service")]
+    if units and (parent is None or parent.name == "systemd"):
+        return f"the systemd unit {units[-1]}"
+    return f"{parent}: {parent.command}" if parent else "a command from outside the container"

@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from .._hangs.signs import Gauge
 from .._linux import libraries
 from .._linux.children import Child
 from .._linux.clock import Deadline
+from .._model.cards import Card, Gauge
 from .._model.errors import Reason, Refusal
-from .._model.observation import Card
 
 # Return codes, from nvml.h.
 _NOT_SUPPORTED, _NO_PERMISSION, _INSUFFICIENT_SIZE = 3, 4, 7

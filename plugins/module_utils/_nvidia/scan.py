@@ -4,88 +4,22 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import signal
-import stat
-import threading
 import time
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Iterable
 
 from .._linux import procfs, syscalls
-from .._model.observation import CONTROL_MINOR, FIRST_CONTROL_MINOR, NVIDIA_MAJOR, Process, ProcessTable
+from .._linux.members import members
+from .._linux.reading import read_each
+from .._model.processes import Process, ProcessTable
+from .devices import CONTROL_MINOR, FIRST_CONTROL_MINOR, card_of, driver_minor_of
 
-T = TypeVar("T")
-
-_STALL_SECONDS = 1.0
 _MOST_READS = 3
 _INTERPRETER = re.compile(rb"/(?:python[\d.]*t?|libpython[\w.]+)(?: \(deleted\))?\n")
 _FRAMEWORKS = (b"/libtorch", b"/libcudart.so", b"/libcublas", b"/jaxlib/", b"/libtensorflow")
 _TERMINAL_LIBRARY = re.compile(rb"/lib(?:tinfo|ncurses|readline|edit|slang)\w*\.so")
 _CARD_MAPPING = re.compile(rb"^(?:\S+ ){3}(\w+):(\w+) (\d+) +.*(/dev/nvidia(\d+))(?: \(deleted\))?$", re.MULTILINE)
-
-
-def read_each(pids: Iterable[int], read: Callable[[int], T]) -> tuple[dict[int, T], set[int]]:
-    """`read(pid)` for each pid, and the pids on which it hung.
-
-    Reading a process's maps, command line or environment takes its memory lock, which a thread that is
-    stuck on a dead mount can hold for ever. So a helper thread reads, and is abandoned when it stalls.
-    """
-    queue = iter(list(pids))
-    results: dict[int, T] = {}
-    hung: set[int] = set()
-    errors: list[Exception] = []
-    current = [0]
-
-    def work() -> None:
-        try:
-            for pid in queue:
-                current[0] = pid
-                result = read(pid)
-                if pid in hung:
-                    return
-                results[pid] = result
-        except Exception as error:
-            errors.append(error)
-
-    while True:
-        helper = threading.Thread(target=work, daemon=True)
-        helper.start()
-        if _finishes(helper):
-            break
-        hung.add(current[0])
-    if errors:
-        raise errors[0]
-    return results, hung
-
-
-def _finishes(helper: threading.Thread) -> bool:
-    """Wait for as long as the thread runs or uses CPU time."""
-    spent = -1.0
-    while True:
-        helper.join(_STALL_SECONDS)
-        tid = helper.native_id or 0
-        thread = procfs.stat(tid)
-        if not helper.is_alive():
-            return True
-        before, spent = spent, procfs.cpu_seconds(tid, tid, thread) if thread else spent
-        if thread and thread.state != "R" and spent == before:
-            return False
-
-
-def card_minor(path: str) -> int | None:
-    """The card behind a path, told by device number: a container may have it under any name."""
-    return _minor_of(syscalls.identify(path))
-
-
-def _minor_of(file: syscalls.FileIdentity | None) -> int | None:
-    minor = _driver_minor(file)
-    return minor if minor is not None and minor < FIRST_CONTROL_MINOR else None
-
-
-def _driver_minor(file: syscalls.FileIdentity | None) -> int | None:
-    return file.rdev_minor if file and stat.S_ISCHR(file.mode) and file.rdev_major == NVIDIA_MAJOR else None
 
 
 def read_process(pid: int, *, with_memory: bool = True) -> Process | None:
@@ -117,7 +51,7 @@ def _read_files(pid: int, leader: procfs.Stat, *, with_memory: bool) -> Process 
             unreadable = isinstance(error, PermissionError)
     links = procfs.descriptors(tid)
     files = [syscalls.identify(f"/proc/{tid}/fd/{number}") for number, path in links.items() if path.startswith("/")]
-    devices = {minor for file in files if (minor := _driver_minor(file)) is not None}
+    devices = {minor for file in files if (minor := driver_minor_of(file)) is not None}
     opened = frozenset(minor for minor in devices if minor < FIRST_CONTROL_MINOR)
     mapped = _mapped_cards(tid, maps, opened)
     container, cgroup = procfs.cgroup(pid)
@@ -163,24 +97,10 @@ def _mapped_cards(tid: int, maps: bytes, opened: frozenset[int]) -> frozenset[in
     for major, minor, inode, path, number in set(_CARD_MAPPING.findall(maps)):
         file = syscalls.identify(f"/proc/{tid}/root{path.decode()}")
         same = file and (file.dev_major, file.dev_minor, file.inode) == (int(major, 16), int(minor, 16), int(inode))
-        card = _minor_of(file) if same else None
+        card = card_of(file) if same else None
         # The node may have been made anew since. Then only a card that the process has open can be meant.
         minors |= ({int(number)} & opened or opened) if card is None else {card}
     return frozenset(minors)
-
-
-def members(vmid: int | None) -> list[int]:
-    return [pid for pid in procfs.numbered("/proc") if procfs.cgroup(pid)[0] == vmid]
-
-
-def find_init(pids: Iterable[int]) -> int | None:
-    """Among a container's processes, pid 1 of its namespace. Nested namespaces have one too, deeper down."""
-    depth = len(procfs.namespace_pids(os.getpid())) + 1
-    for pid in pids:
-        inner = procfs.namespace_pids(pid)
-        if len(inner) == depth and inner[-1] == 1 and next(procfs.threads(pid), None):
-            return pid
-    return None
 
 
 class Scanner:

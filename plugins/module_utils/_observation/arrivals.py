@@ -6,7 +6,8 @@ from __future__ import annotations
 from .._jobs.policy import importing
 from .._linux import activity, caller
 from .._linux.clock import Deadline
-from .._model.observation import TICKS_PER_SECOND, Observation, Process
+from .._model.observation import Observation
+from .._model.processes import TICKS_PER_SECOND, Process
 from .._model.text import listing
 from .._outcome.outcome import Outcome
 from .observer import Observer

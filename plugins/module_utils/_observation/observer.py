@@ -10,17 +10,20 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from .._claims import claims
-from .._gate import choice
-from .._jobs.holders import classify
+from .._claims.claims import has_ended
+from .._jobs.holders import by_contexts, classify
 from .._jobs.jobs import group
 from .._jobs.keeping import Keeping
 from .._linux import caller
 from .._linux.clock import Deadline, ticks_at, uptime
+from .._model.cards import Card, Claim
 from .._model.errors import bad_input
-from .._model.observation import Card, Claim, Findings, Job, Observation, Process
+from .._model.jobs import Findings, Job
+from .._model.observation import Observation
+from .._model.processes import Process
 from .._model.text import listing
 from .._outcome.outcome import Outcome
-from .._target import guest
+from .._target.files import accounts
 from .._target.machine import Grant, Machine
 from .relatives import Relatives
 from .sensors import HOW_TO_GET_A_READER, Sensors
@@ -208,12 +211,12 @@ class Observer:
             self._read_at = uptime()
             self._cards = self._nvml.read(self._grant.minors)
             stored, by_uuid = claims.load() if vmid else {}, {card.uuid: card for card in self._cards}
-            ended = [uuid for uuid, each in stored.items() if choice.has_ended(each, by_uuid.get(uuid), self._read_at)]
+            ended = [uuid for uuid, each in stored.items() if has_ended(each, by_uuid.get(uuid), self._read_at)]
             self._ended_claims, self._claims = {uuid: stored.pop(uuid) for uuid in ended}, stored
         scanned = {pid: each for pid, each in self._scanner.processes.items() if pid != self._nvml.pid}
         processes = self._relatives.described(scanned)
         users = classify(processes, self._cards, vmid, self.tolerance_mib)
-        users = choice.by_contexts(users, self._cards, processes) if self._by_contexts else users
+        users = by_contexts(users, self._cards, processes) if self._by_contexts else users
         jobs = group(processes, users, vmid, self.system.init)
         self.latest = Observation(
             vmid=vmid,
@@ -244,7 +247,7 @@ class Observer:
     @cached_property
     def _user_names(self) -> dict[int, str]:
         try:
-            return {uid: name for uid, (name, _) in self.system.call(guest.accounts, 2).items()}
+            return {uid: name for uid, (name, _) in self.system.call(accounts, 2).items()}
         except OSError:
             return {}
 

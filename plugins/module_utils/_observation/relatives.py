@@ -11,9 +11,9 @@ from dataclasses import replace
 from typing import Any
 
 from .._linux import procfs
-from .._model.observation import Process, ProcessTable, Rank
+from .._linux.reading import read_each
+from .._model.processes import Process, ProcessTable, Rank
 from .._model.programs import SHELLS, Service, inline_script, program_of, service_of
-from .._nvidia.scan import read_each
 from .._runs import runs
 
 _MAX_SCRIPT_BYTES = 1 << 16

@@ -10,13 +10,13 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from .._commands.request import Request
 from .._jobs.holders import classify
 from .._linux import procfs
 from .._model.errors import ReaderWanted
 from .._nvidia.nvml import Nvml
 from .._nvidia.scan import Scanner
-from .._target import guest
+from .._request.request import Request
+from .._target.files import find_program
 
 if TYPE_CHECKING:
     from .._hangs.diagnosis import Baseline
@@ -58,7 +58,7 @@ class Sensors:
         if self.stacks.sent_reader:
             return zlib.decompress(base64.b64decode(self.stacks.sent_reader))
         folder, name = os.path.split(self.stacks.py_spy or "py-spy")
-        path = guest.find_program(name, [folder])
+        path = find_program(name, [folder])
         found = procfs.read(path) if path else b""
         return found if found.startswith(b"\x7fELF") else b""
 

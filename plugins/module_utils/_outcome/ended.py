@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._model.observation import Process
+from .._model.processes import Process
 
 Row = dict[str, Any]
 

@@ -9,7 +9,9 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 from .._model.errors import NotATarget, Reason, Refusal
-from .._model.observation import Job, Observation, Process
+from .._model.jobs import Job
+from .._model.observation import Observation
+from .._model.processes import Process
 from .._model.text import printable_tree
 from . import rows
 from .ended import EndedJobs

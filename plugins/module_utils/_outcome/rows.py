@@ -6,7 +6,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._model.observation import MIB, TICKS_PER_SECOND, Card, Holder, Job, Kind, Observation, Process
+from .._model.cards import MIB, Card
+from .._model.jobs import Holder, Job, Kind
+from .._model.observation import Observation
+from .._model.processes import TICKS_PER_SECOND, Process
 from .._model.programs import units_of
 from .._model.text import listing, ranges
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from .._linux import libraries
 from .._linux.children import SEARCH_PATH
+from .._linux.members import find_init, members
 from .._model.errors import Reason, Refusal
-from .._nvidia import scan
 from . import node_files
 from .backend import AnswerLost, Backend, InternalError, Status, Unanswered
 from .tasks import Task, Upid, find_upid
@@ -45,7 +45,7 @@ class Local(Backend):
             if not isinstance(answer, dict) or "status" not in answer:
                 raise Unanswered(Reason.API_ERROR, f"pvesh gave no status for container {vmid}", f"pct status {vmid}")
             return Status.parse(answer)
-        init = scan.find_init(scan.members(vmid))
+        init = find_init(members(vmid))
         return Status(running=init is not None, pid=init, lock=node_files.config(vmid).get("lock"))
 
     def guests(self) -> dict[int, tuple[str, str]]:

@@ -11,8 +11,10 @@ from typing import NamedTuple
 from .._jobs.jobs import after_job_in, dependants, launches_ranks
 from .._jobs.policy import Targets
 from .._jobs.scripts import AfterJob, asks_its_user
-from .._model.observation import Job, Kind, Observation, Process, ProcessTable
-from .._model.programs import SHELLS, Service, is_interpreter, is_pause, program_of, service_of, units_of
+from .._model.jobs import Job, Kind
+from .._model.observation import Observation
+from .._model.processes import Process, ProcessTable
+from .._model.programs import SHELLS, Service, is_interpreter, is_pause, program_of, service_of
 
 MOMENT_SECONDS = 0.5
 SCRIPT_SECONDS = 2.0
@@ -160,14 +162,6 @@ class Ancestry:
         programs = {program_of(each.argv) for each in self.ended if service_of(each) is not Service.KERNEL}
         started = {program_of(each.argv) for each in new if _is_a_run(each)}
         return any(program.script for program in programs & started)
-
-
-def launcher_name(process: Process, processes: ProcessTable) -> str:
-    parent = processes.parent(process)
-    units = [unit for unit in units_of(process) if unit.endswith(".service")]
-    if units and (parent is None or parent.name == "systemd"):
-        return f"the systemd unit {units[-1]}"
-    return f"{parent}: {parent.command}" if parent else "a command from outside the container"
 
 
 def _parents_of(job: Job, seen: Observation, endable: Collection[int]) -> Iterator[Parent]:

@@ -10,7 +10,9 @@ from .._linux.clock import Deadline
 from .._linux.signals import is_dying
 from .._linux.tracing import Tracer
 from .._model.errors import Reason, Refusal
-from .._model.observation import Job, Kind, Observation, Process
+from .._model.jobs import Job, Kind
+from .._model.observation import Observation
+from .._model.processes import Process
 from .._model.programs import Service, service_of
 from .._model.text import listing
 from .._outcome.outcome import Outcome

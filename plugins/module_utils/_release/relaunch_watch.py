@@ -7,17 +7,19 @@ import contextlib
 import time
 from collections.abc import Sequence
 
-from .._commands.request import ReleaseOptions
 from .._hangs import waits
 from .._linux import activity, caller
 from .._linux.clock import Deadline
 from .._linux.tracing import Tracer
 from .._model.errors import Reason, Refusal
-from .._model.observation import Kind, Observation, Process
+from .._model.jobs import Kind
+from .._model.observation import Observation
+from .._model.processes import Process
 from .._model.programs import Service, service_of
 from .._model.text import listing
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
+from .._request.request import ReleaseOptions
 from . import ancestry
 from .ancestry import Ancestry, Behaviour, Move, Parent
 from .manager_stops import ManagerStops

@@ -8,7 +8,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from .._commands.request import ReleaseOptions
 from .._hangs import signs, waits
 from .._history.record import Record
 from .._jobs import scripts
@@ -19,12 +18,14 @@ from .._linux.clock import Deadline
 from .._linux.signals import is_alive
 from .._linux.tracing import Tracer
 from .._model.errors import Reason, Refusal
-from .._model.observation import Observation, Process
+from .._model.observation import Observation
+from .._model.processes import Process
 from .._model.programs import Service, service_of, units_of
 from .._model.text import listing
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
-from .._target import guest
+from .._request.request import ReleaseOptions
+from .._target.files import crontabs
 from .ancestry import Ancestry
 from .manager_stops import ManagerStops
 from .managers.base import ManagedProgram
@@ -173,7 +174,7 @@ class Release:
             return
         tables = ""
         with contextlib.suppress(OSError):
-            tables = self._observer.system.call(guest.crontabs)
+            tables = self._observer.system.call(crontabs)
         for job in self.targets.jobs:
             line = (job.head, *seen.processes.ancestors(job.head))
             by_cron = any(each in crons for each in line) or {"cron.service", "crond.service"} & set(units_of(job.head))

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from .._linux import activity, caller
 from .._linux.clock import Deadline
 from .._linux.signals import Pidfds, is_dying
-from .._model.observation import Condition, Job, Process
+from .._model.jobs import Condition, Job
+from .._model.processes import Process
 from .._model.text import listing, spoken
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome

@@ -8,16 +8,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from .._commands.request import Request, key_of
 from .._commands.session import Session
 from .._gate import choice
 from .._gate.gate import Gate
+from .._gate.verdict import unreadable
 from .._gate.verification import Verification, require_no_copy, warn_of_unseen
 from .._history.record import Record
 from .._jobs.policy import Policy, cpu_work, doomed, doomed_importing, importing, spared
 from .._linux.clock import Deadline, ticks_at
 from .._model.errors import Reason, Refusal
-from .._model.observation import Job, Observation, Process
+from .._model.jobs import Job
+from .._model.observation import Observation
+from .._model.processes import Process
 from .._model.selectors import Selector
 from .._model.text import listing
 from .._observation.arrivals import await_arrivals, young
@@ -25,6 +27,7 @@ from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
 from .._release.release import Release
 from .._release.signaller import MOST_STRETCH, Signaller, let_save
+from .._request.request import Request, key_of
 from .._restart.carry import Carry
 from .._restart.restart import Restart
 from . import decide
@@ -93,7 +96,7 @@ class ResetLoop:
         """Give memory without a holder time to go, and find each job's state."""
         known = not tried.restarted and decide.is_futile(seen.unowned(self._policy.tolerance_mib), tried)
         has_enough = self._checks.need_gpus and self._gate.refusal(seen) is None
-        if not (known or has_enough or decide.unreadable(seen)):
+        if not (known or has_enough or unreadable(seen)):
             seen = self._observer.settled(seen, min(self._options.release_wait, self._deadline.left))
         return self._observer.diagnosed(seen)
 

@@ -6,8 +6,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._commands.request import RestartOptions
 from .._model.text import listing
+from .._request.request import RestartOptions
 from .._target.guest import Guest
 from . import parking, preflight, shm, tmp
 from .parking import SHM, TMP, Parkings

@@ -8,11 +8,11 @@ import shlex
 
 from .._jobs import scripts
 from .._model.errors import Reason, Refusal
-from .._model.observation import Job
+from .._model.jobs import Job
 from .._model.programs import SHELLS, program_of
 from .._model.text import masked_command
 from .._proxmox.guest_config import GuestConfig
-from .._target import guest
+from .._target.files import small_file
 from .._target.guest import System
 
 _MAX_SCRIPT_BYTES = 1 << 16
@@ -34,7 +34,7 @@ def require_no_return(job: Job, vmid: int, config: GuestConfig, system: System) 
         script = next((word for word in words if word.endswith(program_of(words).script)), "")
         text = shlex.join(words)
         with contextlib.suppress(OSError):
-            content = system.call(lambda: guest.small_file(script, _MAX_SCRIPT_BYTES))
+            content = system.call(lambda: small_file(script, _MAX_SCRIPT_BYTES))
             if script.endswith(".sh") or content.partition("\n")[0].endswith("sh"):
                 text = content
     if any(scripts.always_runs(text, each.argv) for each in (job.head, *job.launchers)):

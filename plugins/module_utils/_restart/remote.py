@@ -5,7 +5,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from .._commands.request import RestartOptions
 from .._commands.session import concluding, identity_of
 from .._linux import caller
 from .._linux.clock import Deadline
@@ -13,6 +12,7 @@ from .._model.errors import NotATarget, Reason, Refusal, bad_input
 from .._outcome.outcome import Outcome
 from .._proxmox.credentials import Credentials
 from .._proxmox.selection import Selection, require_container, require_lxc, require_not_held
+from .._request.request import RestartOptions
 from .._target.node import https
 from . import preflight
 from .power import OutOfTime, PowerCycle

@@ -8,17 +8,19 @@ import os
 from collections.abc import Callable, Iterator
 from typing import cast
 
-from .._commands.request import RestartOptions
 from .._linux import activity, caller, libraries, procfs, state
 from .._linux.children import readable
 from .._linux.clock import Deadline
+from .._linux.members import members
+from .._model.cards import MIB
 from .._model.errors import Reason, Refusal
-from .._model.observation import MIB, Job, Observation
+from .._model.jobs import Job
+from .._model.observation import Observation
 from .._model.text import counted, listing
-from .._nvidia import scan
 from .._outcome.outcome import Outcome
 from .._proxmox import node_files
 from .._proxmox.tasks import STOPS
+from .._request.request import RestartOptions
 from .._target.machine import Container
 from . import entrypoint, preflight
 from .boot import Boot
@@ -280,7 +282,7 @@ class Restart:
         init = procfs.stat(journal.old_init[0])
         if not (stops and init and init.dying and worker_lives):
             return Refusal(Reason.IN_PROGRESS, f"the stop has not ended yet; {then}", f"pct status {vmid}")
-        stuck = [pid for pid in scan.members(vmid) if pid != journal.old_init[0]]
+        stuck = [pid for pid in members(vmid) if pid != journal.old_init[0]]
         return Refusal(
             Reason.UNKILLABLE,
             f"the stop hangs (task {stops[-1]}); the container will be started if it ever ends",

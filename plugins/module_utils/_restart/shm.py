@@ -6,16 +6,13 @@ from __future__ import annotations
 import os
 import re
 
+from .._caches.debris import DEBRIS
 from .._linux import children, syscalls
 from .._linux.paths import open_directory
-from .._target.guest import LOOK_SECONDS, Guest, System, small_file
+from .._target.files import small_file
+from .._target.guest import LOOK_SECONDS, Guest, System
 from .parking import SHM, Parking
 
-# What dead jobs leave behind. Everything else is somebody's data.
-DEBRIS = re.compile(
-    r"torch_[0-9]+_[0-9]+(_[0-9]+)?|sem\.mp-[a-z0-9_]{8}|nccl-[A-Za-z0-9]{6}"
-    r"|nccl-shm-(send|recv)-[0-9a-f]+(-[0-9]+){3,4}|cuda\.shm\.[0-9a-f]+\.[0-9a-f]+\.[0-9a-f]+"
-)
 _MOST_NAMES = 20
 
 

@@ -22,7 +22,8 @@ from typing import NamedTuple
 
 from .._linux import children, syscalls
 from .._linux.paths import open_directory
-from .._target.guest import Guest, System, small_file
+from .._target.files import small_file
+from .._target.guest import Guest, System
 from .parking import TMP, Parking
 
 HIDEOUT = "/.cleanslate-gpu"  # root's alone, and on the file system of /tmp

@@ -12,9 +12,9 @@ from collections.abc import Callable
 
 from .._linux import children, procfs
 from .._linux.clock import Deadline
+from .._linux.members import members
+from .._model.cards import MIB
 from .._model.errors import Reason, Refusal, unexpected
-from .._model.observation import MIB
-from .._nvidia import scan
 from .._proxmox import node_files
 from .._proxmox.backend import Backend
 from .._proxmox.tasks import STOPS
@@ -224,7 +224,7 @@ class Worker:
 
     def _new_guest(self) -> Guest | None:
         """The container once it has a new init. Until that has called exec, LXC is still building its mounts."""
-        guest = Guest.among(self._journal.vmid, scan.members(self._journal.vmid))
+        guest = Guest.among(self._journal.vmid, members(self._journal.vmid))
         init = procfs.stat(guest.init) if guest and guest.identity != self._journal.old_init else None
         return guest if init and not init.forked else None
 

@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._linux import procfs, syscalls, traffic
-from .._model.observation import MIB, Process
-from .._nvidia.scan import read_each
+from .._linux.reading import read_each
+from .._model.cards import MIB
+from .._model.processes import Process
 from . import saves
 from .saves import Content, OpenFile
 

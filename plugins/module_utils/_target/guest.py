@@ -3,37 +3,27 @@
 
 from __future__ import annotations
 
-import glob
 import os
-import re
-import stat
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from .._gate.fitness import DeviceNode
-from .._linux import children, paths, procfs, syscalls
+from .._linux import children, procfs, syscalls
 from .._linux.children import SEARCH_PATH, Ran
+from .._linux.members import find_init
 from .._linux.mounts import MountTable
-from .._nvidia import scan
+from .._nvidia.devices import DeviceNode, device_nodes
+from .files import (
+    find_program,
+)
 
 T = TypeVar("T")
 
 LOOK_SECONDS = 10
-_PROGRAM_DIRECTORIES = (
-    *SEARCH_PATH.split(":"),
-    "/usr/local/nvidia/bin",
-    "/opt/conda/bin",
-    "/run/current-system/sw/bin",
-)
 _NOT_FOUND = 127
 _DEVICE_RULES = {"": ("/sys/fs/cgroup", "/sys/fs/cgroup/unified"), "devices": ("/sys/fs/cgroup/devices",)}
-_LIBRARY_DIRECTORIES = (f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/nvidia/lib64")
-_MAX_PASSWD_BYTES = 1 << 22
-_MOST_CRONTABS = 200
-_ID = "[0-9]{1,10}"
 
 
 class User(NamedTuple):
@@ -154,7 +144,7 @@ class Guest(System):
     @classmethod
     def among(cls, vmid: int, pids: Iterable[int]) -> Guest | None:
         """The container that has these processes, if it runs."""
-        pid = scan.find_init(pids)
+        pid = find_init(pids)
         init = procfs.stat(pid) if pid else None
         return cls(vmid, pid, init.start) if pid and init else None
 
@@ -223,76 +213,3 @@ class Guest(System):
 
 
 # The functions below describe whichever machine they run on: pass them to System.call.
-
-
-def device_nodes() -> dict[str, DeviceNode]:
-    found = {}
-    for name in os.listdir("/dev"):
-        file = syscalls.identify(f"/dev/{name}")
-        if file and stat.S_ISCHR(file.mode):
-            found[name] = DeviceNode(file.rdev_major, file.rdev_minor)
-        elif file and name.startswith("nvidia"):
-            found[name] = DeviceNode()
-    return found
-
-
-def find_program(name: str, first: Sequence[str] = (), *, for_root: bool = True) -> str | None:
-    """If it will run as root, one that a user could have replaced does not count."""
-    found = (f"{directory}/{name}" for directory in (*first, *_PROGRAM_DIRECTORIES) if directory.startswith("/"))
-    programs = (path for path in found if os.path.isfile(path) and os.access(path, os.X_OK))
-    return next((path for path in programs if not for_root or paths.only_root_can_replace(path)), None)
-
-
-def nvml_library_version() -> str | None:
-    """From the library's file name; loading it would run the container's code."""
-    for directory in _LIBRARY_DIRECTORIES:
-        path = os.path.realpath(f"{directory}/libnvidia-ml.so.1")
-        match = re.search(r"\.so\.([0-9]+\.[0-9.]+)$", path)
-        if match and os.path.isfile(path):
-            return match.group(1)
-    return None
-
-
-def small_file(path: str, most: int) -> str:
-    """A regular file's text; nothing for a FIFO or a device in its place."""
-    return os.fsdecode(procfs.read(path, most)) if os.path.isfile(path) else ""
-
-
-def accounts() -> dict[int, tuple[str, str]]:
-    """Name and home by uid."""
-    return {int(row[2]): (row[0], row[5]) for row in table("/etc/passwd", 6)}
-
-
-def crontabs() -> str:
-    files = [
-        "/etc/crontab",
-        *glob.glob("/etc/cron.d/*"),
-        *glob.glob("/var/spool/cron/*"),
-        *glob.glob("/var/spool/cron/*/*"),
-    ]
-    lines = (line for path in files[:_MOST_CRONTABS] for line in small_file(path, 1 << 16).split("\n"))
-    return "\n".join(line for line in lines if not line.lstrip().startswith("@reboot"))
-
-
-def become(uid: int) -> None:
-    """Go on with no more rights than this user has. Only ever done in a child."""
-    if uid == 0 or os.geteuid() != 0:
-        return
-    name, gid = next(((row[0], row[3]) for row in table("/etc/passwd", 7) if row[2] == str(uid)), ("", ""))
-    groups = [int(row[2]) for row in table("/etc/group", 4) if name and name in row[3].split(",")]
-    os.setgroups(groups)
-    os.setgid(int(gid) if re.fullmatch(_ID, gid) else paths.NOBODY)
-    os.setuid(uid)
-    syscalls.die_with_parent()  # a change of user clears it
-
-
-def table(path: str, columns: int) -> list[list[str]]:
-    """The pwd and grp modules would load the container's NSS libraries."""
-    rows = (line.split(":") for line in small_file(path, _MAX_PASSWD_BYTES).split("\n"))
-    return [row for row in rows if len(row) >= columns and re.fullmatch(_ID, row[2])]
-
-
-def uvm_major() -> int | None:
-    """The major that the running driver gave nvidia-uvm; it changes between boots."""
-    match = re.search(r"^ *(\d+) nvidia-uvm$", procfs.text("/proc/devices"), re.MULTILINE)
-    return int(match.group(1)) if match else device_nodes().get("nvidia-uvm", DeviceNode()).major

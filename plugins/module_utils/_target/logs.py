@@ -8,7 +8,7 @@ import re
 import stat
 
 from .._model.text import masked
-from . import guest
+from .files import become
 from .guest import System
 
 _MOST_BYTES, _MOST_LINES, _SECONDS = 1 << 14, 20, 2
@@ -18,7 +18,7 @@ def tail(system: System, path: str, uid: int, hidden: tuple[str, ...] = ()) -> l
     """With secrets masked, those in `hidden` too. Nothing if it cannot be read."""
 
     def read() -> bytes:
-        guest.become(uid)
+        become(uid)
         if not stat.S_ISREG(os.stat(path).st_mode):
             return b""
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:

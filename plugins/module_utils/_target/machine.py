@@ -8,11 +8,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .._gate.fitness import DeviceNode
 from .._linux import procfs, state
 from .._model.errors import NotATarget, Reason, Refusal
+from .._nvidia.devices import DeviceNode, card_minor
 from .._nvidia.nvml import Inventory
-from .._nvidia.scan import card_minor
 from .._proxmox import node_files
 from .._proxmox.guest_config import GuestConfig
 from .._proxmox.selection import require_not_held

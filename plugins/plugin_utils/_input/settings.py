@@ -16,8 +16,8 @@ from ansible.module_utils.common.yaml import yaml_load
 from ...module_utils._model import inputs
 from ...module_utils._model.errors import bad_input
 from ...module_utils._model.selectors import BLANK, parse_selectors
-from ...module_utils._options import ENVIRONMENT, SPECS
 from ...module_utils._proxmox.credentials import parse_credentials
+from ...module_utils._request.specs import ENVIRONMENT, SPECS
 
 PREFIX = "gpu_reset_"
 PREFIXES = (PREFIX, "gpu_launch_")

@@ -12,7 +12,7 @@ from typing import Any
 from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
 
-from ...module_utils._options import SPECS
+from ...module_utils._request.specs import SPECS
 from . import py_spy
 from .libraries import packed
 from .watch import watched

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from ...module_utils._model.observation import State
+from ...module_utils._model.jobs import State
 from .._planning.rows import Row
 
 _HELP = {

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ...module_utils._options import SPECS
+from ...module_utils._request.specs import SPECS
 from .._input.settings import credentials, options_for
 from .calls import Call
 from .run import LAUNCH, PURGE, RESET, VERIFY, Run

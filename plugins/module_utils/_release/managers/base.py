@@ -11,8 +11,9 @@ from typing import Protocol
 
 from ..._linux import paths, procfs
 from ..._linux.children import Ran
-from ..._model.observation import Observation, Process
-from ..._target import guest
+from ..._model.observation import Observation
+from ..._model.processes import Process
+from ..._target.files import find_program
 from ..._target.guest import System, User
 
 COMMAND_SECONDS = 20
@@ -45,7 +46,7 @@ class Console:
         return {name: self.environment[name] for name in names if name in self.environment}
 
     def find(self, name: str, *directories: str) -> str:
-        path = self._system.call(lambda: guest.find_program(name, directories, for_root=not self.uid))
+        path = self._system.call(lambda: find_program(name, directories, for_root=not self.uid))
         if path is None:
             raise CannotAsk(f"there is no {name}" + ("" if self.uid else " that only root can replace"))
         return path

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from ..._linux.clock import Deadline
 from ..._linux.signals import is_dying
-from ..._model.observation import Process
+from ..._model.processes import Process
 from ..._model.programs import Service, engine_container_of, service_of
 from .base import COMMAND_SECONDS, CannotAsk, Console, ManagedProgram
 

@@ -6,7 +6,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Callable
 
-from ..._model.observation import Process
+from ..._model.processes import Process
 from ..._model.programs import Service, service_of
 from .base import Console, ManagedProgram
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..._model.observation import Process
+from ..._model.processes import Process
 from ..._model.programs import Service, service_of
 from .base import CannotAsk, Console, ManagedProgram, NotStopped
 

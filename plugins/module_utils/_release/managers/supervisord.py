@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from ..._linux.clock import Deadline
-from ..._model.observation import Process
+from ..._model.processes import Process
 from ..._model.programs import Service, service_of
 from .base import COMMAND_SECONDS, CannotAsk, Console, ManagedProgram
 

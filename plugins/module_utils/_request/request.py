@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from .._model import inputs
 from .._model.selectors import Selector
-from .._options import SPECS
 from .._proxmox.credentials import Credentials, parse_credentials
 from .._proxmox.selection import Selection
+from .specs import SPECS
 
 T = TypeVar("T")
 

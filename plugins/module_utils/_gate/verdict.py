@@ -1,0 +1,165 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Whether cards are clean, and if not, what is on them and what to do about it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._model.cards import Card
+from .._model.errors import Reason, Refusal
+from .._model.jobs import Holder, Job
+from .._model.observation import Observation
+from .._model.programs import launcher_name
+from .._model.text import listing, ranges
+
+STOP_LAUNCHER = "stop that launcher (for a unit: systemctl disable --now UNIT), then run again"
+_LOOK_FROM_NODE = "`ansible-playbook -i NODE, -u root gpu_status.yml -e vmid=all`"
+
+
+class _Wording(NamedTuple):
+    """What is said differently on the node, and on a machine that sees only itself."""
+
+    nobody: str
+    reset: str
+    find_owner: str
+    restart: str
+
+
+def _wording(seen: Observation) -> _Wording:
+    if seen.from_node:
+        return _Wording(
+            nobody="no process",
+            reset=f"reset_training_node.yml -e vmid={seen.vmid}",
+            find_owner=f"run reset_training_node.yml -e vmid={seen.vmid}",
+            restart="run again with -e gpu_reset_restart=if_needed",
+        )
+    return _Wording(
+        nobody="no process that is visible from here",
+        reset="reset_training_node.yml",
+        find_owner=f"only the node can see other containers; its admin can look with {_LOOK_FROM_NODE}",
+        restart="restart the container, in Proxmox or with `pct reboot VMID` on its node",
+    )
+
+
+def verdict(seen: Observation, tolerance_mib: int) -> Refusal | None:
+    """Why the cards are not clean, for a caller that only looks; None if they are."""
+    blind = unreadable(seen)
+    if blind:
+        return blind
+    if seen.ours:
+        jobs = [job for job in seen.jobs if job.minors & seen.minors and not job.kept]
+        names = [name for job in jobs for name in ([job] if job.live else job.holders)]
+        message = f"{_usage(seen.cards)}held by {listing(names or seen.ours)}"
+        return Refusal(Reason.DIRTY, message, clearing(jobs, seen))
+    if seen.foreign:
+        return foreign_use(seen)
+    unowned = seen.unowned(tolerance_mib)
+    if beside := [card for card in unowned if seen.kept_on(card)]:
+        return beside_kept(beside, seen)
+    if unowned:
+        return Refusal(Reason.DIRTY, no_owner(unowned, seen), floor_advice(unowned) or _wording(seen).find_owner)
+    return None
+
+
+def clearing(jobs: Sequence[Job], seen: Observation) -> str:
+    """How to be rid of `jobs`. A plain reset ends every job, so whatever else it would take is said."""
+    reset, heads = _wording(seen).reset, {job.head.pid for job in jobs}
+    others = [job for job in seen.jobs if job.live and job.head.pid not in heads]
+    dead = [job for job in jobs if job.is_hung or not job.live]
+    healthy = [job for job in jobs if job.live and not job.condition.is_stuck]
+    if dead and (healthy or others):
+        advice = f"end what is hung or left over, and no healthy job, with {reset} -e gpu_reset_live_jobs=end_hung"
+        others = [job for job in others if job.is_hung]
+    else:
+        advice = f"end it with {reset}"
+        if not seen.from_node and any(job.live for job in jobs):  # where a hold may not show, it must be said
+            advice += " -e gpu_reset_live_jobs=end"
+        if healthy:
+            advice = f"let it finish, or {advice}"
+    if others:
+        advice += f"; that ends {listing(others)} too, unless gpu_reset_keep names it"
+    return advice
+
+
+def unreadable(seen: Observation) -> Refusal | None:
+    for card in seen.cards:
+        if card.unreadable and not card.faults:
+            return Refusal(Reason.CANNOT_VERIFY, f"{card}: {card.unreadable}", f"nvidia-smi -q -i {card.index}")
+    hidden = [process for process in seen.processes.values() if process.unreadable and not process.dying]
+    in_use = [card for card in seen.unheld() if card.used_mib]
+    if hidden and in_use:
+        return Refusal(
+            Reason.CANNOT_VERIFY,
+            f"{_usage(in_use)}{listing(hidden, 3)} could not be inspected, so the holder cannot be told",
+            "run as root (--become); if you did, those processes hang in the kernel: cat /proc/PID/stack",
+        )
+    return None
+
+
+def live_in_the_way(seen: Observation) -> list[Job]:
+    return [job for job in seen.jobs if job.live and not job.kept and job.minors & seen.minors]
+
+
+def respawning(jobs: Sequence[Job], seen: Observation) -> Refusal:
+    first = jobs[0].head
+    return Refusal(
+        Reason.RESPAWNING,
+        f"{first} took the card again, started by {launcher_name(first, seen.processes)}",
+        STOP_LAUNCHER,
+    )
+
+
+def floor_advice(unowned: Sequence[Card]) -> str:
+    if not all(card.may_be_idle for card in unowned):
+        return ""
+    floor = max(card.used_mib or 0 for card in unowned)
+    return (
+        "that is too little for a CUDA context, and some cards idle there; if yours does, "
+        f"put `gpu_reset_tolerance_mib: {floor}` in the inventory for this node"
+    )
+
+
+def beside_kept(cards: Sequence[Card], seen: Observation) -> Refusal:
+    card = cards[0]
+    kept = listing(seen.processes[pid] for pid in seen.kept_on(card))
+    if any(card.clients.get(pid, 0) is None for pid in seen.kept_on(card)) or not card.clients:
+        message = f"{_usage([card])}NVML does not say how much of that belongs to {kept}, which is kept"
+        return Refusal(Reason.CANNOT_VERIFY, message, "leave that card out with gpu_reset_gpus, or end the job too")
+    return Refusal(
+        Reason.UNOWNED_MEMORY,
+        f"{_usage([card])}{kept} is kept, and does not account for {seen.unexplained_mib(card)} MiB of it",
+        "a kept job forbids a restart; end it first, or run again without gpu_reset_keep and gpu_reset_only",
+    )
+
+
+def foreign_use(seen: Observation) -> Refusal:
+    def place(holder: Holder) -> str:
+        return "the node itself" if holder.process.container is None else f"container {holder.process.container}"
+
+    shared = [card for card in seen.cards if any(card.minor in holder.minors for holder in seen.foreign)]
+    first = seen.foreign[0].process
+    look = f"run gpu_status.yml -e vmid={first.container}" if first.container else f"on the node: ps -fp {first.pid}"
+    places = sorted({holder.process.container or 0 for holder in seen.foreign})
+    keep = ",".join(f"container:{vmid or 'node'}" for vmid in places)
+    # On the command line, it would take the place of what the inventory keeps.
+    keeps = seen.kept_places or any(job.named for job in seen.jobs)
+    share = f"by adding {keep} to gpu_reset_keep" if keeps else f"with -e gpu_reset_keep={keep}"
+    return Refusal(
+        Reason.FOREIGN_HOLDER,
+        f"{listing(shared)} is used by {listing(f'{holder} of {place(holder)}' for holder in seen.foreign)}",
+        f"ask its owner ({look})" + f", or share the card {share}" * seen.from_node,
+    )
+
+
+def _usage(cards: Sequence[Card]) -> str:
+    used = {card.index: card.used_mib for card in cards if card.used_mib}
+    total = sum(used.values())
+    amount = f"have {total} MiB in all" if len(used) > 1 else f"has {total} MiB"
+    return f"GPU {ranges(used)} {amount}; " if used else ""
+
+
+def no_owner(cards: Sequence[Card], seen: Observation) -> str:
+    charged = sorted({pid for card in cards for pid in card.clients})
+    charge = f" (NVML charges it to pid {listing(charged)})" if charged else ""
+    return f"{_usage(cards)}{_wording(seen).nobody} holds it{charge}"

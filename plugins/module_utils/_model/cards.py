@@ -1,0 +1,72 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Cards, and the claims on them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+MIB = 1 << 20
+MOST_IDLE_MIB = 256  # half of the smallest CUDA context, which must never pass for an idle floor
+
+
+@dataclass(frozen=True)
+class Card:
+    index: int
+    uuid: str
+    minor: int
+    name: str = ""
+    used_bytes: int | None = None
+    total_bytes: int | None = None
+    reserved_bytes: int = 0  # by the driver, for itself
+    clients: Mapping[int, int | None] = field(default_factory=dict)  # NVML's pids, with their bytes
+    mps_clients: frozenset[int] = frozenset()
+    unreadable: str = ""  # why its memory proves nothing
+    faults: tuple[str, ...] = ()
+    fabric_pending: bool = False
+    warnings: tuple[str, ...] = ()
+    unsupported: tuple[str, ...] = ()  # health checks that this driver or card lacks
+
+    @property
+    def used_mib(self) -> int | None:
+        """Rounded up, as nvidia-smi does, so that 0 means no byte."""
+        return None if self.used_bytes is None else -(-self.used_bytes // MIB)
+
+    @property
+    def may_be_idle(self) -> bool:
+        """Whether its memory could be the driver's own floor, as no CUDA context is that small."""
+        return (self.used_mib or 0) <= MOST_IDLE_MIB and not self.clients
+
+    def __str__(self) -> str:
+        return f"GPU {self.index}"
+
+
+class ClaimOwner(NamedTuple):
+    """Who holds a claim. One run gives all its containers the same name, so the name alone is not enough."""
+
+    name: str
+    vmid: int | None
+
+
+class Claim(NamedTuple):
+    """A card that is held for a launch. Times are seconds since the boot."""
+
+    owner: ClaimOwner
+    until: float
+    settled: float | None  # when its gate passed
+    known: list[int]  # the kept jobs that had the card already
+
+    def seconds_left(self, now: float) -> int:
+        return round(self.until - now)
+
+
+class Gauge(NamedTuple):
+    """One card. All figures are percentages."""
+
+    busy: float | None = None
+    memory: float | None = None
+    power: float | None = None  # of its limit
+    sm: float | None = None
+    math: float | None = None  # the busiest of its floating-point and tensor pipes
+    shared: bool = False  # with another job

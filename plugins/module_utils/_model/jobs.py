@@ -1,0 +1,119 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Jobs, the processes through which they hold cards, and their states."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, NamedTuple
+
+from .processes import Process
+
+
+class Kind(Enum):
+    JOB = "job"  # a live context owner
+    WORKER = "worker"  # a fork of one
+    LAUNCHER = "launcher"  # has started CUDA and a job, but has no context itself, as torchrun does
+    ZOMBIE = "zombie"
+    ORPHAN = "orphan"  # a fork or a spawned worker whose job is dead
+    EXITING = "exiting"
+    MPS_SERVER = "mps_server"
+    MONITOR = "monitor"
+
+
+@dataclass(frozen=True)
+class Holder:
+    process: Process
+    kind: Kind
+    minors: frozenset[int]
+    owner: int | None = None  # for a worker, the pid of its job
+
+    @property
+    def live(self) -> bool:
+        return self.kind in (Kind.JOB, Kind.WORKER, Kind.LAUNCHER)
+
+    def __str__(self) -> str:
+        return f"{self.process.name} (pid {self.process.pid}, {self.kind.value})"
+
+
+class State(Enum):
+    WORKING = "working"
+    IDLE = "idle"
+    STALLED = "stalled"
+    HUNG = "hung"
+    UNKNOWN = "unknown"
+
+
+class Condition(NamedTuple):
+    state: State
+    quiet_seconds: int  # for which it is proven not to have moved
+    why: str
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.state in (State.STALLED, State.HUNG)
+
+
+class Findings(NamedTuple):
+    """What a closer look at a job has shown. A leftover has only stacks."""
+
+    condition: Condition | None = None
+    stacks: tuple[dict[str, Any], ...] = ()
+    signs: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run as its owner thinks of it, or what a dead one left."""
+
+    head: Process  # whose command names it
+    holders: tuple[Holder, ...]
+    workers: tuple[Process, ...] = ()  # its holders' descendants that hold no card
+    launchers: tuple[Process, ...] = ()  # the ancestors that exist only for it, innermost first
+    shared: tuple[Process, ...] = ()  # those that exist only for it and for other jobs
+    manager: Process | None = None
+    has_init: bool = False  # the container stops when it ends
+    named: bool = False  # the caller wants it left
+    findings: Findings = field(default_factory=Findings, compare=False)
+
+    @property
+    def condition(self) -> Condition:
+        return self.findings.condition or Condition(State.UNKNOWN, 0, "it has not been watched")
+
+    @property
+    def is_hung(self) -> bool:
+        return self.condition.state is State.HUNG
+
+    @property
+    def key(self) -> frozenset[tuple[int, int]]:
+        """Stays the same for as long as its owners do."""
+        return frozenset(each.key for each in self.owners or [self.first])
+
+    @property
+    def owners(self) -> list[Process]:
+        return [holder.process for holder in self.holders if holder.kind is Kind.JOB]
+
+    @property
+    def live(self) -> bool:
+        return bool(self.owners)
+
+    @property
+    def first(self) -> Process:
+        """The holder that stands for it."""
+        return next(iter(self.owners), None) or min(self.holders, key=lambda holder: holder.live).process
+
+    @property
+    def kept(self) -> bool:
+        return self.named and self.live
+
+    @property
+    def minors(self) -> frozenset[int]:
+        return frozenset(minor for holder in self.holders for minor in holder.minors)
+
+    @property
+    def processes(self) -> list[Process]:
+        every = (*self.launchers, *(holder.process for holder in self.holders), *self.workers)
+        return list({process.pid: process for process in every}.values())
+
+    def __str__(self) -> str:
+        return str(self.head)

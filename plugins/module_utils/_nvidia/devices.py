@@ -1,0 +1,72 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""NVIDIA's device files and libraries, on whichever machine these functions run."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from dataclasses import dataclass
+
+from .._linux import procfs, syscalls
+
+NVIDIA_MAJOR = 195
+FIRST_CONTROL_MINOR = 254  # 254 is nvidia-modeset and 255 nvidiactl; cards lie below
+CONTROL_MINOR = 255
+
+
+@dataclass(frozen=True)
+class DeviceNode:
+    """An entry of /dev. A plain file, as a failed optional bind mount leaves, has no numbers."""
+
+    major: int | None = None
+    minor: int | None = None
+
+    @property
+    def card(self) -> int | None:
+        is_card = self.major == NVIDIA_MAJOR and self.minor is not None and self.minor < FIRST_CONTROL_MINOR
+        return self.minor if is_card else None
+
+
+def card_minor(path: str) -> int | None:
+    """The card behind a path, told by device number: a container may have it under any name."""
+    return card_of(syscalls.identify(path))
+
+
+def card_of(file: syscalls.FileIdentity | None) -> int | None:
+    minor = driver_minor_of(file)
+    return minor if minor is not None and minor < FIRST_CONTROL_MINOR else None
+
+
+def driver_minor_of(file: syscalls.FileIdentity | None) -> int | None:
+    return file.rdev_minor if file and stat.S_ISCHR(file.mode) and file.rdev_major == NVIDIA_MAJOR else None
+
+
+_LIBRARY_DIRECTORIES = (f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/nvidia/lib64")
+
+
+def device_nodes() -> dict[str, DeviceNode]:
+    found = {}
+    for name in os.listdir("/dev"):
+        file = syscalls.identify(f"/dev/{name}")
+        if file and stat.S_ISCHR(file.mode):
+            found[name] = DeviceNode(file.rdev_major, file.rdev_minor)
+        elif file and name.startswith("nvidia"):
+            found[name] = DeviceNode()
+    return found
+
+
+def nvml_library_version() -> str | None:
+    """From the library's file name; loading it would run the container's code."""
+    for directory in _LIBRARY_DIRECTORIES:
+        path = os.path.realpath(f"{directory}/libnvidia-ml.so.1")
+        match = re.search(r"\.so\.([0-9]+\.[0-9.]+)$", path)
+        if match and os.path.isfile(path):
+            return match.group(1)
+    return None
+
+
+def uvm_major() -> int | None:
+    """The major that the running driver gave nvidia-uvm; it changes between boots."""
+    match = re.search(r"^ *(\d+) nvidia-uvm$", procfs.text("/proc/devices"), re.MULTILINE)
+    return int(match.group(1)) if match else device_nodes().get("nvidia-uvm", DeviceNode()).major

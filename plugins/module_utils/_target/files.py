@@ -1,0 +1,68 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""A machine's programs, users and small files. For a container, pass these functions to `Target.call`."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+
+from .._linux import paths, procfs, syscalls
+from .._linux.children import SEARCH_PATH
+
+_PROGRAM_DIRECTORIES = (
+    *SEARCH_PATH.split(":"),
+    "/usr/local/nvidia/bin",
+    "/opt/conda/bin",
+    "/run/current-system/sw/bin",
+)
+_MAX_PASSWD_BYTES = 1 << 22
+_MOST_CRONTABS = 200
+_ID = "[0-9]{1,10}"
+
+
+def find_program(name: str, first: Sequence[str] = (), *, for_root: bool = True) -> str | None:
+    """If it will run as root, one that a user could have replaced does not count."""
+    found = (f"{directory}/{name}" for directory in (*first, *_PROGRAM_DIRECTORIES) if directory.startswith("/"))
+    programs = (path for path in found if os.path.isfile(path) and os.access(path, os.X_OK))
+    return next((path for path in programs if not for_root or paths.only_root_can_replace(path)), None)
+
+
+def small_file(path: str, most: int) -> str:
+    """A regular file's text; nothing for a FIFO or a device in its place."""
+    return os.fsdecode(procfs.read(path, most)) if os.path.isfile(path) else ""
+
+
+def accounts() -> dict[int, tuple[str, str]]:
+    """Name and home by uid."""
+    return {int(row[2]): (row[0], row[5]) for row in table("/etc/passwd", 6)}
+
+
+def crontabs() -> str:
+    files = [
+        "/etc/crontab",
+        *glob.glob("/etc/cron.d/*"),
+        *glob.glob("/var/spool/cron/*"),
+        *glob.glob("/var/spool/cron/*/*"),
+    ]
+    lines = (line for path in files[:_MOST_CRONTABS] for line in small_file(path, 1 << 16).split("\n"))
+    return "\n".join(line for line in lines if not line.lstrip().startswith("@reboot"))
+
+
+def become(uid: int) -> None:
+    """Go on with no more rights than this user has. Only ever done in a child."""
+    if uid == 0 or os.geteuid() != 0:
+        return
+    name, gid = next(((row[0], row[3]) for row in table("/etc/passwd", 7) if row[2] == str(uid)), ("", ""))
+    groups = [int(row[2]) for row in table("/etc/group", 4) if name and name in row[3].split(",")]
+    os.setgroups(groups)
+    os.setgid(int(gid) if re.fullmatch(_ID, gid) else paths.NOBODY)
+    os.setuid(uid)
+    syscalls.die_with_parent()  # a change of user clears it
+
+
+def table(path: str, columns: int) -> list[list[str]]:
+    """The pwd and grp modules would load the container's NSS libraries."""
+    rows = (line.split(":") for line in small_file(path, _MAX_PASSWD_BYTES).split("\n"))
+    return [row for row in rows if len(row) >= columns and re.fullmatch(_ID, row[2])]
