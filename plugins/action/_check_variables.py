@@ -77,8 +77,8 @@ class ActionModule(ControllerAction):
         request = self.request(self.host, self._task.args["defaults"])
         passed = [*self.extra, *self._task.get_vars(), *self._task.get_include_params()]
         in_the_play = (name for name in self.variables if name not in self.outside_the_play)
-        if strays := slips.strays(passed, in_the_play, lambda setting: self.is_set(setting, self.variables)):
-            request.settings, note = slips.cautious(request.settings, strays)
+        if found := slips.unprefixed(passed, in_the_play, lambda setting: self.is_set(setting, self.variables)):
+            request.settings, note = slips.cautious(request.settings, found)
             run.notes.append(note)
         return request
 

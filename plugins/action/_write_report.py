@@ -70,13 +70,7 @@ class ActionModule(ControllerAction):
         if own is None:
             return Run("gpu_targets", time.time(), bool(self._task.check_mode), error=problem_of(_NOT_PLANNED)), []
         hosts = [each for each in hosts if each.run.play == own.run.play]
-        calls = [(each.run, call) for each in hosts for call in each.calls()]
-        errors = (each.error for each in hosts if each.run.id == own.run.id)
-        run = replace(
-            own.run,
-            error=own.error or next(filter(None, errors), None),
-            started=min(each.run.started for each in hosts),
-        )
+        run, calls = _joint_run(own, hosts), [(each.run, call) for each in hosts for call in each.calls()]
         if not run.playbook and own.host == self.host:
             calls += [(run, call) for call in self._foreseen_calls({each.host for each in hosts}, inventory)]
         if not calls and not run.error:
@@ -99,3 +93,10 @@ class ActionModule(ControllerAction):
                 with contextlib.suppress(Refusal):  # it is refused when that host gets there
                     calls += make_calls({host: self.request(host, {})}, inventory, shared=False, launches=False)
         return calls
+
+
+def _joint_run(own: Progress, hosts: Sequence[Progress]) -> Run:
+    """Return this host's run, with the earliest start and the first refusal of any host in it."""
+    errors = (each.error for each in hosts if each.run.id == own.run.id)
+    started = min(each.run.started for each in hosts)
+    return replace(own.run, error=own.error or next(filter(None, errors), None), started=started)

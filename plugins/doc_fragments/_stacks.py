@@ -5,7 +5,7 @@ from __future__ import annotations
 class ModuleDocFragment:
     DOCUMENTATION = r"""
 options:
-  _reader:
+  _py_spy:
     description: Internal. The controller's py-spy.
     type: str
   stacks:

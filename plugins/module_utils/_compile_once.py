@@ -9,6 +9,8 @@ import zipimport
 
 
 class _Importer(zipimport.zipimporter):
+    """Tells a file's name without compiling it."""
+
     def get_filename(self, fullname: str) -> str:
         stem = os.path.join(self.archive, self.prefix, fullname.rpartition(".")[2])
         return f"{stem}/__init__.py" if self.is_package(fullname) else f"{stem}.py"

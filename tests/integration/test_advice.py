@@ -144,5 +144,6 @@ def test_following_it_ends_in_ready(lab, node, name, path):
             typed += flags
 
     done = lab.play(case.playbook, *typed, **common)
-    assert done.status == 0 and all(row["ready"] for row in done.rows), done
+    assert done.status == 0, done
+    assert all(row["ready"] for row in done.rows)
     assert not hasattr(ct, "spared") or ct.spared.alive

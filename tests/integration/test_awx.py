@@ -82,16 +82,24 @@ def test_the_workflow_launches_on_the_claimed_card_and_is_red_otherwise(node, ct
     answers = {"gpu_survey_vmid": "200", "gpu_survey_launch_command": new.command}
 
     green, output, artifacts = awx.workflow(answers)
-    assert not green and "pve1/200 is not ready: busy" in output and "{{" not in json.dumps(artifacts), output
-    assert "with the variable `gpu_reset_live_jobs: end`" in output and not zombie.alive and not new.pids
+    assert not green, output
+    assert "pve1/200 is not ready: busy" in output
+    assert "{{" not in json.dumps(artifacts)
+    assert "with the variable `gpu_reset_live_jobs: end`" in output
+    assert not zombie.alive
+    assert not new.pids
 
     green, output, artifacts = awx.workflow({**answers, "gpu_survey_need_gpus": "1"})
     passed = artifacts["gpu_baseline"]["pve1/200"]
-    assert green and (passed["claim"], passed["cuda_visible_devices"][-2:]) == ("workflow-41", "01"), output
-    assert old.alive and new.alive and node.used() == [1024, 1024]
+    assert green, output
+    assert (passed["claim"], passed["cuda_visible_devices"][-2:]) == ("workflow-41", "01")
+    assert old.alive
+    assert new.alive
+    assert node.used() == [1024, 1024]
 
     green, output, artifacts = awx.workflow({"gpu_survey_vmid": "#200"})
-    assert not green and artifacts["gpu_baseline_error"]["reason"] == "bad_input"
+    assert not green
+    assert artifacts["gpu_baseline_error"]["reason"] == "bad_input"
     assert "The run was refused (bad_input): vmid '#200'" in output
 
 
@@ -106,12 +114,14 @@ def test_an_unanswered_survey_leaves_it_to_the_inventory(node, awx):
 
 def test_a_slice_ends_no_job_unconfirmed_and_vouches_only_for_its_own(node, ct, awx):
     job, answers = ct.plant("job"), {"vmid": "200", "awx_workflow_job_name": "GPU reset"}
-    assert awx.launch("GPU reset", answers)[0] == "failed" and job.alive
+    assert awx.launch("GPU reset", answers)[0] == "failed"
+    assert job.alive
     status, _, artifacts = awx.launch("GPU reset", {**answers, "gpu_survey_confirm": "1"})
     assert (status, list(artifacts)) == ("successful", ["gpu_baseline_slice_42"])
     node.container(201)
     status, output, _ = awx.launch("GPU launch", {**artifacts, "vmid": "201", "gpu_launch_command": "true"})
-    assert status == "failed" and "no gate has passed this container" in output, output
+    assert status == "failed", output
+    assert "no gate has passed this container" in output
 
 
 def test_prelaunch_never_restarts_unasked(node, ct, awx):
@@ -124,7 +134,9 @@ def test_prelaunch_never_restarts_unasked(node, ct, awx):
 def test_a_check_job_changes_nothing(ct, awx, name):
     zombie = ct.plant("zombie")
     status, output, _ = awx.launch(name, {"vmid": "200"}, cmdline="--check")
-    assert status == "successful" and "WOULD ACT" in output and zombie.alive, output
+    assert status == "successful", output
+    assert "WOULD ACT" in output
+    assert zombie.alive
 
 
 def test_a_job_cancelled_between_stop_and_start_leaves_the_container_up(node, ct, awx):

@@ -50,13 +50,12 @@ def test_every_users_caches_go_and_check_mode_has_the_same_figures(node, purge, 
     for check in (True, False):
         assert all(tree.present() == tree.files for tree in trees)
         answer = purge(check=check)
-        assert (
-            answer["changed"]
-            and [(each["path"], each["entries"], each["bytes"]) for each in answer["caches"]] == figures
-        )
+        assert answer["changed"]
+        assert [(each["path"], each["entries"], each["bytes"]) for each in answer["caches"]] == figures
 
     assert [list(ct.path(tree.root).iterdir()) for tree in trees] == [[]] * 3
-    assert on_request.present() == on_request.files and not purge()["changed"]
+    assert on_request.present() == on_request.files
+    assert not purge()["changed"]
 
 
 def test_the_other_kinds_go_on_request_and_their_neighbours_stay(ct, purge):
@@ -76,7 +75,8 @@ def test_the_other_kinds_go_on_request_and_their_neighbours_stay(ct, purge):
         ),
     ]
     assert purge(kinds=ALL_KINDS, paths=["/models"])["changed"]
-    assert [tree.present() for tree in gone] == [[]] * 4 and all(tree.present() == tree.files for tree in kept)
+    assert [tree.present() for tree in gone] == [[]] * 4
+    assert all(tree.present() == tree.files for tree in kept)
     assert not ct.path("/models/torch_compile_cache/0123456789").exists()
 
 
@@ -87,7 +87,8 @@ def test_in_a_project_folder_only_real_entries_go(ct, purge):
     )
     before = ct.sh("find / -xdev -type f | wc -l")
     answer = purge(paths=["/workspace", "/", "/nowhere"], kinds=ALL_KINDS)
-    assert entries.present() == [] and own.present() == own.files, answer
+    assert entries.present() == [], answer
+    assert own.present() == own.files
     assert int(before) - int(ct.sh("find / -xdev -type f | wc -l")) == len(entries.files)
     left = {each["path"]: each["why"] for each in answer["caches"][-1]["left"]}
     assert (left[f"cab{H}"], left["train.py"]) == ("AOTInductor output", "not a cache entry")
@@ -138,7 +139,8 @@ def test_a_cache_in_use_is_skipped_whole(ct, purge, user, why):
     process = ct.plant("bystander", **user)
     answer = purge()
     assert answer["caches"][1]["why"] == f"python3 (pid {process.pid}) {why}", answer
-    assert used.present() == used.files and idle.present() == []
+    assert used.present() == used.files
+    assert idle.present() == []
 
 
 def test_a_torch_process_with_a_blank_environment_may_use_any_cache(ct, purge):
@@ -155,14 +157,16 @@ def test_a_user_in_another_container_counts_only_where_it_shares_the_mount(node,
     job = other.plant("job", torch=1)
     answer = purge(paths=["/scratch/cache"])
     assert f"(pid {job.pid}) of container 201" in answer["caches"][0]["why"], answer
-    assert shared.present() == shared.files and private.present() == []
+    assert shared.present() == shared.files
+    assert private.present() == []
 
 
 def test_a_write_in_progress_skips_the_cache_only_while_its_writer_lives(node, ct, purge):
     cache, writer = plant_inductor(ct, DEFAULT), ct.plant("bystander")
     inner_pid = node.path(f"/proc/{writer.pid}/status").read_text().split("NSpid:")[1].split()[1]
     ct.write(f"{DEFAULT}/ab/.{inner_pid}.140001.tmp", "half")
-    assert "is writing to it" in purge()["caches"][0]["why"] and cache.present() == cache.files
+    assert "is writing to it" in purge()["caches"][0]["why"]
+    assert cache.present() == cache.files
     node.kill(writer.pid)
     assert purge()["entries"] == len(cache.files) + 1
 
@@ -172,7 +176,8 @@ def test_a_network_mount_is_skipped_and_a_dead_one_hangs_nothing(node, purge):
     cache, server = plant_inductor(ct, DEFAULT), ct.dead_mount("/home/alice")
     assert "network file system" in purge(paths=["/home/alice"], check=True)["caches"][0]["why"]
     node.kill(server, "STOP")
-    assert states(purge()) == {"/home/alice": "skipped", DEFAULT: "purged"} and cache.present() == []
+    assert states(purge()) == {"/home/alice": "skipped", DEFAULT: "purged"}
+    assert cache.present() == []
 
 
 def test_if_corrupt_purges_just_the_broken_caches(ct, purge):
@@ -189,7 +194,8 @@ def test_if_corrupt_purges_just_the_broken_caches(ct, purge):
     broken = [plant_tree(ct, f"/tmp/torchinductor_{name}", {**INDUCTOR, **files}) for name, files in damage.items()]
     healthy = plant_inductor(ct, "/root/custom")
     answer = purge(purge="if_corrupt", paths=["/root/custom"])
-    assert [tree.root for tree in broken if tree.present()] == [] and healthy.present() == healthy.files, answer
+    assert [tree.root for tree in broken if tree.present()] == [], answer
+    assert healthy.present() == healthy.files
     assert [len(cache["corrupt"]) for cache in answer["caches"]] == [0] + [1] * len(damage)
 
 
@@ -201,7 +207,9 @@ def test_a_killed_extension_build_goes_unless_its_user_runs_torch(node, ct, purg
     assert not purge(purge="if_corrupt", kinds=["extensions"])["changed"]
     node.kill(waiter.pid)
     assert purge(purge="if_corrupt", kinds=["extensions"])["changed"]
-    assert not ct.path(f"{root}/a").exists() and killed.present() == [] and whole.present() == whole.files
+    assert not ct.path(f"{root}/a").exists()
+    assert killed.present() == []
+    assert whole.present() == whole.files
 
 
 def test_shm_debris_goes_only_if_exact_unheld_and_old(ct, purge):
@@ -219,7 +227,8 @@ def test_shm_debris_goes_only_if_exact_unheld_and_old(ct, purge):
 def test_without_a_vmid_it_purges_its_own_machine(node, ct):
     own, guests = plant_inductor(node, DEFAULT), plant_inductor(ct, DEFAULT)
     assert node.call("torchinductor_cache_purge")["entries"] == len(own.files)
-    assert own.present() == [] and guests.present() == guests.files
+    assert own.present() == []
+    assert guests.present() == guests.files
 
 
 def test_the_playbook_purges_where_the_ended_job_pointed_and_shows_a_skipped_cache(lab, ct):
@@ -228,7 +237,8 @@ def test_the_playbook_purges_where_the_ended_job_pointed_and_shows_a_skipped_cac
     plant_inductor(ct, "/tmp/torchinductor_alice", uid=1000)
     ct.plant("bystander", torch=1, uid=1000)
     play = lab.play("reset_training_node.yml", vmid=200)
-    assert play.status == 0 and [tree.present() for tree in pointed] == [[], []], play
+    assert play.status == 0, play
+    assert [tree.present() for tree in pointed] == [[], []]
     assert "/tmp/torchinductor_alice: skipped; python3 (pid" in play.output
 
 

@@ -4,42 +4,30 @@ import pytest
 from lab.campaign import play, snapshot
 from lab.scenarios import Scenario, generate
 
-# For each promise: a scenario, and a change to the product that breaks the promise in it.
+# For each promise: a scenario, and a function of the product with a wrong one to take its place. `real` is the old one.
 SABOTAGE = {
-    1: (
-        Scenario(("job",), live_jobs="fail"),
-        "_core/outcome.py",
-        "self.ready = refusal is None and not self.plan",
-        "self.ready = True",
+    1: (Scenario(("job",), live_jobs="fail"), "_outcome.outcome:Outcome.finish", "lambda self, _: real(self, None)"),
+    2: (
+        Scenario(("zombie",)),
+        "_reset.decide:next_step",
+        "lambda seen, policy, tried: real(seen, replace(policy, restart='always'), tried)",
     ),
-    2: (Scenario(("zombie",)), "_core/decide.py", 'or policy.restart == "always"', "or tried.releases"),
     3: (
         Scenario(("zombie",)),
-        "_core/holders.py",
-        "Holder(process, Kind.MONITOR,",
-        "Holder(process, Kind.ORPHAN if process.container else Kind.MONITOR,",
+        "_jobs.holders:classify",
+        "lambda *a: tuple(replace(h, kind=Kind.ORPHAN) if h.process.container else h for h in real(*a))",
     ),
-    4: (Scenario(("stuck",)), "_steps/restart.py", "guest if keep_shm else None", "None"),
-    5: (
-        Scenario(("stuck",), proxmox="slow", interrupt="KILL", interrupt_at="stop"),
-        "_steps/worker.py",
-        "if os.fork() == 0:",
-        "if children.syscalls.die_with_parent() is None:",
-    ),
-    6: (Scenario(nvml="hang"), "_system/nvml.py", "Deadline(self._seconds)", "Deadline(3600)"),
+    4: (Scenario(("stuck",)), "_restart.carry:Carry.put_away", "lambda *_: None"),
+    5: (Scenario(("stuck",)), "_restart.worker:Worker._start", "lambda self: None"),
+    6: (Scenario(nvml="hang"), "_nvidia.nvml:Nvml.__init__", "lambda self, _: real(self, 3600)"),
     7: (
         Scenario(("zombie",)),
-        "_steps/reset_loop.py",
-        "return self._predict_release(release, seen, tried)",
-        "pass",
+        "_reset.loop:ResetLoop._predict_release",
+        "lambda self, release, *rest: release.run(Deadline(60)) or real(self, release, *rest)",
     ),
-    8: (
-        Scenario(),
-        "_steps/node.py",
-        "self._credentials = credentials",
-        'self._credentials = open("/etc/helper", "w") and None',
-    ),
-    9: (Scenario(), "_steps/purge.py", "guest.become(root.uid)", "pass"),
+    8: (Scenario(), "_target.node:Node.__init__", "lambda *a: open('/etc/helper', 'w') and real(*a)"),
+    9: (Scenario(), "_target.files:become", "lambda uid: None"),
+    10: (Scenario(("job",), slip="mistyped"), "_jobs.keeping:Keeping.unmatched_keep", "lambda *_: []"),
 }
 
 
@@ -52,9 +40,15 @@ def test_seed(tmp_path, seed):
 
 @pytest.mark.parametrize("promise", SABOTAGE)
 def test_the_oracle_sees_each_promise_broken(tmp_path, promise):
-    scenario, file, right, wrong = SABOTAGE[promise]
-    path = snapshot(tmp_path) / "module_utils" / file
-    assert path.read_text().count(right) == 1
-    path.write_text(path.read_text().replace(right, wrong))
+    scenario, place, wrong = SABOTAGE[promise]
+    module, function = place.split(":")
+    with open(snapshot(tmp_path) / f"module_utils/{module.replace('.', '/')}.py", "a") as source:
+        source.write(f"\nreal = {function}\n{function} = {wrong}\n")
     broken, _ = play(scenario, tmp_path, patience=10 if promise == 6 else 90)
     assert promise in dict(broken), broken
+
+
+def test_saves_and_peoples_programs_beside_a_slip(tmp_path):
+    snapshot(tmp_path)
+    broken, answers = play(Scenario(("under_way", "through_the_parent", "console"), slip="pattern"), tmp_path)
+    assert broken == [], answers

@@ -26,10 +26,12 @@ def test_twenty_gates_at_once_never_share_a_card(node, ct):
 
 
 def test_a_claim_is_renewed_shown_and_ended_by_the_job_that_takes_the_card(node, ct, reset, verify):
-    assert verify(claim="ann", check=True)["ready"] and verify()["ready"]
+    assert verify(claim="ann", check=True)["ready"]
+    assert verify()["ready"]
     assert (verify(claim="ann")["changed"], verify(claim="ann")["changed"]) == (True, False)
     for other in (reset(restart="always"), verify(claim="bob"), reset(check=True)):
-        assert other["reason"] == "claimed" and "by ann in container 200, for " in other["msg"], other
+        assert other["reason"] == "claimed", other
+        assert "by ann in container 200, for " in other["msg"]
     assert node.tasks() == []
     job = ct.plant("job", gpus=[0])
     status = node.call("gpu_holder_info", vmid=200)
@@ -43,11 +45,13 @@ def test_a_claim_is_renewed_shown_and_ended_by_the_job_that_takes_the_card(node,
 def test_another_gate_waits_until_the_claim_has_run_out(node, ct, verify, module):
     verify(claim="ann", claim_seconds=3)
     answer = node.call(module, vmid=200, claim="bob", **{"live_jobs": "wait"} if "reset" in module else {"wait": 60})
-    assert answer["ready"] and answer["claim"] == "bob", answer
+    assert answer["ready"], answer
+    assert answer["claim"] == "bob"
 
 
 def test_a_failed_gate_leaves_no_claim(ct, verify):
-    assert verify(claim="ann", expect_gpus=9)["reason"] == "gpu_unhealthy" and verify()["ready"]
+    assert verify(claim="ann", expect_gpus=9)["reason"] == "gpu_unhealthy"
+    assert verify()["ready"]
     assert verify(claim="{{ x }}")["reason"] == "bad_input"
 
 
@@ -60,10 +64,13 @@ def test_some_cards_are_the_closest_free_ones_and_no_live_job_is_ended(lab, node
     assert [gpu["index"] for gpu in play.row["gpus"] if gpu["claim"]] == [
         2,
         3,
-    ] and "CUDA_VISIBLE_DEVICES=" in play.output
-    assert cards(reset(need_gpus=2, claim="ann")) == [2, 3] and cards(reset(need_gpus=2)) == [5, 7]
+    ]
+    assert "CUDA_VISIBLE_DEVICES=" in play.output
+    assert cards(reset(need_gpus=2, claim="ann")) == [2, 3]
+    assert cards(reset(need_gpus=2)) == [5, 7]
     answer = reset(need_gpus=4)
-    assert answer["reason"] == "claimed" and job.alive, answer
+    assert answer["reason"] == "claimed", answer
+    assert job.alive
     for words in ("GPU 0 has 1024 MiB, for python3", "GPU 1 is free", "GPU 2 is claimed by ann", "GPU 6: the driver"):
         assert words in answer["msg"]
     assert reset(need_gpus=9)["reason"] == "bad_input"
@@ -71,7 +78,8 @@ def test_some_cards_are_the_closest_free_ones_and_no_live_job_is_ended(lab, node
 
 def test_a_job_that_only_touches_a_card_does_not_stand_in_the_way(node, ct, verify):
     ct.plant("job", gpus=[0], touches="0,1,2,3,4,5,6,7")
-    assert verify(need_gpus=7)["ready"] and verify(need_gpus=8)["reason"] == "busy"
+    assert verify(need_gpus=7)["ready"]
+    assert verify(need_gpus=8)["reason"] == "busy"
 
 
 def test_two_containers_under_one_name_get_a_card_each(lab):

@@ -47,13 +47,16 @@ def test_32_nodes_with_mixed_faults(lab, tmp_path):
 
     wanted = {(name, 200): expected[fault] for name, fault in zip(names, faults) if fault != "unreachable"}
     assert outcomes(play) == {**wanted, ("pve31", None): ("unreachable", "cannot_verify", "none")}, play
-    assert [row["host"] for row in play.rows] == names and (play.status, play.report["ready"]) == (2, False)
+    assert [row["host"] for row in play.rows] == names
+    assert (play.status, play.report["ready"]) == (2, False)
     for name, holder in planted.items():
         stays = faults[names.index(name)] in ("job", "hold")
         assert (holder.alive, any(holder.node.used())) == (stays, stays), name
-    assert play.output.count("MiB BEFORE") == 1 and "21 ready, 6 not ready, 4 skipped, 1 unreachable" in play.output
+    assert play.output.count("MiB BEFORE") == 1
+    assert "21 ready, 6 not ready, 4 skipped, 1 unreachable" in play.output
     html = page.read_text()
-    assert html.count('class="card ') == 26 * 8 and "&lt;script&gt;x" in html
+    assert html.count('class="card ') == 26 * 8
+    assert "&lt;script&gt;x" in html
     assert not any(outside in html for outside in ("<script", "http:", "https:", " src="))
 
 
@@ -94,29 +97,36 @@ def test_the_real_inventory_plugin_selection_and_a_migration(lab):
 
     first.cluster.api.interceptors.append(migrate)
     whole = play()
-    assert whole.status == 0 and not any(zombie.alive for zombie in zombies), whole
+    assert whole.status == 0, whole
+    assert not any(zombie.alive for zombie in zombies)
     assert outcomes(whole) == {
         **dict.fromkeys([("pve1", 200), ("pve2", 201), ("pve2", 202)], ("ready", "clean", "signalled")),
         ("pve1", 203): ("skipped", "container_stopped", "none"),
         ("pve1", 204): ("skipped", "no_gpu", "none"),
         ("pve1", 205): ("skipped", "bad_input", "none"),
     }
-    assert healthy.present() == healthy.files and "https as ops@pve!gpu" in whole.output
+    assert healthy.present() == healthy.files
+    assert "https as ops@pve!gpu" in whole.output
 
 
-def test_the_breaker_stops_after_a_failed_canary_but_not_after_a_busy_one(lab):
-    nodes = [lab.node(f"pve{number}", gpus=2) for number in (1, 2, 3)]
-    job, *zombies = (node.container(200 + at).plant("zombie" if at else "job") for at, node in enumerate(nodes))
-    nodes[0].nvml_fault("init", 9)
+def test_the_breaker_stops_after_a_canary_that_we_harmed_but_not_after_one_that_we_only_found_dirty(lab):
+    nodes = [lab.node(f"pve{number}", gpus=2) for number in (1, 2)]
+    canary, other = (node.container(200 + at) for at, node in enumerate(nodes))
     inventory = {node.name: {"vmid": [200 + at]} for at, node in enumerate(nodes)}
+    hung = other.plant("zombie")
+    nodes[0].nvml_fault("floor", 34, gpu=0)
 
+    play = lab.play(FLEET, inventory=inventory)
+    assert [row["reason"] for row in play.rows] == ["unowned_memory", "clean"], play
+    assert not hung.alive
+
+    nodes[0].nvml_fault("floor", 0, gpu=0), nodes[0].proxmox_fault(start_fails="no")
+    nodes[0].kill(canary.plant("stuck").pid)
+    zombie = other.plant("zombie")
     stopped = lab.play(FLEET, inventory=inventory)
-    assert [row["state"] for row in stopped.rows] == ["not_ready", "not_reached", "not_reached"], stopped
-    assert stopped.status == 2 and "breaker" in stopped.output and all(zombie.alive for zombie in zombies)
-
-    nodes[0].nvml_fault("init", 0)
-    play = lab.play(FLEET, inventory=inventory, gpu_reset_batch=1)
-    assert [row["reason"] for row in play.rows] == ["busy", "clean", "clean"] and job.alive, play
+    assert [row["state"] for row in stopped.rows] == ["not_ready", "not_reached"], stopped
+    assert "breaker" in stopped.output
+    assert zombie.alive
 
 
 def test_two_inventories_with_the_same_node_name_and_vmid(lab):
@@ -130,14 +140,16 @@ def test_two_inventories_with_the_same_node_name_and_vmid(lab):
     crossed = lab.play(
         FLEET, "-i", sources[1], "--limit", "train-west", inventory=sources[0], gpu_reset_node="pve1.east"
     )
-    assert crossed.row["reason"] == "bad_input" and all(zombie.alive for zombie in zombies), crossed
+    assert crossed.row["reason"] == "bad_input", crossed
+    assert all(zombie.alive for zombie in zombies)
 
     play = lab.play(FLEET, "-i", sources[1], inventory=sources[0])
     assert [(row["cluster"], row["vmid"], row["ready"]) for row in play.rows] == [
         ("east", 200, True),
         ("west", 200, True),
     ]
-    assert play.status == 0 and not any(zombie.alive for zombie in zombies)
+    assert play.status == 0
+    assert not any(zombie.alive for zombie in zombies)
 
 
 def test_each_container_keeps_its_own_settings_and_one_call_serves_a_node(lab):
@@ -159,7 +171,9 @@ def test_each_container_keeps_its_own_settings_and_one_call_serves_a_node(lab):
 def test_a_run_that_matches_nothing_fails(lab, node):
     node.container(200, start=False)
     play = lab.play(FLEET, vmid="all")
-    assert play.status == 2 and "no container matched" in play.output and not play.report["ready"], play
+    assert play.status == 2, play
+    assert "no container matched" in play.output
+    assert not play.report["ready"]
 
 
 def test_a_node_is_scanned_once_for_all_its_containers(lab):

@@ -42,8 +42,10 @@ def test_a_hang_is_told_with_its_place_and_no_more_time_than_it_has_had(node, ct
     began = time.monotonic()
     ct.plant("job", does=does, log="/root/log")
     job = until_quiet(look, 2)
-    assert job["state"] == "stalled" and job["quiet_seconds"] <= time.monotonic() - began
-    assert job["stacks"][0]["where"].startswith("habits.py:") and job["stacks"][0]["where"].endswith(where)
+    assert job["state"] == "stalled"
+    assert job["quiet_seconds"] <= time.monotonic() - began
+    assert job["stacks"][0]["where"].startswith("habits.py:")
+    assert job["stacks"][0]["where"].endswith(where)
     assert until(lambda: look(hung_after=2)["jobs"][0]["state"] == "hung")
 
 
@@ -95,7 +97,8 @@ def test_the_odd_rank_stands_out_in_the_status_and_py_spy_is_not_left(lab, node,
     ct.plant("launcher", script="/root/rank.sh", ranks=5)
     until(lambda: len(usual.pids) == 4 and odd.pids)
     output = lab.play("gpu_status.yml", vmid=200, gpu_reset_hung_after=1).output
-    assert "HUNG for" in output and "all 5 ranks wait and nothing has moved for" in output
+    assert "HUNG for" in output
+    assert "all 5 ranks wait and nothing has moved for" in output
     lines = [" ".join(line.split()) for line in output.splitlines()]
     assert any(line.startswith("ranks 0-2,4 habits.py:") and line.endswith("in deadlock") for line in lines)
     assert any(line.startswith("rank 3 habits.py:") and line.endswith("-> Queue.get") for line in lines)
@@ -109,14 +112,16 @@ def test_the_odd_rank_stands_out_in_the_status_and_py_spy_is_not_left(lab, node,
 def test_without_a_py_spy_that_fits_the_run_passes_and_says_how(lab, ct):
     ct.plant("job", does="deadlock")
     play = lab.play("gpu_status.yml", vmid=200, gpu_reset_py_spy=str(lab.write("py-spy", "a program for macOS")))
-    assert play.status == 0 and play.output.count("no Python stacks") == 1
+    assert play.status == 0
+    assert play.output.count("no Python stacks") == 1
     assert (play.row["jobs"][0]["state"], play.row["jobs"][0]["stacks"]) == ("stalled", [])
 
 
 def test_ranks_elsewhere_leave_the_state_unknown(ct, look):
     ct.plant("job", does="deadlock", env={"RANK": 0, "WORLD_SIZE": 16})
     (job,) = look(hung_after=1)["jobs"]
-    assert job["state"] == "unknown" and "15 of its ranks" in job["why"]
+    assert job["state"] == "unknown"
+    assert "15 of its ranks" in job["why"]
 
 
 @pytest.mark.parametrize(("on_term", "step"), [("flag", "hung_grace"), ("save:3", "woke"), ("write:3", "woke")])
@@ -125,17 +130,21 @@ def test_a_stalled_job_gets_the_short_grace_unless_it_wakes(ct, look, reset, on_
     ct.sh("echo 'step 7, HF_TOKEN=hunter2 \033[2J' >>/root/log")
     until_quiet(look, 7)
     answer = reset(grace=6, hung_grace=1)
-    assert answer["ready"] and step in answer.steps and ("wait" in answer.steps) == (step == "woke"), answer
+    assert answer["ready"], answer
+    assert step in answer.steps
+    assert ("wait" in answer.steps) == (step == "woke")
     assert step == "hung_grace" or ct.path("/root/checkpoint").read_text().endswith("complete\n")
     (job,) = answer["evidence"]["jobs"]
-    assert job["log_tail"][-1] == "step 7, HF_TOKEN=******** \\x1b[2J" and "deadlock" in job["stacks"][0]["where"]
+    assert job["log_tail"][-1] == "step 7, HF_TOKEN=******** \\x1b[2J"
+    assert "deadlock" in job["stacks"][0]["where"]
 
 
 def test_a_trickle_that_was_flowing_is_no_checkpoint(ct, reset):
     ct.plant("job", does="trickle", on_term="flag")
     until(lambda: ct.sh("cat /root/run.wandb || :"))
     answer = reset(grace=1.5)
-    assert answer["ready"] and "still writing" not in json.dumps(answer["timeline"]), answer
+    assert answer["ready"], answer
+    assert "still writing" not in json.dumps(answer["timeline"])
 
 
 def test_end_hung_ends_only_the_hung_job(node, ct, look, reset):
@@ -144,13 +153,15 @@ def test_end_hung_ends_only_the_hung_job(node, ct, look, reset):
     assert "gpu_reset_live_jobs=end_hung" in reset(live_jobs="fail", hung_after=1)["advice"]
     assert (reset(live_jobs="end_hung")["changed"], hung.alive) == (False, True)
     answer = reset(live_jobs="end_hung", hung_after=1)
-    assert (answer["reason"], hung.alive, healthy.alive) == ("busy", False, True) and "is idle" in answer["msg"], answer
+    assert (answer["reason"], hung.alive, healthy.alive) == ("busy", False, True), answer
+    assert "is idle" in answer["msg"]
 
 
 def test_a_zombie_has_a_stack_too(ct, reset):
     ct.plant("zombie")
     (job,) = reset()["evidence"]["jobs"]
-    assert job["state"] is None and job["stacks"][0]["where"].endswith("in zombie")
+    assert job["state"] is None
+    assert job["stacks"][0]["where"].endswith("in zombie")
 
 
 def test_the_breaker_stops_a_run_that_finds_job_after_job_hung(lab):
@@ -158,6 +169,8 @@ def test_the_breaker_stops_a_run_that_finds_job_after_job_hung(lab):
     jobs = [node.container(200 + gpu, gpus=[gpu]).plant("job", does="deadlock") for gpu in range(4)]
     asked = {"inventory": "pve2,", "gpu_reset_live_jobs": "end_hung", "gpu_reset_hung_after": 1}
     play = lab.play("reset_fleet.yml", vmid="all", **asked)
-    assert play.status and "4 of 4 containers have a hung job" in play.output and all(job.alive for job in jobs), play
+    assert play.status, play
+    assert "4 of 4 containers have a hung job" in play.output
+    assert all(job.alive for job in jobs)
     assert lab.play("reset_fleet.yml", vmid="200,201", **asked).status == 0
     assert [job.alive for job in jobs] == [False, False, True, True]

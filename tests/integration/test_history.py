@@ -1,6 +1,7 @@
 """The record is true, and has no secret."""
 
 import json
+import signal
 
 import pytest
 from lab.containers import until
@@ -74,7 +75,7 @@ def test_a_container_that_is_stopped_during_the_grace(node, ct, starts_again):
     ct.stop()
     if starts_again:
         ct.start()
-    node.kill(pid, "CONT")
+    node.kill(pid, "CONT"), module.send_signal(signal.SIGCONT)  # nsenter stops with its child
     assert answer_of(module)["reason"] == "container_stopped"
 
 

@@ -21,15 +21,20 @@ def play(lab, ct, token):
 def test_holders_end_caches_go_and_the_token_stays_outside(node, ct, play, token):
     holders = [ct.plant("zombie"), ct.plant("orphan"), ct.plant("job", on_term="save:0.2")]
     monitor, cache = ct.plant("monitor"), plant_inductor(ct, "/tmp/torchinductor_root")
-    assert play("--check").row["plan"] and all(holder.alive for holder in holders)
+    assert play("--check").row["plan"]
+    assert all(holder.alive for holder in holders)
 
     done = play(ansible_pipelining=False, env={"ANSIBLE_KEEP_REMOTE_FILES": "1"})
 
     assert (done.status, done.row["node"], done.row["vmid"], done.row["action"]) == (0, "pve1", 200, "signalled"), done
-    assert node.used() == [0, 0] and monitor.alive and cache.present() == [] and node.tasks() == []
+    assert node.used() == [0, 0]
+    assert monitor.alive
+    assert cache.present() == []
+    assert node.tasks() == []
     assert "inside as ops@pve!gpu" in done.output
     payloads = ct.sh("cat /root/.ansible/tmp/*/*")
-    assert "gpu_release" in payloads and token["api_token_secret"] not in payloads
+    assert "gpu_release" in payloads
+    assert token["api_token_secret"] not in payloads
 
 
 def test_the_restart_is_opt_in_and_refused_if_it_would_lose_dev_shm(node, ct, play):
@@ -39,7 +44,8 @@ def test_the_restart_is_opt_in_and_refused_if_it_would_lose_dev_shm(node, ct, pl
 
     assert play().row["reason"] == "restart_needed"
     refused = play(gpu_reset_remote_restart="Yes")
-    assert refused.row["reason"] == "restart_unsafe" and "gpu_reset_shm=discard" in refused.output, refused
+    assert refused.row["reason"] == "restart_unsafe", refused
+    assert "gpu_reset_shm=discard" in refused.output
     planned = play("--check", gpu_reset_remote_restart=True, gpu_reset_shm="discard")
     assert (planned.status, planned.row["plan"], ct.init) == (
         0,
@@ -49,7 +55,8 @@ def test_the_restart_is_opt_in_and_refused_if_it_would_lose_dev_shm(node, ct, pl
 
     done = play(gpu_reset_remote_restart=True, gpu_reset_shm="discard")
     assert (done.status, done.row["action"], done.row["ready"]) == (0, "restarted", True), done
-    assert ct.init not in (0, init) and node.used() == [0, 0]
+    assert ct.init not in (0, init)
+    assert node.used() == [0, 0]
     assert node.tasks() == [("vzstop", "ops@pve!gpu"), ("vzstart", "ops@pve!gpu")]
 
 
@@ -66,7 +73,8 @@ def test_the_api_is_asked_before_anything_ends(node, ct, play, obstacle, reason)
 def test_the_checks_that_the_token_allows(node, ct, play, lines):
     ct.configure(*lines)
     refused = play(gpu_reset_restart="always", gpu_reset_remote_restart=True, gpu_reset_timeout=2)
-    assert refused.row["reason"] == "restart_unsafe" and node.tasks() == [], refused
+    assert refused.row["reason"] == "restart_unsafe", refused
+    assert node.tasks() == []
 
 
 def test_a_neighbours_memory_is_no_pass_and_causes_no_restart(node, ct, play):

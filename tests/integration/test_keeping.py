@@ -20,11 +20,14 @@ def test_a_kept_job_stays_whole_and_the_row_has_its_memory(node, ct, reset, veri
     kept = ct.plant("job", gpus=[0], role="serve", uid=1000, workers=1, mib=4096)
     hung, zombie = ct.plant("job", role="train"), ct.plant("zombie", uid=1000)
     planned = reset(check=True, **choice)
-    assert sorted(each["node_pid"] for each in planned["ends"]) == [hung.pid, zombie.pid] and not planned["failed"]
+    assert sorted(each["node_pid"] for each in planned["ends"]) == [hung.pid, zombie.pid]
+    assert not planned["failed"]
     for answer in (reset(**choice), verify(**choice)):
         assert (answer["ready"], answer["reason"], answer["failed"]) == (True, "kept", False), answer
-        assert [gpu["used_mib"] for gpu in answer["gpus"]] == node.used() == [4096, 0] and "clean" not in answer["msg"]
-    assert all(map(node.is_alive, kept.pids)) and not reset(**choice)["changed"]
+        assert [gpu["used_mib"] for gpu in answer["gpus"]] == node.used() == [4096, 0]
+        assert "clean" not in answer["msg"]
+    assert all(map(node.is_alive, kept.pids))
+    assert not reset(**choice)["changed"]
     assert verify()["reason"] == "dirty"
 
 
@@ -35,8 +38,11 @@ def test_a_unit_is_kept_with_its_cache_through_the_playbook(lab, node):
     kept.wait()
     cache = plant_inductor(ct, "/tmp/torchinductor_root")
     play = lab.play("reset_training_node.yml", "-e", "gpu_reset_keep=unit:serve,optional:ollama", vmid=200)
-    assert play.status == 0 and "READY (kept): 2048 MiB stay on GPU 0,1" in play.output, play
-    assert kept.alive and not hung.alive and cache.present() == cache.files
+    assert play.status == 0, play
+    assert "READY (kept): 2048 MiB stay on GPU 0,1" in play.output
+    assert kept.alive
+    assert not hung.alive
+    assert cache.present() == cache.files
     assert play.row["warnings"] == []
 
 
@@ -53,11 +59,14 @@ def test_a_kept_job_forbids_a_restart_and_excuses_no_other_memory(node, ct, rese
     kept = ct.plant("job", gpus=[0], role="serve")
     with node.leak(0, 600):
         answer = verify(keep="serve")
-        assert answer["reason"] == "unowned_memory" and answer["gpus"][0]["used_mib"] == 1624, answer
+        assert answer["reason"] == "unowned_memory", answer
+        assert answer["gpus"][0]["used_mib"] == 1624
     ct.plant("stuck", gpus=[1])
     answer = reset(keep="serve")
-    assert answer["reason"] == "busy" and "forbids the restart" in answer["msg"], answer
-    assert kept.alive and node.tasks() == []
+    assert answer["reason"] == "busy", answer
+    assert "forbids the restart" in answer["msg"]
+    assert kept.alive
+    assert node.tasks() == []
 
 
 def test_a_wrong_name_is_refused_before_any_signal(ct, reset):

@@ -47,4 +47,5 @@ def test_the_stand_in_nvml_behaves_as_the_real_one_was_measured_to(node, ct):
     assert read() == [619, 4]
     ct.plant("orphan", mib=1000)
     _, used, listed = read()
-    assert used == 1004 and not node.is_alive(listed)
+    assert used == 1004
+    assert not node.is_alive(listed)

@@ -30,7 +30,9 @@ def test_relaunch_replaces_a_hung_run_by_one_in_the_users_own_environment(lab, n
         gpu_launch_log="train.log",
         gpu_launch_env={"HF_TOKEN": SECRET, "RATE": 0.1},
     )
-    assert play.status == 0 and "RUNNING (launched)" in play.output and SECRET not in play.output, play
+    assert play.status == 0, play
+    assert "RUNNING (launched)" in play.output
+    assert SECRET not in play.output
     assert (old.alive, new.alive, node.used()) == (False, True, [1024, 1024])
     assert (play.row["launch"]["node_pid"], play.row["launch"]["used_mib"]) == (new.pid, 2048)
     log = ct.sh("cd /home/alice/work; cat train.log.1 train.log; stat -c %U train.log").splitlines()
@@ -42,13 +44,17 @@ def test_relaunch_replaces_a_hung_run_by_one_in_the_users_own_environment(lab, n
     ]
     variables = node.path(f"/proc/{new.pid}/environ").read_text().split("\0")
     assert {f"HF_TOKEN={SECRET}", "RATE=0.1", "ACTIVE=llm", "HOME=/home/alice"} <= set(variables)
-    assert not any(each.startswith(("SSH_", "OF_THE")) for each in variables) and node.pids_of(SECRET) == []
+    assert not any(each.startswith(("SSH_", "OF_THE")) for each in variables)
+    assert node.pids_of(SECRET) == []
     ignored = int(node.path(f"/proc/{new.pid}/status").read_text().split("SigIgn:")[1].split()[0], 16)
     assert ignored & 0x4007 == 0  # HUP, INT, QUIT and TERM
 
     again = lab.play("relaunch.yml", vmid=200, gpu_launch_command="echo giving up; exit 3")
-    assert again.status and "launch_failed): the run exited with status 3" in again.output and not new.alive, again
-    assert again.row["details"] == ["giving up"] and node.call("gpu_memory_assert", vmid=200)["ready"]
+    assert again.status, again
+    assert "launch_failed): the run exited with status 3" in again.output
+    assert not new.alive
+    assert again.row["details"] == ["giving up"]
+    assert node.call("gpu_memory_assert", vmid=200)["ready"]
 
 
 def test_the_roles_launch_once_on_the_cards_that_have_passed(lab, node, ct):
@@ -61,7 +67,9 @@ def test_the_roles_launch_once_on_the_cards_that_have_passed(lab, node, ct):
         return lab.play(lab.write("own.yml", json.dumps([play])), env=env, **asked)
 
     planned = lab.play("relaunch.yml", "--check", **asked)
-    assert planned.status == 0 and "would launch as root in /root" in planned.output and not job.pids, planned
+    assert planned.status == 0, planned
+    assert "would launch as root in /root" in planned.output
+    assert not job.pids
     assert own("gpu_verify", "gpu_launch").row["launch"]["gpus"] == [1]
     again = own("gpu_launch")
     assert (again.status, again.row["changed"], job.pids, busy.alive) == (0, False, [job.pid], True), again
@@ -71,7 +79,8 @@ def test_the_launch_takes_its_claimed_cards_and_is_idempotent(node, ct, launch, 
     job = ct.holder("job")
     verify(claim="bob", gpus=0), verify(claim="ann", need_gpus=1)
     assert launch(job.command)["reason"] == "claimed"
-    assert launch(job.command, claim="ann", check=True)["changed"] and not job.pids
+    assert launch(job.command, claim="ann", check=True)["changed"]
+    assert not job.pids
     first, second = launch(job.command, claim="ann"), launch(job.command, claim="ann")
     assert (first["changed"], second["changed"], job.pids, node.used()) == (True, False, [job.pid], [0, 1024])
     assert second["launch"] == {**first["launch"], "state": "already_running"}
@@ -99,7 +108,9 @@ def test_a_run_that_dies_is_told(ct, launch, command, status, signal, last):
 def test_a_slow_run_is_left_running_and_one_in_the_background_is_found(node, ct, launch):
     slow, detached = ct.holder("job", imports=1000), ct.holder("job")
     answer = launch(slow.command, wait=1)
-    assert answer["reason"] == "launch_failed" and "left running" in answer["msg"] and node.pids_of(slow.argv[-2])
+    assert answer["reason"] == "launch_failed"
+    assert "left running" in answer["msg"]
+    assert node.pids_of(slow.argv[-2])
     assert launch(f"setsid nohup {detached.command} &")["launch"]["node_pid"] == detached.pid
 
 
@@ -109,8 +120,11 @@ def test_bad_input_is_refused_before_the_old_job_is_ended(lab, node, ct, launch,
     wrongs = [{"user": "ann"}, {"chdir": "/nowhere"}, {"log": "/etc/log"}, {"log": "/dev/null"}, {"command": ""}]
     for wrong in (*wrongs, {"user": "root", "log": "/home/alice/logs/passwd"}):
         answer = reset(then={"pct_gpu_launch": {**asked, **wrong}})
-        assert answer["reason"] == "bad_input" and f"gpu_launch_{list(wrong)[-1]}" in answer["msg"], answer
+        assert answer["reason"] == "bad_input", answer
+        assert f"gpu_launch_{list(wrong)[-1]}" in answer["msg"]
     assert launch("true", env={"A B": "1"})["reason"] == "bad_input"
     token = {f"gpu_reset_{name}": value for name, value in node.cluster.api.token().items()}
     play = lab.play("relaunch.yml", vmid=200, gpu_launch_command="true", **token)
-    assert play.row["reason"] == "api_error" and "--privs VM.Console;" in play.output and old.alive, play
+    assert play.row["reason"] == "api_error", play
+    assert "--privs VM.Console;" in play.output
+    assert old.alive

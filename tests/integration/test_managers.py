@@ -31,12 +31,15 @@ def test_only_the_jobs_program_is_stopped_and_can_be_started_again(node, reset, 
 
     planned = reset(check=True)
     assert [(each["manager"], each["program"]) for each in planned["stops"]] == [(name, "train")], planned.warnings
-    assert {daemon, board.pid}.isdisjoint(each["node_pid"] for each in planned["ends"]) and job.alive
+    assert {daemon, board.pid}.isdisjoint(each["node_pid"] for each in planned["ends"])
+    assert job.alive
 
     answer = reset()
-    assert answer["ready"] and ct.path(checkpoint).read_text() == "complete\n", answer
+    assert answer["ready"], answer
+    assert ct.path(checkpoint).read_text() == "complete\n"
     assert (board.pids, board.alive, node.is_alive(daemon), job.alive) == ([board.pid], True, True, False)
-    assert not reset()["changed"] and (name != "supervisord" or len(job.pids) == 2)  # it has started no copy
+    assert not reset()["changed"]
+    assert name != "supervisord" or len(job.pids) == 2
     node.sh(answer["stops"][0]["start_again"] + " </dev/null >/dev/null 2>&1")
     until(lambda: job.alive, "the job to run again")
 
@@ -50,7 +53,8 @@ def test_a_docker_job_without_a_handler_gets_no_grace_and_its_own_cache_is_purge
     )
     job.wait()
     play = lab.play("reset_training_node.yml", vmid=200, gpu_reset_grace=600)
-    assert play.status == 0 and "docker start train" in play.output, play
+    assert play.status == 0, play
+    assert "docker start train" in play.output
     assert not any("to save" in event["detail"] for event in play.row["timeline"])
     assert (mounted.present(), namesake.present()) == ([], namesake.files)
 
@@ -61,7 +65,9 @@ def test_a_manager_that_cannot_be_asked_is_watched(node, ct, reset):
     job.wait()
     ct.sh("chown 1000 /root/my.conf")  # its plugins would run as root
     answer = reset()
-    assert answer["reason"] == "respawning" and "supervisord" in answer["msg"] and board.alive, answer
+    assert answer["reason"] == "respawning", answer
+    assert "supervisord" in answer["msg"]
+    assert board.alive
     assert "another user could replace /root/my.conf" in answer.warnings
 
 
@@ -87,7 +93,8 @@ def test_a_user_unit_is_stopped(node, reset):
     as_alice("systemctl --user daemon-reload; systemctl --user start train")
     job.wait()
     answer = reset()
-    assert answer["ready"] and answer["jobs"][0]["user"] == "alice", answer
+    assert answer["ready"], answer
+    assert answer["jobs"][0]["user"] == "alice"
     assert as_alice("systemctl --user show -P SubState train") in ("dead\n", "failed\n")
     node.sh(answer["stops"][0]["start_again"])
     until(lambda: job.alive)
@@ -102,7 +109,8 @@ def test_a_unit_that_requires_the_jobs_lives_on(node, reset, wrapper):
     ct.unit("board", board.command, "[Unit]", "Requires=train.service", "After=train.service")
     job.wait(), board.wait()
     answer = reset()
-    assert answer["ready"] and "unit" in answer.steps, answer
+    assert answer["ready"], answer
+    assert "unit" in answer.steps
     assert until(lambda: ct.run("systemctl", "is-active", "train", check=False).strip() in ("inactive", "failed"))
     assert (len(job.pids), board.pids, board.alive) == (2, [board.pid], True)
     assert ct.path("/root/checkpoint").read_text() == "complete\n"
@@ -116,7 +124,8 @@ def test_the_other_processes_of_a_unit_that_remains(node, reset, on_term, lives)
     ct.unit("train", command, "RemainAfterExit=yes", "Restart=on-failure", "RestartSec=5")
     job.wait(), board.wait()
     answer = reset()
-    assert answer["ready"] and f"if the job does not exit cleanly: python3 (pid {board.pid})" in answer.warnings, answer
+    assert answer["ready"], answer
+    assert f"if the job does not exit cleanly: python3 (pid {board.pid})" in answer.warnings
     until(lambda: ct.sh("systemctl show -P SubState train").strip() in (["exited"] if lives else ["dead", "failed"]))
     assert board.alive is lives
 
@@ -135,7 +144,8 @@ def test_a_unit_that_only_has_a_job_in_it_keeps_running(node, reset):
     job = ct.holder("job")
     ct.unit("login", f"/bin/sh -c 'setsid -f {job.command}; exec sleep 1000'")
     job.wait()
-    assert reset()["ready"] and ct.run("systemctl", "is-active", "login") == "active\n"
+    assert reset()["ready"]
+    assert ct.run("systemctl", "is-active", "login") == "active\n"
 
 
 def test_a_home_made_daemon_with_a_web_page_is_named_and_lives(node, ct, reset):
@@ -151,7 +161,9 @@ for attempt in itertools.count():
     ct.spawn("python3", "/root/keeper.py")
     pid = node.parent_of(job.wait().pid)
     answer = reset()
-    assert answer["reason"] == "respawning" and "/root/keeper.py" in answer["msg"] and node.is_alive(pid), answer
+    assert answer["reason"] == "respawning", answer
+    assert "/root/keeper.py" in answer["msg"]
+    assert node.is_alive(pid)
     assert answer["jobs"][0]["manager"]["node_pid"] == pid
 
 
@@ -163,9 +175,9 @@ def test_a_server_outlives_its_child(node, ct, reset, server):
     ct.spawn("sh", "-c", f"cd /root; exec {server}")
     pid = node.parent_of(child.wait().pid)
     answer = reset()
-    assert answer["ready"] and node.is_alive(pid) and [each["node_pid"] for each in answer["ends"]] == [child.pid], (
-        answer
-    )
+    assert answer["ready"], answer
+    assert node.is_alive(pid)
+    assert [each["node_pid"] for each in answer["ends"]] == [child.pid]
 
 
 def test_cron_is_left_alone_and_named(node, ct, reset):
@@ -175,7 +187,8 @@ def test_cron_is_left_alone_and_named(node, ct, reset):
     ct.spawn("flock", "-n", "/run/train.lock", *job.argv)  # as its next minute would
     job.wait()
     answer = reset(check=True)
-    assert "cron is left alone, and may start" in answer.warnings and all(e["name"] != "cron" for e in answer["ends"])
+    assert "cron is left alone, and may start" in answer.warnings
+    assert all(e["name"] != "cron" for e in answer["ends"])
 
 
 def test_pm2_stops_the_right_app_beside_one_that_is_named_like_its_id(node, ct, reset):

@@ -17,5 +17,6 @@ def test_scenario(lab, node, ct, scenario, kind):
     options = lab.process_options({"MOLECULE_GLOB": "tests/integration/molecule/*/molecule.yml"})
     command = ["molecule", "--base-config", "tests/integration/molecule/base.yml", "test", "-s", scenario]
     done = subprocess.run(command, **{**options, "cwd": PROJECT})
-    assert done.returncode == 0 and "idempotence" in done.stdout, done.stdout
+    assert done.returncode == 0, done.stdout
+    assert "idempotence" in done.stdout
     assert (holder.alive, node.used(), cache.present()) == (False, [0, 0], [])

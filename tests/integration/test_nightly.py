@@ -28,9 +28,11 @@ def test_the_status_ends_with_the_worst_first_and_has_metrics(lab, tmp_path):
     play = lab.play("gpu_status.yml", gpu_reset_metrics=str(metrics), gpu_reset_html_report=str(page), **asked)
     html = page.read_text()
     assert re.findall(r'class="card (\w+)', html) == ["broken", "hung", "leftover", "working", "free"]
-    assert "&lt;script&gt;" in html and "<script" not in html
+    assert "&lt;script&gt;" in html
+    assert "<script" not in html
     table = re.findall(r"^pve1/(\d+) .*  (\S.*)$", play.output.partition("CARDS USED")[2], re.MULTILINE)
-    assert play.status == 0 and [(vmid, state.split(" for ")[0]) for vmid, state in table] == [
+    assert play.status == 0
+    assert [(vmid, state.split(" for ")[0]) for vmid, state in table] == [
         ("204", "!! CARD LOST OR UNFIT"),
         ("203", "HUNG"),
         ("202", "LEFTOVER (zombie)"),
@@ -39,13 +41,16 @@ def test_the_status_ends_with_the_worst_first_and_has_metrics(lab, tmp_path):
     ]
     found = {(name, labels.get("vmid"), labels.get("state")): value for name, labels, value in samples(metrics)}
     assert found["jobs", "203", "hung"] == found["container_broken_cards", "204", None] == 1
-    assert found["card_used_bytes", "202", None] == 1 << 30 and found["job_quiet_seconds", "203", "hung"] >= 1
-    assert stat.S_IMODE(metrics.stat().st_mode) == 0o644 and "holder" not in metrics.read_text()
+    assert found["card_used_bytes", "202", None] == 1 << 30
+    assert found["job_quiet_seconds", "203", "hung"] >= 1
+    assert stat.S_IMODE(metrics.stat().st_mode) == 0o644
+    assert "holder" not in metrics.read_text()
     assert lab.play("gpu_status.yml", gpu_reset_fail_on_broken=True, **asked).status
 
     night = {"vmid": "200,201,202", "gpu_reset_metrics": str(metrics)}
     play = lab.play("reset_fleet.yml", gpu_reset_busy_ok="Yes", **night)
-    assert play.status == 0 and [(row["reason"], row["ready"]) for row in play.rows][1] == ("busy", False), play
+    assert play.status == 0, play
+    assert [(row["reason"], row["ready"]) for row in play.rows][1] == ("busy", False)
     assert [labels["vmid"] for name, labels, value in samples(metrics) if name == "ended_jobs" and value] == ["202"]
 
 
@@ -66,9 +71,17 @@ def test_who_killed_my_job(lab, node, ct):
     ct.stop()
     play = lab.play("gpu_history.yml", vmid=200)
     old, new = play.row["history"]
-    assert play.status == 0 and old["asked_by"] is None and old["jobs"] and "is damaged" in play.output
+    assert play.status == 0
+    assert old["asked_by"] is None
+    assert old["jobs"]
+    assert "is damaged" in play.output
     asker = "ann in AWX job 7 with reset_training_node.yml, as root@pam"
-    assert asker in play.output and "SIGTERM, a restart; then ready" in play.output and "in deadlock" in play.output
+    assert asker in play.output
+    assert "SIGTERM, a restart; then ready" in play.output
+    assert "in deadlock" in play.output
     assert [job["user"] for job in new["jobs"]] == ["alice"]
     lines = [line for line in node.path("/root/syslog").read_text().splitlines() if "cleanslate-gpu: " in line]
-    assert len(lines) == 2 and "ending a job" in lines[0] and "restarting it" in lines[1] and asker in lines[0]
+    assert len(lines) == 2
+    assert "ending a job" in lines[0]
+    assert "restarting it" in lines[1]
+    assert asker in lines[0]

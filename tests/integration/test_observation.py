@@ -16,7 +16,9 @@ def test_a_neighbour_on_the_same_card_lives_and_is_named(node, ct, reset):
 def test_a_process_of_the_node_lives_and_is_named(node, ct, reset):
     theirs = node.plant("init_only")
     answer = reset()
-    assert answer["reason"] == "foreign_holder" and "the node itself" in answer["msg"] and theirs.alive
+    assert answer["reason"] == "foreign_holder"
+    assert "the node itself" in answer["msg"]
+    assert theirs.alive
 
 
 def test_two_containers_that_share_a_card_are_both_ready_after_one_call(node, ct, reset):
@@ -34,8 +36,10 @@ def test_only_the_containers_own_cards_are_judged(lab, style):
     ct.plant("zombie")
     busy = node.container(201, gpus=[0, 1, 3, 4, 6, 7]).plant("job")
     answer = node.call("pct_gpu_reset", vmid=200)
-    assert answer["ready"] and [gpu["index"] for gpu in answer["gpus"]] == [2, 5], answer
-    assert busy.alive and node.used() == [1024, 1024, 0, 1024, 1024, 0, 1024, 1024]
+    assert answer["ready"], answer
+    assert [gpu["index"] for gpu in answer["gpus"]] == [2, 5]
+    assert busy.alive
+    assert node.used() == [1024, 1024, 0, 1024, 1024, 0, 1024, 1024]
 
 
 def test_a_container_cannot_hide_a_card_by_removing_its_device_node(node, verify):
@@ -43,7 +47,8 @@ def test_a_container_cannot_hide_a_card_by_removing_its_device_node(node, verify
     ct.plant("job", gpus=[1])
     ct.sh("umount -l /dev/nvidia0; rm /dev/nvidia0")
     answer = verify()
-    assert answer["reason"] == "dirty" and [gpu["used_mib"] for gpu in answer["gpus"]] == [0, 1024], answer
+    assert answer["reason"] == "dirty", answer
+    assert [gpu["used_mib"] for gpu in answer["gpus"]] == [0, 1024]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +72,8 @@ def test_an_unreadable_card_is_never_a_pass(node, ct, reset, verify, fault, valu
     for answer in (reset(restart="always", **options), verify(**options)):
         assert (answer["failed"], answer["reason"], answer["ready"]) == (True, "cannot_verify", False), answer
         assert expected in answer["msg"]
-    assert job.alive and node.tasks() == []
+    assert job.alive
+    assert node.tasks() == []
 
 
 @pytest.mark.parametrize("kind", ["bystander", "monitor"])
@@ -76,21 +82,25 @@ def test_the_new_owner_of_a_listed_pid_lives(node, ct, reset, kind):
     for gpu in node.gpus:
         node.charge(gpu, innocent.pid)
     assert reset()["ready"]
-    assert innocent.alive and not orphan.alive and node.tasks() == []
+    assert innocent.alive
+    assert not orphan.alive
+    assert node.tasks() == []
 
 
 def test_a_fork_with_no_memory_still_makes_the_card_dirty(node, ct, reset, verify):
     fork = ct.plant("mapped")
     until(lambda: node.used() == [0, 0])
     assert verify()["reason"] == "dirty"
-    assert reset(live_jobs="fail")["ready"] and not fork.alive
+    assert reset(live_jobs="fail")["ready"]
+    assert not fork.alive
 
 
 def test_an_idle_floor_passes_with_its_true_figure_unless_something_holds_the_card(node, ct, verify):
     node.nvml_fault("floor", 2)
     node.nvml_fault("utilisation", 100)
     answer = verify()
-    assert answer["ready"] and [gpu["used_mib"] for gpu in answer["gpus"]] == [2, 2], answer
+    assert answer["ready"], answer
+    assert [gpu["used_mib"] for gpu in answer["gpus"]] == [2, 2]
     assert verify(tolerance_mib=1)["reason"] == "dirty"
     ct.plant("init_only")
     assert verify(tolerance_mib=100)["reason"] == "dirty"
@@ -104,8 +114,11 @@ def test_an_unfit_card_fails_and_causes_no_restart(node, ct, reset, verify, faul
     zombie = ct.plant("zombie", gpus=[0])
     node.nvml_fault(fault, value, gpu=1)
     for answer in (reset(ready_wait=0.2, restart="always"), verify(wait=0.2)):
-        assert answer["reason"] == "gpu_unhealthy" and expected in answer["msg"] and answer["advice"], answer
-    assert not zombie.alive and node.tasks() == []
+        assert answer["reason"] == "gpu_unhealthy", answer
+        assert expected in answer["msg"]
+        assert answer["advice"]
+    assert not zombie.alive
+    assert node.tasks() == []
 
 
 def test_a_neighbours_lost_card_is_not_our_trouble(node, verify):
@@ -113,7 +126,8 @@ def test_a_neighbours_lost_card_is_not_our_trouble(node, verify):
     node.nvml_fault("lost", gpu=1)
     node.nvml_fault("remap_pending", gpu=0)
     answer = verify()
-    assert answer["ready"] and "memory repairs" in answer.warnings, answer
+    assert answer["ready"], answer
+    assert "memory repairs" in answer.warnings
 
 
 def test_a_lost_card_counts_once(node, ct, verify):
@@ -155,7 +169,9 @@ def test_a_card_that_the_container_cannot_use(node, reset, verify, breakage, exp
         node.nvml_fault("newer_driver")
     ct.start()
     for answer in (reset(), verify()):
-        assert answer["reason"] == "container_gpu_broken" and expected in answer["msg"] and answer["advice"], answer
+        assert answer["reason"] == "container_gpu_broken", answer
+        assert expected in answer["msg"]
+        assert answer["advice"]
     assert node.tasks() == []
 
 
@@ -167,7 +183,8 @@ def test_checks_without_their_means_are_reported_as_not_run(node, ct, reset, pur
     ct.sh("mount -t tmpfs none /usr/local; mount -t tmpfs none /usr/bin")  # no Python, not even a shell
     answer = reset(cuda_probe=True)
     not_run = [check["name"] for check in answer["checks"] if check["result"] == "not_run"]
-    assert answer["ready"] and not_run == ["inside_reading", "cuda_probe"], answer
+    assert answer["ready"], answer
+    assert not_run == ["inside_reading", "cuda_probe"]
     assert not purge()["failed"]
 
 
@@ -182,19 +199,24 @@ def test_a_dead_mount_does_not_hang_the_scan(node, reset):
     reader, jammed = ct.plant("bystander", opens="/run/dead/file"), ct.plant("jammed", mount="/run/dead")
     node.kill(server, "STOP")
     ct.plant("zombie")
-    assert reset()["ready"] and reader.alive and jammed.alive
+    assert reset()["ready"]
+    assert reader.alive
+    assert jammed.alive
 
 
 def test_without_a_vmid_the_modules_act_on_their_own_machine(node, ct):
     own, guest = node.plant("job", gpus=[0]), ct.plant("job", gpus=[1])
     assert node.call("gpu_memory_assert", gpus=[0])["reason"] == "dirty"
     info = node.call("gpu_holder_info")
-    assert not info["failed"] and [(each["pid"], each["foreign"]) for each in info["holders"]] == [
+    assert not info["failed"]
+    assert [(each["pid"], each["foreign"]) for each in info["holders"]] == [
         (own.pid, False),
         (guest.pid, True),
     ]
     answer = node.call("gpu_release")
-    assert answer["reason"] == "foreign_holder" and not own.alive and guest.alive, answer
+    assert answer["reason"] == "foreign_holder", answer
+    assert not own.alive
+    assert guest.alive
     assert node.call("gpu_memory_assert", gpus="0")["ready"]
 
 
@@ -228,7 +250,9 @@ def test_api_trouble_names_its_cause_and_cure(node, ct, reset, purge, trouble, c
         if trouble == "forwarding":
             api.once("GET", "/status/current", Refused(595, "Connection refused", body=False))
         answer = call(**login)
-        assert answer["reason"] == "api_error" and cause in answer["message"] and cure in answer["advice"], answer
+        assert answer["reason"] == "api_error", answer
+        assert cause in answer["message"]
+        assert cure in answer["advice"]
         assert login.get("api_token_secret", login.get("api_password")) not in str(dict(answer))
     assert zombie.alive
 
@@ -243,10 +267,14 @@ def test_a_password_restarts_and_an_audit_token_only_looks(node, ct, reset, veri
 def test_half_given_credentials_never_fall_back_to_root(ct, reset):
     zombie = ct.plant("zombie")
     answer = reset(environ={"PROXMOX_TOKEN_SECRET": "half-a-login"})
-    assert answer["reason"] == "bad_input" and "half-a-login" not in str(dict(answer)) and zombie.alive
+    assert answer["reason"] == "bad_input"
+    assert "half-a-login" not in str(dict(answer))
+    assert zombie.alive
 
 
 def test_vmid_all_means_what_the_token_can_see(node, reset):
     ours, theirs = (node.container(200 + gpu, gpus=[gpu]).plant("zombie") for gpu in (0, 1))
     answer = reset(vmid="all", **node.cluster.api.token(path="/vms/200"))
-    assert answer["ready"] and not ours.alive and theirs.alive, answer
+    assert answer["ready"], answer
+    assert not ours.alive
+    assert theirs.alive

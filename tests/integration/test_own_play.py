@@ -104,20 +104,30 @@ def test_the_count_and_the_report_cover_the_whole_play(lab, own, how):
 
     refused = own(keywords, "-f", "2", inventory=inventory)
     assert all(job.alive for job in jobs), refused
-    assert "gpu_reset_confirm=3" in refused.report["error"]["advice"]
+    assert "no live job was ended" in refused.report["error"]["message"]
 
-    play = own(keywords, "-f", "2", inventory=inventory, gpu_reset_confirm=3)
+    play = own(keywords, "-f", "2", inventory=inventory, gpu_reset_confirm=5)
     assert play.status == 0, play
     assert [(row["vmid"], row["action"], row["ready"]) for row in play.rows] == [
         (200 + at, "signalled", True) for at in (1, 2, 3)
     ]
 
 
-def test_containers_that_cannot_be_foreseen_count_too(lab, own):
-    jobs = [lab.node(f"pve{at}", gpus=2, cluster=f"c{at}").container(200).plant("job") for at in (1, 2)]
-    play = own({"serial": 1, "pre_tasks": [{"set_fact": {"vmid": 200}}], "roles": ROLES[:1]}, inventory="pve1,pve2")
+def test_under_serial_the_confirmation_is_a_ceiling_and_a_refusal_says_what_was_ended(lab, own):
+    jobs = [lab.node(f"pve{at}", gpus=2).container(200 + at).plant("job") for at in (1, 2)]
+    keywords = {"serial": 1, "pre_tasks": [{"set_fact": {"vmid": "{{ container }}"}}], "roles": ROLES[:1]}
+    play = own(keywords, inventory={f"pve{at}": {"container": 200 + at} for at in (1, 2)}, gpu_reset_confirm=1)
     assert [job.alive for job in jobs] == [False, True], play
+    assert "live jobs were already ended in pve1/201" in play.report["error"]["message"]
     assert "gpu_reset_confirm=2" in play.report["error"]["advice"]
+
+
+def test_a_role_that_is_given_the_modules_own_names_ends_no_job(ct, own):
+    job = ct.plant("job")
+    included = {"include_role": {"name": ROLES[0]}, "vars": {"live_jobs": "fail", "keep": "x"}}
+    play = own({"tasks": [included]}, vmid=200)
+    assert (play.status, job.alive) == (2, True), play
+    assert "did you mean gpu_reset_live_jobs" in play.output
 
 
 def test_our_playbooks_count_under_any_strategy(lab):

@@ -46,7 +46,8 @@ def test_it_passes_galaxy_importer(run, tarball, tmp_path):
     )  # ./dev lint does
     variables = {"PATH": f"{tools}:/usr/bin:/bin", "GALAXY_IMPORTER_CONFIG": str(settings)}
     output = run(tmp_path, tools / "python", "-m", "galaxy_importer.main", tarball, **variables)
-    assert "Importer processing completed successfully" in output and "ERROR" not in output, output
+    assert "Importer processing completed successfully" in output, output
+    assert "ERROR" not in output
 
 
 def test_sanity(run, tarball, tmp_path):
@@ -67,5 +68,5 @@ def test_sanity(run, tarball, tmp_path):
         "ansible_collections/cleanslate/gpu",
     ]
     paths = {"ANSIBLE_COLLECTIONS_PATH": str(tmp_path)}
-    run(tree, sys.executable, *validate, "--collection-version", "1.1.0", *modules, **paths)
+    run(tree, sys.executable, *validate, "--collection-version", "1.2.0", *modules, **paths)
     assert run(tree, sys.executable, SANITY / "code-smell/runtime-metadata.py", "meta/runtime.yml", **paths) == ""

@@ -15,13 +15,16 @@ def test_the_main_scenario_on_other_releases_of_ansible(lab, node, ct, name):
 
     play = lab.play("reset_training_node.yml", program=program, vmid=200, **login)
     assert (play.status, play.row["action"], node.used()) == (0, "restarted", [0, 0]), play
-    assert "{{ 7 * 7 }}" in play.output and "DEPRECATION" not in play.output
+    assert "{{ 7 * 7 }}" in play.output
+    assert "DEPRECATION" not in play.output
     verbose = lab.play("gpu_status.yml", "-vvv", program=program, vmid=200)
-    assert verbose.status == 0 and max(map(len, verbose.output.splitlines())) < 20_000  # no library is echoed
+    assert verbose.status == 0
+    assert max(map(len, verbose.output.splitlines())) < 20_000
 
     ct.plant("zombie")
     fleet = lab.play("reset_fleet.yml", program=program, inventory="pve1,pve9", vmid="all")
-    assert [row["state"] for row in fleet.rows] == ["ready", "unreachable"] and node.used() == [0, 0], fleet
+    assert [row["state"] for row in fleet.rows] == ["ready", "unreachable"], fleet
+    assert node.used() == [0, 0]
     assert lab.play("prelaunch.yml", program=program, inventory=None).status != 0
 
 

@@ -76,7 +76,8 @@ def test_pidfds_refuse_a_later_owner_of_the_pid(sleeper):
     process = scan.read_process(sleeper.pid)
     with contextlib.closing(Pidfds()) as pidfds:
         assert not pidfds.take(replace(process, start=process.start - 1))
-        assert pidfds.take(process) and pidfds.alive([process]) == [process]
+        assert pidfds.take(process)
+        assert pidfds.alive([process]) == [process]
         pidfds.send([process], signal.SIGKILL)
         assert pidfds.alive([process], wait=60) == []
 
@@ -129,4 +130,5 @@ def test_a_command_gets_no_environment_and_cannot_flood_or_outstay(monkeypatch):
     monkeypatch.setenv("PROXMOX_TOKEN_SECRET", "x")
     assert "PROXMOX" not in children.run(["env"], 60).output
     flood = children.run(["yes"], 0.3)
-    assert flood.status is None and len(flood.output) <= 1 << 20
+    assert flood.status is None
+    assert len(flood.output) <= 1 << 20

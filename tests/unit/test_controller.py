@@ -2,11 +2,16 @@
 
 import pytest
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.errors import Reason, Refusal
-from ansible_collections.cleanslate.gpu.plugins.module_utils._outcome.outcome import Outcome
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils import _awx, _libraries, _moves, _report, _rollout, _steps
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils._plan import Inventory, make_calls
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils._request import make_request
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils._run import Part, Run
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._input.request import make_request
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._modules import libraries
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._output import job_lines, report
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._output.advice import Adviser
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning import guards, rows
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.calls import make_calls
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.inventory import Inventory
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.plan import plan as make_plan
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.progress import Progress
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.run import Run
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,33 +20,44 @@ def guest(vmid, node="pve1", **more):
     return {"proxmox_vmid": vmid, "proxmox_node": node, **more}
 
 
+def request(host, variables):
+    return make_request(host, variables.get, lambda name: variables.get(f"gpu_reset_{name}"), {}, {})
+
+
 def plan(hosts, shared=True):
-    requests = {
-        host: make_request(host, variables.get, lambda name, own=variables: own.get(f"gpu_reset_{name}"), {}, {})
-        for host, variables in hosts.items()
-    }
-    return make_calls(requests, Inventory({"all": list(hosts)}), shared=shared)
+    requests = {host: request(host, variables) for host, variables in hosts.items()}
+    return make_calls(requests, Inventory({"all": list(hosts)}), shared=shared, launches=False)
 
 
 def row(vmid, reason=None, **more):
-    outcome = Outcome("pve1", vmid)
-    outcome.handover.is_here = "moved_to" not in more
-    outcome.finish(reason and Refusal(reason, "because"))
-    return {**outcome.as_dict(with_handover=True), "cluster": "lab", **more}
+    made = rows.blank("pve1", vmid, Refusal(reason or Reason.CLEAN, "because"))
+    made["_handover"]["is_here"] = "moved_to" not in more
+    return {**made, "ready": not reason, "refused": bool(reason), "cluster": "lab", **more}
 
 
-def run_through(part, answer):
-    """Take each step as the roles do. `answer(step, item)` is the item's result, or None if the task never ran."""
-    results = {}
-    for step in part.run.kind.steps:
-        answers = [(item, answer(step, item)) for item in _steps.items(part, step, results)]
-        results[step] = {"results": [{"_gpu_call": item, **each} for item, each in answers if each is not None]}
-    return _steps.advanced(part, results)
+def planned(name, hosts, number=0, earlier=()):
+    """Each host's variables after the plan."""
+    run, groups = vars(Run(name, 0, number=number)), {"all": list(hosts)}
+    checked = [
+        {"host": host, "run": run, "request": vars(request(host, own)), "neighbours": {}, "earlier": earlier}
+        for host, own in hosts.items()
+    ]
+    return [{"inventory_hostname": host, "groups": groups, "_gpu_plan": make_plan(checked, groups)} for host in hosts]
 
 
-def report_of(part, hosts=("pve1",)):
-    entries = _report.entries_of(part.calls, part.run, Inventory({"all": hosts}))
-    return _report.build([entry.row for entry in entries], part.run, 0)
+def answered(hosts, answer):
+    """Register as the tasks do. `answer(call)` is the module's result, or None if the task never ran."""
+    for host in hosts:
+        results = [(call, answer(call)) for call in Progress(host).due()]
+        host["_gpu_answer"] = {"results": [{"_gpu_call": call, **each} for call, each in results if each is not None]}
+    return hosts
+
+
+def report_of(hosts):
+    progress = list(map(Progress, hosts))
+    calls, run = [(each.run, call) for each in progress for call in each.calls()], progress[0].run
+    entries = report.entries_of(calls, run, Inventory(hosts[0]["groups"]), Adviser(hosts[0], {}))
+    return report.build([entry.row for entry in entries], run)
 
 
 def test_containers_with_equal_settings_share_a_call():
@@ -81,9 +97,9 @@ def test_a_host_whose_node_is_ambiguous_is_a_row():
 
 
 def test_a_host_without_a_node_that_was_not_asked_for_is_skipped():
-    calls = plan({"pve1": {"vmid": 200}, "wiki": {"vmid": 200, "proxmox_vmid": 300}})
-    part = run_through(Part(Run("prelaunch.yml", 0), calls), lambda *_: {"containers": [row(200)]})
-    assert [each["state"] for each in report_of(part)["containers"]] == ["ready", "skipped"]
+    hosts = planned("prelaunch.yml", {"pve1": {"vmid": 200}, "wiki": {"vmid": 200, "proxmox_vmid": 300}})
+    shown = report_of(answered(hosts, lambda _: {"containers": [row(200)]}))
+    assert [each["state"] for each in shown["containers"]] == ["ready", "skipped"]
 
 
 ANSWERS = {
@@ -97,61 +113,72 @@ ANSWERS = {
 }
 
 
-@given(
-    st.fixed_dictionaries({step: st.sampled_from(list(ANSWERS)) for step in ("reset", "purge", "verify")}), st.data()
-)
-def test_a_row_is_ready_only_if_every_step_says_so(fates, data):
-    calls = plan({"pve1": {"vmid": data.draw(st.sampled_from([200, "all", "train"]))}})
-    part = run_through(Part(Run("reset_fleet.yml", 0), calls), lambda step, _: ANSWERS[fates[step]])
-    assert report_of(part)["ready"] is (set(fates.values()) == {"ready"})
+@pytest.mark.parametrize("vmid", [200, "all", "train"])
+@pytest.mark.parametrize("fate", ANSWERS)
+def test_a_row_is_ready_only_if_the_module_says_so(fate, vmid):
+    hosts = answered(planned("reset_fleet.yml", {"pve1": {"vmid": vmid}}), lambda _: ANSWERS[fate])
+    assert report_of(hosts)["ready"] is (fate == "ready")
 
 
 @given(st.sampled_from(list(ANSWERS)), st.sampled_from(list(ANSWERS)), st.sampled_from([200, "all", "train"]))
 def test_a_verification_decides_whatever_an_earlier_role_found(before, after, vmid):
-    reset = run_through(Part(Run("gpu_reset", 0), plan({"pve1": {"vmid": vmid}})), lambda *_: ANSWERS[before])
-    calls = _steps.continued(plan({"pve1": {"vmid": vmid}}), reset.calls)
-    part = run_through(Part(Run("gpu_verify", 0, number=1), calls), lambda *_: ANSWERS[after])
-    assert report_of(part)["ready"] is (after == "ready")
+    (reset,) = answered(planned("gpu_reset", {"pve1": {"vmid": vmid}}), lambda _: ANSWERS[before])
+    hosts = planned("gpu_verify", {"pve1": {"vmid": vmid}}, 1, list(map(vars, Progress(reset).calls())))
+    assert report_of(answered(hosts, lambda _: ANSWERS[after]))["ready"] is (after == "ready")
 
 
 def test_the_results_of_an_earlier_run_are_not_this_ones():
-    calls = plan({"pve1": {"vmid": 200}})
-    (item,) = _steps.items(Part(Run("gpu_verify", 0), calls), "verify", {})
-    stale = {"verify": {"results": [{"_gpu_call": item, **ANSWERS["ready"]}]}}
-    assert report_of(_steps.advanced(Part(Run("gpu_verify", 0, number=1), calls), stale))["ready"] is False
+    (earlier,) = answered(planned("gpu_verify", {"pve1": {"vmid": 200}}), lambda _: ANSWERS["ready"])
+    (later,) = planned("gpu_verify", {"pve1": {"vmid": 200}}, number=1)
+    assert report_of([{**later, "_gpu_answer": earlier["_gpu_answer"]}])["ready"] is False
 
 
 def test_without_its_count_a_run_may_end_no_live_job():
-    part = Part(Run("gpu_reset", 0, needs_count=True), plan({"pve1": {"vmid": "200,201"}}))
-    assert _steps.items(part, "reset", {})[0]["role"]["confirmed"] == []
+    (host,) = planned("gpu_reset", {"pve1": {"vmid": "200,201"}})
+    assert Progress(host).due()[0]["role"]["confirmed"] == []
 
 
-@pytest.mark.parametrize(("planned", "followed"), [({}, ["pve2"]), ({"pve2": ["all"]}, []), ({"pve2": ["200"]}, [])])
-def test_a_moved_container_is_followed_unless_its_node_is_asked_anyway(planned, followed):
+@pytest.mark.parametrize(("asked", "followed"), [({}, ["pve2"]), ({"vmid": "all"}, []), ({"vmid": 200}, [])])
+def test_a_moved_container_is_followed_unless_its_node_is_asked_anyway(asked, followed):
     moved = {"containers": [row(200, Reason.BAD_INPUT, moved_to="pve2")]}
-    part = run_through(Part(Run("prelaunch.yml", 0), plan({"pve1": {"vmid": 200}})), lambda *_: moved)
-    assert [call.host for call in _moves.follow(part.calls, planned, Inventory({}))] == followed
+    first, _ = answered(planned("prelaunch.yml", {"pve1": {"vmid": 200}, "pve2": asked}), lambda _: moved)
+    assert [call["host"] for call in Progress(first).due_elsewhere()] == followed
 
 
 def test_a_moved_container_that_its_new_node_does_not_report_still_fails():
     answers = {"pve1": [row(200, Reason.BAD_INPUT, moved_to="pve2")], "pve2": [row(201)]}
-    part = Part(Run("prelaunch.yml", 0), plan({"pve1": {"vmid": 200}, "pve2": {"vmid": "all"}}))
-    part = run_through(part, lambda _, item: {"containers": answers[item["host"]]})
-    assert report_of(part, ["pve1", "pve2"])["ready"] is False
+    hosts = planned("prelaunch.yml", {"pve1": {"vmid": 200}, "pve2": {"vmid": "all"}})
+    assert report_of(answered(hosts, lambda call: {"containers": answers[call["host"]]}))["ready"] is False
 
 
 @pytest.mark.parametrize(
-    ("reasons", "stops"),
-    [("clean clean clean unkillable", False), ("clean clean unkillable", True), ("busy busy", False), ("", False)],
+    ("reasons", "action", "stops"),
+    [
+        ("clean clean clean unkillable", "signalled", False),
+        ("clean clean unkillable", "signalled", True),
+        ("unowned_memory", "none", False),
+        ("unowned_memory", "restarted", True),
+        ("busy busy", "signalled", False),
+        ("", "none", False),
+    ],
 )
-def test_the_breaker(reasons, stops):
-    rows = [row(200, None if reason == "clean" else Reason(reason)) for reason in reasons.split()]
-    assert bool(_rollout.breaker(*_rollout.tally(rows), 25)) is stops
+def test_the_breaker_counts_only_harm_that_we_may_have_done(reasons, action, stops):
+    done = [row(200, None if reason == "clean" else Reason(reason), action=action) for reason in reasons.split()]
+    assert bool(guards.breaker(done, 25)) is stops
 
 
 @pytest.mark.parametrize(("tried", "hung", "stops"), [(1, 1, False), (2, 2, True), (8, 2, False), (8, 3, True)])
 def test_the_breaker_stops_at_job_after_job_hung(tried, hung, stops):
-    assert bool(_rollout.breaker(tried, 0, hung, 25)) is stops
+    done = [row(200) for _ in range(tried)]
+    for each in done[:hung]:
+        each["_handover"]["ends_hung_job"] = True
+    assert bool(guards.breaker(done, 25)) is stops
+
+
+@given(st.permutations(["hung", "stalled", *["idle"] * 9]))
+def test_no_number_of_idle_jobs_hides_a_stuck_one(states):
+    jobs = [{"state": state, "live": True, "pids": []} for state in states]
+    assert [job["state"] for job in job_lines.worth_showing({"jobs": jobs}, 1)] == ["hung", "stalled"]
 
 
 @pytest.mark.parametrize(
@@ -166,8 +193,8 @@ def test_the_breaker_stops_at_job_after_job_hung(tried, hung, stops):
     ],
 )
 def test_advice_fits_awx(advice, under_awx):
-    assert _awx.advice(advice) == under_awx
+    assert Adviser({"awx_job_id": 7, "groups": {"all": []}}, {})(advice) == under_awx
 
 
 def test_a_library_that_the_controller_lacks_is_left_to_the_target():
-    assert _libraries.packed(["no_such_library"]) == _libraries.packed([])
+    assert libraries.packed(["no_such_library"]) == libraries.packed([])

@@ -5,34 +5,19 @@ from dataclasses import replace
 import pytest
 from ansible_collections.cleanslate.gpu.plugins.module_utils._gate.choice import closest, shortage
 from ansible_collections.cleanslate.gpu.plugins.module_utils._gate.verdict import verdict
-from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.holders import classify
-from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.jobs import group
-from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.keeping import Keeping, parse_selectors
+from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.keeping import Keeping
 from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.policy import Policy, spared, targets
-from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.scripts import Sequel, sequel
-from ansible_collections.cleanslate.gpu.plugins.module_utils._model.cards import MIB, Card
+from ansible_collections.cleanslate.gpu.plugins.module_utils._model.cards import Card
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.errors import Reason
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.jobs import Condition, Findings, State
-from ansible_collections.cleanslate.gpu.plugins.module_utils._model.observation import Observation
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.processes import Process
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.programs import Service, service_of
+from ansible_collections.cleanslate.gpu.plugins.module_utils._model.selectors import parse_selectors
 from ansible_collections.cleanslate.gpu.plugins.module_utils._reset.decide import Attempts, Step, next_step
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-
-CARD = frozenset({0})
-INIT = Process(10, ppid=1, container=200, name="systemd")
-
-
-def cuda(pid, **traits):
-    return Process(pid, **{"ppid": 10, "container": 200, "opened": CARD, "mapped": CARD, "argv": (str(pid),), **traits})
-
-
-def observe(processes, mib=1000, listed=(), **card):
-    table = {process.pid: process for process in (INIT, *processes)}
-    cards = (Card(0, "GPU-0", 0, used_bytes=mib * MIB, clients=dict.fromkeys(listed), **card),)
-    users = classify(table, cards, 200, 4)
-    return Observation(200, cards, table, users, init=10, jobs=group(table, users, 200, 10))
+from reach import must_reach, reached
+from values import CARD, RESET, cuda, observe
 
 
 # The rows of the table that was measured on a real card, and their combinations.
@@ -59,7 +44,7 @@ def observe(processes, mib=1000, listed=(), **card):
     ],
 )
 def test_kinds(processes, listed, kinds):
-    assert [user.kind.value for user in observe(processes, listed=listed).users] == kinds
+    assert [user.kind.value for user in observe(processes, listed=listed).all_holders] == kinds
 
 
 def test_a_context_that_nvml_lists_is_no_idle_floor():
@@ -84,7 +69,6 @@ def in_states(*states, kept=()):
     return replace(seen, jobs=tuple(jobs))
 
 
-RESET = "reset_training_node.yml -e vmid=200"
 ONLY_THE_DEAD = f"end what is hung or left over, and no healthy job, with {RESET} -e gpu_reset_live_jobs=end_hung"
 
 
@@ -169,51 +153,69 @@ policies = st.builds(
 )
 
 
-@given(observations, policies, st.booleans(), st.booleans())
-def test_no_decision_breaks_a_promise(seen, policy, released, restarted):
+def judged(seen, states):
+    found = (Findings(Condition(state, 700, "")) if job.live else Findings() for job, state in zip(seen.jobs, states))
+    return replace(seen, jobs=tuple(replace(job, findings=each) for job, each in zip(seen.jobs, found)))
+
+
+any_states = st.lists(st.sampled_from([State.HUNG, State.HUNG, *State]), min_size=8, max_size=8)
+
+
+@must_reach(*Step, "a hung job ended")
+@settings(max_examples=800)
+@given(st.builds(judged, observations, any_states), policies, st.tuples(*[st.sampled_from([False, False, True])] * 3))
+def test_no_decision_breaks_a_promise(seen, policy, so_far):
+    released, waited, restarted = so_far
     survivors = frozenset(holder.process.key for holder in seen.ours if released)
-    tried = Attempts(released, survivors, waited=True, restarted=restarted)
+    tried = Attempts(released, survivors, waited=waited, restarted=restarted)
     step, (card,) = next_step(seen, policy, tried), seen.cards
+    reached(step)
+    may_go = [job for job in seen.jobs if policy.live_jobs == "end" or (policy.live_jobs == "end_hung" and job.is_hung)]
     if step is Step.VERIFY:
-        assert not seen.holders and card.used_mib <= 4 and (card.faults or not card.unreadable)
+        assert not seen.holders
+        assert card.used_mib <= 4
+        assert card.faults or not card.unreadable
     if step is Step.RESTART:
-        assert policy.restart != "never" and not (restarted or seen.foreign or card.unreadable or card.faults)
-        assert all(policy.may_end(owner) for job in seen.jobs for owner in job.owners)
+        assert policy.restart != "never"
+        assert not restarted
+        assert not seen.foreign
+        assert not card.unreadable
+        assert not card.faults
+        assert all(job in may_go for job in seen.jobs if job.live)
         assert policy.restart == "always" or (seen.ours and released) or (card.used_mib and not seen.ours)
+    if step is Step.WAIT:
+        assert (policy.live_jobs, waited) == ("wait", False)
+        assert any(job.live for job in seen.jobs)
     if step is Step.RELEASE:
-        assert seen.ours and not released
+        assert not released
+        for job in (job for job in targets(seen, policy).jobs if job.live):
+            reached("a hung job ended" if policy.live_jobs == "end_hung" else "a job ended")
+            assert job in may_go
 
 
+@must_reach(1, 2)
 @given(observations)
 def test_each_holder_is_in_one_job_and_no_process_in_two(seen):
+    reached(len(seen.jobs))
     pids = [process.pid for job in seen.jobs for process in job.processes]
-    assert len(pids) == len(set(pids)) and {holder.process.pid for holder in seen.ours} <= set(pids)
+    assert len(pids) == len(set(pids))
+    assert {holder.process.pid for holder in seen.ours} <= set(pids)
 
 
+@must_reach("a target", "a kept job")
 @given(observations, policies, st.sampled_from([None, "a.py", "loop.sh"]))
 def test_no_manager_and_no_spared_job_is_ever_a_target(seen, policy, keep):
     keeping = Keeping(parse_selectors(keep, "keep"))
-    seen = replace(seen, jobs=tuple(keeping.marked(job, 200) for job in seen.jobs))
+    seen = replace(seen, jobs=tuple(keeping.marked(job, seen.processes) for job in seen.jobs))
     staying = [each.job for each in spared(seen, policy)]
     safe = {10, *(job.manager.pid for job in seen.jobs if job.manager)}
     safe |= {process.pid for job in staying for process in (*job.processes, *job.shared)}
     assert all(job in staying for job in seen.jobs if job.kept or (job.live and policy.live_jobs != "end"))
-    for process in (process for part in targets(seen, policy)[1:] for process in part):
-        assert process.container == 200 and process.pid not in safe
-
-
-@pytest.mark.parametrize(
-    ("script", "after"),
-    [
-        ("for lr in 1 2; do python train.py --lr $lr; done", Sequel.LOOP),
-        ("python train.py --lr 1\npython train.py --lr 2", Sequel.AGAIN),
-        ("# while true\npython train.py --lr 1\nupload results", Sequel.ONCE),
-        ("python train.py --lr 1; sleep infinity", Sequel.STAYS),
-        ("echo 'python train.py'", Sequel.UNKNOWN),
-    ],
-)
-def test_what_a_script_does_after_its_job(script, after):
-    assert sequel(script, ["python", "train.py", "--lr", "1"]) is after
+    reached("a kept job" if any(job.kept for job in seen.jobs) else "none")
+    for process in targets(seen, policy).processes:
+        reached("a target")
+        assert process.container == 200
+        assert process.pid not in safe
 
 
 @given(st.sets(st.integers(0, 7), min_size=2), st.sets(st.integers(0, 7), max_size=2))
@@ -221,7 +223,8 @@ def test_a_pair_of_cards_is_the_callers_own_or_the_closest(free, own):
     cards = [Card(index, f"GPU-{index}", index) for index in sorted(free)]
     distances = {(a, b): (a ^ b).bit_length() for a in range(8) for b in range(8)}
     one, other = (card.minor for card in closest(cards, 2, distances, {f"GPU-{index}" for index in own}))
-    assert one < other and own & free <= {one, other} <= free
+    assert one < other
+    assert own & free <= {one, other} <= free
     assert own & free or distances[one, other] == min(distances[a, b] for a in free for b in free if a != b)
 
 
@@ -241,6 +244,6 @@ def test_a_newcomer_is_not_ended_and_only_a_copy_is_blamed_on_its_launcher(argv,
 
 
 def test_a_restart_is_not_repeated_for_the_same_memory():
-    seen, tried = observe([], mib=4096, listed=[19]), Attempts(futile={"GPU-0": 4096})
+    seen, tried = observe([], mib=4096, listed=[19]), Attempts(mib_left_by_restart={"GPU-0": 4096})
     assert next_step(seen, Policy(), tried).reason is Reason.UNOWNED_MEMORY
-    assert next_step(seen, Policy(), replace(tried, futile={"GPU-0": 1024})) is Step.RESTART
+    assert next_step(seen, Policy(), replace(tried, mib_left_by_restart={"GPU-0": 1024})) is Step.RESTART

@@ -17,6 +17,7 @@ from ansible_collections.cleanslate.gpu.plugins.module_utils._proxmox.credential
 from ansible_collections.cleanslate.gpu.plugins.module_utils._proxmox.guest_config import GuestConfig
 from hypothesis import given
 from hypothesis import strategies as st
+from reach import must_reach, reached
 
 CONFIG = """#dev5%3A /dev/nvidia5
 dev0: path=/dev/nvidia0,gid=44
@@ -44,7 +45,8 @@ def test_a_config_ends_at_its_first_section():
 @given(st.lists(st.sampled_from(CONFIG.split("\n")) | st.text() | st.from_regex(r"(dev0|lxc\.mount\.entry): .*")))
 def test_no_line_of_a_snapshot_reaches_the_live_config(lines):
     config = GuestConfig.parse("\n".join([*lines, "[snapshot]", "dev9: /dev/nvidia99"]))
-    assert "/dev/nvidia99" not in config.device_lines and not config.hook_cards
+    assert "/dev/nvidia99" not in config.device_lines
+    assert not config.hook_cards
 
 
 @given(st.lists(st.integers(100, 999_999_999), min_size=1, unique=True), st.sampled_from([",", ", ", " ", ";", "\r\n"]))
@@ -59,13 +61,22 @@ def test_a_bad_vmid_is_refused_by_name(value):
         inputs.parse_vmids(value)
 
 
-@given(st.text() | st.floats() | st.lists(st.text()))
+@must_reach("ids", "cards", "refused")
+@given(st.text() | st.floats() | st.lists(st.text() | st.integers(0, 300).map(str)) | st.text("0123-, "))
 def test_any_input_is_understood_or_refused(value):
     with contextlib.suppress(Refusal):
-        for vmid in inputs.parse_vmids(value) or ():
-            assert 100 <= vmid <= 999_999_999 if isinstance(vmid, int) else re.fullmatch("[a-z0-9.-]+", vmid)
-    with contextlib.suppress(Refusal):
-        assert all(re.fullmatch(r"\d+|gpu-.*", name) for name in inputs.parse_gpus(value))
+        for name in inputs.parse_gpus(value):
+            reached("cards")
+            assert re.fullmatch(r"\d+|gpu-.*", name)
+    try:
+        vmids = inputs.parse_vmids(value) or ()
+    except Refusal:
+        reached("refused")
+        return
+    reached("ids")
+    assert all(
+        100 <= each <= 999_999_999 if isinstance(each, int) else re.fullmatch("[a-z0-9.-]+", each) for each in vmids
+    )
 
 
 def test_limits_are_refused_by_name():
@@ -109,7 +120,8 @@ def test_cgroups(path, vmid):
 @given(st.text())
 def test_any_mount_table_and_cgroup_file(noise):
     table = MountTable.parse(f"1 0 0:9 /pool/a\\040b /my\\040data rw shared:1 - nfs4 s:/ rw\n#{noise}")
-    assert table.locate("/my data/x") == Location("0:9", "/pool/a b/x") and table.mount_of("/my data/x").remote
+    assert table.locate("/my data/x") == Location("0:9", "/pool/a b/x")
+    assert table.mount_of("/my data/x").remote
     assert procfs.parse_cgroup(noise)[0] is None
 
 
@@ -156,8 +168,13 @@ def test_nvidias_hook_in_every_spelling(lines):
     assert GuestConfig.parse(lines).with_includes(lambda _: included).hook_cards == {"1"}
 
 
-@given(st.text(max_size=50), st.sampled_from(["inductor", "triton", "extensions", "vllm", "cuda"]))
-def test_no_file_at_the_top_of_a_users_folder_is_an_entry(name, kind):
+@must_reach("an entry in a cache")
+@given(
+    st.from_regex(r"\A(index|\.[0-9]{1,5}\.[0-9]{1,5}\.tmp|[a-z]{1,8}\.(py|so|json))\Z"), st.sampled_from(places.KINDS)
+)
+def test_a_name_that_is_an_entry_at_the_top_of_a_cache_is_none_in_a_users_folder(name, kind):
+    if re.fullmatch(shapes.shape_of([kind], dedicated=True).files, name):
+        reached("an entry in a cache")
     assert not re.fullmatch(shapes.shape_of([kind], dedicated=False).files, name)
 
 
@@ -175,7 +192,9 @@ def test_generated_code_is_an_entry_only_in_its_own_shard(digest, suffix):
 
 @pytest.mark.parametrize(("value", "path"), [("", "/work"), ("c/../d", "/work/d"), ("~/c", "/work/~/c"), ("/c", "/c")])
 def test_odd_values_of_the_cache_variable(value, path):
-    assert places.Place("inductor", path, True) in places.of_environment({"TORCHINDUCTOR_CACHE_DIR": value}, "/work")
+    assert places.CachePlace("inductor", path, True) in places.of_environment(
+        {"TORCHINDUCTOR_CACHE_DIR": value}, "/work"
+    )
 
 
 @pytest.mark.parametrize(
@@ -190,6 +209,8 @@ def test_odd_values_of_the_cache_variable(value, path):
         ["curl", "-H", "Authorization: Bearer hunter2"],
         ["t", '--config={"secret": "hunter2"}'],
         ["t", "hf_hunter2hunter2hunter2"],
+        ["t", "--data=https://bucket.example/a?X-Amz-Expires=60&X-Amz-Signature=hunter2"],
+        ["t", "https://store.example/a?sv=1&sig=hunter2&se=2"],
     ],
 )
 def test_secrets_are_masked(argv):

@@ -1,4 +1,4 @@
-"""What release 1.0.0 offered and stored. The files in tests/released/ are its own output, and never change."""
+"""What earlier releases offered and stored. The files in tests/released/ are their own output, and never change."""
 
 import json
 from pathlib import Path
@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 import reference
 import yaml
-from ansible_collections.cleanslate.gpu.plugins.module_utils._history import history
+from ansible_collections.cleanslate.gpu.plugins.module_utils._claims import claims
+from ansible_collections.cleanslate.gpu.plugins.module_utils._history import history, past
 from ansible_collections.cleanslate.gpu.plugins.module_utils._linux import procfs, state
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.errors import Reason, Refusal
 from ansible_collections.cleanslate.gpu.plugins.module_utils._restart.journal import Journal
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils import _html, _summary
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._output import page, summary
 from lab.released import released
 
 PROJECT = Path(__file__).parents[2]
@@ -49,7 +50,9 @@ def narrowed(then, now):
 
 @pytest.mark.parametrize("name", INTERFACE["modules"])
 def test_a_module_keeps_its_options(modules, name):
-    assert narrowed(INTERFACE["modules"][name]["options"], modules[name]["doc"]["options"]) == []
+    # Where it cannot see a hold, gpu_release ends a live job only if it is told to. The changelog has the upgrade step.
+    known = ["live_jobs"] if name == "gpu_release" else []
+    assert narrowed(INTERFACE["modules"][name]["options"], modules[name]["doc"]["options"]) == known
 
 
 @pytest.mark.parametrize("name", INTERFACE["modules"])
@@ -81,7 +84,10 @@ def test_its_journal_opens_whole(node_state):
     stored = {**released("journal"), "boot_id": procfs.boot_id()}
     state.write_json(f"{node_state}/journal/200.json", stored)
     journal = Journal.load(200)
-    assert {key: getattr(journal, key) for key in stored} == stored
+    journal.save()
+    saved = json.loads((node_state / "journal/200.json").read_text())
+    del stored["after"]  # which becomes the list `known`
+    assert {key: saved[key] for key in stored} == stored
     assert journal.refusal.reason is Reason.CONTAINER_STOPPED
 
 
@@ -95,10 +101,47 @@ def test_a_journal_of_a_later_release_is_refused(node_state):
 def test_its_history_stays_beside_a_new_entry(node_state):
     old = node_state / "history/200/20260131T140000.000Z.json"
     state.write_json(str(old), released("history"))
-    history.add(200, {})
+    history.write(200, {})
     assert json.loads(old.read_text()) == released("history")
 
 
-@pytest.mark.parametrize("show", [_html.page, lambda report: _summary.of_run(report, [])])
+@pytest.mark.parametrize("show", [page.page, lambda report: summary.of_run(report, [])])
 def test_its_report_can_still_be_shown(show):
     assert "pve1/200 train200  READY (clean)" in show(released("report"))
+
+
+def test_a_key_that_this_release_does_not_know_is_ignored(node_state):
+    stored = {**released("journal"), "boot_id": procfs.boot_id(), "of_a_later_release": 1}
+    state.write_json(f"{node_state}/journal/200.json", stored)
+    assert Journal.load(200).phase == stored["phase"] != "done"
+
+
+def test_the_claims_that_had_no_format_number_open_whole_and_get_one(node_state):
+    state.write_json(f"{node_state}/claims.json", released("claims"))
+    with claims.editing() as standing:
+        standing["GPU-new"] = next(iter(standing.values()))
+    saved = json.loads((node_state / "claims.json").read_text())
+    del saved["claims"]["GPU-new"]
+    assert saved == {"format": 1, "claims": released("claims")}
+
+
+@pytest.mark.parametrize("text", ['{"GPU-0": {"na', "[]", '{"GPU-0": 1}', '{"format": 2, "claims": {}}'])
+def test_claims_that_cannot_be_read_are_named_by_their_path(node_state, text):
+    (node_state / "claims.json").write_text(text)
+    with pytest.raises(Refusal, match=f"{node_state}/claims.json"):
+        claims.load()
+
+
+def with_holders(*holders):
+    entry = released("history")
+    first = next(each for each in entry["processes"] if each["kind"])
+    return {**entry, "gpus": [{"index": 0, "used_mib": 3000}], "processes": [{**first, **each} for each in holders]}
+
+
+def test_an_entry_that_does_not_say_which_job_was_spared_claims_neither():
+    entry = with_holders({"kind": "job", "gpu_mib": {"0": 1000}}, {"kind": "orphan", "gpu_mib": {}})
+    jobs = past.event("file", entry)["jobs"]
+    assert [(job["kind"], job["ended"], job["used_mib"]) for job in jobs] == [
+        ("job", None, 1000),
+        ("orphan", True, 2000),
+    ]

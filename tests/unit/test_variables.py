@@ -1,14 +1,16 @@
 """The gpu_reset_* variables: as people type them, and the same in each place that names them."""
 
-import re
+import contextlib
 from pathlib import Path
 
 import pytest
 import yaml
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model import inputs
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.errors import Reason, Refusal
-from ansible_collections.cleanslate.gpu.plugins.module_utils._request.specs import ENVIRONMENT, SPECS
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils import _awx, _report, _settings, _slips
+from ansible_collections.cleanslate.gpu.plugins.module_utils._request.specs import SPECS
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._input import settings as _settings
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._input import slips, survey
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._output.report import ROW_KEYS
 from hypothesis import given
 from hypothesis import strategies as st
 from jinja2.nativetypes import NativeEnvironment
@@ -29,7 +31,7 @@ def resolve(**settings):
         ("grace", "5m", 300),
         ("verify_wait", "1H 30 min", 5400),
         ("restart", "If-Needed", "if_needed"),
-        ("restart", "", "never"),
+        ("grace", "", 30),
         ("purge_kinds", "Inductor, vllm", ["inductor", "vllm"]),
         ("purge_paths", "/my data, /b", ["/my data", "/b"]),
         ("match_names", "train[12]", ["train[12]"]),
@@ -60,6 +62,8 @@ def test_variables_as_people_type_them(name, typed, value):
         ("batch", "150%"),
         ("end_pattern", "("),
         ("gpus", "3-0"),
+        *((name, empty) for name in inputs.LIMITS for empty in ("", " ", [], ",")),
+        ("only", "train.py --devices=0,1"),
     ],
 )
 def test_ambiguous_variables_are_refused_by_name(name, typed):
@@ -89,7 +93,7 @@ def test_a_range_of_cards():
 )
 def test_a_misspelt_variable(name, meant):
     with pytest.raises(Refusal) as refused:
-        _slips.refuse_misspelt({name: "fail"})
+        slips.refuse_misspelt({name: "fail"})
     assert refused.value.advice == f"did you mean {meant}?"
 
 
@@ -106,18 +110,18 @@ def test_a_misspelt_variable(name, meant):
     ],
 )
 def test_a_variable_of_the_users_own_is_no_slip(name):
-    assert _slips.refuse_misspelt({name: True}) is None
+    assert slips.refuse_misspelt({name: True}) is None
 
 
 def test_a_cut_value_is_not_shown_beside_a_secret():
     with pytest.raises(Refusal) as refused:
-        _slips.refuse_cut_value({"gpu_reset_api_password": "correct", "_raw_params": "horse"})
+        slips.refuse_cut_value(["gpu_reset_api_password=correct horse"])
     assert "horse" not in refused.value.message
 
 
 def test_a_bare_name_is_the_users_own_once_ours_is_set():
     extra = {"gpus": 1, "live-jobs": "fail", "model": "x"}
-    assert _slips.strays(extra, lambda setting: setting == "gpus") == {"live-jobs": "live_jobs"}
+    assert slips.unprefixed(extra, [], lambda setting: setting == "gpus") == {"live-jobs": "live_jobs"}
 
 
 @pytest.mark.parametrize("role", [path.parents[1] for path in PROJECT.glob("roles/*/meta/argument_specs.yml")], ids=str)
@@ -136,31 +140,30 @@ def test_a_roles_defaults_are_those_of_its_argument_spec(role):
 
 @pytest.mark.parametrize("module", SPECS)
 def test_each_option_has_a_role_variable_with_the_same_default(module):
-    public = {name: option for name, option in SPECS[module].items() if name != "vmid" and name[0] != "_"}
+    public = {name: option for name, option in SPECS[module].items() if name not in ("vmid", "then") and name[0] != "_"}
+    if module == "gpu_release":
+        del public["live_jobs"]  # it matters there whether it is given
     declared = {name: _settings.DECLARED[_settings.setting_of(module, name)].get("default") for name in public}
     assert declared == {name: option.get("default") for name, option in public.items()}
 
 
 @pytest.mark.parametrize(
-    ("file", "module"),
+    ("typed", "is_cut"),
     [
-        ("gpu_reset/tasks/on_node.yml", "pct_gpu_reset"),
-        ("gpu_reset/tasks/elsewhere.yml", "gpu_release"),
-        ("cache_purge/tasks/step.yml", "torchinductor_cache_purge"),
-        ("gpu_verify/tasks/step.yml", "gpu_memory_assert"),
-        ("gpu_status/tasks/step.yml", "gpu_holder_info"),
+        ("gpu_launch_command=./run.sh model=llama", True),
+        ("gpu_reset_only=train.py --lr=1", True),
+        ("vmid=200, 201", True),
+        ("gpu_launch_command='./run.sh model=llama' mine=1", False),
+        ("gpu_launch_command=./run.sh vmid=200", False),
+        ("vmid=200 model=llama", False),
     ],
 )
-def test_a_roles_task_passes_each_option_under_its_own_name(file, module):
-    tasks, name = yaml.safe_load((PROJECT / "roles" / file).read_text()), f"cleanslate.gpu.{module}"
-    (options,) = (task[name] for task in tasks if name in task)
-    passed = {option for option, value in options.items() if re.match(rf"{{{{ _gpu_call\.{option}\b", value)}
-    assert passed == {option for option in SPECS[module] if option[0] != "_" and option not in ENVIRONMENT}
+def test_a_value_that_ansible_cuts_at_a_space(typed, is_cut):
+    with pytest.raises(Refusal, match="cuts") if is_cut else contextlib.nullcontext():
+        slips.refuse_cut_value([typed])
 
 
-@pytest.mark.parametrize(
-    ("page", "names"), [("reasons", [reason.value for reason in Reason]), ("report", _report.ROW_KEYS)]
-)
+@pytest.mark.parametrize(("page", "names"), [("reasons", [reason.value for reason in Reason]), ("report", ROW_KEYS)])
 def test_the_manual_has_every_name(page, names):
     manual = (PROJECT / f"docs/{page}.md").read_text()
     assert [name for name in names if f"`{name}`" not in manual] == []
@@ -178,11 +181,12 @@ def test_each_survey_asks_for_a_real_variable_with_valid_answers():
     assert "inventory" not in shipped  # an import would erase its variables
     for template in (*shipped["job_templates"], *shipped["workflow_job_templates"]):
         assert (PROJECT / template.get("playbook", "")).exists()
-        assert template["ask_variables_on_launch"] and template["ask_limit_on_launch"]
+        assert template["ask_variables_on_launch"]
+        assert template["ask_limit_on_launch"]
         for question in template.get("related", {}).get("survey_spec", {}).get("spec", ()):
-            setting = question["variable"].removeprefix(_awx.SURVEY_PREFIX)
+            setting = question["variable"].removeprefix(survey.PREFIX)
             assert {"type", "question_name", "variable", "required"} <= set(question)
             assert setting in ("vmid", *_settings.DECLARED)
-            assert not _awx.is_answer(question.get("default"))
-            for answer in filter(_awx.is_answer, question.get("choices", ())):
+            assert not survey.is_answer(question.get("default"))
+            for answer in filter(survey.is_answer, question.get("choices", ())):
                 resolve(**{setting: answer})

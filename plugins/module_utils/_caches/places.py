@@ -23,7 +23,9 @@ _DEFAULT_NAMES = {
 KINDS = tuple(_DEFAULT_NAMES)
 
 
-class Place(NamedTuple):
+class CachePlace(NamedTuple):
+    """A path at which a cache may be."""
+
     kind: str
     path: str
     chosen: bool = False  # somebody named this very path, so it may be a link
@@ -34,7 +36,7 @@ class Place(NamedTuple):
         return f"{self.kind}:{self.chosen:d}:{self.uid}:{quote(os.fsencode(self.path))}"
 
     @classmethod
-    def decode(cls, text: str) -> Place:
+    def decode(cls, text: str) -> CachePlace:
         kind, chosen, uid, path = text.split(":", 3)
         return cls(kind, os.fsdecode(unquote_to_bytes(path)), chosen == "1", int(uid))
 
@@ -43,60 +45,60 @@ class Place(NamedTuple):
         return bool(re.fullmatch(_DEFAULT_NAMES.get(self.kind, ""), self.path, re.DOTALL))
 
 
-def defaults(homes: Iterable[tuple[int, str]]) -> Iterator[Place]:
+def defaults(homes: Iterable[tuple[int, str]]) -> Iterator[CachePlace]:
     for directory in ("/tmp", "/var/tmp", "/usr/tmp"):
-        yield Place(TEMPORARY, directory)
+        yield CachePlace(TEMPORARY, directory)
     for uid, home in homes:
         yield from (place._replace(uid=uid) for place in _under_home(home, f"{home}/.cache"))
 
 
-def given(path: str) -> list[Place]:
+def given(path: str) -> list[CachePlace]:
     path = posixpath.normpath(path).removesuffix("/torch_compile_cache") or "/"  # that name is vLLM's only proof
-    named = [Place(kind, path, chosen=True) for kind in _DEFAULT_NAMES if Place(kind, path).dedicated]
-    return [*(named or [Place(GIVEN, path, chosen=True)]), Place(TEMPORARY, path)]
+    named = [CachePlace(kind, path, chosen=True) for kind in _DEFAULT_NAMES if CachePlace(kind, path).dedicated]
+    return [*(named or [CachePlace(GIVEN, path, chosen=True)]), CachePlace(TEMPORARY, path)]
 
 
-def of_environment(variables: Mapping[str, str], cwd: str) -> list[Place]:
+def of_environment(variables: Mapping[str, str], cwd: str) -> list[CachePlace]:
     """The caches that a process with this environment uses."""
     home = variables.get("HOME", "")
     found = list(_under_home(home, variables.get("XDG_CACHE_HOME") or f"{home}/.cache")) if home else []
     temporary = next((variables[name] for name in ("TMPDIR", "TEMP", "TMP") if variables.get(name)), "/tmp")
-    found.append(Place(TEMPORARY, temporary))
+    found.append(CachePlace(TEMPORARY, temporary))
     user = next((variables[name] for name in ("LOGNAME", "USER", "LNAME", "USERNAME") if variables.get(name)), "")
     if user:
-        found.append(Place("inductor", f"{temporary}/torchinductor_{re.sub(r'[/:*?<>|]', '_', user)}"))
+        found.append(CachePlace("inductor", f"{temporary}/torchinductor_{re.sub(r'[/:*?<>|]', '_', user)}"))
     if "TORCHINDUCTOR_CACHE_DIR" in variables:  # empty means the working directory
-        found.append(Place("inductor", variables["TORCHINDUCTOR_CACHE_DIR"], chosen=True))
+        found.append(CachePlace("inductor", variables["TORCHINDUCTOR_CACHE_DIR"], chosen=True))
     if variables.get("TRITON_HOME"):
-        found.append(Place("triton", f"{variables['TRITON_HOME']}/.triton/cache"))
+        found.append(CachePlace("triton", f"{variables['TRITON_HOME']}/.triton/cache"))
     named = {"TRITON_CACHE_DIR": "triton", "TORCH_EXTENSIONS_DIR": "extensions", "CUDA_CACHE_PATH": "cuda"}
-    found += [Place(kind, variables[name], chosen=True) for name, kind in named.items() if variables.get(name)]
+    found += [CachePlace(kind, variables[name], chosen=True) for name, kind in named.items() if variables.get(name)]
     if variables.get("VLLM_CACHE_ROOT"):
         root = variables["VLLM_CACHE_ROOT"]
-        found.append(Place("vllm", home + root[1:] if root.startswith("~") else root, chosen=True))
+        found.append(CachePlace("vllm", home + root[1:] if root.startswith("~") else root, chosen=True))
     if variables.get("FLASHINFER_WORKSPACE_BASE"):
-        found.append(Place("flashinfer", f"{variables['FLASHINFER_WORKSPACE_BASE']}/.cache/flashinfer"))
+        found.append(CachePlace("flashinfer", f"{variables['FLASHINFER_WORKSPACE_BASE']}/.cache/flashinfer"))
     return _absolute(found, cwd)
 
 
-def of_commands(commands: Iterable[Sequence[str]], cwd: str) -> list[Place]:
+def of_commands(commands: Iterable[Sequence[str]], cwd: str) -> list[CachePlace]:
     """vLLM's `cache_dir`, as in `--compilation-config '{"cache_dir": "/x"}'` or `-O.cache_dir=/x`."""
     pattern = (
         r"""(?:^| )(?:-O|-cc|--compilation[-_]config)(?:\.cache_dir[= ](\S+)|[= ].*?cache_dir["']: *["']([^"']+))"""
     )
     matches = filter(None, (re.search(pattern, " ".join(argv)) for argv in commands))
-    return _absolute([Place("vllm", match[1] or match[2], chosen=True) for match in matches], cwd)
+    return _absolute([CachePlace("vllm", match[1] or match[2], chosen=True) for match in matches], cwd)
 
 
-def _absolute(found: Iterable[Place], cwd: str) -> list[Place]:
+def _absolute(found: Iterable[CachePlace], cwd: str) -> list[CachePlace]:
     absolute = (place._replace(path=posixpath.normpath(posixpath.join(cwd, place.path))) for place in found)
     return [place for place in absolute if place.path.startswith("/")]
 
 
-def _under_home(home: str, cache_home: str) -> Iterator[Place]:
+def _under_home(home: str, cache_home: str) -> Iterator[CachePlace]:
     home = home.rstrip("/")
-    yield Place("triton", f"{home}/.triton/cache")
-    yield Place("flashinfer", f"{home}/.cache/flashinfer")
-    yield Place("cuda", f"{home}/.nv/ComputeCache")
-    yield Place("extensions", os.path.join(cache_home, "torch_extensions"))
-    yield Place("vllm", os.path.join(cache_home, "vllm"))
+    yield CachePlace("triton", f"{home}/.triton/cache")
+    yield CachePlace("flashinfer", f"{home}/.cache/flashinfer")
+    yield CachePlace("cuda", f"{home}/.nv/ComputeCache")
+    yield CachePlace("extensions", os.path.join(cache_home, "torch_extensions"))
+    yield CachePlace("vllm", os.path.join(cache_home, "vllm"))

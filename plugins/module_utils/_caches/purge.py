@@ -17,12 +17,13 @@ from .._model.processes import TICKS_PER_SECOND, Process
 from .._model.text import listing
 from .._nvidia.scan import Scanner
 from .._outcome.outcome import Outcome
+from .._outcome.results import Purged
 from .._request.request import PurgeOptions
 from .._target.files import become
-from .._target.machine import Machine
+from .._target.target import Target
 from . import places, roots
 from .debris import sweep
-from .places import Place
+from .places import CachePlace
 from .roots import Root
 from .usage import Footprint, footprints
 from .walk import DEAD_LOCK, Inspection, LockRemoval, Removal, Tally
@@ -34,7 +35,7 @@ _ENTRIES_WORTH_SHARING = 20_000
 _MOST_SHARES = 4
 
 
-class Users:
+class OpenFiles:
     """What all other processes hold. One scan serves for a while, and for all of a node's containers."""
 
     def __init__(self) -> None:
@@ -54,21 +55,24 @@ class Users:
 
 
 class Purge:
-    def __init__(self, machine: Machine, outcome: Outcome, options: PurgeOptions, users: Users) -> None:
-        self._vmid = machine.vmid
-        self._system = machine.system()
-        self._mounts = self._system.mounts()
+    """The purge of one target."""
+
+    def __init__(self, target: Target, outcome: Outcome, options: PurgeOptions, open_files: OpenFiles) -> None:
+        self._vmid = target.vmid
+        self._target = target
+        self._mounts = self._target.mounts()
         self._outcome = outcome
         self._options = options
-        self._all_users = users
-        self._job_caches = [Place.decode(text) for text in outcome.handover.job_caches]
+        self._open_files = open_files
+        self._job_caches = [CachePlace.decode(text) for text in outcome.handover.job_caches]
         # In check mode, the job that the reset would have ended is still there.
         self._ended = set(outcome.handover.would_end)
         self._deadline = Deadline(options.timeout)
 
     def run(self) -> None:
         outcome = self._outcome
-        caches = outcome.caches = []
+        caches: list[dict[str, Any]] = []
+        outcome.add(Purged(caches))
         try:
             found, kinds = self._roots(), set(self._options.kinds)
             for chosen, some in ((True, kinds), (False, set(places.KINDS) - kinds)):
@@ -90,22 +94,22 @@ class Purge:
 
     def _roots(self) -> list[Root]:
         """Of every kind."""
-        options, system, mounts = self._options, self._system, self._mounts
+        options, target, mounts = self._options, self._target, self._mounts
         named = [place for path in options.paths for place in places.given(path)]
-        wanted = sorted({*places.defaults(system.call(roots.homes)), *self._job_caches, *named})
+        wanted = sorted({*places.defaults(target.call(roots.homes)), *self._job_caches, *named})
 
-        def find(some: Sequence[Place]) -> list[Root]:
+        def find(some: Sequence[CachePlace]) -> list[Root]:
             return roots.find(some, mounts, network=options.network)
 
-        def find_local() -> tuple[list[Root], dict[str, list[Place]], list[Place]]:
+        def find_local() -> tuple[list[Root], dict[str, list[CachePlace]], list[CachePlace]]:
             local, remote, absent = roots.locate(wanted, mounts)
             return find(local), remote, absent + [place for place in local if not os.path.isdir(place.path)]
 
-        found, remote, absent = system.call(find_local, self._deadline.left)
+        found, remote, absent = target.call(find_local, self._deadline.left)
         for point, some in sorted(remote.items()):
             try:
                 # Apart from the others, because a dead server would hang the look.
-                found += system.call(functools.partial(find, some), _REMOTE_SECONDS)
+                found += target.call(functools.partial(find, some), _REMOTE_SECONDS)
             except children.NoAnswer:
                 links = sorted({place.path for place in some if not is_within(place.path, point)})
                 why = "its file system does not answer" + (f" (reached from {listing(links, 3)})" if links else "")
@@ -142,22 +146,20 @@ class Purge:
         )
         if not user and found.writer is not None:
             user = f"{self._named(writers[found.writer][0])} is writing to it"
-        wanted = found.entries if whole else found.damaged if chosen else found.dead_builds
-        if not user and not wanted:
-            why = (
-                "its kind is not purged"
-                if not chosen
-                else "it is healthy"
-                if found.entries
-                else "it has no cache entries"
-            )
-            return "kept", Tally(left=found.left, left_count=found.left_count, damaged=found.damaged), why
+        if not user and not _has_work(found, chosen=chosen, whole=whole):
+            why = "it is healthy" if found.entries else "it has no cache entries"
+            tally = Tally(left=found.left, left_count=found.left_count, damaged=found.damaged)
+            return "kept", tally, why if chosen else "its kind is not purged"
         user = user or self._user_of(root)  # the inspection may have taken a while
         if user:
             return "skipped", Tally(damaged=found.damaged), user
+        return self._remove(root, found, chosen=chosen, whole=whole)
 
+    def _remove(self, root: Root, found: Tally, *, chosen: bool, whole: bool) -> tuple[str, Tally, str]:
         count = min(len(os.sched_getaffinity(0)), _MOST_SHARES) if found.entries > _ENTRIES_WORTH_SHARING else 1
-        builds = found.dead_builds if not chosen else None if whole or found.damaged_otherwise else found.damaged_builds
+        builds: set[str] | None = found.dead_builds
+        if chosen:
+            builds = None if whole or found.damaged_otherwise else found.damaged_builds
 
         def remove(share: int, fdinfo: int) -> Tally:
             kind = Removal if chosen else LockRemoval
@@ -170,10 +172,10 @@ class Purge:
         return "purged", total, found.damaged[0] if found.damaged else ""
 
     def _debris(self) -> dict[str, Any]:
-        held = {inode for footprint in self._users() for inode in footprint.inodes}
+        held = {inode for footprint in self._footprints_left() for inode in footprint.inodes}
         living = set(self._writers())
         try:
-            tally = self._system.call(
+            tally = self._target.call(
                 lambda: sweep(held, living, self._options.shm_min_age, pretend=self._options.check_mode),
                 self._deadline.left,
             )
@@ -184,18 +186,18 @@ class Purge:
     def _inside(self, root: Root, walks: Sequence[Callable[[int], T]]) -> list[T]:
         def inside(walk: Callable[[int], T]) -> T:
             fdinfo = os.open("/proc/self/fdinfo", os.O_RDONLY | os.O_DIRECTORY)
-            self._system.enter()
+            self._target.enter()
             become(root.uid)
             return walk(fdinfo)
 
         return children.call_all([functools.partial(inside, walk) for walk in walks], self._deadline.left)
 
-    def _users(self) -> list[Footprint]:
-        return [footprint for footprint in self._all_users.footprints() if footprint.process.pid not in self._ended]
+    def _footprints_left(self) -> list[Footprint]:
+        return [footprint for footprint in self._open_files.footprints() if footprint.process.pid not in self._ended]
 
     def _user_of(self, root: Root) -> str:
-        location, owner = self._mounts.locate(root.path), procfs.outer_uid(root.owner, self._system.id_map())
-        for footprint in self._users():
+        location, owner = self._mounts.locate(root.path), procfs.outer_uid(root.owner, self._target.id_map())
+        for footprint in self._footprints_left():
             use = footprint.use_of(location, owner)
             if use:
                 return f"{self._named(footprint.process)} {use}"
@@ -203,7 +205,7 @@ class Purge:
 
     def _held_in(self, root: Root) -> set[str]:
         top = self._mounts.locate(root.path)
-        held = (location for footprint in self._users() for location in footprint.held if top.holds(location))
+        held = (location for footprint in self._footprints_left() for location in footprint.held if top.holds(location))
         return {location.path[len(top.path) :].lstrip("/") for location in held}
 
     def _writers(self) -> dict[int, tuple[Process, float]]:
@@ -211,7 +213,7 @@ class Purge:
         booted = time.time() - uptime()
         return {
             pids[-1]: (process, booted + process.start / TICKS_PER_SECOND)
-            for process in (footprint.process for footprint in self._users())
+            for process in (footprint.process for footprint in self._footprints_left())
             if process.container == self._vmid and (pids := procfs.namespace_pids(process.pid))
         }
 
@@ -219,6 +221,13 @@ class Purge:
         if process.container == self._vmid:
             return str(process)
         return f"{process} of {f'container {process.container}' if process.container else 'the node'}"
+
+
+def _has_work(found: Tally, *, chosen: bool, whole: bool) -> bool:
+    """Tell whether anything is to go. Of a kind that was not chosen, that is only a dead build's lock."""
+    if whole:
+        return bool(found.entries)
+    return bool(found.damaged if chosen else found.dead_builds)
 
 
 def _row(path: str, kind: str, state: str, tally: Tally, why: str) -> dict[str, Any]:

@@ -11,13 +11,15 @@ from dataclasses import dataclass, replace
 from .._linux import paths
 from .._linux.mounts import MountTable, is_within
 from .._target.files import accounts
-from .places import GIVEN, KINDS, TEMPORARY, Place
+from .places import GIVEN, KINDS, TEMPORARY, CachePlace
 
 OWNER = -1  # as a place's uid: whoever owns the directory
 
 
 @dataclass(frozen=True)
 class Root:
+    """The top directory of a cache that exists."""
+
     path: str  # with no link in it
     kinds: frozenset[str]
     uid: int = 0  # with whose rights it is walked
@@ -32,10 +34,12 @@ def homes() -> list[tuple[int, str]]:
     return [(0, "/root"), *((uid, home) for uid, (_, home) in accounts().items() if home.startswith("/"))]
 
 
-def locate(places: Iterable[Place], mounts: MountTable) -> tuple[list[Place], dict[str, list[Place]], list[Place]]:
+def locate(
+    places: Iterable[CachePlace], mounts: MountTable
+) -> tuple[list[CachePlace], dict[str, list[CachePlace]], list[CachePlace]]:
     """Those on local disks; by mount point, those that lead onto a mount that may hang; and those that do not exist."""
     local, absent = [], []
-    remote: dict[str, list[Place]] = {}
+    remote: dict[str, list[CachePlace]] = {}
     ahead = list(places)
     while ahead:
         place = ahead.pop()
@@ -53,7 +57,7 @@ def locate(places: Iterable[Place], mounts: MountTable) -> tuple[list[Place], di
     return local, remote, absent
 
 
-def find(places: Iterable[Place], mounts: MountTable, *, network: bool) -> list[Root]:
+def find(places: Iterable[CachePlace], mounts: MountTable, *, network: bool) -> list[Root]:
     found = []
     for place in _expanded(places):
         root = Root(place.path, frozenset(KINDS if place.kind == GIVEN else [place.kind]), place.uid)
@@ -82,7 +86,7 @@ def merged(roots: Iterable[Root], kinds: Collection[str]) -> list[Root]:
     return [root for path, root in sorted(by_path.items()) if not any(is_within(path, part) for part in parts)]
 
 
-def _expanded(places: Iterable[Place]) -> Iterator[Place]:
+def _expanded(places: Iterable[CachePlace]) -> Iterator[CachePlace]:
     for place in places:
         if place.kind != TEMPORARY:
             yield place
@@ -90,10 +94,10 @@ def _expanded(places: Iterable[Place]) -> Iterator[Place]:
         with contextlib.suppress(OSError, ValueError), os.scandir(place.path) as entries:
             uid = place.uid or paths.trace(place.path).steered_by
             found = (entry.path for entry in entries if entry.name.startswith("torchinductor_"))
-            yield from (Place("inductor", path, uid=uid or OWNER) for path in found)
+            yield from (CachePlace("inductor", path, uid=uid or OWNER) for path in found)
 
 
-def _examined(root: Root, place: Place, mounts: MountTable, *, network: bool) -> Root:
+def _examined(root: Root, place: CachePlace, mounts: MountTable, *, network: bool) -> Root:
     try:
         trace = paths.trace(place.path)
         path, mount = trace.path, mounts.mount_of(trace.path)

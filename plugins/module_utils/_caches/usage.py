@@ -64,19 +64,8 @@ def _footprint(process: Process, tables: dict[tuple[str, str], MountTable]) -> F
         return path.removeprefix(root.rstrip("/")) or "/"
 
     cwd = procfs.link(f"{base}/cwd")
-    paths, inodes = {cwd} - {""}, set()
-    for link, path in procfs.open_paths(process.thread):
-        paths.add(path)
-        if "/shm/" in path and (file := syscalls.identify(link)):
-            inodes.add((os.makedev(file.dev_major, file.dev_minor), file.inode))
-    for line in [] if process.unreadable else procfs.text(f"{base}/maps").split("\n"):
-        slash = line.find("/")
-        if slash > 0:
-            paths.add(line[slash:])
-            if "/shm/" in line:  # a live semaphore shows under another name: only the inode matches
-                device, inode = line.split()[3:5]
-                inodes.add((os.makedev(*(int(part, 16) for part in device.split(":"))), int(inode)))
-
+    paths, inodes = _files_of(process)
+    paths |= {cwd} - {""}
     # A file that is already deleted loses nothing by a purge.
     held = frozenset(mounts.locate(own_path(path)) for path in paths if not path.endswith(" (deleted)"))
     variables: Mapping[str, str] = {}
@@ -85,3 +74,21 @@ def _footprint(process: Process, tables: dict[tuple[str, str], MountTable]) -> F
     wanted = (place for place in places.of_environment(variables, own_path(cwd)) if place.kind != places.TEMPORARY)
     expected = tuple(mounts.locate(place.path) for place in wanted) if variables else None
     return Footprint(process, procfs.uid(process.pid), mounts, held, frozenset(inodes), expected)
+
+
+def _files_of(process: Process) -> tuple[set[str], set[tuple[int, int]]]:
+    """Return the paths that it has open or mapped, and device and inode of those under a /dev/shm."""
+    paths, inodes = set(), set()
+    for link, path in procfs.open_paths(process.thread):
+        paths.add(path)
+        if "/shm/" in path and (file := syscalls.identify(link)):
+            inodes.add((os.makedev(file.dev_major, file.dev_minor), file.inode))
+    maps = "" if process.unreadable else procfs.text(f"/proc/{process.thread}/maps")
+    for line in maps.split("\n"):
+        slash = line.find("/")
+        if slash > 0:
+            paths.add(line[slash:])
+            if "/shm/" in line:  # a live semaphore shows under another name: only the inode matches
+                device, inode = line.split()[3:5]
+                inodes.add((os.makedev(*(int(part, 16) for part in device.split(":"))), int(inode)))
+    return paths, inodes

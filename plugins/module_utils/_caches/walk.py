@@ -30,6 +30,8 @@ _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 @dataclass
 class Tally:
+    """What a walk has found or removed."""
+
     entries: int = 0
     bytes: int = 0
     left: list[tuple[str, str]] = field(default_factory=list)  # path and why, for the first few
@@ -147,20 +149,25 @@ class Inspection(Walk):
         if name[0] == ".":
             self._look_for_writer(name, os.lstat(name, dir_fd=directory))
         elif self._for_damage and path + name not in self._held and not re.search(r"(^|/)tmp\.", path):
-            # Torch's baton: with no builder alive, the next load would wait for it for ever.
-            is_lock = shape.build and name == "lock"
-            is_lock = is_lock and damage.is_dead_lock(os.lstat(name, dir_fd=directory).st_mode, _names(directory))
-            problem = DEAD_LOCK if is_lock else _damage(directory, name)
-            if name.startswith("__grp__"):
-                problem = problem or damage.missing_binary(name, _names(directory))
-            if is_lock:
-                self.tally.dead_builds.add(path.rstrip("/"))
-            if problem and len(self.tally.damaged) < MAX_NAMED:
-                self.tally.damaged.append(f"{path}{name} {problem}")
-            if problem and shape.build:
-                self.tally.damaged_builds.add(path.rstrip("/"))
-            elif problem:
-                self.tally.damaged_otherwise = True
+            self._look_for_damage(directory, path, name, shape)
+
+    def _look_for_damage(self, directory: int, path: str, name: str, shape: Shape) -> None:
+        # Torch's baton: with no builder alive, the next load would wait for it for ever.
+        is_lock = shape.build and name == "lock"
+        is_lock = is_lock and damage.is_dead_lock(os.lstat(name, dir_fd=directory).st_mode, _names(directory))
+        problem = DEAD_LOCK if is_lock else _damage(directory, name)
+        if name.startswith("__grp__"):
+            problem = problem or damage.missing_binary(name, _names(directory))
+        if not problem:
+            return
+        if is_lock:
+            self.tally.dead_builds.add(path.rstrip("/"))
+        if len(self.tally.damaged) < MAX_NAMED:
+            self.tally.damaged.append(f"{path}{name} {problem}")
+        if shape.build:
+            self.tally.damaged_builds.add(path.rstrip("/"))
+        else:
+            self.tally.damaged_otherwise = True
 
     def enters(self, directory: int, path: str, name: str, shape: Shape) -> bool:  # noqa: ARG002
         if name.startswith("tmp."):
@@ -175,6 +182,8 @@ class Inspection(Walk):
 
 
 class Removal(Walk):
+    """Deletes the recognised files."""
+
     def __init__(
         self, root: Root, fdinfo: int, *, pretend: bool, share: tuple[int, int], builds: Collection[str] | None
     ) -> None:

@@ -4,120 +4,122 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from .._model.errors import FAILURES_TO_LOOK, Reason, Refusal, unexpected
 from .._model.text import counted
-from .._outcome.outcome import Outcome
+from .._outcome import shown
+from .._outcome.outcome import Address, Outcome
+from .._outcome.shown import Row
 from .._request.request import Request
-
-Row = dict[str, Any]
-_NO_VERDICT = (
-    "ready",
-    "gpus",
-    "lost_gpus",
-    "holders",
-    "monitors",
-    "jobs",
-    "ends",
-    "stops",
-    "checks",
-    "timeline",
-    "plan",
-    "action",
-)
 
 
 def answer_to(options: Mapping[str, Any], work: Callable[[Request], Row], *, check_mode: bool) -> Row:
     try:
         return work(Request.parse(options, check_mode=check_mode))
     except Refusal as refusal:
-        return of_refusal(refusal)
+        return _of_refusal(refusal)
     except Exception as error:
-        return of_refusal(unexpected(error))
+        return _of_refusal(unexpected(error))
 
 
-def of_outcomes(request: Request, outcomes: Sequence[Outcome], *, looks: bool = False, unread: bool = False) -> Row:
-    """`looks`: a dirty card is no failure. `unread`: the cards were not read, so nothing is said of them."""
-    rows = [outcome.as_dict(with_handover=request.in_role) for outcome in outcomes]
-    for row in rows:
-        row["skipped"] = row["skippable"] and request.means_all
-    judged = [row for row in rows if not row["skipped"]]
+def of_cards(request: Request, outcomes: Sequence[Outcome], *, only_looks: bool = False) -> Row:
+    """Return the answer of a command that reads the cards. For one that `only_looks`, a dirty card is no failure."""
+    rows = _rows(request, outcomes, shown.with_cards)
     failed = [
         row
         for row, outcome in zip(rows, outcomes)
-        if row["refused"] and not row["skipped"] and not outcome.handover.awaits_verification
-        if not looks or row["reason"] in FAILURES_TO_LOOK
+        if _fails(row) and not outcome.handover.awaits_verification
+        if not only_looks or row["reason"] in FAILURES_TO_LOOK
     ]
-    if not judged:
-        return {**of_refusal(Refusal(Reason.BAD_INPUT, "no container matched", "pct list")), "containers": rows}
+    judged = [row for row in rows if not row["skipped"]]
+    answer = _answer(request, rows, failed, lambda row: row["message"] or "clean")
+    return {**answer, "ready": bool(judged) and all(row["ready"] for row in judged)}
 
-    changed = any(row["changed"] for row in rows) and not request.role.counts
-    parts = [_cache_diff(judged)] if unread else [_gpu_diff(judged), _cache_diff(judged)]
-    diff = {side: "".join(part[side] for part in parts) for side in ("before", "after")}
-    for row in rows if unread else ():
-        if "history" not in row:
-            row.update({key: sum(cache[key] for cache in row.get("caches", ())) for key in ("entries", "bytes")})
-        for key in (*_NO_VERDICT, *(() if row["refused"] else ("reason",))):
-            del row[key]
-    first = (
-        failed or sorted(judged, key=lambda row: (bool(row.get("ready")), row.get("reason") == Reason.CLEAN.value))
-    )[0]
-    single = {key: value for key, value in first.items() if key not in ("warnings", "skipped", "started")}
-    verdict = {} if unread else {"ready": all(row["ready"] for row in judged)}
+
+def of_caches(request: Request, outcomes: Sequence[Outcome]) -> Row:
+    rows = _rows(request, outcomes, shown.without_cards)
+    for row in rows:
+        row.update({key: sum(cache[key] for cache in row.get("caches", ())) for key in ("entries", "bytes")})
+    failed = list(filter(_fails, rows))
+    return _answer(request, rows, failed, lambda row: f"{row['entries']} cache entries, {row['bytes']} bytes")
+
+
+def of_history(request: Request, outcomes: Sequence[Outcome]) -> Row:
+    rows = _rows(request, outcomes, shown.without_cards)
+    failed = list(filter(_fails, rows))
+    return _answer(request, rows, failed, lambda row: counted(len(row["history"]), "entry", "entries"))
+
+
+def _rows(request: Request, outcomes: Sequence[Outcome], show: Callable[[Outcome], Row]) -> list[Row]:
+    rows = []
+    for outcome in outcomes:
+        row = show(outcome)
+        row["skipped"] = row["skippable"] and request.means_all
+        rows.append({**row, "_handover": asdict(outcome.handover)} if request.in_role else row)
+    return rows
+
+
+def _fails(row: Row) -> bool:
+    return bool(row["refused"] and not row["skipped"])
+
+
+def _answer(request: Request, rows: Sequence[Row], failed: Sequence[Row], success: Callable[[Row], str]) -> Row:
+    judged = [row for row in rows if not row["skipped"]]
+    if not judged:
+        return {**_of_refusal(Refusal(Reason.BAD_INPUT, "no container matched", "pct list")), "containers": rows}
+    worst = min(failed or judged, key=lambda row: (bool(row.get("ready")), row.get("reason") == Reason.CLEAN.value))
+    alone = len(rows) == 1 and not request.in_role
+    repeated = worst.keys() - {"warnings", "skipped", "started"} if alone else worst.keys() & {"reason"}
+    sentences = (_complaint(row) if row["refused"] else f"{_place(row)}: {success(row)}" for row in failed or judged)
     return {
-        **(
-            single
-            if len(rows) == 1 and not request.in_role
-            else {key: first[key] for key in ("reason",) if key in first}
-        ),
-        **verdict,
+        **{key: worst[key] for key in repeated},
         "containers": rows,
-        "changed": changed,
+        "changed": any(row["changed"] for row in rows) and not request.role.counts,
         "failed": bool(failed),
-        "msg": "\n".join(_sentence(row) for row in failed or judged),
-        "diff": diff,
+        "msg": "\n".join(sentences),
+        "diff": _diff(judged),
     }
 
 
-def of_refusal(refusal: Refusal) -> Row:
-    outcome = Outcome("", None)
+def _of_refusal(refusal: Refusal) -> Row:
+    outcome = Outcome(Address("", None))
     outcome.finish(refusal)
-    row = outcome.as_dict()
-    kept = {key: row[key] for key in ("ready", "reason", "message", "advice")}
-    return {**kept, "changed": False, "failed": True, "msg": _sentence(row)}
+    row = shown.without_cards(outcome)
+    said = {key: row[key] for key in ("reason", "message", "advice")}
+    return {**said, "ready": False, "changed": False, "failed": True, "msg": _complaint(row)}
 
 
-def _sentence(row: Row) -> str:
-    if not row["refused"] and "history" in row:
-        return f"{row['node']}/{row['vmid'] or 'local'}: {counted(len(row['history']), 'entry', 'entries')}"
-    if not row["refused"] and "entries" in row:
-        return f"{row['node']}/{row['vmid'] or 'local'}: {row['entries']} cache entries, {row['bytes']} bytes"
-    if not row["refused"]:
-        return f"{row['node']}/{row['vmid'] or 'local'}: {row['message'] or 'clean'}"
+def _complaint(row: Row) -> str:
     lines = [f"{row['message']} [{row['reason']}]", *row["details"]]
     return "\n".join([*lines, f"Next: {row['advice']}"] if row["advice"] else lines)
 
 
-def _gpu_diff(rows: Sequence[Row]) -> dict[str, str]:
-    before, after = [], []
-    for row in rows:
-        place = f"{row['node']}/{row['vmid'] or 'local'}"
-        gone = row["ready"] or (row["plan"] and not row["refused"])
-        for gpu in row["gpus"]:
-            before.append(f"{place} GPU {gpu['index']}: {gpu['used_mib_before']} MiB\n")
-            after.append(
-                f"{place} GPU {gpu['index']}: {gpu['kept_mib'] if row['plan'] and gone else gpu['used_mib']} MiB\n"
-            )
-        for each in row["holders"]:
-            before.append(f"{place} holder {each['pid']} {each['name']} ({each['kind']})\n")
-            after += before[-1:] if each["kept"] or not gone else []
-    return {"before": "".join(before), "after": "".join(after)}
+def _place(row: Row) -> str:
+    return f"{row['node']}/{row['vmid'] or 'local'}"
 
 
-def _cache_diff(rows: Sequence[Row]) -> dict[str, str]:
-    purged = [cache for row in rows for cache in row.get("caches", ()) if cache["entries"]]
-    return {
-        "before": "".join(f"{cache['path']}: {cache['entries']} entries, {cache['bytes']} bytes\n" for cache in purged),
-        "after": "".join(f"{cache['path']}: 0 entries, 0 bytes\n" for cache in purged),
-    }
+def _diff(rows: Sequence[Row]) -> dict[str, str]:
+    pairs = [pair for row in rows if "gpus" in row for pair in _card_changes(row)]
+    for cache in (cache for row in rows for cache in row.get("caches", ()) if cache["entries"]):
+        before = f"{cache['path']}: {cache['entries']} entries, {cache['bytes']} bytes\n"
+        pairs.append((before, f"{cache['path']}: 0 entries, 0 bytes\n"))
+    return {"before": "".join(before for before, _ in pairs), "after": "".join(after for _, after in pairs)}
+
+
+def _card_changes(row: Row) -> list[tuple[str, str]]:
+    """Return a line before and a line after, for each card and each holder."""
+    place, predicted = _place(row), row["plan"] and not row["refused"]
+    pairs = [
+        (
+            f"{place} GPU {gpu['index']}: {gpu['used_mib_before']} MiB\n",
+            f"{place} GPU {gpu['index']}: {gpu['kept_mib'] if predicted else gpu['used_mib']} MiB\n",
+        )
+        for gpu in row["gpus"]
+    ]
+    for holder in row["holders"]:
+        line = f"{place} holder {holder['pid']} {holder['name']} ({holder['kind']})\n"
+        stays = holder["kept"] or not (row["ready"] or predicted)
+        pairs.append((line, line if stays else ""))
+    return pairs

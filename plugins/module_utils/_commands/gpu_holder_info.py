@@ -12,20 +12,20 @@ from .._jobs.policy import importing
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
 from .._request.request import Request
-from .._target.machine import Machine
-from .answer import of_outcomes
+from .._target.target import Target
+from .answer import of_cards
 from .session import Session
 
 
 def run(request: Request) -> dict[str, Any]:
     with Session(request) as session:
-        session.sensors.ask_for_reader([machine.vmid for machine, _ in session.visits], for_leftovers=True)
+        session.sensors.ask_for_py_spy([target.vmid for target, _ in session.visits], for_leftovers=True)
         session.each(list_holders)
-    return of_outcomes(request, session.outcomes, looks=True)
+    return of_cards(request, session.outcomes, only_looks=True)
 
 
-def list_holders(session: Session, machine: Machine, outcome: Outcome) -> None:
-    observer = Observer(machine, session.sensors, outcome)
+def list_holders(session: Session, target: Target, outcome: Outcome) -> None:
+    observer = Observer(target, session.sensors, outcome)
     seen = observer.diagnosed(observer.observe())
     for warning in observer.keeping.warnings(seen, importing(seen)):
         outcome.warn(warning)

@@ -15,29 +15,32 @@ from .._model.errors import Reason, Refusal
 from .._observation.arrivals import await_arrivals, young
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
+from .._outcome.results import Passed
 from .._request.request import Request
-from .._target.machine import Machine
-from .answer import of_outcomes
+from .._restart.status import require_no_restart
+from .._target.target import Target
+from .answer import of_cards
 from .session import Session
 
 
 def run(request: Request) -> dict[str, Any]:
     with Session(request) as session:
         session.each(verify)
-    return of_outcomes(request, session.outcomes)
+    return of_cards(request, session.outcomes)
 
 
 # Whatever has started a job, an ancestor of it or not, gets this long after the reset to give itself away.
 RETURN_SECONDS = 1.5
 
 
-def verify(session: Session, machine: Machine, outcome: Outcome) -> None:
-    if outcome.plan:  # cards that the reset would have cleared are still dirty
+def verify(session: Session, target: Target, outcome: Outcome) -> None:
+    if outcome.is_prediction:  # cards that the reset would have cleared are still dirty
         return
-    machine.require_no_restart()
-    observer, options = Observer(machine, session.sensors, outcome), session.request.checks
-    gate, outcome.cuda_visible_devices = Gate(observer, outcome, options), None
-    watch = outcome.reset_ended_at + RETURN_SECONDS - time.monotonic() if outcome.action != "none" else 0
+    require_no_restart(target)
+    observer, options = Observer(target, session.sensors, outcome), session.request.checks
+    gate = Gate(observer, outcome, options)
+    outcome.withdraw(Passed)
+    watch = outcome.acted_at + RETURN_SECONDS - time.monotonic() if outcome.action != "none" else 0
     seen = observer.observe_until(Deadline(watch), lambda now: gate.refusal(now) is not None)
     if seen.ours:
         seen = observer.diagnosed(seen)

@@ -6,9 +6,9 @@ from __future__ import annotations
 from typing import Any
 
 from .._request.request import Request
-from .answer import of_outcomes
+from .answer import of_cards
 from .resetting import reset_all
 
 
 def run(request: Request) -> dict[str, Any]:
-    return of_outcomes(request, reset_all(request))
+    return of_cards(request, reset_all(request))

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""A reset of each machine, and the steps that follow it. A container's first finishes an earlier restart."""
+"""A reset of each target, and the steps that follow it. A container's first finishes an earlier restart."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ from .._reset.loop import ResetLoop
 from .._restart import shm, tmp
 from .._restart.journal import DONE, Journal
 from .._restart.restart import Restart
-from .._target.machine import Container, Machine
+from .._restart.status import in_progress
+from .._target.container import Container
+from .._target.target import Target
 from .gpu_memory_assert import verify
 from .pct_gpu_launch import launch
 from .session import Session
@@ -30,7 +32,7 @@ from .torchinductor_cache_purge import purge_all
 
 def reset_all(request: Request) -> list[Outcome]:
     with Session(request, to_change=True) as session:
-        session.sensors.ask_for_reader([machine.vmid for machine, _ in session.visits], for_leftovers=False)
+        session.sensors.ask_for_py_spy([target.vmid for target, _ in session.visits], for_leftovers=False)
         session.each(_reset)
         _try_again_on_shared_cards(session)
         if "torchinductor_cache_purge" in request.then:
@@ -43,30 +45,31 @@ def reset_all(request: Request) -> list[Outcome]:
 
 
 def _try_again_on_shared_cards(session: Session) -> None:
-    """What a later container held is no reason to fail an earlier one."""
-    for position, visit in enumerate(session.visits):
-        outcome, later = visit.outcome, [each.outcome for each in session.visits[position + 1 :]]
-        shared = outcome.refusal and outcome.refusal.reason is Reason.FOREIGN_HOLDER
-        if shared and any(each.changed or each.plan for each in later):
-            outcome.plan.clear()
+    """Reset once more where a neighbour was in the way, as this very run may have cleared it since."""
+    for visit in session.visits:
+        refusal, others = visit.outcome.refusal, [each.outcome for each in session.visits if each is not visit]
+        if refusal and refusal.reason is Reason.FOREIGN_HOLDER and any(o.changed or o.is_prediction for o in others):
+            visit.outcome.withdraw_predictions()
             session.take(_reset, visit)
 
 
-def _reset(session: Session, machine: Machine, outcome: Outcome) -> None:
-    if isinstance(machine, Container):
-        with _locked(machine, outcome, session) as lock:
-            _reset_container(session, machine, outcome, lock)
+def _reset(session: Session, target: Target, outcome: Outcome) -> None:
+    if isinstance(target, Container):
+        with _locked(target, outcome, session) as lock:
+            _reset_container(session, target, outcome, lock)
     else:
-        _reset_here(session, machine, outcome)
-    outcome.reset_ended_at = time.monotonic()
+        _reset_here(session, target, outcome)
+    outcome.acted_at = time.monotonic()
 
 
-def _reset_here(session: Session, machine: Machine, outcome: Outcome) -> None:
-    observer = Observer(machine, session.sensors, outcome)
-    doomed = tmp.doomed(observer.system) if session.request.in_role else None
-    at_risk = {"shm": shm.user_data(observer.system), "tmp": doomed and doomed.user_files}
+def _reset_here(session: Session, target: Target, outcome: Outcome) -> None:
+    observer = Observer(target, session.sensors, outcome)
+    doomed = tmp.doomed(observer.target) if session.request.in_role else None
+    at_risk = {"shm": shm.user_data(observer.target), "tmp": doomed and doomed.user_files}
     outcome.handover.would_lose = [name for name, data in at_risk.items() if data]
-    ResetLoop(observer, outcome, session, None).run(Attempts(restarted=session.request.role.restarted))
+    ResetLoop(observer, outcome, session.request, session.sensors, None).run(
+        Attempts(restarted=session.request.role.restarted)
+    )
 
 
 @contextlib.contextmanager
@@ -80,9 +83,9 @@ def _locked(container: Container, outcome: Outcome, session: Session) -> Iterato
             try:
                 lock = stack.enter_context(state.locked(name, deadline, holder, outcome.waiting))
             except Refusal:
-                raise container.in_progress() from None
+                raise in_progress(container.vmid) from None
         elif state.is_flocked(state.lock_path(name)):
-            raise container.in_progress()
+            raise in_progress(container.vmid)
         container.config = node_files.config(container.vmid)
         if outcome.has_waited:  # the other run may have changed everything
             container.refresh()
@@ -96,16 +99,17 @@ def _reset_container(session: Session, container: Container, outcome: Outcome, l
     deadline, unfinished = Deadline(request.restart.timeout), Journal.load(container.vmid).phase != DONE
     if not unfinished:
         container.require_not_held()
-    if unfinished or (request.restart.start_stopped and not container.guest()):
+    if unfinished or (request.restart.start_stopped and not container.running()):
         started = restart.bring_back(deadline)
-        if outcome.plan:
+        if outcome.is_prediction:
             return
         container.refresh()
         sensors.scanner.forget()
         if started:
             restart.await_boot_command(deadline)
         container.require_not_held()
-    if tmp.is_hidden(container.system()):
+    container.attach()
+    if tmp.is_hidden(container):
         restart.recover_tmp(deadline)
     if "pct_gpu_launch" in request.then:
         rehearse(container, request.launch)
@@ -113,8 +117,10 @@ def _reset_container(session: Session, container: Container, outcome: Outcome, l
         observer = Observer(container, sensors, outcome)
     except DriverMismatch as mismatch:
         raise _under_hook(mismatch, container, request.restart.restart) from None
-    attempts = Attempts(restarted=outcome.action == "started", futile=Journal.load(container.vmid).futile)
-    ResetLoop(observer, outcome, session, restart).run(attempts)
+    attempts = Attempts(
+        restarted=outcome.action == "started", mib_left_by_restart=Journal.load(container.vmid).mib_left_by_restart
+    )
+    ResetLoop(observer, outcome, request, sensors, restart).run(attempts)
 
 
 def _under_hook(mismatch: Refusal, container: Container, restart: str) -> Refusal:

@@ -5,28 +5,30 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._caches.purge import Purge, Users
+from .._caches.purge import OpenFiles, Purge
 from .._outcome.outcome import Outcome
 from .._request.request import Request
-from .._target.machine import Machine
-from .answer import of_outcomes
+from .._restart.status import require_no_restart
+from .._target.target import Target
+from .answer import of_caches
 from .session import Session
 
 
 def run(request: Request) -> dict[str, Any]:
     with Session(request, to_change=True) as session:
         purge_all(session)
-    return of_outcomes(request, session.outcomes, unread=True)
+    return of_caches(request, session.outcomes)
 
 
 def purge_all(session: Session) -> None:
-    users = Users()
+    open_files = OpenFiles()
 
-    def purge(_: Session, machine: Machine, outcome: Outcome) -> None:
-        machine.require_not_held()
-        machine.require_no_restart()
+    def purge(_: Session, target: Target, outcome: Outcome) -> None:
+        target.require_not_held()
+        require_no_restart(target)
+        target.attach()
         if session.request.means_all:
-            machine.require_gpu(machine.system().devices())
-        Purge(machine, outcome, session.request.purge, users).run()
+            target.require_gpu(target.devices())
+        Purge(target, outcome, session.request.purge, open_files).run()
 
     session.each(purge)

@@ -5,38 +5,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from .._jobs.policy import Policy
 from .._model.cards import Card, ClaimOwner
 from .._model.errors import Reason, Refusal
 from .._model.jobs import Kind
 from .._model.observation import Observation
+from .._model.processes import Process
 from .._model.text import counted, listing, ranges, spoken
-from .._reset import decide
-from .._reset.decide import Attempts, Step
 from .fitness import health_refusal
 from .verdict import clearing, unreadable, verdict
 
 _WAIT = "wait for it, for up to gpu_reset_timeout, with prelaunch.yml -e gpu_reset_live_jobs=wait"
-
-
-def next_step(
-    seen: Observation, policy: Policy, tried: Attempts, owner: ClaimOwner | None, need: int | None
-) -> Step | Refusal:
-    """A reset's next step, among claims and for a caller who needs only some of the cards."""
-    may_wait = policy.live_jobs == "wait" and not tried.waited
-    if not need:
-        refusal = claimed(seen, owner)
-        return Step.WAIT if refusal and may_wait else refusal or decide.next_step(seen, policy, tried)
-    rest, lack = usable(seen, owner), shortage(seen, policy.tolerance_mib, owner, need)
-    step = decide.next_step(rest, policy, tried) if rest.cards else None
-    helps = (lack or policy.restart == "always") and len(rest.cards) >= need and not claimed(seen, owner)
-    if step is Step.RELEASE or (step is Step.RESTART and helps):
-        return step
-    if lack is None:
-        return Step.VERIFY
-    if lack.reason is Reason.DIRTY and isinstance(step, Refusal):  # why the leftovers stay
-        return Refusal(step.reason, f"{lack.message}: {step.message}", step.advice, lack.details)
-    return Step.WAIT if may_wait and lack.reason in (Reason.BUSY, Reason.CLAIMED) else lack
 
 
 def claimed_by_others(seen: Observation, owner: ClaimOwner | None) -> list[Card]:
@@ -76,11 +54,13 @@ def shortage(seen: Observation, tolerance_mib: int, owner: ClaimOwner | None, ne
     if need > len(found):
         fewer = Refusal(Reason.BAD_INPUT, message, "lower gpu_reset_need_gpus")
         cause = (health_refusal(seen) if seen.missing else None) or fewer
-    else:  # what would pass by itself, if that is enough
+    else:
+        # Busy and claimed cards come free by themselves. Blame one only if waiting would give enough cards.
         passing = [each for each in obstacles if each.reason in (Reason.CLAIMED, Reason.BUSY)]
         lasting = [each for each in obstacles if each not in passing]
         passing.sort(key=lambda each: (each.reason is Reason.BUSY, each.advice == _WAIT))
-        cause = passing[0] if passing[need - number - 1 :] else lasting[0]
+        waiting_helps = number + len(passing) >= need
+        cause = passing[0] if waiting_helps else lasting[0]
     return Refusal(cause.reason, message, cause.advice, details)
 
 
@@ -109,17 +89,25 @@ def _claim_words(seen: Observation, card: Card) -> str:
 
 def _obstacle(seen: Observation, card: Card, tolerance_mib: int, owner: ClaimOwner | None) -> Refusal | None:
     one = seen.on({card.minor})
-    if refusal := claimed(one, owner) or unreadable(one) or health_refusal(one):
+    if refusal := claimed(one, owner) or unreadable(one) or health_refusal(one) or _in_use(seen, one, card):
         return refusal
-    live = [holder for holder in one.holders if holder.live and holder.kind is not Kind.WORKER]
-    if live or one.kept:
-        jobs = [
-            f"{job} ({job.condition.state.value})" for job in seen.jobs if job.live and card.minor in job.minors
-        ] + [f"container {h.process.container or 'node'}" for h in live if h.process.container != seen.vmid]
-        hung = [job for job in seen.jobs if job.is_hung and not job.kept and card.minor in job.minors]
-        advice = clearing(hung, seen) if hung else _WAIT
-        return Refusal(Reason.BUSY, f"{card} has {card.used_mib} MiB, for {listing(jobs or one.kept)}", advice)
     refusal = verdict(one, tolerance_mib)
     if refusal and str(card) not in refusal.message:
         return Refusal(refusal.reason, f"{card}: {refusal.message}", refusal.advice)
     return refusal
+
+
+def _in_use(seen: Observation, one: Observation, card: Card) -> Refusal | None:
+    """Return who works on the card, if anybody does. `one` has that card alone."""
+    live = [holder.process for holder in one.holders if holder.live and holder.kind is not Kind.WORKER]
+    if not (live or one.kept):
+        return None
+    jobs = [job for job in seen.jobs if job.live and card.minor in job.minors]
+    names = [f"{job} ({job.condition.state.value})" for job in jobs] + _neighbours(live, seen)
+    hung = [job for job in jobs if job.is_hung and not job.kept]
+    advice = clearing(hung, seen) if hung else _WAIT
+    return Refusal(Reason.BUSY, f"{card} has {card.used_mib} MiB, for {listing(names or one.kept)}", advice)
+
+
+def _neighbours(processes: Sequence[Process], seen: Observation) -> list[str]:
+    return [f"container {each.container or 'node'}" for each in processes if each.container != seen.vmid]

@@ -15,6 +15,7 @@ from .._model.observation import Observation
 from .._model.text import ranges, spoken
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
+from .._outcome.results import Passed
 from .._request.request import CheckOptions
 from . import choice
 from .verdict import verdict
@@ -23,15 +24,17 @@ _LONGEST_CHECKS = 180
 
 
 class Gate:
+    """Decides which cards one caller gets, and keeps its claim on them."""
+
     def __init__(self, observer: Observer, outcome: Outcome, options: CheckOptions, *, last: bool = True) -> None:
         """Only the `last` step of a run claims."""
         self._observer, self._outcome = observer, outcome
-        self.owner = ClaimOwner(options.claim, observer.machine.vmid) if options.claim else None
+        self.owner = ClaimOwner(options.claim, observer.target.vmid) if options.claim else None
         self._need, self._seconds = options.need_gpus, options.claim_seconds
         self._writes = bool(self.owner) and not options.check_mode
         self._takes = self._writes and last
         self._held: set[str] = set()  # before this run
-        if self.owner and observer.machine.vmid is None:
+        if self.owner and observer.target.vmid is None:
             raise bad_input("claims are kept on the node, so claim needs a vmid", "run it on the node, with vmid")
 
     def refusal(self, seen: Observation) -> Refusal | None:
@@ -59,12 +62,13 @@ class Gate:
 
     def confirm(self, seen: Observation) -> None:
         outcome = self._outcome
-        outcome.cuda_visible_devices = ",".join(card.uuid for card in seen.cards)
+        passed = Passed(",".join(card.uuid for card in seen.cards))
+        outcome.add(passed)
         if self.owner and self._takes:
             with claims.editing() as standing:
                 self._write(standing, seen, self._seconds, uptime())
-            outcome.observed(replace(self._observer.latest, claims=standing, read_at=uptime()))
-            outcome.claim = self.owner.name
+            outcome.readings.observed(replace(self._observer.latest, claims=standing, read_at=uptime()))
+            outcome.add(passed._replace(claim=self.owner.name))
             outcome.changed |= not self._held.issuperset(card.uuid for card in seen.cards)
             cards = ranges(card.index for card in seen.cards)
             outcome.note("claim", f"GPU {cards} is claimed for {self.owner.name}, for {spoken(self._seconds)}")

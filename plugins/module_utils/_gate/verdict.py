@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from .._model.cards import Card
 from .._model.errors import Reason, Refusal
@@ -14,72 +13,57 @@ from .._model.programs import launcher_name
 from .._model.text import listing, ranges
 
 STOP_LAUNCHER = "stop that launcher (for a unit: systemctl disable --now UNIT), then run again"
-_LOOK_FROM_NODE = "`ansible-playbook -i NODE, -u root gpu_status.yml -e vmid=all`"
-
-
-class _Wording(NamedTuple):
-    """What is said differently on the node, and on a machine that sees only itself."""
-
-    nobody: str
-    reset: str
-    find_owner: str
-    restart: str
-
-
-def _wording(seen: Observation) -> _Wording:
-    if seen.from_node:
-        return _Wording(
-            nobody="no process",
-            reset=f"reset_training_node.yml -e vmid={seen.vmid}",
-            find_owner=f"run reset_training_node.yml -e vmid={seen.vmid}",
-            restart="run again with -e gpu_reset_restart=if_needed",
-        )
-    return _Wording(
-        nobody="no process that is visible from here",
-        reset="reset_training_node.yml",
-        find_owner=f"only the node can see other containers; its admin can look with {_LOOK_FROM_NODE}",
-        restart="restart the container, in Proxmox or with `pct reboot VMID` on its node",
-    )
 
 
 def verdict(seen: Observation, tolerance_mib: int) -> Refusal | None:
-    """Why the cards are not clean, for a caller that only looks; None if they are."""
-    blind = unreadable(seen)
-    if blind:
+    """Return why the cards are not clean, for a caller that only looks; None if they are."""
+    if blind := unreadable(seen):
         return blind
     if seen.ours:
-        jobs = [job for job in seen.jobs if job.minors & seen.minors and not job.kept]
-        names = [name for job in jobs for name in ([job] if job.live else job.holders)]
-        message = f"{_usage(seen.cards)}held by {listing(names or seen.ours)}"
-        return Refusal(Reason.DIRTY, message, clearing(jobs, seen))
+        return _held(seen)
     if seen.foreign:
         return foreign_use(seen)
     unowned = seen.unowned(tolerance_mib)
     if beside := [card for card in unowned if seen.kept_on(card)]:
         return beside_kept(beside, seen)
     if unowned:
-        return Refusal(Reason.DIRTY, no_owner(unowned, seen), floor_advice(unowned) or _wording(seen).find_owner)
+        return Refusal(Reason.DIRTY, no_owner(unowned, seen), floor_advice(unowned) or seen.vantage.find_owner)
     return None
 
 
+def _held(seen: Observation) -> Refusal:
+    jobs = [job for job in seen.jobs if job.minors & seen.minors and not job.kept]
+    names = [name for job in jobs for name in ([job] if job.live else job.holders)]
+    return Refusal(Reason.DIRTY, f"{_usage(seen.cards)}held by {listing(names or seen.ours)}", clearing(jobs, seen))
+
+
 def clearing(jobs: Sequence[Job], seen: Observation) -> str:
-    """How to be rid of `jobs`. A plain reset ends every job, so whatever else it would take is said."""
-    reset, heads = _wording(seen).reset, {job.head.pid for job in jobs}
+    """Return how to be rid of `jobs`. A plain reset ends every job, so whatever else it would take is said."""
+    heads = {job.head.pid for job in jobs}
     others = [job for job in seen.jobs if job.live and job.head.pid not in heads]
-    dead = [job for job in jobs if job.is_hung or not job.live]
     healthy = [job for job in jobs if job.live and not job.condition.is_stuck]
-    if dead and (healthy or others):
-        advice = f"end what is hung or left over, and no healthy job, with {reset} -e gpu_reset_live_jobs=end_hung"
-        others = [job for job in others if job.is_hung]
+    if any(map(_is_dead, jobs)) and (healthy or others):
+        reset = f"{seen.vantage.reset} -e gpu_reset_live_jobs=end_hung"
+        advice, others = (
+            f"end what is hung or left over, and no healthy job, with {reset}",
+            list(filter(_is_dead, others)),
+        )
     else:
-        advice = f"end it with {reset}"
-        if not seen.from_node and any(job.live for job in jobs):  # where a hold may not show, it must be said
-            advice += " -e gpu_reset_live_jobs=end"
-        if healthy:
-            advice = f"let it finish, or {advice}"
+        advice = _plain_reset(jobs, healthy, seen)
     if others:
         advice += f"; that ends {listing(others)} too, unless gpu_reset_keep names it"
     return advice
+
+
+def _is_dead(job: Job) -> bool:
+    return job.is_hung or not job.live
+
+
+def _plain_reset(jobs: Sequence[Job], healthy: Sequence[Job], seen: Observation) -> str:
+    advice = f"end it with {seen.vantage.reset}"
+    if seen.vantage.hides_hold and any(job.live for job in jobs):
+        advice += " -e gpu_reset_live_jobs=end"
+    return f"let it finish, or {advice}" if healthy else advice
 
 
 def unreadable(seen: Observation) -> Refusal | None:
@@ -148,7 +132,7 @@ def foreign_use(seen: Observation) -> Refusal:
     return Refusal(
         Reason.FOREIGN_HOLDER,
         f"{listing(shared)} is used by {listing(f'{holder} of {place(holder)}' for holder in seen.foreign)}",
-        f"ask its owner ({look})" + f", or share the card {share}" * seen.from_node,
+        f"ask its owner ({look}), or share the card {share}" if seen.from_node else f"ask its owner ({look})",
     )
 
 
@@ -162,4 +146,4 @@ def _usage(cards: Sequence[Card]) -> str:
 def no_owner(cards: Sequence[Card], seen: Observation) -> str:
     charged = sorted({pid for card in cards for pid in card.clients})
     charge = f" (NVML charges it to pid {listing(charged)})" if charged else ""
-    return f"{_usage(cards)}{_wording(seen).nobody} holds it{charge}"
+    return f"{_usage(cards)}{seen.vantage.nobody} holds it{charge}"

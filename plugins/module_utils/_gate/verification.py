@@ -5,8 +5,10 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 
 from .._jobs.policy import importing
+from .._linux.children import Ran
 from .._linux.clock import Deadline
 from .._model.errors import Reason, Refusal
 from .._model.observation import Observation
@@ -17,8 +19,8 @@ from .._nvidia.devices import nvml_library_version, uvm_major
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
 from .._request.request import CheckOptions
-from .._target import guest
 from .._target.files import find_program
+from .._target.target import User
 from . import fitness
 from .gate import Gate
 from .verdict import STOP_LAUNCHER, verdict
@@ -42,16 +44,18 @@ def warn_of_unseen(outcome: Outcome, seen: Observation) -> None:
 
 def require_no_copy(seen: Observation, outcome: Outcome) -> None:
     """Refuse if a boot of ours has started the job again, though that has no card yet."""
-    commands = outcome.first_commands() if outcome.action == "restarted" else set()
+    commands = outcome.readings.first_commands() if outcome.action == "restarted" else set()
     if again := next((process for process in seen.members if process.argv and process.argv in commands), None):
         message = f"the boot started the job again as {again}, through {launcher_name(again, seen.processes)}"
         raise Refusal(Reason.RESPAWNING, message, STOP_LAUNCHER)
 
 
 class Verification:
+    """Runs the checks on one target, from the memory to the CUDA probe."""
+
     def __init__(self, observer: Observer, outcome: Outcome, options: CheckOptions) -> None:
         self._observer = observer
-        self._system = observer.system
+        self._target = observer.target
         self._tolerance = observer.tolerance_mib
         self._outcome = outcome
         self._options = options
@@ -83,16 +87,16 @@ class Verification:
             for name in card.unsupported:
                 outcome.check(name, "not_run", "the driver or the card does not report it")
 
-        config = observer.machine.config
+        config = observer.target.config
         refusal = fitness.device_refusal(seen, observer.devices, config, uvm_major())
         if refusal is None:
-            denied = self._system.denied(fitness.needed_devices(seen, observer.devices))
+            denied = self._target.denied(fitness.needed_devices(seen, observer.devices))
             refusal = fitness.denial_refusal(denied, observer.devices, config)
         self._judge("devices", refusal)
         if from_outside_only:
             return
 
-        library, smi, python = self._system.call(
+        library, smi, python = self._target.call(
             lambda: (nvml_library_version(), find_program("nvidia-smi"), find_program("python3"))
         )
         if library:
@@ -111,7 +115,7 @@ class Verification:
 
     def _read_inside(self, seen: Observation, smi: str | None, python: str | None) -> None:
         command = [smi, *probes.SMI_QUERY] if smi else [python, *probes.PYTHON, probes.READ_MEMORY] if python else None
-        ran = self._system.run(command, self._options.nvml_timeout) if command else None
+        ran = self._target.run(command, self._options.nvml_timeout) if command else None
         if ran is None or not (smi or ran.status is None or probes.LOADED in ran.output):
             self._outcome.check(
                 "inside_reading", "not_run", "no nvidia-smi, nor Python with NVML, that is root's alone"
@@ -119,19 +123,21 @@ class Verification:
             return
         found = re.findall(r"^(GPU-\S+), (\d{1,9})\s*$", ran.output, re.MULTILINE)
         readings = {uuid: int(used) for uuid, used in found}
-        unseen = [card for card in seen.cards if card.uuid not in readings]
         highest = max((readings.get(card.uuid, 0) for card in seen.cards if not seen.kept_on(card)), default=0)
-        advice = f"pct exec {seen.vmid} -- nvidia-smi"
-        refusal = None
-        if ran.status is None:
-            refusal = Refusal(Reason.CANNOT_VERIFY, "NVML hangs inside the container", advice)
-        elif unseen:
-            problem = ran.last_line if ran.status else f"it does not list {listing(unseen)}"
-            refusal = Refusal(Reason.CONTAINER_GPU_BROKEN, f"NVML fails inside the container: {problem}", advice)
-        elif highest > self._tolerance:
-            refusal = verdict(self._observer.observe(), self._tolerance)
-            refusal = refusal or Refusal(Reason.DIRTY, f"inside the container, a card reads {highest} MiB", advice)
+        refusal = self._inside_refusal(seen, ran, readings, highest)
         self._judge("inside_reading", refusal, f"{highest} MiB, by {'nvidia-smi' if smi else 'NVML'}")
+
+    def _inside_refusal(self, seen: Observation, ran: Ran, readings: Mapping[str, int], highest: int) -> Refusal | None:
+        advice = seen.vantage.command("nvidia-smi")
+        if ran.status is None:
+            return Refusal(Reason.CANNOT_VERIFY, "NVML hangs inside the container", advice)
+        if unseen := [card for card in seen.cards if card.uuid not in readings]:
+            problem = ran.last_line if ran.status else f"it does not list {listing(unseen)}"
+            return Refusal(Reason.CONTAINER_GPU_BROKEN, f"NVML fails inside the container: {problem}", advice)
+        if highest > self._tolerance:
+            refusal = verdict(self._observer.observe(), self._tolerance)
+            return refusal or Refusal(Reason.DIRTY, f"inside the container, a card reads {highest} MiB", advice)
+        return None
 
     def _probe(self, seen: Observation, python: str | None) -> None:
         uuids = [card.uuid for card in seen.cards if not seen.kept_on(card)]
@@ -139,8 +145,8 @@ class Verification:
             why = "check mode" if self._options.check_mode else "no Python that is root's alone"
             self._outcome.check("cuda_probe", "not_run", why if uuids else "it could disturb a kept job")
             return
-        user = guest.User(os.geteuid(), os.getegid(), {"CUDA_VISIBLE_DEVICES": ",".join(uuids)})
-        ran = self._system.run([python, *probes.PYTHON, probes.USE_CUDA, *uuids], _PROBE_SECONDS, user)
+        user = User(os.geteuid(), os.getegid(), {"CUDA_VISIBLE_DEVICES": ",".join(uuids)})
+        ran = self._target.run([python, *probes.PYTHON, probes.USE_CUDA, *uuids], _PROBE_SECONDS, user)
         if ran.status is not None and probes.LOADED not in ran.output:
             self._outcome.check("cuda_probe", "not_run", "no libcuda in the container")
             return

@@ -17,7 +17,7 @@ from .._model.processes import Process
 from .._model.programs import SHELLS, is_pause
 from .._nvidia.nvml import Load, Nvml
 from .._saves import saving
-from .._target.guest import System
+from .._target.target import Target
 from . import sampling, spy, stacks, states
 from . import signs as waits
 from .sampling import Counters, SchedulerClocks, ThreadCounters
@@ -46,12 +46,12 @@ class Baseline(NamedTuple):
 
     @classmethod
     def take(cls, seen: Observation, nvml: Nvml) -> Baseline:
-        holders = [user.process for user in seen.users if user.live]
+        holders = [user.process for user in seen.all_holders if user.live]
         above = [each for holder in holders for each in seen.processes.ancestors(holder) if each.ppid > 1]
         inner = [each for each in above if seen.processes.parent(each)]
         kin = {each.pid: each for each in (*holders, *above, *seen.processes.below([*holders, *inner]))}
         kin.update({each.pid: each for job in seen.jobs for each in job.processes})
-        nvml.start_counting({minor for user in seen.users if user.live for minor in user.minors})
+        nvml.start_counting({minor for user in seen.all_holders if user.live for minor in user.minors})
         return cls(time.monotonic(), {each.key: sampling.counters_of(pid) for pid, each in kin.items()})
 
     def serves(self, jobs: Sequence[Job]) -> bool:
@@ -60,8 +60,8 @@ class Baseline(NamedTuple):
 
 
 class Diagnosis:
-    def __init__(self, seen: Observation, system: System, nvml: Nvml, reader: bytes, hung_after: float) -> None:
-        self._seen, self._system, self._nvml, self._reader = seen, system, nvml, reader
+    def __init__(self, seen: Observation, target: Target, nvml: Nvml, py_spy: bytes, hung_after: float) -> None:
+        self._seen, self._target, self._nvml, self._py_spy = seen, target, nvml, py_spy
         self._hung_after = hung_after
         self.problem = ""  # why a stack is missing
 
@@ -93,9 +93,9 @@ class Diagnosis:
 
     def _stacks(self, processes: Sequence[Process]) -> Stacks:
         wanted = sorted(processes, key=lambda each: each.forked)[:_MOST_STACKS]
-        if not (self._reader and wanted):
+        if not (self._py_spy and wanted):
             return {}
-        found, problem = spy.read(self._system, self._reader, wanted)
+        found, problem = spy.read(self._target, self._py_spy, wanted)
         self.problem = self.problem or problem
         return found
 

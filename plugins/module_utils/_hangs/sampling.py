@@ -18,10 +18,12 @@ class Times(NamedTuple):
     """By the clocks of one core; 0 where the kernel does not say."""
 
     ran: float = 0
-    weighed: float = 0  # when its load was last worked out, which is as it falls asleep or later
+    load_updated: float = 0  # when its load was last worked out, which is as it falls asleep or later
 
 
 class ThreadCounters(NamedTuple):
+    """What the kernel has counted for one thread."""
+
     stat: procfs.Stat
     cpu_seconds: float
     wakes: int
@@ -29,6 +31,8 @@ class ThreadCounters(NamedTuple):
 
 
 class Counters(NamedTuple):
+    """What the kernel has counted for one process."""
+
     threads: dict[int, ThreadCounters]
     moved: int
     alarm: bool
@@ -49,8 +53,8 @@ def counters_of(pid: int) -> Counters:
 def _times(schedule: bytes) -> Times:
     # The file begins with the thread's name, which is the job's own choice.
     ran = re.search(rb"\n-{40,}\nse\.exec_start +: +([\d.]+)\n", schedule)
-    weighed = re.search(rb"\nse\.avg\.last_update_time +: +(\d+)\n", schedule)
-    return Times(float(ran[1]) / 1e3 if ran else 0, int(weighed[1]) / 1e9 if weighed else 0)
+    load_updated = re.search(rb"\nse\.avg\.last_update_time +: +(\d+)\n", schedule)
+    return Times(float(ran[1]) / 1e3 if ran else 0, int(load_updated[1]) / 1e9 if load_updated else 0)
 
 
 class SchedulerClocks:
@@ -66,9 +70,9 @@ class SchedulerClocks:
         now = self._now[core]
         if last.ran and now.ran:
             seconds = now.ran - last.ran
-        elif last.weighed and now.weighed:
+        elif last.load_updated and now.load_updated:
             # Linux 6.12 and later may move a thread to another core as it falls asleep, and then forget when it ran.
-            seconds = now.weighed - last.weighed - _throttled_seconds(pid)
+            seconds = now.load_updated - last.load_updated - _throttled_seconds(pid)
         else:
             return None
         return round(max(0, min(seconds, uptime() - thread.stat.start / TICKS_PER_SECOND)), 1)

@@ -21,6 +21,8 @@ UNKNOWN = "unknown"
 
 
 class Thread(NamedTuple):
+    """One thread, over the watch."""
+
     name: str
     wait: str
     main: bool = False
@@ -46,6 +48,8 @@ class Member(NamedTuple):
 
 
 class Signs(NamedTuple):
+    """All that one watch shows of a job."""
+
     seconds: float
     members: tuple[Member, ...]
     gauges: tuple[Gauge, ...]

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from .._linux import procfs
 from .._linux.clock import Deadline
 from .._model.processes import Process
-from .._target.guest import System
+from .._target.target import Target
 from . import stacks
 from .stacks import Stack
 
@@ -18,9 +18,9 @@ _SECONDS = 3
 _TRIES = 3  # a busy interpreter changes under the reader
 
 
-def read(system: System, program: bytes, processes: Sequence[Process]) -> tuple[dict[int, tuple[Stack, ...]], str]:
+def read(target: Target, program: bytes, processes: Sequence[Process]) -> tuple[dict[int, tuple[Stack, ...]], str]:
     """The stacks by pid, and why some are missing."""
-    deadline, depth = Deadline(_SECONDS), len(procfs.namespace_pids(system.init)) - 1
+    deadline, depth = Deadline(_SECONDS), len(procfs.namespace_pids(target.init)) - 1
 
     def dump(process: Process) -> tuple[Stack, ...] | str:
         # A zombie can be read only through a living thread.
@@ -30,7 +30,7 @@ def read(system: System, program: bytes, processes: Sequence[Process]) -> tuple[
                 break
             argv = ["/proc/self/fd/0", "dump", "--json", "--nonblocking", f"--pid={inner[0]}"]
             try:
-                ran = system.run(argv, deadline.left, feed=program)
+                ran = target.run(argv, deadline.left, feed=program)
             except OSError as error:
                 return str(error)
             if ran.status == 0 and (found := stacks.parse(ran.output)):

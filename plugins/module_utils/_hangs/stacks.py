@@ -19,6 +19,8 @@ _WRAPPERS = re.compile(r"(?:.*\.)?_*(?:wrap|decorat|inner|call|fn$)\w*")
 
 
 class Frame(NamedTuple):
+    """One line of a Python stack."""
+
     file: str
     line: int
     function: str
@@ -28,6 +30,8 @@ class Frame(NamedTuple):
 
 
 class Stack(NamedTuple):
+    """One Python thread."""
+
     name: str
     address: int  # of its pthread, which lies at the top of its stack
     main: bool

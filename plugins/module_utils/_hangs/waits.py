@@ -47,6 +47,8 @@ _LISTENING = "0A"
 
 
 class Call(NamedTuple):
+    """The system call in which a thread sleeps."""
+
     number: int
     arguments: tuple[int, ...]
     stack_pointer: int

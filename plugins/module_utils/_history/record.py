@@ -21,12 +21,12 @@ from .._model.observation import Observation
 from .._model.processes import Process
 from .._model.text import is_secret, possible_secrets
 from .._observation.observer import Observer
-from .._outcome import rows
+from .._outcome import rows, shown
 from .._outcome.ended import Row
 from .._outcome.outcome import MAX_LISTED, Evidence, Outcome, listed_jobs
 from .._runs import runs
 from .._target import logs
-from .._target.guest import System
+from .._target.target import Target
 from . import evidence, history, past
 
 _OUTCOME_KEYS = ("ready", "reason", "message", "action", "timeline", "stops")
@@ -41,33 +41,37 @@ class Record:
 
     def gather_evidence(self, seen: Observation) -> None:
         """Note all that is there before the first signal, and where the jobs have their caches."""
-        outcome, system = self._outcome, self._observer.system
+        outcome, target = self._outcome, self._observer.target
         if outcome.evidence is None:
-            jobs = {job.head.key: _described(job, seen, system) for job in listed_jobs(seen)}
+            jobs = {job.head.key: _described(job, seen, target) for job in listed_jobs(seen)}
             outcome.evidence = Evidence(evidence.gather(seen), jobs)
         holders = {holder.process.pid: holder.process for holder in seen.ours if not holder.process.unreadable}
-        found, _ = read_each(holders, lambda pid: _caches_of(holders[pid], seen, system))
+        found, _ = read_each(holders, lambda pid: _caches_of(holders[pid], seen, target))
         known = outcome.handover.job_caches
         outcome.handover.job_caches = sorted({*known, *(place.encoded() for each in found.values() for place in each)})
 
     def before_signal(self, processes: Sequence[Process], *, any_program: bool = False) -> None:
         """List the jobs of these processes. One in no job is listed if it has loaded CUDA, or with `any_program`."""
-        seen, ended = self._observer.latest, self._outcome.ended
-        keys = {each.key for each in processes if not ended.has_any([each])}
-        jobs = [job for job in seen.jobs if any(holder.process.key in keys for holder in job.holders)]
-        jobs = [job for job in jobs if not ended.has_any(holder.process for holder in job.holders)]
-        if any_program:
-            seen = self._observer.with_everyone(seen)
-        programs = [each for each in (cpu_work(seen) if any_program else importing(seen)) if each.key in keys]
-        for job in jobs:
-            self._add(
-                _described(job, seen, self._observer.system), job.head, [h.process for h in job.holders], job.processes
-            )
-        for program in programs[:MAX_LISTED]:
-            if not ended.has_any([program]):
-                self._add(rows.cpu_job(program, seen), program, [program], [program])
-        if jobs or programs:
+        keys = {each.key for each in processes if not self._outcome.ended.has_any([each])}
+        if self._list_jobs(keys) + self._list_programs(keys, any_program=any_program):
             _store(self._outcome)
+
+    def _list_jobs(self, keys: set[tuple[int, int]]) -> int:
+        seen, count = self._observer.latest, 0
+        for job in seen.jobs:
+            holders = [holder.process for holder in job.holders]
+            if any(each.key in keys for each in holders) and not self._outcome.ended.has_any(holders):
+                self._add(_described(job, seen, self._observer.target), job.head, holders, job.processes)
+                count += 1
+        return count
+
+    def _list_programs(self, keys: set[tuple[int, int]], *, any_program: bool) -> int:
+        seen = self._observer.with_everyone(self._observer.latest) if any_program else self._observer.latest
+        programs = [each for each in (cpu_work(seen) if any_program else importing(seen)) if each.key in keys]
+        for program in programs[:MAX_LISTED]:
+            if not self._outcome.ended.has_any([program]):
+                self._add(rows.cpu_job(program, seen), program, [program], [program])
+        return len(programs)
 
     def before_restart(self, seen: Observation, cause: str) -> None:
         self.gather_evidence(seen)
@@ -81,7 +85,7 @@ class Record:
         self._log(f"ending a job ({facts})", head.command)
 
     def _log(self, what: str, text: str) -> None:
-        place = f"container {self._outcome.vmid}" if self._outcome.vmid else "this machine"
+        place = f"container {self._outcome.address.vmid}" if self._outcome.address.vmid else "this machine"
         history.log(f"{place}: {what} for {past.asker(self._outcome.asked_by)}: {text}")
 
 
@@ -89,24 +93,24 @@ def conclude(outcome: Outcome) -> None:
     """Find out which of the listed jobs have really ended, and add that and the run's last word to its history."""
     outcome.ended.find_survivors(is_alive)
     if outcome.evidence_file:
-        row = outcome.as_dict()
+        row = shown.with_cards(outcome)
         _store(outcome, outcome={key: row[key] for key in _OUTCOME_KEYS})
 
 
 def _store(of: Outcome, **more: Any) -> None:
     if os.geteuid() != 0:
         return
-    entry = {**of.shown_evidence(), "asked_by": of.asked_by, **more}
+    entry = {**shown.evidence(of), "asked_by": of.asked_by, **more}
     try:
-        of.evidence_file = history.write(of.vmid, entry, of.evidence_file)
+        of.evidence_file = history.write(of.address.vmid, entry, of.evidence_file)
     except OSError as error:
         of.warn(f"the evidence could not be stored on the node: {error}")
 
 
-def _described(job: Job, seen: Observation, system: System) -> Row:
+def _described(job: Job, seen: Observation, target: Target) -> Row:
     row, uid = rows.job(job, seen), job.first.uid
     log = row["log"] and posixpath.join(procfs.link(f"/proc/{job.head.thread}/cwd"), row["log"])
-    tail = logs.tail(system, log, NOBODY if uid is None else uid, _secrets_of(job)) if log else []
+    tail = logs.tail(target, log, NOBODY if uid is None else uid, _secrets_of(job)) if log else []
     return {**row, "log_tail": tail, "signs": job.findings.signs}
 
 
@@ -122,15 +126,15 @@ def _secrets_of(job: Job) -> tuple[str, ...]:
     return tuple(found)
 
 
-def _caches_of(process: Process, seen: Observation, system: System) -> list[places.Place]:
+def _caches_of(process: Process, seen: Observation, target: Target) -> list[places.CachePlace]:
     tid, cwd = process.thread, procfs.link(f"/proc/{process.thread}/cwd")
     # vLLM's workers overwrite their command line, so the server above them is read too.
     commands = [each.argv for each in (process, *seen.processes.ancestors(process))]
     found = [*places.of_environment(procfs.environment(tid), cwd), *places.of_commands(commands, cwd)]
     found = [place._replace(uid=NOBODY if process.uid is None else process.uid) for place in found]
-    if procfs.link(f"/proc/{tid}/ns/mnt") == procfs.link(f"/proc/{system.init}/ns/mnt"):
+    if procfs.link(f"/proc/{tid}/ns/mnt") == procfs.link(f"/proc/{target.init}/ns/mnt"):
         return found
     # Out here, a link of its own mount namespace would lead somewhere else.
-    ours, theirs = system.mounts(), MountTable.of(tid)
+    ours, theirs = target.mounts(), MountTable.of(tid)
     moved = ((place, ours.translated(place.path, theirs)) for place in found)
     return [place if path == place.path else place._replace(path=path, chosen=False) for place, path in moved if path]

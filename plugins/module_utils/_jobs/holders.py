@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from .._model.cards import Card
@@ -13,46 +13,63 @@ from .._model.programs import Service, is_mps_server, service_of
 
 _ENGINE_TITLES = ("VLLM::", "sglang::")
 _NONE: frozenset[int] = frozenset()
+Listed = Mapping[int, frozenset[int]]  # the cards on which NVML lists each pid
 
 
 def classify(
     processes: ProcessTable, cards: Sequence[Card], vmid: int | None, tolerance_mib: int
 ) -> tuple[Holder, ...]:
-    """Everything that has a card open or mapped, or is on its way out with one."""
+    """Return everything that has a card open or mapped, or is on its way out with one."""
     listed: dict[int, frozenset[int]] = {}
     for card in cards:
         for pid in card.clients:
             listed[pid] = listed.get(pid, _NONE) | {card.minor}
-
     found = _by_mapping(processes, listed)
-    # The pid listed for an orphan's memory is its dead parent's, and may now be anybody's.
-    orphaned = {minor for holder in found.values() if holder.kind is Kind.ORPHAN for minor in holder.minors}
-    for pid, minors in listed.items():
-        process = processes.get(pid)
-        if process and pid not in found:
-            confirmed = (minors if process.dying else minors & process.opened) - orphaned
-            if confirmed:
-                found[pid] = Holder(process, _kind_by_state(process) or Kind.JOB, confirmed)
-    for pid, holder in found.items():
-        line = (holder.process, *processes.ancestors(holder.process))
-        if holder.live and any(_is_stranded(each, processes) for each in line):
-            found[pid] = Holder(holder.process, Kind.ORPHAN, holder.minors)
-
+    found.update(_by_listing(processes, listed, found))
+    found.update(_stranded_among(found, processes))
     held = {minor for holder in found.values() for minor in holder.minors}
-    unexplained = frozenset(card.minor for card in cards if (card.used_mib or 0) > tolerance_mib) - held
-    large = unexplained - {card.minor for card in cards if card.may_be_idle}
-    for process in processes.values():
-        if process.pid in found:
-            continue
+    unexplained = [card for card in cards if (card.used_mib or 0) > tolerance_mib and card.minor not in held]
+    found.update(_by_suspicion((each for pid, each in processes.items() if pid not in found), unexplained, vmid))
+    return tuple(found[pid] for pid in sorted(found))
+
+
+def _stranded_among(found: Mapping[int, Holder], processes: ProcessTable) -> dict[int, Holder]:
+    """Return, as orphans, the live holders that are or descend from a worker that nobody can give work again."""
+    return {
+        pid: Holder(holder.process, Kind.ORPHAN, holder.minors)
+        for pid, holder in found.items()
+        if holder.live
+        and any(_is_stranded(each, processes) for each in (holder.process, *processes.ancestors(holder.process)))
+    }
+
+
+def _by_listing(processes: ProcessTable, listed: Listed, mapping: Mapping[int, Holder]) -> dict[int, Holder]:
+    """Return the holders that NVML names and that have no card mapped."""
+    # The pid listed for an orphan's memory is its dead parent's, and may now be anybody's.
+    orphaned = {minor for holder in mapping.values() if holder.kind is Kind.ORPHAN for minor in holder.minors}
+    found = {}
+    for pid in listed.keys() & processes.keys() - mapping.keys():
+        process = processes[pid]
+        if confirmed := (listed[pid] if process.dying else listed[pid] & process.opened) - orphaned:
+            found[pid] = Holder(process, _kind_by_state(process) or Kind.JOB, confirmed)
+    return found
+
+
+def _by_suspicion(others: Iterable[Process], unexplained: Sequence[Card], vmid: int | None) -> dict[int, Holder]:
+    """Return those that may have the memory of the `unexplained` cards, and the monitors."""
+    minors = frozenset(card.minor for card in unexplained)
+    large = frozenset(card.minor for card in unexplained if not card.may_be_idle)
+    found = {}
+    for process in others:
         # A process in exit has lost its mappings and may have lost its descriptors, but not yet the memory.
-        suspected = unexplained & process.opened if process.opened or process.container != vmid else unexplained
+        suspected = minors & process.opened if process.opened or process.container != vmid else minors
         if process.dying and suspected:
             found[process.pid] = Holder(process, Kind.EXITING, suspected)
         elif large and process.container == vmid and may_have_imported(process):
             found[process.pid] = Holder(process, Kind.JOB, large)
-        elif process.opened or process.mapped:
+        elif process.opened | process.mapped:
             found[process.pid] = Holder(process, Kind.MONITOR, process.opened | process.mapped)
-    return tuple(found[pid] for pid in sorted(found))
+    return found
 
 
 def may_have_imported(process: Process) -> bool:
@@ -60,37 +77,50 @@ def may_have_imported(process: Process) -> bool:
     return process.bare_control and not process.mapped and not service_of(process)
 
 
-def _by_mapping(processes: ProcessTable, listed: Mapping[int, frozenset[int]]) -> dict[int, Holder]:
-    """A monitor opens the device; only CUDA maps it."""
+def _by_mapping(processes: ProcessTable, listed: Listed) -> dict[int, Holder]:
+    """Return the holders that have a card mapped. A monitor opens the device; only CUDA maps it."""
     found: dict[int, Holder] = {}
     forks = []
-    for process in processes.values():
-        if not process.mapped or _only_looks(process, listed):
-            continue
-        minors = process.mapped | (listed.get(process.pid, _NONE) & process.opened)
-        kind = _kind_by_state(process)
+    for process in (each for each in processes.values() if each.mapped and not _only_looks(each, listed)):
+        kind, minors = _kind_by_state(process), process.mapped | (listed.get(process.pid, _NONE) & process.opened)
         # The driver's threads do not survive a fork, so a fork that has one started CUDA itself.
         if kind or not process.forked or process.cuda_thread or process.pid in listed:
             found[process.pid] = Holder(process, kind or Kind.JOB, minors)
         else:
             forks.append(process)
+    launchers = _launchers_among(found, processes, listed)
+    return {**_with_forks(found, forks, processes, listed), **launchers}
 
-    jobs = {pid: holder for pid, holder in found.items() if holder.kind is Kind.JOB}
-    job_below = {parent.pid: pid for pid, job in jobs.items() for parent in processes.ancestors(job.process)}
+
+def _launchers_among(found: Mapping[int, Holder], processes: ProcessTable, listed: Listed) -> dict[int, Holder]:
+    """Return those that have started CUDA and another holder, and have no context themselves."""
     above = {parent.pid for holder in found.values() for parent in processes.ancestors(holder.process)}
-    charged_to_dead = {minor for pid, minors in listed.items() if pid not in jobs for minor in minors}
-    by_command = {(job.process.container, job.process.argv): pid for pid, job in jobs.items()}
-    for fork in forks:
-        nearest = next((parent.pid for parent in processes.ancestors(fork) if parent.pid in found), None)
-        owner = nearest if nearest is None or nearest in jobs else found[nearest].owner
-        if nearest is None and not fork.mapped & charged_to_dead:
-            owner = by_command.get((fork.container, fork.argv))  # a live job's daemonised child
-        owner = owner or job_below.get(fork.pid)
-        found[fork.pid] = Holder(fork, Kind.WORKER if owner else Kind.ORPHAN, fork.mapped, owner)
+    return {
+        pid: replace(found[pid], kind=Kind.LAUNCHER)
+        for pid in above & found.keys() - listed.keys()
+        if found[pid].kind is Kind.JOB and not processes[pid].maps_uvm
+    }
 
-    for pid in above & set(jobs):
-        if pid not in listed and not processes[pid].maps_uvm:
-            found[pid] = replace(jobs[pid], kind=Kind.LAUNCHER)
+
+def _with_forks(
+    holders: Mapping[int, Holder], forks: Sequence[Process], processes: ProcessTable, listed: Listed
+) -> dict[int, Holder]:
+    """Add each fork: as a worker of the job that it belongs to, or as an orphan if that is dead."""
+    found, jobs = dict(holders), {pid: each.process for pid, each in holders.items() if each.kind is Kind.JOB}
+    job_below = {parent.pid: pid for pid, job in jobs.items() for parent in processes.ancestors(job)}
+    charged_to_dead = {minor for pid in listed.keys() - jobs.keys() for minor in listed[pid]}
+    by_command = {(job.container, job.argv): pid for pid, job in jobs.items()}
+
+    def owner_of(fork: Process) -> int | None:
+        nearest = next((parent.pid for parent in processes.ancestors(fork) if parent.pid in found), None)
+        if nearest is not None:
+            return nearest if nearest in jobs else found[nearest].owner
+        # A live job's daemonised child has its command line.
+        return None if fork.mapped & charged_to_dead else by_command.get((fork.container, fork.argv))
+
+    for fork in forks:
+        owner = owner_of(fork) or job_below.get(fork.pid)
+        found[fork.pid] = Holder(fork, Kind.WORKER if owner else Kind.ORPHAN, fork.mapped, owner)
     return found
 
 
@@ -126,19 +156,18 @@ def _kind_by_state(process: Process) -> Kind | None:
     return Kind.MPS_SERVER if is_mps_server(process) else None
 
 
-def by_contexts(users: Sequence[Holder], cards: Sequence[Card], processes: ProcessTable) -> tuple[Holder, ...]:
-    """CUDA touches every card that it can see. A live job that has settled on some is in the way only there."""
-    contexts: dict[int, set[int]] = {}
-    for user in users:
-        own = {card.minor for card in cards if user.process.pid in card.clients}
-        contexts.setdefault(user.process.pid, set()).update(own)
-        for parent in processes.ancestors(user.process) if own else ():
-            contexts.setdefault(-parent.pid, set()).update(own)
+def by_contexts(holders: Sequence[Holder], cards: Sequence[Card], processes: ProcessTable) -> tuple[Holder, ...]:
+    """Narrow each live holder to the cards on which it has settled. CUDA touches every card that it can see."""
+    own = {each.process.pid: {card.minor for card in cards if each.process.pid in card.clients} for each in holders}
+    below: dict[int, set[int]] = {}
+    for holder in holders:
+        for parent in processes.ancestors(holder.process):
+            below.setdefault(parent.pid, set()).update(own[holder.process.pid])
 
-    def narrowed(user: Holder) -> Holder:
-        pid = user.process.pid
-        found = contexts.get({Kind.WORKER: user.owner or pid, Kind.LAUNCHER: -pid}.get(user.kind, pid))
-        visible = {card.minor for card in cards if card.uuid in user.process.visible}
-        return replace(user, minors=frozenset(found or visible or user.minors)) if user.live else user
+    def narrowed(holder: Holder) -> Holder:
+        pid = holder.process.pid
+        found = below.get(pid) if holder.kind is Kind.LAUNCHER else own.get(holder.owner or pid)
+        visible = {card.minor for card in cards if card.uuid in holder.process.visible}
+        return replace(holder, minors=frozenset(found or visible or holder.minors)) if holder.live else holder
 
-    return tuple(map(narrowed, users))
+    return tuple(map(narrowed, holders))

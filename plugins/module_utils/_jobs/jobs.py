@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from .._model.jobs import Holder, Job, Kind
@@ -16,9 +16,13 @@ from .scripts import AfterJob, after_job
 _IDLE_INITS = ("sleep", "tail")
 
 
-def group(processes: ProcessTable, users: Sequence[Holder], vmid: int | None, init: int) -> tuple[Job, ...]:
+def group(
+    processes: ProcessTable, holders_and_monitors: Sequence[Holder], vmid: int | None, init: int
+) -> tuple[Job, ...]:
     """The jobs and leftovers of one container, oldest first. No process is in two of them."""
-    holders = [user for user in users if user.kind is not Kind.MONITOR and user.process.container == vmid]
+    holders = [
+        user for user in holders_and_monitors if user.kind is not Kind.MONITOR and user.process.container == vmid
+    ]
     return _Grouping(processes, holders, init).jobs() if holders else ()
 
 
@@ -62,7 +66,13 @@ def _job_keys(heads: Iterable[Process], live: Collection[int]) -> dict[int, Hash
     return keys
 
 
+def _by_age(process: Process) -> tuple[int, int]:
+    return process.start, process.pid
+
+
 class _Grouping:
+    """Finds the managers among the holders' ancestors, and makes one job of what lies below each head."""
+
     def __init__(self, processes: ProcessTable, holders: Sequence[Holder], init: int) -> None:
         self._processes, self._init = processes, init
         self._holders = {holder.process.pid: holder for holder in holders}
@@ -77,28 +87,34 @@ class _Grouping:
 
     def jobs(self) -> tuple[Job, ...]:
         heads = {seed.process.pid: self._head(seed) for seed in self._seeds}
-        live = {heads[seed.process.pid].pid for seed in self._seeds if seed.live}
-        by_head = _job_keys(heads.values(), live)
+        by_head = _job_keys(heads.values(), {heads[seed.process.pid].pid for seed in self._seeds if seed.live})
         keys = {pid: by_head[head.pid] for pid, head in heads.items()}
         groups: dict[Hashable, list[Holder]] = {}
         for pid, holder in self._holders.items():
             groups.setdefault(keys[pid] if pid in keys else keys[holder.owner or 0], []).append(holder)
-        served = Counter(pid for pid, _ in {(p.pid, key) for seed, key in keys.items() for p in self._chain(seed)})
+        jobs_below = Counter(pid for pid, _ in {(p.pid, key) for seed, key in keys.items() for p in self._chain(seed)})
         taken = self._carriers.copy()
-        found = []
-        for holders in groups.values():
-            seeds = [holder.process.pid for holder in holders if holder.process.pid in keys]
-            chain = {each.pid: each for pid in seeds for each in self._chain(pid) if not self._is_owner(each)}
-            upward = sorted(chain.values(), key=lambda each: (each.start, each.pid), reverse=True)
-            head = min((heads[pid] for pid in seeds), key=lambda each: (each.start, each.pid))
-            own = tuple(each for each in upward if served[each.pid] == 1)
-            workers = self._workers([holder.process for holder in holders], own, taken)
-            taken |= {worker.pid for worker in workers}
-            manager = next((each for each in self._processes.ancestors(head) if each.pid in self._managers), None)
-            shared = tuple(each for each in upward if served[each.pid] > 1)
-            job = Job(head, tuple(holders), tuple(workers), own, shared, manager)
-            found.append(replace(job, has_init=self._has_init(job)))
-        return tuple(sorted(found, key=lambda job: (job.head.start, job.head.pid)))
+        found = [self._job(holders, heads, jobs_below, taken) for holders in groups.values()]
+        return tuple(sorted(found, key=lambda job: _by_age(job.head)))
+
+    def _job(
+        self, holders: list[Holder], heads: Mapping[int, Process], jobs_below: Counter[int], taken: set[int]
+    ) -> Job:
+        """Make the job of these holders, and add its workers to `taken`."""
+        seeds = [holder.process.pid for holder in holders if holder.process.pid in heads]
+        head, above = min(map(heads.__getitem__, seeds), key=_by_age), self._above(seeds)
+        own = tuple(each for each in above if jobs_below[each.pid] == 1)
+        shared = tuple(each for each in above if jobs_below[each.pid] > 1)
+        workers = self._workers([holder.process for holder in holders], own, taken)
+        taken |= {worker.pid for worker in workers}
+        manager = next((each for each in self._processes.ancestors(head) if each.pid in self._managers), None)
+        job = Job(head, tuple(holders), tuple(workers), own, shared, manager)
+        return replace(job, has_init=self._has_init(job))
+
+    def _above(self, seeds: Sequence[int]) -> list[Process]:
+        """Return their ancestors below the manager that own no context, innermost first."""
+        chain = {each.pid: each for pid in seeds for each in self._chain(pid) if not self._is_owner(each)}
+        return sorted(chain.values(), key=_by_age, reverse=True)
 
     def _is_owner(self, process: Process) -> bool:
         return process.pid in self._holders and self._holders[process.pid].kind is not Kind.LAUNCHER

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ _DAEMON = re.compile(
 
 @dataclass(frozen=True)
 class Policy:
+    """What the caller allows a reset to end."""
+
     live_jobs: str = "end"
     restart: str = "if_needed"
     tolerance_mib: int = 4
@@ -42,6 +45,8 @@ class Policy:
 
 
 class Spared(NamedTuple):
+    """A live job that must stay, and why."""
+
     job: Job
     why: str  # ends the sentence "a live job ..."
     cure: str
@@ -51,7 +56,7 @@ def spared(seen: Observation, policy: Policy) -> list[Spared]:
     """The live jobs that must stay, on any card of the container."""
     found = [Spared(job, *why) for job in seen.jobs if job.live and (why := _why_spared(job, seen, policy))]
     staying = {holder.process.pid for each in found for holder in each.job.holders}
-    staying |= {user.process.pid for user in seen.users if user.process.container != seen.vmid}
+    staying |= {user.process.pid for user in seen.all_holders if user.process.container != seen.vmid}
     fragile = {
         pid for card in (*seen.cards, *seen.other_cards) if card.mps_clients & staying for pid in card.mps_clients
     }
@@ -73,15 +78,19 @@ def _why_spared(job: Job, seen: Observation, policy: Policy) -> tuple[str, str] 
         return why, "give an API token, or end it whatever the tags say with -e gpu_reset_live_jobs=end"
     if not all(map(policy.is_old_enough, job.owners)):
         return "is newer than spare_newer_than", "let it finish, or run again without gpu_reset_spare_newer_than"
-    # CUDA touches every card that it can see, so where a job works is told by its contexts.
-    elsewhere = {pid for card in seen.other_cards for pid in card.clients}
-    elsewhere -= {pid for card in seen.cards for pid in card.clients}
-    if not job.minors & seen.minors or any(owner.pid in elsewhere for owner in job.owners):
+    if _works_elsewhere(job, seen):
         return "works on a card that was not chosen", "let it finish, or add its cards to gpu_reset_gpus"
     if policy.lets_save and any(owner.frozen and owner.catches_term for owner in job.owners):
         cure = "thaw it (docker unpause, systemctl thaw, pct resume), or give its save up with -e gpu_reset_grace=0"
         return "is frozen, and could not save", cure
     return None
+
+
+def _works_elsewhere(job: Job, seen: Observation) -> bool:
+    """Tell it by the job's contexts, as CUDA touches every card that it can see."""
+    elsewhere = {pid for card in seen.other_cards for pid in card.clients}
+    elsewhere -= {pid for card in seen.cards for pid in card.clients}
+    return not job.minors & seen.minors or any(owner.pid in elsewhere for owner in job.owners)
 
 
 def _running(job: Job) -> tuple[str, str]:
@@ -96,7 +105,7 @@ def doomed(seen: Observation, policy: Policy) -> list[Job]:
     """The jobs on the chosen cards that we may end: leftovers always, live ones if the caller says so."""
     staying = [each.job for each in spared(seen, policy)]
     clients = {holder.process.pid for job in staying for holder in job.holders}
-    clients |= {user.process.pid for user in seen.users if user.process.container != seen.vmid}
+    clients |= {user.process.pid for user in seen.all_holders if user.process.container != seen.vmid}
     served = {card.minor for card in (*seen.cards, *seen.other_cards) if card.mps_clients & clients}
     return [
         job
@@ -108,7 +117,7 @@ def doomed(seen: Observation, policy: Policy) -> list[Job]:
 
 def importing(seen: Observation) -> list[Process]:
     """Processes of any container that have loaded CUDA's libraries, and are in no job yet."""
-    holders = [user.process for user in seen.users if user.kind is not Kind.MONITOR]
+    holders = [user.process for user in seen.all_holders if user.kind is not Kind.MONITOR]
     related = {each.pid for each in (*holders, *seen.processes.below(holders))}
     related |= {parent.pid for process in holders for parent in seen.processes.ancestors(process)}
     return [
@@ -148,22 +157,29 @@ def targets(seen: Observation, policy: Policy) -> Targets:
     # Only a restart can end the container's init.
     jobs = [job for job in doomed(seen, policy) if not job.has_init]
     owners = [owner for job in jobs for owner in job.owners]
-    rest = [each.process for job in jobs for each in job.holders if each.kind not in _NOT_WITH_THE_REST]
-    tree, in_jobs = seen.processes, {process.pid for job in seen.jobs for process in job.processes}
+    in_jobs = {process.pid for job in seen.jobs for process in job.processes}
     loading = doomed_importing(seen, policy)
-    rest += [*(worker for job in jobs for worker in job.workers), *loading, *dependants(loading, tree, in_jobs)]
+    rest = [*_besides_owners(jobs), *loading, *dependants(loading, seen.processes, in_jobs)]
+    launchers = _launchers_to_end(jobs, seen, policy)
+    helpers = dependants(launchers.values(), seen.processes, in_jobs | set(launchers))
+    return Targets(jobs, owners, list({each.pid: each for each in rest}.values()), list(launchers.values()), helpers)
 
-    # A leftover's launcher is alive, and is ended only where a live job could be.
+
+def _besides_owners(jobs: Sequence[Job]) -> list[Process]:
+    holders = [each.process for job in jobs for each in job.holders if each.kind not in _NOT_WITH_THE_REST]
+    return [*holders, *(worker for job in jobs for worker in job.workers)]
+
+
+def _launchers_to_end(jobs: Sequence[Job], seen: Observation, policy: Policy) -> dict[int, Process]:
+    """Return those that no staying job needs. A leftover's is alive, and is ended only where a live job could be."""
     whole = {job.head.pid for job in jobs if not job.named}
     needed = {each.pid for job in seen.jobs if job.head.pid not in whole for each in (*job.launchers, *job.shared)}
-    launchers = {
+    return {
         each.pid: each
         for job in jobs
         for each in (*job.launchers, *job.shared)
         if each.pid not in needed and (job.live or policy.may_end(each))
     }
-    helpers = dependants(launchers.values(), tree, in_jobs | set(launchers))
-    return Targets(jobs, owners, list({each.pid: each for each in rest}.values()), list(launchers.values()), helpers)
 
 
 _NOT_WITH_THE_REST = (Kind.JOB, Kind.LAUNCHER, Kind.MPS_SERVER)

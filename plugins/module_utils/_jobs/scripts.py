@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from enum import Enum
 
-from .._model.programs import Program, is_interpreter, program_of
+from .._model.programs import Invocation, is_interpreter, program_of
 from . import shell
 
 _LEAD_IN = re.compile(
@@ -66,7 +66,7 @@ def _command(words: list[str]) -> list[str]:
     return next((words[at:] for at, word in enumerate(words) if not _LEAD_IN.fullmatch(word)), [])
 
 
-def _runs(words: list[str], program: Program) -> bool:
+def _runs(words: list[str], program: Invocation) -> bool:
     command = _command(words)
     if command and command[0].startswith("$") and not is_interpreter(command[0]):
         command = ["python", *command[1:]]  # as in `$PYTHON train.py`

@@ -20,6 +20,8 @@ _BEFORE_A_KEYWORD = ("do", "then", "else", "elif", "if", "while", "until", "!", 
 
 
 class Statement(NamedTuple):
+    """One simple command."""
+
     words: list[str]  # without their quotes
     keywords: list[str]  # the words that the shell reads as its own: unquoted, and where a command can begin
     end: str  # what follows it, such as `&` or `||`

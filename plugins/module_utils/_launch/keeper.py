@@ -16,8 +16,8 @@ from .._linux import children, paths
 from .._model.errors import bad_input
 from .._model.text import shortened
 from .._runs.runs import MARK
+from .._target.container import Container
 from .._target.files import become, find_program, table
-from .._target.guest import Guest, User
 
 _LOGIN_SHELLS = ("bash", "sh", "dash", "ash", "zsh", "ksh")
 # Stays as the job's parent, to tell its exit status. The shell is interactive, as conda's set-up is read only then.
@@ -28,7 +28,7 @@ _EXPORT_CONDA = (
 )
 
 
-class Place(NamedTuple):
+class LaunchPlace(NamedTuple):
     """Where and as whom a command runs, all of it checked with that user's rights."""
 
     user: str
@@ -41,12 +41,12 @@ class Place(NamedTuple):
     tools: tuple[str, ...]  # setsid and setpriv
 
 
-def find_place(container: Guest, user: str, folder: str | None, log: str | None) -> Place:
+def find_place(container: Container, user: str, folder: str | None, log: str | None) -> LaunchPlace:
     name = f"gpu-launch-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}.log"
     return container.call(lambda: _place(user, folder or "~", log or f"~/{name}"))
 
 
-def _place(user: str, folder: str, log: str) -> Place:
+def _place(user: str, folder: str, log: str) -> LaunchPlace:
     rows = [row for row in table("/etc/passwd", 7) if user in (row[0], row[2]) and row[3].isdecimal()]
     if not rows:
         raise bad_input(f"gpu_launch_user: the container's /etc/passwd has no user {shortened(user, 40)}")
@@ -73,12 +73,12 @@ def _place(user: str, folder: str, log: str) -> Place:
         if not stat.S_ISREG(old.st_mode) or not os.access(log, os.W_OK) or (shared and int(uid) not in (0, old.st_uid)):
             raise bad_input(f"gpu_launch_log: {log} is no plain file that {name} can write")
     usable = posixpath.basename(shell) in _LOGIN_SHELLS and os.access(shell, os.X_OK)
-    return Place(
+    return LaunchPlace(
         name, int(uid), int(gid), home, shell if usable else "/bin/sh", folder, log, tuple(filter(None, tools))
     )
 
 
-def set_log_aside(container: Guest, place: Place) -> str | None:
+def set_log_aside(container: Container, place: LaunchPlace) -> str | None:
     """The new name of an earlier run's log, if there is one."""
 
     def rename() -> str | None:
@@ -95,7 +95,9 @@ def set_log_aside(container: Guest, place: Place) -> str | None:
 class Started:
     """What the keeper tells. That is the container's word, and decides nothing but a failure."""
 
-    def __init__(self, container: Guest, place: Place, command: str, variables: Mapping[str, str], mark: str) -> None:
+    def __init__(
+        self, container: Container, place: LaunchPlace, command: str, variables: Mapping[str, str], mark: str
+    ) -> None:
         # Through a file in memory, as variables may be secrets and a command line is public.
         script = [
             "exec 4<&-",
@@ -107,7 +109,7 @@ class Started:
         setsid, setpriv = place.tools
         argv = [setsid, "-f", setpriv, f"--reuid={place.uid}", f"--regid={place.gid}", "--init-groups", "/bin/sh", "-c"]
         login = {"HOME": place.home, "USER": place.user, "LOGNAME": place.user, "SHELL": place.shell, MARK: mark}
-        attached = container.attached([*argv, _KEEPER, mark, place.shell, place.log], User(0, 0, login))
+        attached = container.as_root([*argv, _KEEPER, mark, place.shell, place.log], login)
         self._process, self._pipe = children.start(attached, os.fsencode("\n".join(script)))
         self._said, self.gone = "", False
 

@@ -26,42 +26,47 @@ from .._model.text import listing, masked, possible_secrets
 from .._observation.observer import Observer
 from .._outcome import rows
 from .._outcome.outcome import Outcome
+from .._outcome.results import Launched, Passed
 from .._request.request import LaunchOptions, Request, key_of
 from .._runs.runs import MARK, Run
 from .._target import logs
-from .._target.machine import Container
+from .._target.container import Container
 from . import keeper
-from .keeper import Place, Started
+from .keeper import LaunchPlace, Started
 
 _STEADY_SECONDS = 5
 _LOOK_SECONDS = 0.25
 _KILLED = 128  # a shell adds the signal's number to it
 
 
-def rehearse(container: Container, options: LaunchOptions) -> Place:
+def rehearse(container: Container, options: LaunchOptions) -> LaunchPlace:
     """All that can be known to stand against a launch."""
     if not options.command:
         example = """-e '{"gpu_launch_command": "python train.py"}'"""
         raise bad_input("gpu_launch_command is empty", f"give it as in {example}")
-    container.node.backend.require(container.vmid, "VM.Console")
-    return keeper.find_place(container.system(), options.user, options.chdir, options.log)
+    container.require_right_to_launch()
+    container.attach()
+    return keeper.find_place(container, options.user, options.chdir, options.log)
 
 
 class Launch:
+    """The launch of one run in one target."""
+
     def __init__(self, container: Container, observer: Observer, outcome: Outcome, request: Request) -> None:
         self._container, self._observer, self._outcome = container, observer, outcome
         self._options, self._check_mode, self._role = request.launch, request.check_mode, request.role
         self._follows_reset = bool(request.then)
-        passed = {"cards": outcome.cuda_visible_devices} if outcome.cuda_visible_devices else None
+        result = outcome.result(Passed)
+        passed = {"cards": result.cuda_visible_devices} if result else None
         self._gate = passed or request.role.gates.get(key_of(container.vmid))
         name = (self._gate or {}).get("claim") or request.checks.claim
         self._owner = ClaimOwner(name, container.vmid) if name else None
         self._secrets = possible_secrets(request.launch.env)
         self._marks: dict[tuple[int, int], bool] = {}
-        self._since = 0
+        self._since, self._state = 0, ""
 
     def run(self) -> None:
-        self._outcome.freeze_readings()
+        self._outcome.readings.freeze()
         if self._role.gated and not self._gate:
             raise Refusal(Reason.CANNOT_VERIFY, "no gate has passed this container", "run prelaunch.yml for it first")
         try:
@@ -73,9 +78,9 @@ class Launch:
                 self._follow(started)
         finally:
             # A run that is slow to come keeps its cards.
-            if not self._check_mode and (self._outcome.launch or {}).get("state") != "starting":
+            if not self._check_mode and self._state != "starting":
                 claims.drop(self._owner)
-                self._outcome.forget_claims()
+                self._outcome.readings.forget_claims()
 
     def _start_unless_running(self) -> Started | None:
         outcome, place, vmid = self._outcome, self._place, self._container.vmid
@@ -88,17 +93,18 @@ class Launch:
                 return None
             seen = self._choose_cards(seen)
             if self._check_mode:
-                outcome.plan.append(
+                outcome.predict(
                     f"would launch as {place.user} in {place.folder}: {masked(self._options.command, self._secrets)}"
                 )
                 return None
             if seen.in_the_way:
                 outcome.warn(f"the cards are in use already, by {listing(seen.in_the_way)}")
             caller.require_present()
-            guest, outcome.cuda_visible_devices = self._container.system(), ",".join(card.uuid for card in seen.cards)
+            guest, cards = self._container, ",".join(card.uuid for card in seen.cards)
+            outcome.add((outcome.result(Passed) or Passed(cards))._replace(cuda_visible_devices=cards))
             if earlier := keeper.set_log_aside(guest, place):
                 outcome.note("log", f"the earlier run's log is now {earlier}")
-            variables = {**self._options.env, "CUDA_VISIBLE_DEVICES": outcome.cuda_visible_devices}
+            variables = {**self._options.env, "CUDA_VISIBLE_DEVICES": cards}
             self._since, self._marks = ticks_at(time.time()) - 1, {}
             Run(vmid, self._mark, dict(self._options.env)).save()
             self._observer.learn_secrets()
@@ -161,7 +167,7 @@ class Launch:
         )
 
     def _tail(self) -> list[str]:
-        return logs.tail(self._observer.system, self._place.log, self._place.uid, self._secrets)
+        return logs.tail(self._observer.target, self._place.log, self._place.uid, self._secrets)
 
     def _still_runs(self, seen: Observation) -> bool:
         jobs = self._jobs(seen)
@@ -176,7 +182,7 @@ class Launch:
     def _ours(self, processes: Iterable[Process]) -> list[Process]:
         """By a variable that all of the run inherit, wherever they go. Another user could only imitate it."""
         wanted = {each.pid: each for each in processes if each.start >= self._since and not each.dying}
-        owner = procfs.outer_uid(self._place.uid, self._observer.system.id_map())
+        owner = procfs.outer_uid(self._place.uid, self._observer.target.id_map())
 
         def is_marked(pid: int) -> bool:
             return procfs.environment(wanted[pid].thread).get(MARK) == self._mark and procfs.uid(pid) == owner
@@ -191,7 +197,8 @@ class Launch:
         inner = procfs.namespace_pids(first.pid)[1:2] if first else []
         pids = {"node_pid": first and first.pid, "container_pid": next(iter(inner), None)}
         log = keeper.argv[-1] if keeper else next((job["log"] for job in jobs), self._place.log)
-        self._outcome.launch = {
+        self._state = how
+        launch = {
             "state": how,
             "command": masked(self._options.command, self._secrets),
             "user": self._place.user,
@@ -201,3 +208,4 @@ class Launch:
             "used_mib": sum(job["used_mib"] for job in jobs),
             **more,
         }
+        self._outcome.add(Launched(launch))

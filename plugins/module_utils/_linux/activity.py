@@ -38,6 +38,8 @@ class Work:
 
 
 class Effort(NamedTuple):
+    """What the threads of some processes are doing."""
+
     running: bool
     threads: int
     cpu_seconds: float

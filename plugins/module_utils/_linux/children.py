@@ -4,11 +4,10 @@
 from __future__ import annotations
 
 import contextlib
+import multiprocessing.connection
 import os
-import pickle
 import select
 import signal
-import socket
 import subprocess
 from collections.abc import Callable, Sequence
 from typing import IO, Any, NamedTuple, TypeVar, cast
@@ -20,7 +19,6 @@ T = TypeVar("T")
 
 SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _MAX_OUTPUT = 1 << 20
-_LENGTH_BYTES = 8
 
 
 class NoAnswer(OSError):
@@ -42,34 +40,39 @@ class Child:
     """A forked child that answers each request with `serve(request)`, or with what that raised."""
 
     def __init__(self, serve: Callable[[Any], Any]) -> None:
-        self._socket, theirs = socket.socketpair()
+        self._pipe, theirs = multiprocessing.connection.Pipe()
         self.pid = os.fork()
         if self.pid == 0:
             try:
                 syscalls.die_with_parent()
                 keep_only([theirs.fileno()])
                 while True:
-                    request = _receive(theirs, None)
+                    request = theirs.recv()
                     try:
-                        _send(theirs, (True, serve(request)))
+                        theirs.send((True, serve(request)))
                     except Exception as error:
-                        _send(theirs, (False, error))
+                        theirs.send((False, error))
             finally:
                 os._exit(0)
         theirs.close()
 
     def send(self, request: Any = None) -> None:
-        _send(self._socket, request)
+        self._pipe.send(request)
 
     def answer(self, deadline: Deadline) -> Any:
-        succeeded, value = _receive(self._socket, deadline)
+        if not readable([self._pipe.fileno()], deadline.left):
+            raise NoAnswer(f"no answer within {deadline.seconds:g} s")
+        try:
+            succeeded, value = self._pipe.recv()
+        except (EOFError, ConnectionResetError):
+            raise NoAnswer("the process that asked has crashed") from None
         if not succeeded:
             raise value
         return value
 
     def close(self) -> None:
         """Kill without waiting: a child stuck in the kernel would never be reaped."""
-        self._socket.close()
+        self._pipe.close()
         os.kill(self.pid, signal.SIGKILL)
         os.waitpid(self.pid, os.WNOHANG)
 
@@ -84,26 +87,6 @@ def call_all(functions: Sequence[Callable[[], T]], seconds: float) -> list[T]:
         return [child.answer(deadline) for child in children]
 
 
-def _send(channel: socket.socket, message: Any) -> None:
-    data = pickle.dumps(message)
-    channel.sendall(len(data).to_bytes(_LENGTH_BYTES, "big") + data)
-
-
-def _receive(channel: socket.socket, deadline: Deadline | None) -> Any:
-    def exactly(count: int) -> bytes:
-        data = bytearray()
-        while len(data) < count:
-            if deadline and not readable([channel.fileno()], deadline.left):
-                raise NoAnswer(f"no answer within {deadline.seconds:g} s")
-            chunk = channel.recv(min(count - len(data), 1 << 20))
-            if not chunk:
-                raise NoAnswer("the process that asked has crashed")
-            data += chunk
-        return bytes(data)
-
-    return pickle.loads(exactly(int.from_bytes(exactly(_LENGTH_BYTES), "big")))  # noqa: S301 (our own fork wrote it)
-
-
 def readable(descriptors: Sequence[int], seconds: float) -> set[int]:
     poller = select.poll()
     for descriptor in descriptors:
@@ -112,6 +95,8 @@ def readable(descriptors: Sequence[int], seconds: float) -> set[int]:
 
 
 class Ran(NamedTuple):
+    """How a command has ended, and the end of its output."""
+
     status: int | None  # None: it outlasted its deadline
     output: str
 

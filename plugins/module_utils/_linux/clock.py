@@ -10,6 +10,8 @@ from .._model.processes import TICKS_PER_SECOND
 
 
 class Deadline:
+    """A moment that is `seconds` away, by the monotonic clock."""
+
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self._end = time.monotonic() + seconds

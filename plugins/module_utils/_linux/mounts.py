@@ -13,6 +13,8 @@ _NETWORK = re.compile(r"nfs\d?|cifs|smb3|ceph|glusterfs|lustre|gpfs|beegfs|wekaf
 
 
 class Mount(NamedTuple):
+    """One line of /proc/PID/mountinfo."""
+
     device: str
     root: str  # the directory of the file system that is mounted
     point: str
@@ -41,6 +43,8 @@ def is_within(path: str, directory: str) -> bool:
 
 @dataclass(frozen=True)
 class MountTable:
+    """The mounts that one process sees."""
+
     by_point: dict[str, Mount]
 
     @classmethod

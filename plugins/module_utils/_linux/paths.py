@@ -15,6 +15,8 @@ _MOST_LINKS = 40
 
 
 class Trace(NamedTuple):
+    """Where a path leads, and through what."""
+
     path: str  # with no link in it, as far as it was followed
     complete: bool
     steered_by: int  # the first user but root who could have planted one of its links; else 0

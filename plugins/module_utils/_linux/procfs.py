@@ -22,6 +22,8 @@ _CONTAINER = re.compile(r"/lxc/([0-9]{1,9})(?:/|$| \(deleted\)$)")
 
 
 class Stat(NamedTuple):
+    """The fields of /proc/PID/stat that we use."""
+
     name: str
     state: str
     ppid: int

@@ -14,6 +14,8 @@ def progress_path(token: str) -> str:
 
 
 class Progress:
+    """The file of one module run."""
+
     def __init__(self, token: str | None) -> None:
         self._path = progress_path(token) if token and token.isalnum() else None
         self._descriptor: int | None = None

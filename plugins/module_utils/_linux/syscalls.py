@@ -24,12 +24,14 @@ _MOVE_MOUNT_BOTH_BY_DESCRIPTOR = 0x44
 _MS_BIND, _MS_PRIVATE = 1 << 12, 1 << 18
 _MNT_DETACH = 2
 _PR_SET_PDEATHSIG = 1
-_STATX = {"x86_64": 332, "ppc64le": 383}.get(os.uname().machine, 291)
+_STATX = 332 if os.uname().machine == "x86_64" else 291  # aarch64
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class FileIdentity(NamedTuple):
+    """The fields of statx that we use."""
+
     mode: int
     inode: int
     size: int

@@ -17,6 +17,8 @@ _TCP_INFO = struct.Struct("=120xQQ")  # up to tcpi_bytes_acked and tcpi_bytes_re
 
 
 class Traffic(NamedTuple):
+    """The bytes of one connection."""
+
     sent: int
     received: int
 

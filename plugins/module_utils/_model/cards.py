@@ -13,6 +13,8 @@ MOST_IDLE_MIB = 256  # half of the smallest CUDA context, which must never pass 
 
 @dataclass(frozen=True)
 class Card:
+    """One GPU, as NVML has read it."""
+
     index: int
     uuid: str
     minor: int

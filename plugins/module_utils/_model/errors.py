@@ -9,6 +9,8 @@ from enum import Enum
 
 
 class Reason(Enum):
+    """Why a container is or is not ready. docs/reasons.md explains each."""
+
     CLEAN = "clean"
     KEPT = "kept"
     LAUNCHED = "launched"
@@ -57,7 +59,7 @@ class NotATarget(Refusal):
     """A guest that a fleet run skips rather than fails: a VM, a template, stopped, held or without a GPU."""
 
 
-class ReaderWanted(BaseException):
+class PySpyWanted(BaseException):
     """Asks the controller to call again with py-spy, before anything has changed. No refusal, so no Exception."""
 
 

@@ -11,6 +11,8 @@ from .processes import Process
 
 
 class Kind(Enum):
+    """In what way a process has a card."""
+
     JOB = "job"  # a live context owner
     WORKER = "worker"  # a fork of one
     LAUNCHER = "launcher"  # has started CUDA and a job, but has no context itself, as torchrun does
@@ -23,6 +25,8 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Holder:
+    """A process that has some cards."""
+
     process: Process
     kind: Kind
     minors: frozenset[int]
@@ -37,6 +41,8 @@ class Holder:
 
 
 class State(Enum):
+    """What one look shows a live job to be doing. docs/hangs.md explains each."""
+
     WORKING = "working"
     IDLE = "idle"
     STALLED = "stalled"
@@ -45,6 +51,8 @@ class State(Enum):
 
 
 class Condition(NamedTuple):
+    """A job's state, with its proof in words."""
+
     state: State
     quiet_seconds: int  # for which it is proven not to have moved
     why: str

@@ -3,15 +3,31 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from .cards import MIB, MOST_IDLE_MIB, Card, Claim
 from .jobs import Holder, Job, Kind
 from .processes import Process, ProcessTable
 
 _OVERHEAD_MIB = 16  # that a card uses for each context, beyond what NVML charges to the process
+
+
+class Vantage(NamedTuple):
+    """From where a target is seen, and the words of advice that fit there."""
+
+    reset: str = "reset_training_node.yml"  # the command that resets it
+    find_owner: str = ""  # of memory that no process is seen to hold
+    restart: str = ""
+    nobody: str = "no process"
+    prefix: tuple[str, ...] = ()  # the words before a command with which a person runs it there
+    hides_hold: bool = False  # it could have the tag gpu-hold without our seeing it
+
+    def command(self, *argv: str) -> str:
+        return shlex.join([*self.prefix, *argv])
 
 
 @dataclass(frozen=True)
@@ -21,7 +37,7 @@ class Observation:
     vmid: int | None
     cards: tuple[Card, ...]  # those to judge
     processes: ProcessTable  # of the whole machine
-    users: tuple[Holder, ...]  # everything with a card, on any card, monitors included
+    all_holders: tuple[Holder, ...]  # everything with a card, on any card, monitors included
     init: int = 1
     other_cards: tuple[Card, ...] = ()  # the container's, but not chosen
     missing: tuple[str, ...] = ()  # cards that it should have and NVML cannot reach
@@ -32,6 +48,7 @@ class Observation:
     read_at: float = 0  # just before the cards were read, in seconds since the boot
     claims: Mapping[str, Claim] = field(default_factory=dict)  # those that stand, by UUID
     tolerance_mib: int = 0
+    vantage: Vantage = field(default_factory=Vantage)
 
     @property
     def from_node(self) -> bool:
@@ -44,17 +61,19 @@ class Observation:
 
     @property
     def holders(self) -> list[Holder]:
-        return [user for user in self.users if user.kind is not Kind.MONITOR and user.minors & self.minors]
+        return [user for user in self.all_holders if user.kind is not Kind.MONITOR and user.minors & self.minors]
 
     @property
     def monitors(self) -> list[Holder]:
-        return [user for user in self.users if user.kind is Kind.MONITOR and user.minors & self.minors]
+        return [user for user in self.all_holders if user.kind is Kind.MONITOR and user.minors & self.minors]
 
     @cached_property
     def kept(self) -> list[Holder]:
         """The holders that the caller has excused, with the MPS server that they work through."""
         pids = {holder.process.pid for job in self.jobs if job.kept for holder in job.holders}
-        pids |= {user.process.pid for user in self.users if user.process.container in self.kept_places - {self.vmid}}
+        pids |= {
+            user.process.pid for user in self.all_holders if user.process.container in self.kept_places - {self.vmid}
+        }
         served = {card.minor for card in self.cards if card.mps_clients & pids}
         return [
             holder
@@ -119,7 +138,7 @@ class Observation:
         """For check mode: as it would be once these processes have gone."""
         after = replace(
             self,
-            users=tuple(user for user in self.users if user.process.pid not in pids),
+            all_holders=tuple(user for user in self.all_holders if user.process.pid not in pids),
             processes=ProcessTable({pid: process for pid, process in self.processes.items() if pid not in pids}),
             jobs=tuple(job for job in self.jobs if job.holders[0].process.pid not in pids),
         )

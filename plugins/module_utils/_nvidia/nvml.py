@@ -15,16 +15,8 @@ from .._linux.clock import Deadline
 from .._model.cards import Card, Gauge
 from .._model.errors import Reason, Refusal
 
-# Return codes, from nvml.h.
-_NOT_SUPPORTED, _NO_PERMISSION, _INSUFFICIENT_SIZE = 3, 4, 7
-_FUNCTION_NOT_FOUND, _GPU_LOST, _RESET_REQUIRED, _LIBRARY_MISMATCH, _OLD_STRUCT = 13, 15, 16, 18, 25
-_ABSENT = (_NOT_SUPPORTED, _FUNCTION_NOT_FOUND, _OLD_STRUCT)
-_RECOVERY_ACTION_FIELD = 230
 _RECOVERY_ACTIONS = {1: "reset the GPU", 2: "reboot the node", 3: "drain peer traffic", 4: "drain and reset"}
-_FABRIC_UNSUPPORTED, _FABRIC_COMPLETED = 0, 3
-_SM_METRIC, _MATH_METRICS = 2, (5, 11, 12, 13)  # any tensor pipe, FP64, FP32, FP16
 _RECENT_SECONDS = 2
-_NVLINK = 2  # among the capabilities between peers
 
 
 class DriverMismatch(Refusal):
@@ -33,6 +25,8 @@ class DriverMismatch(Refusal):
 
 @dataclass(frozen=True)
 class Inventory:
+    """The driver's version and the machine's cards."""
+
     driver: str
     cards: tuple[Card, ...]  # named, not yet read
     failures: tuple[str, ...]  # cards that NVML counts and cannot open
@@ -53,6 +47,8 @@ class Load(NamedTuple):
 
 
 class Nvml:
+    """The caller's side. Each method raises a refusal if NVML fails or hangs."""
+
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._child = Child(_Driver().serve)
@@ -114,7 +110,7 @@ class _Driver:
         try:
             return getattr(self, request[0])(*request[1:])
         except Exception as error:
-            if _code(error) == _LIBRARY_MISMATCH:
+            if isinstance(error, self._nvml.NVMLError_LibRmVersionMismatch):
                 raise DriverMismatch(
                     Reason.CANNOT_VERIFY,
                     "NVML's library and the loaded driver have different versions",
@@ -128,12 +124,12 @@ class _Driver:
         for index in range(nvml.nvmlDeviceGetCount()):
             try:
                 handle = nvml.nvmlDeviceGetHandleByIndex(index)
-                uuid, minor = _text(nvml.nvmlDeviceGetUUID(handle)), nvml.nvmlDeviceGetMinorNumber(handle)
-                self._cards.append((Card(index, uuid, minor, _text(nvml.nvmlDeviceGetName(handle))), handle))
+                uuid, minor = nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetMinorNumber(handle)
+                self._cards.append((Card(index, uuid, minor, nvml.nvmlDeviceGetName(handle)), handle))
             except nvml.NVMLError as error:
-                if _code(error) != _NO_PERMISSION:  # from inside a container, somebody else's card
+                if error.value != self._nvml.NVML_ERROR_NO_PERMISSION:  # from inside a container, somebody else's card
                     failures.append(f"GPU {index}: {error}")
-        driver = _text(nvml.nvmlSystemGetDriverVersion())
+        driver = nvml.nvmlSystemGetDriverVersion()
         return Inventory(driver, tuple(card for card, _ in self._cards), tuple(failures))
 
     def read(self, minors: set[int], memory_only: bool) -> tuple[Card, ...]:
@@ -149,7 +145,10 @@ class _Driver:
 
     def distances(self, minors: set[int]) -> dict[tuple[int, int], int]:
         def between(one: Any, other: Any) -> int:
-            linked = self._if_given(self._nvml.nvmlDeviceGetP2PStatus, one, other, _NVLINK) == 0
+            linked = (
+                self._if_given(self._nvml.nvmlDeviceGetP2PStatus, one, other, self._nvml.NVML_P2P_CAPS_INDEX_NVLINK)
+                == 0
+            )
             return 0 if linked else self._if_given(self._nvml.nvmlDeviceGetTopologyCommonAncestor, one, other) or 0
 
         handles = {card.minor: handle for card, handle in self._cards if card.minor in minors}
@@ -172,7 +171,7 @@ class _Driver:
         """From the counters that cards have since Hopper."""
         if first is None:
             return None
-        query, wanted = self._nvml.c_nvmlGpmMetricsGet_t(), (_SM_METRIC, *_MATH_METRICS)
+        query, wanted = self._nvml.c_nvmlGpmMetricsGet_t(), self._metrics()
         query.version, query.numMetrics = self._nvml.NVML_GPM_METRICS_GET_VERSION, len(wanted)
         query.sample1, query.sample2 = first, self._sample(handle)
         for metric, number in zip(query.metrics, wanted):
@@ -181,11 +180,17 @@ class _Driver:
         values = [round(each.value, 4) for each in query.metrics[: len(wanted)] if not each.nvmlReturn]
         return (values[0], max(values[1:])) if len(values) == len(wanted) and sum(values) >= 0 else None
 
+    def _metrics(self) -> list[int]:
+        """Return the SMs' metric, and then those of the pipes for arithmetic."""
+        return [
+            getattr(self._nvml, f"NVML_GPM_METRIC_{name}_UTIL") for name in ("SM", "ANY_TENSOR", "FP64", "FP32", "FP16")
+        ]
+
     def _if_given(self, query: Callable[..., Any], *arguments: Any) -> Any:
         """For a sign, of which any failure only means that it is missing."""
         try:
             return query(*arguments)
-        except (self._nvml.NVMLError, AttributeError):
+        except self._nvml.NVMLError:
             return None
 
     def _read(self, card: Card, handle: Any, memory_only: bool) -> Card:
@@ -195,11 +200,16 @@ class _Driver:
             card = replace(card, used_bytes=memory.used, total_bytes=memory.total, reserved_bytes=memory.reserved)
             return card if memory_only else self._with_health(self._with_clients(card, handle), handle)
         except self._nvml.NVMLError as error:
+            nvml = self._nvml
             why = {
-                _NOT_SUPPORTED: "NVML does not report its memory, as on a card that shares system memory",
-                _FUNCTION_NOT_FOUND: "the driver is older than 510 and cannot tell used from reserved memory",
-            }.get(_code(error), f"NVML failed: {error}")
-            faults = (str(error),) if _code(error) in (_GPU_LOST, _RESET_REQUIRED) else ()
+                nvml.NVML_ERROR_NOT_SUPPORTED: "NVML does not report its memory, as where a card shares the system's",
+                nvml.NVML_ERROR_FUNCTION_NOT_FOUND: "a driver older than 510 cannot tell used from reserved memory",
+            }.get(error.value, f"NVML failed: {error}")
+            faults = (
+                (str(error),)
+                if error.value in (self._nvml.NVML_ERROR_GPU_IS_LOST, self._nvml.NVML_ERROR_RESET_REQUIRED)
+                else ()
+            )
             return replace(card, used_bytes=None, unreadable=why, faults=faults)
 
     def _with_clients(self, card: Card, handle: Any) -> Card:
@@ -214,7 +224,7 @@ class _Driver:
         try:
             found = self._optional(lambda: getattr(self._nvml, f"nvmlDeviceGet{kind}RunningProcesses_v3")(handle))
         except self._nvml.NVMLError as error:
-            if _code(error) != _INSUFFICIENT_SIZE or tries == 1:
+            if error.value != self._nvml.NVML_ERROR_INSUFFICIENT_SIZE or tries == 1:
                 raise
             return self._clients(kind, handle, tries - 1)  # the list grew between sizing and reading
         return {client.pid: client.usedGpuMemory for client in found or ()}
@@ -227,28 +237,37 @@ class _Driver:
         retiring = self._advisory(lambda: nvml.nvmlDeviceGetRetiredPagesPendingStatus(handle))
         uncorrected = self._advisory(lambda: nvml.nvmlDeviceGetTotalEccErrors(handle, 1, 0))
         # A card that is not on a switch can say "completed", with "not supported" as the outcome.
-        state, status = fabric if fabric and fabric != (_FABRIC_COMPLETED, _NOT_SUPPORTED) else (_FABRIC_UNSUPPORTED, 0)
+        state, status = (
+            fabric
+            if fabric and fabric != (self._nvml.NVML_GPU_FABRIC_STATE_COMPLETED, self._nvml.NVML_ERROR_NOT_SUPPORTED)
+            else (self._nvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED, 0)
+        )
         action = _RECOVERY_ACTIONS.get(recovery, "see nvml.h")
         faults = {
             f"the driver asks for recovery action {recovery} ({action})": recovery,
-            f"its NVLink fabric failed with status {status}": state == _FABRIC_COMPLETED and status,
+            f"its NVLink fabric failed with status {status}": state == self._nvml.NVML_GPU_FABRIC_STATE_COMPLETED
+            and status,
         }
         warnings = {
             "memory repairs wait for the card's next reset": retiring or (remapped and remapped[2]),
             "a memory row could not be remapped": remapped and remapped[3],
             f"{uncorrected} uncorrected ECC errors since the driver was loaded": uncorrected,
         }
-        lacking = {"recovery_action": recovery is None, "fabric": state == _FABRIC_UNSUPPORTED}
+        lacking = {
+            "recovery_action": recovery is None,
+            "fabric": state == self._nvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED,
+        }
         return replace(
             card,
             faults=_true_keys(faults),
-            fabric_pending=state not in (_FABRIC_UNSUPPORTED, _FABRIC_COMPLETED),
+            fabric_pending=state
+            not in (self._nvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED, self._nvml.NVML_GPU_FABRIC_STATE_COMPLETED),
             warnings=_true_keys(warnings),
             unsupported=_true_keys(lacking),
         )
 
     def _recovery_action(self, handle: Any) -> int | None:
-        answer = self._nvml.nvmlDeviceGetFieldValues(handle, [_RECOVERY_ACTION_FIELD])[0]
+        answer = self._nvml.nvmlDeviceGetFieldValues(handle, [self._nvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION])[0]
         return None if answer.nvmlReturn else int(answer.value.uiVal)
 
     def _fabric(self, handle: Any) -> tuple[int, int]:
@@ -256,7 +275,10 @@ class _Driver:
             info = self._nvml.c_nvmlGpuFabricInfoV_t()
             self._nvml.nvmlDeviceGetGpuFabricInfoV(handle, ctypes.byref(info))
         except self._nvml.NVMLError as error:
-            if _code(error) not in (_FUNCTION_NOT_FOUND, _OLD_STRUCT):
+            if error.value not in (
+                self._nvml.NVML_ERROR_FUNCTION_NOT_FOUND,
+                self._nvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
+            ):
                 raise
             info = self._nvml.c_nvmlGpuFabricInfo_t()  # the binding's newest struct is often newer than the driver
             self._nvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(info))
@@ -267,28 +289,23 @@ class _Driver:
         try:
             return self._optional(query)
         except self._nvml.NVMLError as error:
-            if _code(error) in (_GPU_LOST, _RESET_REQUIRED):
+            if error.value in (self._nvml.NVML_ERROR_GPU_IS_LOST, self._nvml.NVML_ERROR_RESET_REQUIRED):
                 raise
             return None
 
     def _optional(self, query: Callable[[], Any]) -> Any:
-        """None where the card, the driver or the binding lacks the feature; any other error stands."""
+        """None where the card or the driver lacks the feature; any other error stands."""
         try:
             return query()
-        except AttributeError:
-            return None
         except self._nvml.NVMLError as error:
-            if _code(error) in (*_ABSENT, _NO_PERMISSION):
+            if error.value in (
+                self._nvml.NVML_ERROR_NOT_SUPPORTED,
+                self._nvml.NVML_ERROR_FUNCTION_NOT_FOUND,
+                self._nvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
+                self._nvml.NVML_ERROR_NO_PERMISSION,
+            ):
                 return None
             raise
-
-
-def _code(error: Exception) -> int:
-    return int(getattr(error, "value", 0))
-
-
-def _text(value: str | bytes) -> str:
-    return value.decode() if isinstance(value, bytes) else value
 
 
 def _true_keys(conditions: dict[str, Any]) -> tuple[str, ...]:

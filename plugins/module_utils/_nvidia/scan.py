@@ -7,7 +7,8 @@ import contextlib
 import re
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from .._linux import procfs, syscalls
 from .._linux.members import members
@@ -42,21 +43,8 @@ def _read_files(pid: int, leader: procfs.Stat, *, with_memory: bool) -> Process 
         if not threads:
             return None  # only waits to be reaped, and holds nothing
         tid, dying = threads[0][0], threads[0][1].dying
-
-    maps, unreadable = b"", not with_memory
-    if with_memory:
-        try:
-            maps = procfs.read_or_raise(f"/proc/{tid}/maps")
-        except OSError as error:
-            unreadable = isinstance(error, PermissionError)
-    links = procfs.descriptors(tid)
-    files = [syscalls.identify(f"/proc/{tid}/fd/{number}") for number, path in links.items() if path.startswith("/")]
-    devices = {minor for file in files if (minor := driver_minor_of(file)) is not None}
-    opened = frozenset(minor for minor in devices if minor < FIRST_CONTROL_MINOR)
-    mapped = _mapped_cards(tid, maps, opened)
+    maps, links = _maps(tid) if with_memory else None, procfs.descriptors(tid)
     container, cgroup = procfs.cgroup(pid)
-    framework = any(name in maps for name in _FRAMEWORKS)
-    visible = procfs.environment(tid).get("CUDA_VISIBLE_DEVICES", "").split(",") if mapped or framework else []
     return Process(
         pid=pid,
         ppid=leader.ppid,
@@ -72,21 +60,50 @@ def _read_files(pid: int, leader: procfs.Stat, *, with_memory: bool) -> Process 
         session=leader.session,
         ignores_term=procfs.has_signal(leader.ignored, signal.SIGTERM),
         catches_term=procfs.has_signal(leader.caught, signal.SIGTERM),
-        opened=opened,
-        mapped=mapped,
-        cuda_thread=bool(mapped) and leader.forked and any(t.name.startswith("cuda") for _, t in procfs.threads(pid)),
-        maps_uvm=bool(mapped) and b"/dev/nvidia-uvm\n" in maps,
-        draws=procfs.has_signal(leader.caught, signal.SIGWINCH) and bool(_TERMINAL_LIBRARY.search(maps)),
-        python=bool(_INTERPRETER.search(maps)),
-        torch=b"/libtorch" in maps,
-        cuda_libraries=framework,
-        visible=frozenset(visible if all(re.fullmatch("GPU-[0-9a-f-]{36}", each) for each in visible) else ()),
-        bare_control=devices == {CONTROL_MINOR} and bool(maps) and b"/libnvidia-ml" not in maps,
         streams=(links.get(0, ""), links.get(1, ""), links.get(2, "")),
         pipes=tuple(target for number, target in links.items() if number > 2 and target.startswith("pipe:")),
         sockets=frozenset(target for target in links.values() if target.startswith("socket:")),
-        unreadable=unreadable,
+        unreadable=maps is None,
+        **_use_of_cards(pid, tid, leader, maps or b"", _open_devices(tid, links)),
     )
+
+
+def _maps(tid: int) -> bytes | None:
+    """Return None if we may not read them."""
+    try:
+        return procfs.read_or_raise(f"/proc/{tid}/maps")
+    except OSError as error:
+        return None if isinstance(error, PermissionError) else b""
+
+
+def _open_devices(tid: int, links: Mapping[int, str]) -> set[int]:
+    files = [syscalls.identify(f"/proc/{tid}/fd/{number}") for number, path in links.items() if path.startswith("/")]
+    return {minor for file in files if (minor := driver_minor_of(file)) is not None}
+
+
+def _use_of_cards(pid: int, tid: int, leader: procfs.Stat, maps: bytes, devices: set[int]) -> dict[str, Any]:
+    """Return the fields of a Process that follow from its mappings and its open devices."""
+    opened = frozenset(minor for minor in devices if minor < FIRST_CONTROL_MINOR)
+    mapped, framework = _mapped_cards(tid, maps, opened), any(name in maps for name in _FRAMEWORKS)
+    return {
+        "opened": opened,
+        "mapped": mapped,
+        "cuda_thread": bool(mapped)
+        and leader.forked
+        and any(t.name.startswith("cuda") for _, t in procfs.threads(pid)),
+        "maps_uvm": bool(mapped) and b"/dev/nvidia-uvm\n" in maps,
+        "draws": procfs.has_signal(leader.caught, signal.SIGWINCH) and bool(_TERMINAL_LIBRARY.search(maps)),
+        "python": bool(_INTERPRETER.search(maps)),
+        "torch": b"/libtorch" in maps,
+        "cuda_libraries": framework,
+        "visible": _visible_cards(tid) if mapped or framework else frozenset(),
+        "bare_control": devices == {CONTROL_MINOR} and bool(maps) and b"/libnvidia-ml" not in maps,
+    }
+
+
+def _visible_cards(tid: int) -> frozenset[str]:
+    names = procfs.environment(tid).get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return frozenset(names if all(re.fullmatch("GPU-[0-9a-f-]{36}", each) for each in names) else ())
 
 
 def _mapped_cards(tid: int, maps: bytes, opened: frozenset[int]) -> frozenset[int]:

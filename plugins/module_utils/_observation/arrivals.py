@@ -30,26 +30,32 @@ def young(seen: Observation, observer: Observer) -> list[Process]:
 def await_arrivals(seen: Observation, observer: Observer, outcome: Outcome, *, kept_too: bool) -> list[Process] | None:
     """Until each has exited, gone idle or grown old. Returns those that still work; None as soon as a card is taken."""
     watched = [each for each in young(seen, observer) if kept_too or not _is_kept(each, seen, observer)]
+    return _watch(watched, seen, observer, outcome) if watched else []
+
+
+def _watch(watched: list[Process], seen: Observation, observer: Observer, outcome: Outcome) -> list[Process] | None:
     work, holders = activity.Work(_WORKING_CPU_SECONDS), len(seen.in_the_way)
     idle = {each.key: Deadline(_IDLE_SECONDS) for each in watched}
-    longest = max((YOUNG_SECONDS - (seen.now - each.start) / TICKS_PER_SECOND for each in watched), default=0)
+    longest = max(YOUNG_SECONDS - (seen.now - each.start) / TICKS_PER_SECOND for each in watched)
     announced, minors = False, set(seen.minors)
-    for _ in Deadline(max(longest, _IDLE_SECONDS + 1)).polls() if watched else ():
+    for _ in Deadline(max(longest, _IDLE_SECONDS + 1)).polls():
         caller.require_present()
         seen = observer.observe(reread=False).on(minors)
-        tree, loading = seen.processes, {each.key for each in importing(seen)}
         if len(seen.in_the_way) > holders:
             return None
-        for process in watched:
-            if work.done_by([process, *tree.below([process])]):
-                idle[process.key] = Deadline(_IDLE_SECONDS)
-                if not announced:
-                    announced = True
-                    outcome.waiting(f"waiting up to {longest:.0f} s to see whether {listing(watched)} takes a card")
-        watched = [each for each in watched if each.key in loading and not idle[each.key].passed]
-        if not watched:
+        working = [each for each in watched if work.done_by(seen.processes.with_descendants([each]))]
+        idle.update({each.key: Deadline(_IDLE_SECONDS) for each in working})
+        if working and not announced:
+            announced = True
+            outcome.waiting(f"waiting up to {longest:.0f} s to see whether {listing(watched)} takes a card")
+        if not (watched := _still_importing(watched, seen, idle)):
             break
     return watched
+
+
+def _still_importing(watched: list[Process], seen: Observation, idle: dict[tuple[int, int], Deadline]) -> list[Process]:
+    loading = {each.key for each in importing(seen)}
+    return [each for each in watched if each.key in loading and not idle[each.key].passed]
 
 
 def _is_kept(process: Process, seen: Observation, observer: Observer) -> bool:

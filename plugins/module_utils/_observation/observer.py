@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from .._claims import claims
 from .._claims.claims import has_ended
+from .._hangs.diagnosis import Baseline, Diagnosis
 from .._jobs.holders import by_contexts, classify
 from .._jobs.jobs import group
 from .._jobs.keeping import Keeping
@@ -24,12 +24,9 @@ from .._model.processes import Process
 from .._model.text import listing
 from .._outcome.outcome import Outcome
 from .._target.files import accounts
-from .._target.machine import Grant, Machine
+from .._target.target import Grant, Target
 from .relatives import Relatives
-from .sensors import HOW_TO_GET_A_READER, Sensors
-
-if TYPE_CHECKING:
-    from .._hangs.diagnosis import Baseline, Diagnosis
+from .sensors import HOW_TO_GET_PY_SPY, Sensors
 
 _SHARED_SCAN_SECONDS = 2.0
 _TRAILING_SECONDS = 10
@@ -37,40 +34,35 @@ _FLOOR_SECONDS = 1.5
 _FRESH_FINDINGS_SECONDS = 3
 
 
-def _diagnosis_path() -> tuple[type[Baseline], type[Diagnosis]]:
-    # Imported late: a node compiles each file anew for every task, and most containers have no job.
-    from .._hangs.diagnosis import Baseline, Diagnosis
-
-    return Baseline, Diagnosis
-
-
 class Observer:
+    """Makes observations of one target, and keeps the latest."""
+
     latest: Observation
     _grant: Grant
 
-    def __init__(self, machine: Machine, sensors: Sensors, outcome: Outcome, *, by_contexts: bool = False) -> None:
+    def __init__(self, target: Target, sensors: Sensors, outcome: Outcome, *, by_contexts: bool = False) -> None:
         """With `by_contexts`, a live job counts only on the cards on which it has settled."""
         self._by_contexts = by_contexts or sensors.by_contexts
-        self.machine = machine
+        self.target = target
         self.tolerance_mib = sensors.options.tolerance_mib
         self._nvml, self._scanner, self._wanted = sensors.nvml, sensors.scanner, sensors.options.gpus
         self._outcome, self._sensors = outcome, sensors
         self._findings: dict[frozenset[tuple[int, int]], Findings] = {}
         self._findings_last = Deadline(0)
-        self.system = machine.system()
-        self.devices = self.system.devices()
-        machine.require_gpu(self.devices)
+        target.attach()
+        self.devices = self.target.devices()
+        target.require_gpu(self.devices)
         self._cards: tuple[Card, ...] = ()
         self._claims: dict[str, Claim] = {}
         self._ended_claims: dict[str, Claim] = {}
         self._read_at = 0.0
         self._standing: list[int] = []  # the memory that was last waited for in vain
-        self._relatives = Relatives(machine.vmid, self.system.id_map())
-        self.keeping = Keeping(sensors.options.keep, sensors.options.only, machine.vmid)
+        self._relatives = Relatives(target.vmid, self.target.id_map())
+        self.keeping = Keeping(sensors.options.keep, sensors.options.only, target.vmid)
         if any(item.kind == "user" for item in (*self.keeping.keep, *self.keeping.only)):
             self.keeping = replace(self.keeping, user_names=self._user_names)
             self.keeping.require_known_users()
-        self._looked = outcome.has_observed  # by an earlier step, since when much may have changed
+        self._looked = outcome.readings.first is not None  # by an earlier step, since when much may have changed
         self._scan(everything=False)  # while the NVML child is still loading
         self._looked = False
         self._find_cards()
@@ -96,16 +88,16 @@ class Observer:
         if reread:
             if self._ended_claims and not (locked or self._sensors.check_mode):
                 self._drop_ended_claims()
-            self._outcome.observed(seen)
+            self._outcome.readings.observed(seen)
         return seen
 
     def diagnosed(self, seen: Observation) -> Observation:
         """With each job's state and stacks. It costs nothing unless there is a live job, or a stack to read."""
         sensors, fresh = self._sensors, not self._findings_last.passed
         python = any(each.process.python and not each.process.dying for job in seen.jobs for each in job.holders)
-        jobs = [job for job in seen.jobs if job.live or (python and sensors.reader and not self._findings)]
-        if python and sensors.stacks.stacks and not (sensors.reader or sensors.reader_is_on_offer):
-            self._outcome.warn(HOW_TO_GET_A_READER)
+        jobs = [job for job in seen.jobs if job.live or (python and sensors.py_spy and not self._findings)]
+        if python and sensors.stacks.stacks and not (sensors.py_spy or sensors.py_spy_is_on_offer):
+            self._outcome.warn(HOW_TO_GET_PY_SPY)
         if not jobs or (fresh and all(job.key in self._findings for job in jobs)):
             return seen
         live = any(job.live for job in jobs)
@@ -117,7 +109,7 @@ class Observer:
         if diagnosis.problem:
             self._outcome.warn(f"a Python stack could not be read: {diagnosis.problem}")
         self.latest = replace(seen, jobs=tuple(map(self._with_findings, seen.jobs)), now=ticks_at(time.time()))
-        self._outcome.diagnosed(seen, self.latest)
+        self._outcome.readings.diagnosed(seen, self.latest)
         return self.latest
 
     def with_everyone(self, seen: Observation) -> Observation:
@@ -126,11 +118,11 @@ class Observer:
         return replace(seen, processes=processes, user_names=self._user_names)
 
     def start_watch(self, seen: Observation) -> Baseline:
-        return _diagnosis_path()[0].take(seen, self._nvml)
+        return Baseline.take(seen, self._nvml)
 
     def diagnosis(self, seen: Observation) -> Diagnosis:
         sensors = self._sensors
-        return _diagnosis_path()[1](seen, self.system, self._nvml, sensors.reader, sensors.options.hung_after)
+        return Diagnosis(seen, self.target, self._nvml, sensors.py_spy, sensors.options.hung_after)
 
     def _with_findings(self, job: Job) -> Job:
         return replace(job, findings=self._findings.get(job.key, Findings()))
@@ -179,23 +171,23 @@ class Observer:
         return self._scanner.read_one(pid)
 
     def sharers(self) -> dict[int, list[int]]:
-        return self.machine.sharers(self._nvml.inventory())
+        return self.target.sharers(self._nvml.inventory())
 
     def learn_secrets(self) -> None:
         """Read the record of a run that has just been launched."""
-        self._relatives = Relatives(self.machine.vmid, self.system.id_map())
+        self._relatives = Relatives(self.target.vmid, self.target.id_map())
 
     def forget(self) -> None:
         """After a wait."""
-        self.machine.refresh()
+        self.target.refresh()
         self._scanner.forget()
 
     def reattach(self) -> None:
         """After a restart."""
         self._standing = []
-        self.machine.refresh()
-        self.system = self.machine.system()
-        self.devices = self.system.devices()
+        self.target.refresh()
+        self.target.attach()
+        self.devices = self.target.devices()
         self._find_cards()
 
     def _scan(self, *, everything: bool) -> None:
@@ -203,27 +195,25 @@ class Observer:
         if everything or not scanner.scanned_all:
             scanner.scan_all()
         elif self._looked or time.monotonic() - scanner.scanned_all > _SHARED_SCAN_SECONDS:
-            scanner.scan_container(self.machine.vmid)
+            scanner.scan_container(self.target.vmid)
 
     def _build(self, *, reread: bool) -> Observation:
-        vmid = self.machine.vmid
+        vmid = self.target.vmid
         if reread:
-            self._read_at = uptime()
-            self._cards = self._nvml.read(self._grant.minors)
-            stored, by_uuid = claims.load() if vmid else {}, {card.uuid: card for card in self._cards}
-            ended = [uuid for uuid, each in stored.items() if has_ended(each, by_uuid.get(uuid), self._read_at)]
-            self._ended_claims, self._claims = {uuid: stored.pop(uuid) for uuid in ended}, stored
+            self._read_cards()
         scanned = {pid: each for pid, each in self._scanner.processes.items() if pid != self._nvml.pid}
         processes = self._relatives.described(scanned)
-        users = classify(processes, self._cards, vmid, self.tolerance_mib)
-        users = by_contexts(users, self._cards, processes) if self._by_contexts else users
-        jobs = group(processes, users, vmid, self.system.init)
+        holders_and_monitors = classify(processes, self._cards, vmid, self.tolerance_mib)
+        holders_and_monitors = (
+            by_contexts(holders_and_monitors, self._cards, processes) if self._by_contexts else holders_and_monitors
+        )
+        jobs = group(processes, holders_and_monitors, vmid, self.target.init)
         self.latest = Observation(
             vmid=vmid,
             cards=tuple(card for card in self._cards if card.minor in self._chosen),
             processes=processes,
-            users=users,
-            init=self.system.init,
+            all_holders=holders_and_monitors,
+            init=self.target.init,
             other_cards=tuple(card for card in self._cards if card.minor not in self._chosen),
             missing=self._grant.missing,
             jobs=tuple(self._with_findings(self.keeping.marked(job, processes)) for job in jobs),
@@ -233,10 +223,24 @@ class Observer:
             read_at=self._read_at,
             claims=self._claims,
             tolerance_mib=self.tolerance_mib,
+            vantage=self.target.vantage,
         )
-        if gone := {pid for pid in self._sensors.would_end if pid in processes and processes[pid].container != vmid}:
-            self.latest = self.latest.without(gone)
+        self.latest = self._as_predicted(self.latest)
         return self.latest
+
+    def _as_predicted(self, seen: Observation) -> Observation:
+        """Return it without what, in check mode, the containers before this one would be rid of."""
+        gone = {
+            pid for pid in self._sensors.would_end & seen.processes.keys() if seen.processes[pid].container != seen.vmid
+        }
+        return seen.without(gone) if gone else seen
+
+    def _read_cards(self) -> None:
+        self._read_at = uptime()
+        self._cards = self._nvml.read(self._grant.minors)
+        stored, by_uuid = claims.load(), {card.uuid: card for card in self._cards}
+        ended = [uuid for uuid, each in stored.items() if has_ended(each, by_uuid.get(uuid), self._read_at)]
+        self._ended_claims, self._claims = {uuid: stored.pop(uuid) for uuid in ended}, stored
 
     def _drop_ended_claims(self) -> None:
         """Or one would stand again once the job that took its card has gone."""
@@ -247,13 +251,13 @@ class Observer:
     @cached_property
     def _user_names(self) -> dict[int, str]:
         try:
-            return {uid: name for uid, (name, _) in self.system.call(accounts, 2).items()}
+            return {uid: name for uid, (name, _) in self.target.call(accounts, 2).items()}
         except OSError:
             return {}
 
     def _find_cards(self) -> None:
         inventory = self._nvml.inventory()
-        self._grant = self.machine.grant(self.devices, inventory)
+        self._grant = self.target.grant(self.devices, inventory)
         cards = [card for card in inventory.cards if card.minor in self._grant.minors]
         names = {name: card.minor for card in cards for name in (str(card.index), card.uuid.lower())}
         unknown = [name for name in self._wanted if name not in names]

@@ -8,26 +8,25 @@ import os
 import zlib
 from collections.abc import Collection
 from functools import cached_property
-from typing import TYPE_CHECKING
 
+from .._hangs.diagnosis import Baseline
 from .._jobs.holders import classify
 from .._linux import procfs
-from .._model.errors import ReaderWanted
+from .._model.errors import PySpyWanted
 from .._nvidia.nvml import Nvml
 from .._nvidia.scan import Scanner
 from .._request.request import Request
 from .._target.files import find_program
 
-if TYPE_CHECKING:
-    from .._hangs.diagnosis import Baseline
-
-HOW_TO_GET_A_READER = (
+HOW_TO_GET_PY_SPY = (
     "no Python stacks: `pip install py-spy` on a controller of the node's kind or on the node, "
     f"or set gpu_reset_py_spy to its build for Linux on {os.uname().machine}"
 )
 
 
 class Sensors:
+    """Each is made when it is first used."""
+
     def __init__(self, request: Request) -> None:
         self.options, self.stacks, self.check_mode = request.cards, request.stacks, request.check_mode
         self.by_contexts = bool(request.checks.need_gpus)
@@ -36,27 +35,27 @@ class Sensors:
         self.would_end: set[int] = set()  # in check mode, what the containers so far would be rid of
 
     @property
-    def reader_is_on_offer(self) -> bool:
-        return self.stacks.stacks and self.stacks.reader_on_offer == os.uname().machine
+    def py_spy_is_on_offer(self) -> bool:
+        return self.stacks.stacks and self.stacks.py_spy_on_offer == os.uname().machine
 
-    def ask_for_reader(self, vmids: Collection[int | None], *, for_leftovers: bool) -> None:
-        """Raise ReaderWanted if there are stacks to read. py-spy is large, so the controller sends it only then."""
-        if not self.reader_is_on_offer:
+    def ask_for_py_spy(self, vmids: Collection[int | None], *, for_leftovers: bool) -> None:
+        """Raise PySpyWanted if there are stacks to read. py-spy is large, so the controller sends it only then."""
+        if not self.py_spy_is_on_offer:
             return
         self.nvml  # noqa: B018 (its child loads the library during the scan)
         self.scanner.scan_all()
         holders = (each for each in classify(self.scanner.processes, (), None, 0) if each.live or for_leftovers)
         ours = (each.process for each in holders if each.process.container in vmids)
-        if any(each.python and each.mapped and not each.dying for each in ours) and not self.reader:
-            raise ReaderWanted
+        if any(each.python and each.mapped and not each.dying for each in ours) and not self.py_spy:
+            raise PySpyWanted
 
     @cached_property
-    def reader(self) -> bytes:
+    def py_spy(self) -> bytes:
         """py-spy's program, or nothing."""
         if not self.stacks.stacks:
             return b""
-        if self.stacks.sent_reader:
-            return zlib.decompress(base64.b64decode(self.stacks.sent_reader))
+        if self.stacks.sent_py_spy:
+            return zlib.decompress(base64.b64decode(self.stacks.sent_py_spy))
         folder, name = os.path.split(self.stacks.py_spy or "py-spy")
         path = find_program(name, [folder])
         found = procfs.read(path) if path else b""

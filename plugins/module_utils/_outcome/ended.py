@@ -14,6 +14,8 @@ Row = dict[str, Any]
 
 @dataclass
 class _Entry:
+    """One job on the list."""
+
     row: Row  # as it was just before
     holders: Sequence[Process]  # it has ended once these have
     survives: bool = False

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._model.cards import MIB, Card
@@ -18,50 +18,66 @@ _MOST_PIDS = 200
 
 
 def gpu(before: Card, first: Observation, latest: Observation | None) -> dict[str, Any]:
-    cards = (*latest.cards, *latest.other_cards) if latest else ()
-    after = next((card for card in cards if card.uuid == before.uuid), None)
-    kept = latest.kept_on(after) if latest and after else []
-    claim = latest.claims.get(before.uuid) if latest else None
-    return {
+    row = {
         "index": before.index,
         "uuid": before.uuid,
         "name": before.name,
         "total_mib": before.total_bytes and before.total_bytes // MIB,
         "reserved_mib": before.reserved_bytes // MIB,
         "used_mib_before": before.used_mib,
-        "used_mib": after.used_mib if after else None,
-        "used_bytes": after.used_bytes if after else None,
-        "kept_mib": sum(after.clients.get(pid) or 0 for pid in kept) // MIB if after else 0,
         "state_before": card_state(before, first),
-        "state": card_state(after, latest) if after and latest else "unread",
-        "problem": "; ".join((after or before).faults) or (after or before).unreadable or None,
-        "claim": {**claim.owner._asdict(), "seconds_left": claim.seconds_left(latest.read_at)}
-        if claim and latest
-        else None,
     }
+    cards = (*latest.cards, *latest.other_cards) if latest else ()
+    after = next((card for card in cards if card.uuid == before.uuid), None)
+    if latest and after:
+        return {**row, **_as_last_read(after, latest)}
+    unread = {"used_mib": None, "used_bytes": None, "kept_mib": 0, "state": "unread", "claim": None}
+    return {**row, **unread, "problem": _problem(before)}
+
+
+def _as_last_read(card: Card, seen: Observation) -> dict[str, Any]:
+    claim = seen.claims.get(card.uuid)
+    return {
+        "used_mib": card.used_mib,
+        "used_bytes": card.used_bytes,
+        "kept_mib": sum(card.clients.get(pid) or 0 for pid in seen.kept_on(card)) // MIB,
+        "state": card_state(card, seen),
+        "problem": _problem(card),
+        "claim": claim and {**claim.owner._asdict(), "seconds_left": claim.seconds_left(seen.read_at)},
+    }
+
+
+def _problem(card: Card) -> str | None:
+    return "; ".join(card.faults) or card.unreadable or None
 
 
 def card_state(card: Card, seen: Observation) -> str:
-    """The worst that is on it."""
+    """Return the worst that is on it."""
+    if _problem(card) or card.fabric_pending:
+        return "broken"
     one = seen.on({card.minor})
     jobs = [job for job in seen.jobs if not job.kept and card in seen.cards_of(job)]
     foreign = [holder for holder in one.foreign if not holder.live or holder.process.pid in card.clients]
-    states = {
-        "broken": card.faults or card.unreadable or card.fabric_pending,
-        "hung": any(job.is_hung for job in jobs),
-        "leftover": not all(job.live for job in jobs)
-        or not all(each.live for each in foreign)
-        or one.unowned(seen.tolerance_mib),
-        "working": jobs or foreign,
-        "kept": any(holder.process.pid in card.clients for holder in one.kept),
-        "claimed": card.uuid in seen.claims,
-    }
-    return next((state for state, holds in states.items() if holds), "free")
+    return _state_of_occupied(jobs, foreign, one) or _state_of_unoccupied(card, one)
+
+
+def _state_of_occupied(jobs: Sequence[Job], foreign: Sequence[Holder], one: Observation) -> str:
+    if any(job.is_hung for job in jobs):
+        return "hung"
+    if not all(job.live for job in jobs) or not all(each.live for each in foreign) or one.unowned(one.tolerance_mib):
+        return "leftover"
+    return "working" if jobs or foreign else ""
+
+
+def _state_of_unoccupied(card: Card, one: Observation) -> str:
+    if any(holder.process.pid in card.clients for holder in one.kept):
+        return "kept"
+    return "claimed" if card.uuid in one.claims else "free"
 
 
 def launch_sentence(launch: Mapping[str, Any]) -> str:
     cards = f"has {launch['used_mib']:,} MiB on GPU {ranges(launch['gpus'])}" if launch["gpus"] else "has no card yet"
-    earlier = "it was running already; " * (launch["state"] == "already_running")
+    earlier = "it was running already; " if launch["state"] == "already_running" else ""
     return f"{earlier}pid {launch['container_pid']} in the container {cards}; its log is {launch['log']}"
 
 

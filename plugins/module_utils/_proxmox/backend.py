@@ -29,6 +29,8 @@ class AnswerLost(Unanswered):
 
 @dataclass(frozen=True)
 class Status:
+    """A container, as Proxmox sees it now."""
+
     running: bool
     pid: int | None = None
     ha_state: str | None = None  # None: not managed by HA
@@ -52,6 +54,8 @@ class Status:
 
 
 class Backend(ABC):
+    """One way to reach Proxmox, with one identity."""
+
     identity: str
     node: str
 

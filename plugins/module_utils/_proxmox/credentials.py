@@ -16,6 +16,8 @@ _LAST_PORT = 65535
 
 @dataclass(frozen=True)
 class Credentials:
+    """Where the API is, and how to log in."""
+
     host: str
     port: int
     user: str
@@ -41,6 +43,24 @@ def parse_credentials(options: Mapping[str, Any], ca_text: str = "") -> Credenti
     if token_user and given["api_user"] not in ("", token_user):
         raise bad_input("api_token_id names another user than api_user", "give the token's bare name")
     user = token_user or given["api_user"] or "root@pam"
+    _require_whole(given, user, token_id)
+    host, port = _address(given["api_host"], options.get("api_port") or 8006)
+    password = str(options.get("api_password") or "")  # as in community.proxmox, it wins over a token
+    return Credentials(
+        host=host,
+        port=port,
+        user=user,
+        token_id="" if password else token_id,
+        secret=password or given["api_token_secret"],
+        otp=given["api_otp"],
+        validate_certs=options.get("validate_certs") is not False,
+        ca_path=options.get("ca_path") or "",
+        ca_text=ca_text,
+        timeout=options.get("api_timeout") or 5,
+    )
+
+
+def _require_whole(given: Mapping[str, str], user: str, token_id: str) -> None:
     missing = {
         "api_host": not given["api_host"],
         "api_token_id": given["api_token_secret"] and not token_id,
@@ -58,21 +78,6 @@ def parse_credentials(options: Mapping[str, Any], ca_text: str = "") -> Credenti
     if not re.fullmatch(r"[!-~]*", token_id + given["api_token_secret"]):
         # Unchecked, the HTTP library would refuse the header and quote it in its error.
         raise bad_input("api_token_id or api_token_secret has a space or a control character in it", "copy it again")
-
-    host, port = _address(given["api_host"], options.get("api_port") or 8006)
-    password = str(options.get("api_password") or "")  # as in community.proxmox, it wins over a token
-    return Credentials(
-        host=host,
-        port=port,
-        user=user,
-        token_id="" if password else token_id,
-        secret=password or given["api_token_secret"],
-        otp=given["api_otp"],
-        validate_certs=options.get("validate_certs") is not False,
-        ca_path=options.get("ca_path") or "",
-        ca_text=ca_text,
-        timeout=options.get("api_timeout") or 5,
-    )
 
 
 def _address(text: str, default_port: int) -> tuple[str, int]:

@@ -14,6 +14,8 @@ _MOST_NESTING = 4
 
 @dataclass(frozen=True)
 class GuestConfig:
+    """The lines of its live section, and its pending changes."""
+
     entries: tuple[tuple[str, str], ...] = ()  # raw lxc.* keys repeat
     pending: tuple[str, ...] = ()
 

@@ -22,6 +22,8 @@ _CLUSTER_CA = "/etc/pve/pve-root-ca.pem"
 
 
 class Https(Backend):
+    """Proxmox with a token or a password."""
+
     def __init__(self, credentials: Credentials, node: str = "") -> None:
         self.identity = credentials.identity
         self.node = node
@@ -39,7 +41,7 @@ class Https(Backend):
         return self.status(vmid)
 
     def require_privileges(self, vmid: int, *, to_change: bool) -> None:
-        self.require(vmid, "VM.Audit", *["VM.PowerMgmt"] * to_change)
+        self.require(vmid, *(_RESET_PRIVILEGES if to_change else ["VM.Audit"]))
 
     def require(self, vmid: int, *privileges: str) -> None:
         path = f"/vms/{vmid}"

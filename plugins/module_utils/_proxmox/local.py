@@ -22,6 +22,8 @@ _TASK_SECONDS = 24 * 3600  # pvesh blocks until its task ends, and ending pvesh 
 
 
 class Local(Backend):
+    """Proxmox as root on the node."""
+
     identity = "root@pam"
 
     def __init__(self, node: str) -> None:

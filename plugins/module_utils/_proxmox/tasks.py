@@ -50,6 +50,8 @@ def power_tasks(upids: Iterable[Upid], known: Collection[str]) -> list[Upid]:
 
 @dataclass(frozen=True)
 class Task:
+    """How a task has ended, if it has."""
+
     upid: Upid
     exit_status: str | None = None  # None while it runs
     log: tuple[str, ...] = ()

@@ -110,7 +110,7 @@ class Ancestry:
 
     def relaunched_by(self, parent: Parent, seen: Observation) -> Process | None:
         """Return a new descendant that has taken a card, or that has the command line of what was ended."""
-        holders = {user.process.pid for user in seen.users if user.kind is not Kind.MONITOR}
+        holders = {user.process.pid for user in seen.all_holders if user.kind is not Kind.MONITOR}
         commands = {each.argv for each in self.ended if each.argv}
         new = self.descendants_since_signal(parent, seen)
         return next((each for each in new if each.pid in holders or (each.argv in commands and _is_a_run(each))), None)

@@ -16,7 +16,7 @@ from .._model.processes import Process
 from .._model.programs import Service, service_of
 from .._model.text import listing
 from .._outcome.outcome import Outcome
-from .._target.guest import System
+from .._target.target import Target
 from .managers.base import CannotAsk, Console, ManagedProgram, Manager, NotStopped
 from .managers.registry import MANAGERS
 
@@ -38,7 +38,7 @@ def managers_of(job: Job, seen: Observation) -> Iterator[tuple[Manager, Process,
 class ManagerStops:
     """The programs that one round must have stopped. They are looked up before any signal, and in check mode too."""
 
-    def __init__(self, system: System, outcome: Outcome, seen: Observation, jobs: Sequence[Job]) -> None:
+    def __init__(self, target: Target, outcome: Outcome, seen: Observation, jobs: Sequence[Job]) -> None:
         self._outcome = outcome
         self._tracers: dict[int, Tracer] = {}
         self._managers: dict[int, Manager] = {}  # by the pid of the program's main process
@@ -50,7 +50,7 @@ class ManagerStops:
         found = {each[2].pid: each for job in jobs if not job.named for each in managers_of(job, seen)}
         for kind, manager, main in found.values():
             try:
-                self._look_up(kind, system, seen, manager, main)
+                self._look_up(kind, target, seen, manager, main)
             except (CannotAsk, OSError) as error:
                 self.unasked.append(manager)
                 outcome.warn(f"{manager} could not be asked to stop the job, and may start it again: {error}")
@@ -83,10 +83,10 @@ class ManagerStops:
         advice = f"in the container: echo shutdown_server {left[0].inner_pids[0]} | nvidia-cuda-mps-control"
         raise Refusal(Reason.BUSY, f"the MPS server {listing(left)} has not shut down", advice)
 
-    def _look_up(self, kind: Manager, system: System, seen: Observation, manager: Process, main: Process) -> None:
+    def _look_up(self, kind: Manager, target: Target, seen: Observation, manager: Process, main: Process) -> None:
         if len(manager.inner_pids) != 1 or not main.inner_pids:
             raise CannotAsk("it runs in a container of its own")
-        if program := kind.find(Console(system, seen, manager), main):
+        if program := kind.find(Console(target, seen, manager), main):
             self.pending.append(program)
             self._managers[main.pid] = kind
             for warning in program.warnings:

@@ -125,7 +125,7 @@ class RelaunchWatch:
             now = self._observer.observe(reread=False)
             rest = signaller.take([*tops, *ancestry.dependants_by_now(tops, now)])
             # A copy that has reached the card may be saving over the first one's checkpoint: it gets its grace too.
-            jobs = {user.process.pid for user in now.users if user.kind is Kind.JOB} - {each.pid for each in tops}
+            jobs = {user.process.pid for user in now.all_holders if user.kind is Kind.JOB} - {each.pid for each in tops}
             signaller.give_grace([each for each in rest if each.pid in jobs])
             signaller.terminate(rest)
         signaller.give_moment(rest)

@@ -52,7 +52,7 @@ class Release:
         self._signaller = Signaller(observer, outcome, options.grace, self._record.before_signal)
         self.targets = targets(seen, policy)
         self._ancestry = Ancestry.of(seen, self.targets)
-        self._stops = ManagerStops(observer.system, outcome, seen, self.targets.jobs)
+        self._stops = ManagerStops(observer.target, outcome, seen, self.targets.jobs)
         self.survivors: set[tuple[int, int]] = set()
         self.had_grace = False
 
@@ -174,7 +174,7 @@ class Release:
             return
         tables = ""
         with contextlib.suppress(OSError):
-            tables = self._observer.system.call(crontabs)
+            tables = self._observer.target.call(crontabs)
         for job in self.targets.jobs:
             line = (job.head, *seen.processes.ancestors(job.head))
             by_cron = any(each in crons for each in line) or {"cron.service", "crond.service"} & set(units_of(job.head))

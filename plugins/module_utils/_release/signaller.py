@@ -14,7 +14,7 @@ from .._model.jobs import Condition, Job
 from .._model.processes import Process
 from .._model.text import listing, spoken
 from .._observation.observer import Observer
-from .._outcome.outcome import Outcome
+from .._outcome.outcome import Address, Outcome
 from .._saves.saving import QUIET_SECONDS, OpenSaves, Saving
 
 _TICK = 0.02
@@ -255,5 +255,5 @@ def _is_deaf(process: Process) -> bool:
 
 def let_save(observer: Observer, owners: Sequence[Process], grace: float) -> None:
     """Give the grace in a restart's worker, which has no NVML and nobody to tell."""
-    with contextlib.closing(Signaller(observer, Outcome("", None), grace, lambda _: None)) as signaller:
+    with contextlib.closing(Signaller(observer, Outcome(Address("", None)), grace, lambda _: None)) as signaller:
         signaller.give_grace(signaller.take(owners))

@@ -21,6 +21,8 @@ _UNLESS_IT_HAS_THEM = {"restart": "never", "stacks": False, "wait": 0}  # for th
 
 @dataclass(frozen=True)
 class CardOptions:
+    """Which cards and jobs are meant, and how they are judged."""
+
     gpus: tuple[str, ...]
     keep: tuple[Selector, ...]
     only: tuple[Selector, ...]
@@ -31,14 +33,18 @@ class CardOptions:
 
 @dataclass(frozen=True)
 class StackOptions:
+    """Whether to read Python stacks, and with which py-spy."""
+
     stacks: bool
     py_spy: str | None
-    reader_on_offer: str  # the architecture for which the controller has py-spy
-    sent_reader: str | None = field(repr=False)
+    py_spy_on_offer: str  # the architecture for which the controller has py-spy
+    sent_py_spy: str | None = field(repr=False)
 
 
 @dataclass(frozen=True)
 class CheckOptions:
+    """For the verification and its claim."""
+
     expect_gpus: int | None
     need_gpus: int | None
     claim: str | None
@@ -51,6 +57,8 @@ class CheckOptions:
 
 @dataclass(frozen=True)
 class ReleaseOptions:
+    """For the ending of jobs."""
+
     live_jobs: str | None
     grace: float
     hung_grace: float
@@ -63,6 +71,8 @@ class ReleaseOptions:
 
 @dataclass(frozen=True)
 class RestartOptions:
+    """For the restart."""
+
     restart: str
     shm: str
     tmp: str
@@ -76,6 +86,8 @@ class RestartOptions:
 
 @dataclass(frozen=True)
 class PurgeOptions:
+    """For the purge."""
+
     purge: str
     kinds: Sequence[str]
     paths: tuple[str, ...]
@@ -88,6 +100,8 @@ class PurgeOptions:
 
 @dataclass(frozen=True)
 class LaunchOptions:
+    """For the launch."""
+
     command: str = field(repr=False)
     user: str
     chdir: str | None
@@ -120,6 +134,8 @@ def key_of(vmid: int | None) -> str:
 
 @dataclass(frozen=True)
 class Request:
+    """All that one module run is asked for."""
+
     check_mode: bool
     selection: Selection | None  # None: this machine itself
     credentials: Credentials | None
@@ -158,7 +174,7 @@ class Request:
             in_role=bool(options["_role"]),
             role=RoleInput(**options["_role"] or {}),
             cards=_group(CardOptions, options),
-            stacks=StackOptions(options["stacks"], options["py_spy"], sent.get("reader", ""), options["_reader"]),
+            stacks=StackOptions(options["stacks"], options["py_spy"], sent.get("py_spy", ""), options["_py_spy"]),
             checks=_group(CheckOptions, options_of("gpu_memory_assert")),
             release=_group(ReleaseOptions, options),
             restart=_group(RestartOptions, options),

@@ -5,18 +5,12 @@ from __future__ import annotations
 
 from typing import Any
 
-ENVIRONMENT = {
-    "api_host": "PROXMOX_HOST",
-    "api_port": "PROXMOX_PORT",
-    "api_user": "PROXMOX_USER",
-    "api_password": "PROXMOX_PASSWORD",
-    "api_otp": "PROXMOX_OTP",
-    "api_token_id": "PROXMOX_TOKEN_ID",
-    "api_token_secret": "PROXMOX_TOKEN_SECRET",
-    "validate_certs": "PROXMOX_VALIDATE_CERTS",
-    "ca_path": "PROXMOX_CA_PATH",
-    "api_timeout": "PROXMOX_API_TIMEOUT",
-}
+from ansible.module_utils.common.parameters import env_fallback
+
+
+def _or_from(variable: str, kind: str, **more: Any) -> dict[str, Any]:
+    return {"type": kind, "fallback": (env_fallback, [variable]), **more}
+
 
 _INTERNAL = {
     "_role": {"type": "dict"},
@@ -27,16 +21,16 @@ _PROXMOX = {
     "vmid": {"type": "raw"},
     "match_tags": {"type": "list", "elements": "str"},
     "match_names": {"type": "list", "elements": "str"},
-    "api_host": {"type": "str"},
-    "api_port": {"type": "int", "default": 8006},
-    "api_user": {"type": "str"},
-    "api_password": {"type": "str", "no_log": True},
-    "api_otp": {"type": "str", "no_log": True},
-    "api_token_id": {"type": "str", "no_log": False},
-    "api_token_secret": {"type": "str", "no_log": True},
-    "validate_certs": {"type": "bool", "default": True},
-    "ca_path": {"type": "str"},
-    "api_timeout": {"type": "raw", "default": 5},
+    "api_host": _or_from("PROXMOX_HOST", "str"),
+    "api_port": _or_from("PROXMOX_PORT", "int", default=8006),
+    "api_user": _or_from("PROXMOX_USER", "str"),
+    "api_password": _or_from("PROXMOX_PASSWORD", "str", no_log=True),
+    "api_otp": _or_from("PROXMOX_OTP", "str", no_log=True),
+    "api_token_id": _or_from("PROXMOX_TOKEN_ID", "str", no_log=False),
+    "api_token_secret": _or_from("PROXMOX_TOKEN_SECRET", "str", no_log=True),
+    "validate_certs": _or_from("PROXMOX_VALIDATE_CERTS", "bool", default=True),
+    "ca_path": _or_from("PROXMOX_CA_PATH", "str"),
+    "api_timeout": _or_from("PROXMOX_API_TIMEOUT", "raw", default=5),
 }
 _CARDS = {
     "gpus": {"type": "raw"},
@@ -49,7 +43,7 @@ _CARDS = {
 _STACKS = {
     "stacks": {"type": "bool", "default": True},
     "py_spy": {"type": "str"},
-    "_reader": {"type": "str", "no_log": True},
+    "_py_spy": {"type": "str", "no_log": True},
 }
 _CHECKS = {
     "expect_gpus": {"type": "int"},

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
+from .._gate import choice
 from .._gate.fitness import health_refusal
 from .._gate.verdict import (
     STOP_LAUNCHER,
-    _wording,
     beside_kept,
     floor_advice,
     foreign_use,
@@ -21,7 +21,7 @@ from .._gate.verdict import (
 )
 from .._jobs.holders import may_have_imported
 from .._jobs.policy import Policy, Spared, doomed, doomed_importing, spared
-from .._model.cards import Card
+from .._model.cards import Card, ClaimOwner
 from .._model.errors import Reason, Refusal
 from .._model.jobs import Job
 from .._model.observation import Observation
@@ -34,6 +34,8 @@ _RESET_ADVICE = "stop everything that uses the card and run `nvidia-smi --gpu-re
 
 
 class Step(Enum):
+    """What a reset does next."""
+
     RELEASE = "release"
     WAIT = "wait"
     RESTART = "restart"
@@ -50,7 +52,7 @@ class Attempts:
     commands: frozenset[tuple[str, ...]] = frozenset()  # of the jobs that were ended
     waited: bool = False
     restarted: bool = False
-    futile: Mapping[str, int] = field(default_factory=dict)  # MiB by UUID that a restart did not clear
+    mib_left_by_restart: Mapping[str, int] = field(default_factory=dict)  # MiB by UUID that a restart did not clear
     sharers: Mapping[int, Sequence[int]] = field(default_factory=dict)  # other running containers, by minor
 
     def before_release(self, jobs: Sequence[Job], importing: Sequence[Process]) -> Attempts:
@@ -63,38 +65,76 @@ class Attempts:
 
 
 def next_step(seen: Observation, policy: Policy, tried: Attempts) -> Step | Refusal:
-    blind = unreadable(seen)
-    if blind:
+    if blind := unreadable(seen):
         return blind
     if tried.restarted:
         return _after_restart(seen, policy) or Step.VERIFY
-
-    ending = doomed(seen, policy)
-    signalled = [job for job in ending if not job.has_init]
-    if not tried.releases and (signalled or doomed_importing(seen, policy)):
+    if _signals_may_help(seen, policy, tried):
         return Step.RELEASE
-    untried = [job for job in signalled if any(holder.process.key not in tried.survivors for holder in job.holders)]
-    newcomers = [job for job in untried if _is_new(job, tried)]
-    # One leftover can hide another, such as a process in a slow exit. That gets its wait too, not a restart.
-    if untried and not newcomers and tried.releases < _MOST_RELEASES:
-        return Step.RELEASE
-    staying = spared(seen, policy)
-    unowned = seen.unowned(policy.tolerance_mib)
-    wants_restart = bool(ending or unowned) or policy.restart == "always"
-    in_the_way = [each for each in staying if each.job.minors & seen.minors and not each.job.kept]
-    if not in_the_way and not ending and (beside := [card for card in unowned if seen.kept_on(card)]):
-        return beside_kept(beside, seen)
-    if newcomers and not in_the_way:
-        copies = [job for job in newcomers if any(each.argv in tried.commands for each in job.processes)]
-        return respawning(copies, seen) if copies else _arrived(newcomers[0], seen)
-    if in_the_way or (staying and wants_restart):
-        may_wait = policy.live_jobs == "wait" and not tried.waited and in_the_way
-        return Step.WAIT if may_wait else busy(in_the_way or staying, seen)
+    wants_restart = bool(doomed(seen, policy) or seen.unowned(policy.tolerance_mib)) or policy.restart == "always"
+    if obstacle := _live_obstacle(seen, policy, tried, wants_restart=wants_restart):
+        return obstacle
     if seen.foreign:
         return foreign_use(seen)
     if not wants_restart:
         return Step.VERIFY
     return health_refusal(seen) or _restart_refusal(seen, policy, tried) or Step.RESTART
+
+
+def next_step_among_claims(
+    seen: Observation, policy: Policy, tried: Attempts, owner: ClaimOwner | None, need: int | None
+) -> Step | Refusal:
+    """Return the next step where others may have claimed cards, or where the caller needs only some."""
+    step = _next_step_for_some(seen, policy, tried, owner, need) if need else choice.claimed(seen, owner)
+    if step is None:
+        return next_step(seen, policy, tried)
+    passes = isinstance(step, Refusal) and step.reason in (Reason.BUSY, Reason.CLAIMED)
+    return Step.WAIT if passes and policy.live_jobs == "wait" and not tried.waited else step
+
+
+def _next_step_for_some(
+    seen: Observation, policy: Policy, tried: Attempts, owner: ClaimOwner | None, need: int
+) -> Step | Refusal:
+    rest, lack = choice.usable(seen, owner), choice.shortage(seen, policy.tolerance_mib, owner, need)
+    step = next_step(rest, policy, tried) if rest.cards else None
+    restart_helps = (lack or policy.restart == "always") and len(rest.cards) >= need and not choice.claimed(seen, owner)
+    if step is Step.RELEASE or (step is Step.RESTART and restart_helps):
+        return step
+    if lack and lack.reason is Reason.DIRTY and isinstance(step, Refusal):  # why the leftovers stay
+        return Refusal(step.reason, f"{lack.message}: {step.message}", step.advice, lack.details)
+    return lack or Step.VERIFY
+
+
+def _not_yet_signalled(seen: Observation, policy: Policy, tried: Attempts) -> list[Job]:
+    """Return the jobs that signals may end, less those that have outlasted SIGKILL."""
+    jobs = (job for job in doomed(seen, policy) if not job.has_init)
+    return [job for job in jobs if any(holder.process.key not in tried.survivors for holder in job.holders)]
+
+
+def _signals_may_help(seen: Observation, policy: Policy, tried: Attempts) -> bool:
+    if not tried.releases and (any(not job.has_init for job in doomed(seen, policy)) or doomed_importing(seen, policy)):
+        return True
+    # One leftover can hide another, such as a process in a slow exit. That gets its wait too, not a restart.
+    jobs = _not_yet_signalled(seen, policy, tried)
+    return bool(jobs) and not any(_is_new(job, tried) for job in jobs) and tried.releases < _MOST_RELEASES
+
+
+def _live_obstacle(seen: Observation, policy: Policy, tried: Attempts, *, wants_restart: bool) -> Step | Refusal | None:
+    """Return what follows from the live jobs that stay, or that have come since our signals."""
+    staying = spared(seen, policy)
+    if in_the_way := [each for each in staying if each.job.minors & seen.minors and not each.job.kept]:
+        return Step.WAIT if policy.live_jobs == "wait" and not tried.waited else busy(in_the_way, seen)
+    beside = [card for card in seen.unowned(policy.tolerance_mib) if seen.kept_on(card)]
+    if beside and not doomed(seen, policy):
+        return beside_kept(beside, seen)
+    return _newcomer(seen, policy, tried) or (busy(staying, seen) if staying and wants_restart else None)
+
+
+def _newcomer(seen: Observation, policy: Policy, tried: Attempts) -> Refusal | None:
+    jobs = [job for job in _not_yet_signalled(seen, policy, tried) if _is_new(job, tried)]
+    if copies := [job for job in jobs if any(each.argv in tried.commands for each in job.processes)]:
+        return respawning(copies, seen)
+    return _arrived(jobs[0], seen) if jobs else None
 
 
 def _is_new(job: Job, tried: Attempts) -> bool:
@@ -103,10 +143,10 @@ def _is_new(job: Job, tried: Attempts) -> bool:
     return any(not may_have_imported(owner) for owner in job.owners) and known.isdisjoint(p.key for p in job.processes)
 
 
-def is_futile(unowned: Sequence[Card], tried: Attempts) -> bool:
+def restart_left_as_much(unowned: Sequence[Card], tried: Attempts) -> bool:
     """Whether an earlier restart has left this much memory."""
     large = [card for card in unowned if not card.may_be_idle]
-    return bool(large) and all((card.used_mib or 0) <= tried.futile.get(card.uuid, -1) for card in large)
+    return bool(large) and all((card.used_mib or 0) <= tried.mib_left_by_restart.get(card.uuid, -1) for card in large)
 
 
 def restart_cause(seen: Observation, policy: Policy) -> str:
@@ -135,8 +175,8 @@ def _restart_refusal(seen: Observation, policy: Policy, tried: Attempts) -> Refu
         if floor := floor_advice(unowned):
             return Refusal(Reason.UNOWNED_MEMORY, message, floor)
         if not seen.from_node:
-            return Refusal(Reason.UNOWNED_MEMORY, message, f"{_wording(seen).find_owner}; else {advice}")
-        if is_futile(unowned, tried):
+            return Refusal(Reason.UNOWNED_MEMORY, message, f"{seen.vantage.find_owner}; else {advice}")
+        if restart_left_as_much(unowned, tried):
             return Refusal(Reason.UNOWNED_MEMORY, f"{message}, and an earlier restart did not clear it", advice)
         others = sorted({vmid for card in unowned for vmid in tried.sharers.get(card.minor, ())})
         if others:
@@ -149,7 +189,7 @@ def _restart_refusal(seen: Observation, policy: Policy, tried: Attempts) -> Refu
         return Refusal(
             Reason.RESTART_NEEDED,
             f"{restart_cause(seen, policy)}; only a restart is left",
-            _wording(seen).restart,
+            seen.vantage.restart,
         )
     return None
 

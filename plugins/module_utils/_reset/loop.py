@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from .._commands.session import Session
 from .._gate import choice
 from .._gate.gate import Gate
 from .._gate.verdict import unreadable
@@ -24,6 +23,7 @@ from .._model.selectors import Selector
 from .._model.text import listing
 from .._observation.arrivals import await_arrivals, young
 from .._observation.observer import Observer
+from .._observation.sensors import Sensors
 from .._outcome.outcome import Outcome
 from .._release.release import Release
 from .._release.signaller import MOST_STRETCH, Signaller, let_save
@@ -41,14 +41,15 @@ Next = tuple[Observation, Attempts]
 class ResetLoop:
     """The reset of one machine. One that is not seen from its node has no `restart`."""
 
-    def __init__(self, observer: Observer, outcome: Outcome, session: Session, restart: Restart | None) -> None:
-        request = session.request
+    def __init__(
+        self, observer: Observer, outcome: Outcome, request: Request, sensors: Sensors, restart: Restart | None
+    ) -> None:
         self._observer = observer
         self._outcome = outcome
         self._restart = restart
         self._options, self._checks, self._check_mode = request.release, request.checks, request.check_mode
         self._verified_later = bool(request.then)
-        self._would_end = session.sensors.would_end
+        self._would_end = sensors.would_end
         self._deadline = Deadline(request.release.timeout)
         self._watched: set[tuple[int, int]] = set()
         self._unmatched: list[Selector] = []
@@ -72,7 +73,7 @@ class ResetLoop:
 
     def _take_step(self, seen: Observation, tried: Attempts) -> Next | None:
         """Return what is known afterwards, or None if the reset is over."""
-        seen = seen if self._outcome.plan else self._look_closer(seen, tried)
+        seen = seen if self._outcome.is_prediction else self._look_closer(seen, tried)
         if seen.unowned(self._policy.tolerance_mib):
             tried = replace(tried, sharers=self._observer.sharers())
         step = self._next_step(seen, tried)
@@ -94,14 +95,14 @@ class ResetLoop:
 
     def _look_closer(self, seen: Observation, tried: Attempts) -> Observation:
         """Give memory without a holder time to go, and find each job's state."""
-        known = not tried.restarted and decide.is_futile(seen.unowned(self._policy.tolerance_mib), tried)
+        known = not tried.restarted and decide.restart_left_as_much(seen.unowned(self._policy.tolerance_mib), tried)
         has_enough = self._checks.need_gpus and self._gate.refusal(seen) is None
         if not (known or has_enough or unreadable(seen)):
             seen = self._observer.settled(seen, min(self._options.release_wait, self._deadline.left))
         return self._observer.diagnosed(seen)
 
     def _next_step(self, seen: Observation, tried: Attempts) -> Step | Refusal:
-        return choice.next_step(seen, self._policy, tried, self._gate.owner, self._checks.need_gpus)
+        return decide.next_step_among_claims(seen, self._policy, tried, self._gate.owner, self._checks.need_gpus)
 
     def _require_restart(self) -> Restart:
         if self._restart is None:
@@ -125,7 +126,7 @@ class ResetLoop:
         Raise a BUSY refusal if such a run is still working when a restart is due.
         """
         predicts = step is Step.RELEASE and self._check_mode  # after which nothing is looked at again
-        if self._outcome.plan or not (predicts or step in (Step.VERIFY, Step.RESTART)):
+        if self._outcome.is_prediction or not (predicts or step in (Step.VERIFY, Step.RESTART)):
             return False
         arriving, restarts = self._unwatched(seen), step is Step.RESTART
         if not arriving:
@@ -167,16 +168,19 @@ class ResetLoop:
         self._outcome.handover.ends_hung_job |= ends_live_job and only_hung
 
     def _predict_release(self, release: Release, seen: Observation, tried: Attempts) -> Next:
-        chosen, plan = release.targets, self._outcome.plan
+        chosen, outcome = release.targets, self._outcome
         holders = [holder.process for job in chosen.jobs for holder in job.holders]
         self._outcome.handover.would_end = [process.pid for process in chosen.processes]
         if living := [process for process in (*chosen.owners, *chosen.rest) if not process.dying]:
-            plan.append(f"would send SIGTERM to {listing(chosen.owners or living)}, then end what is left of the job")
+            outcome.predict(
+                f"would send SIGTERM to {listing(chosen.owners or living)}, then end what is left of the job"
+            )
         elif chosen.rest and release.watch_for_stuck(chosen.rest):
             return seen, tried.after_release(process.key for process in holders)
         elif chosen.rest:
-            plan.append(f"would wait for {listing(chosen.rest)} to finish exiting")
-        plan += [f"would stop {each['program']} of {each['manager']}" for each in self._outcome.stops]
+            outcome.predict(f"would wait for {listing(chosen.rest)} to finish exiting")
+        for stop in outcome.story()["stops"]:
+            outcome.predict(f"would stop {stop['program']} of {stop['manager']}")
         gone = {process.pid for process in (*holders, *chosen.rest)}
         self._would_end |= gone
         return seen.without(gone), tried.after_release()
@@ -193,7 +197,7 @@ class ResetLoop:
         jobs = [] if self._checks.need_gpus else in_the_way(seen)
         what = f"up to {self._options.timeout:g} s for " + (f"{listing(jobs)} to finish" if jobs else "free cards")
         if self._check_mode:
-            self._outcome.plan.append(f"would wait {what}")
+            self._outcome.predict(f"would wait {what}")
             return None
         self._outcome.waiting(f"waiting {what}")
         seen = self._observer.observe_until(Deadline(self._options.timeout), is_over)
@@ -208,15 +212,15 @@ class ResetLoop:
             restart.check(self._deadline)
             restart.announce(seen)
             self._would_end |= {each.pid for each in seen.members}
-            self._outcome.plan.append(f"would restart the container: {decide.restart_cause(seen, self._policy)}")
+            self._outcome.predict(f"would restart the container: {decide.restart_cause(seen, self._policy)}")
             return None
-        with restart.turn(self._deadline):
+        with restart.node_restart_lock(self._deadline):
             carry = restart.check(self._deadline)
             self._await_last_checkpoints(seen)
             # The lock and the checks took time, in which a job may have started or the holder have gone.
             observer.forget()
             seen = observer.observe()
-            observer.machine.require_not_held()
+            observer.target.require_not_held()
             if self._unwatched(seen) or self._next_step(seen, tried) is not Step.RESTART:
                 return seen, tried
             self._run_restart(restart, seen, carry)
@@ -249,16 +253,16 @@ class ResetLoop:
         window = Deadline(0 if self._verified_later else _RETAKE_WATCH_SECONDS)  # a later verification has its own
         seen = self._observer.observe_until(window, lambda now: bool(now.ours))
         if self._restart:
-            self._restart.remember_futile(seen, self._policy.tolerance_mib)
+            self._restart.remember_memory_left(seen, self._policy.tolerance_mib)
         if not seen.ours:
             require_no_copy(seen, self._outcome)
         return seen
 
     def _verify(self, seen: Observation, tried: Attempts) -> None:
-        if self._outcome.plan:
+        if self._outcome.is_prediction:
             return
-        if self._restart and not self._check_mode and (tried.futile or tried.restarted):
-            self._restart.remember_futile(seen, self._policy.tolerance_mib)
+        if self._restart and not self._check_mode and (tried.mib_left_by_restart or tried.restarted):
+            self._restart.remember_memory_left(seen, self._policy.tolerance_mib)
         wait = self._deadline.within(self._deadline.left if self._options.live_jobs == "wait" else 0)
         # The checks inside the container are slow, and the last verification runs them.
         Verification(self._observer, self._outcome, self._checks).run(
@@ -267,9 +271,9 @@ class ResetLoop:
 
 
 def _policy(request: Request, observer: Observer) -> Policy:
-    options, role, machine = request.release, request.role, observer.machine
+    options, role, target = request.release, request.role, observer.target
     live_jobs = options.live_jobs or "end"
-    uncounted = role.confirmed is not None and key_of(machine.vmid) not in role.confirmed
+    uncounted = role.confirmed is not None and key_of(target.vmid) not in role.confirmed
     return Policy(
         live_jobs="fail" if live_jobs != "wait" and (uncounted or request.checks.need_gpus) else live_jobs,
         restart=request.restart.restart,
@@ -278,5 +282,5 @@ def _policy(request: Request, observer: Observer) -> Policy:
         end_pattern=options.end_pattern,
         keeping=observer.keeping,
         lets_save=options.grace > 0,
-        may_be_held=options.live_jobs != "end" and not role.hold_was_read and machine.hides_its_hold,
+        may_be_held=options.live_jobs != "end" and not role.hold_was_read and target.vantage.hides_hold,
     )

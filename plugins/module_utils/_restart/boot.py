@@ -9,7 +9,7 @@ import re
 from .._linux.clock import Deadline
 from .._model.errors import Reason, Refusal
 from .._model.text import listing
-from .._target.guest import Guest
+from .._target.container import Container
 from . import shm, tmp
 from .parking import Parking, Parkings
 
@@ -21,7 +21,7 @@ _SYSTEMCTL_SECONDS = 10
 class Boot:
     """One boot of a container. It has `parkings` only if it is the one that we started."""
 
-    def __init__(self, guest: Guest, parkings: Parkings | None, warnings: list[str]) -> None:
+    def __init__(self, guest: Container, parkings: Parkings | None, warnings: list[str]) -> None:
         self.guest = guest
         self._shm = parkings.shm if parkings and parkings.shm.occupied else None
         self._tmp = parkings.tmp if parkings and parkings.tmp.occupied else None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .._model.text import listing
 from .._request.request import RestartOptions
-from .._target.guest import Guest
+from .._target.container import Container
 from . import parking, preflight, shm, tmp
 from .parking import SHM, TMP, Parkings
 from .preflight import Blocker
@@ -17,14 +17,14 @@ from .preflight import Blocker
 class Carry(NamedTuple):
     """What one restart is to keep, and what stands against that."""
 
-    guest: Guest
+    guest: Container
     parked: tuple[str, ...]  # the mount points that wait on the node
     hides_tmp: bool  # a folder, which waits in the container
     blockers: list[Blocker]
     warnings: list[str]
 
     @classmethod
-    def plan(cls, guest: Guest, options: RestartOptions) -> Carry:
+    def plan(cls, guest: Container, options: RestartOptions) -> Carry:
         blockers: list[Blocker] = []
         warnings: list[str] = []
 

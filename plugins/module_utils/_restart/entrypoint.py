@@ -13,12 +13,12 @@ from .._model.programs import SHELLS, program_of
 from .._model.text import masked_command
 from .._proxmox.guest_config import GuestConfig
 from .._target.files import small_file
-from .._target.guest import System
+from .._target.target import Target
 
 _MAX_SCRIPT_BYTES = 1 << 16
 
 
-def require_no_return(job: Job, vmid: int, config: GuestConfig, system: System) -> None:
+def require_no_return(job: Job, vmid: int, config: GuestConfig, target: Target) -> None:
     """Refuse if the next start is sure to run the job again."""
     config = config.with_pending()
     line = config.get("entrypoint") or config.get("lxc.init.cmd")
@@ -34,7 +34,7 @@ def require_no_return(job: Job, vmid: int, config: GuestConfig, system: System) 
         script = next((word for word in words if word.endswith(program_of(words).script)), "")
         text = shlex.join(words)
         with contextlib.suppress(OSError):
-            content = system.call(lambda: small_file(script, _MAX_SCRIPT_BYTES))
+            content = target.call(lambda: small_file(script, _MAX_SCRIPT_BYTES))
             if script.endswith(".sh") or content.partition("\n")[0].endswith("sh"):
                 text = content
     if any(scripts.always_runs(text, each.argv) for each in (job.head, *job.launchers)):

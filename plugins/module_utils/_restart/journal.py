@@ -10,29 +10,32 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from .._linux import procfs, state
+from .._linux.members import find_init, members
 from .._model.errors import Reason, Refusal
 from .._proxmox import node_files, tasks
 from .._proxmox.tasks import Upid
-from .._target.guest import Guest
+from .._target.container import Container
 
 FORMAT = 1
+_LEFT_KEY = "futile"  # as format 1 stores mib_left_by_restart
 _PHASES = STOPPING, STARTING, RESTORING, DONE = "stopping", "starting", "restoring", "done"
 
 
 @dataclass
 class Journal:
+    """How far a restart has got, and what tells our stop and our start from anybody else's."""
+
     vmid: int
     boot_id: str
     phase: str = DONE
     identity: str = ""  # who sent the stop
     old_init: list[int] = field(default_factory=list)  # pid and start time
-    after: str | None = None  # in place of `known` in release 1.0.0: the latest of those tasks, by the clock
     events: list[list[Any]] = field(default_factory=list)  # time, step, detail
     warnings: list[str] = field(default_factory=list)
     failure: list[Any] | None = None  # reason, message, advice, details
-    futile: dict[str, int] = field(default_factory=dict)  # MiB by UUID that we restarted for
+    mib_left_by_restart: dict[str, int] = field(default_factory=dict)  # by UUID
     hostname: str = ""
-    known: list[str] | None = None  # the container's tasks before our stop
+    known: list[str] = field(default_factory=list)  # the container's tasks before our stop
     start_sent: bool = False  # and not known to have failed
     known_at_start: list[str] | None = None  # its tasks when that last changed
     new_init: list[int] = field(default_factory=list)  # of the boot that we started
@@ -59,6 +62,7 @@ class Journal:
                 f"the journal {blank._path} is of a newer release: format {stored['format']}, {stored.get('phase')}",
                 f"upgrade the collection; or see that container {vmid} runs, and remove the file",
             )
+        stored = _converted(stored, vmid)
         return replace(blank, **{key.name: stored[key.name] for key in fields(cls) if key.name in stored})
 
     @property
@@ -75,10 +79,12 @@ class Journal:
 
     def save(self) -> None:
         """It holds for one boot only, so while the disk is full, memory serves as well."""
+        stored = asdict(self)
+        stored[_LEFT_KEY] = stored.pop("mib_left_by_restart")
         try:
-            state.write_json(self._path, asdict(self))
+            state.write_json(self._path, stored)
         except OSError:
-            state.write_json(self._spare_path, asdict(self))
+            state.write_json(self._spare_path, stored)
         else:
             _remove(self._spare_path)
 
@@ -86,15 +92,9 @@ class Journal:
         _remove(self._path)
         _remove(self._spare_path)
 
-    def tasks_before(self) -> list[str]:
-        if self.known is not None:
-            return self.known
-        mark = tasks.find_upid(self.after or "")
-        return [str(upid) for upid in node_files.tasks(self.vmid) if mark and upid <= mark]
-
     def tasks_since(self, known: list[str] | None = None) -> list[Upid]:
         """Those that start, stop or replace the container, since our decision to stop it or since `known`."""
-        return tasks.power_tasks(node_files.tasks(self.vmid), self.tasks_before() if known is None else known)
+        return tasks.power_tasks(node_files.tasks(self.vmid), self.known if known is None else known)
 
     def mark_start(self, *, sent: bool) -> None:
         self.start_sent, self.new_init = sent, []
@@ -118,9 +118,9 @@ class Journal:
         by_our_signal = self.init_signalled and all(upid.kind in tasks.STARTS for upid in later)
         return not self.old_init or by_our_signal or tasks.only_ours_since(later, self.identity)
 
-    def boot_is_ours(self, guest: Guest) -> bool:
-        if self.new_init or self.known is None:
-            return guest.identity == self.new_init or (not self.new_init and self.phase == RESTORING)
+    def boot_is_ours(self, guest: Container) -> bool:
+        if self.new_init:
+            return guest.identity == self.new_init
         later = self.tasks_since(self.known_at_start)
         one_start = [upid.kind for upid in later] in (["vzstart"], ["hastart", "vzstart"])
         return self.start_sent and one_start and later[0].user == self.identity
@@ -132,6 +132,19 @@ class Journal:
     @property
     def _spare_path(self) -> str:
         return f"{state.RUN_DIRECTORY}/journal-{self.vmid}.json"
+
+
+def _converted(stored: dict[str, Any], vmid: int) -> dict[str, Any]:
+    """Return a journal of format 1 by today's fields."""
+    stored = {**stored, "mib_left_by_restart": stored.get(_LEFT_KEY, {})}
+    if stored.get("known") is None:
+        # Release 1.0.0 stored only the latest task before its stop. In the last phase, the boot was its own.
+        mark = tasks.find_upid(stored.get("after") or "")
+        stored["known"] = [str(upid) for upid in node_files.tasks(vmid) if mark and upid <= mark]
+        init = find_init(members(vmid)) if stored["phase"] == RESTORING else None
+        if init and (stat := procfs.stat(init)):
+            stored["new_init"] = [init, stat.start]
+    return stored
 
 
 def _remove(path: str) -> None:

@@ -8,7 +8,8 @@ import os
 import time
 
 from .._linux import children, paths, state, syscalls
-from .._target.guest import LOOK_SECONDS, Guest
+from .._target.container import Container
+from .._target.target import LOOK_SECONDS
 
 SHM, TMP = "/dev/shm", "/tmp"
 
@@ -28,7 +29,7 @@ class Parking:
         """Return this place if it is taken, and those to which earlier mounts were set aside."""
         return list(filter(os.path.ismount, (self.path, *sorted(glob.glob(f"{self.path}.*")))))
 
-    def park(self, guest: Guest) -> None:
+    def park(self, guest: Container) -> None:
         self.set_aside()
         state.private_directory(self.path)
 
@@ -74,7 +75,7 @@ class Parkings:
             parking.vacate()
 
 
-def obstacle(guest: Guest, point: str) -> str:
+def obstacle(guest: Container, point: str) -> str:
     """Return why the mount cannot be kept, found by cloning it and dropping the clone."""
     if any(each.startswith(f"{point}/") for each in guest.mounts().by_point):
         return "something is mounted below it"

@@ -27,6 +27,8 @@ class OutOfTime(Refusal):
 
 
 class PowerCycle:
+    """The stop and the start of one container."""
+
     def __init__(self, backend: Backend, vmid: int, note: Callable[[str, str], None]) -> None:
         self._backend = backend
         self._vmid = vmid

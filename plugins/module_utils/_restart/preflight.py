@@ -26,6 +26,8 @@ NO_QUORUM = "the cluster has no quorum"
 
 
 class Blocker(NamedTuple):
+    """One thing that stands against a restart."""
+
     cause: str
     cure: str
 

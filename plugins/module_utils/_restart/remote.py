@@ -3,17 +3,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
-from .._commands.session import concluding, identity_of
 from .._linux import caller
 from .._linux.clock import Deadline
 from .._model.errors import NotATarget, Reason, Refusal, bad_input
 from .._outcome.outcome import Outcome
+from .._outcome.results import Unverified
 from .._proxmox.credentials import Credentials
+from .._proxmox.https import Https
 from .._proxmox.selection import Selection, require_container, require_lxc, require_not_held
-from .._request.request import RestartOptions
-from .._target.node import https
+from .._request.request import Request
 from . import preflight
 from .power import OutOfTime, PowerCycle
 from .preflight import Blocker
@@ -22,43 +20,41 @@ _START_SECONDS = 120
 
 
 class RemoteRestart:
-    def __init__(self, credentials: Credentials, options: RestartOptions) -> None:
-        self._credentials = credentials
-        self._api = https(credentials)
-        self._options = options
+    """Looks a container up through the API, and restarts it there if the caller allows."""
 
-    def run(self, selection: Selection, names: Mapping[str, str]) -> list[Outcome]:
-        vmids = [each for each in selection.containers or () if isinstance(each, int)]
-        if vmids != selection.containers:
+    def __init__(self, credentials: Credentials, request: Request, selection: Selection) -> None:
+        self._api = Https(credentials)
+        self._options, self._names, self._selection = request.restart, request.role.names, selection
+
+    def vmids(self) -> list[int]:
+        vmids = [each for each in self._selection.containers or () if isinstance(each, int)]
+        if vmids != self._selection.containers:
             raise bad_input("vmid=all and container names work only on a node", "list the containers' ids")
+        return vmids
+
+    def serve(self, vmid: int, outcome: Outcome) -> bool:
+        """Return False if the selection leaves it out. Else raise, as nothing is verified even after a restart."""
         api = self._api
-        outcomes: list[Outcome] = []
-        for vmid in vmids:
-            outcome = Outcome("", vmid)
-            outcome.backend, outcome.identity = identity_of(self._credentials)
-            outcome.verified = False
-            with concluding(outcome):
-                api.require_privileges(vmid, to_change=True)
-                api.node = outcome.node = require_lxc(vmid, api.guests(), "or the API's /cluster/resources")
-                status = api.status(vmid)
-                outcome.name = status.name
-                if not selection.matches(status.name, status.tags):
-                    continue
-                require_container(vmid, status.name, names.get(str(vmid)), template=status.template)
-                require_not_held(vmid, status.tags)
-                if not status.running:
-                    raise NotATarget(Reason.CONTAINER_STOPPED, f"container {vmid} is stopped", "start it in Proxmox")
-                outcome.handover.looked_up = True
-                self._restart(vmid, outcome)
-                outcome.handover.awaits_verification = True
-                raise Refusal(
-                    Reason.CANNOT_VERIFY,
-                    f"container {vmid} {'would be' if self._options.check_mode else 'was'} restarted through the API; "
-                    "away from the node, nothing was verified",
-                    "run gpu_memory_assert inside the container",
-                )
-            outcomes.append(outcome)
-        return outcomes
+        outcome.add(Unverified())
+        api.require_privileges(vmid, to_change=True)
+        api.node = outcome.address.node = require_lxc(vmid, api.guests(), "or the API's /cluster/resources")
+        status = api.status(vmid)
+        outcome.address.name = status.name
+        if not self._selection.matches(status.name, status.tags):
+            return False
+        require_container(vmid, status.name, self._names.get(str(vmid)), template=status.template)
+        require_not_held(vmid, status.tags)
+        if not status.running:
+            raise NotATarget(Reason.CONTAINER_STOPPED, f"container {vmid} is stopped", "start it in Proxmox")
+        outcome.handover.looked_up = True
+        self._restart(vmid, outcome)
+        outcome.handover.awaits_verification = True
+        raise Refusal(
+            Reason.CANNOT_VERIFY,
+            f"container {vmid} {'would be' if self._options.check_mode else 'was'} restarted through the API; "
+            "away from the node, nothing was verified",
+            "run gpu_memory_assert inside the container",
+        )
 
     def _restart(self, vmid: int, outcome: Outcome) -> None:
         api, options = self._api, self._options
@@ -71,7 +67,7 @@ class RemoteRestart:
         deadline = Deadline(options.timeout)
         self._check(vmid, outcome, deadline)
         if options.check_mode:
-            outcome.plan.append("would restart the container through the API")
+            outcome.predict("would restart the container through the API")
             return
 
         caller.require_present()
@@ -79,9 +75,9 @@ class RemoteRestart:
         power = PowerCycle(api, vmid, outcome.note)
         try:
             power.stop(power.known_tasks(), deadline)
-        except OutOfTime as late:
+        except OutOfTime as overdue:
             outcome.changed = True
-            message = f"the stop hangs ({late.message}); if it ends later, the container stays DOWN"
+            message = f"the stop hangs ({overdue.message}); if it ends later, the container stays DOWN"
             raise Refusal(
                 Reason.UNKILLABLE, message, "ask the node's admin; then start the container in Proxmox"
             ) from None
@@ -96,7 +92,7 @@ class RemoteRestart:
         # Having stopped it, we try the start even if the stop has used up the time.
         for warning in power.start(Deadline(max(deadline.left, _START_SECONDS)), is_up, lambda _: None):
             outcome.warn(warning)
-        api.node = outcome.node = api.node_of(vmid) or api.node
+        api.node = outcome.address.node = api.node_of(vmid) or api.node
         if not any(is_up() for _ in Deadline(_START_SECONDS).polls(1)):
             message = f"container {vmid} is DOWN: Proxmox reported a start, but no new init is running"
             raise Refusal(Reason.CONTAINER_STOPPED, message, "read the start task's log in Proxmox")

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 from .._linux import activity, caller, libraries, procfs, state
@@ -18,10 +18,11 @@ from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.text import counted, listing
 from .._outcome.outcome import Outcome
+from .._outcome.results import Carried, RestartEnds
 from .._proxmox import node_files
-from .._proxmox.tasks import STOPS
+from .._proxmox.tasks import STOPS, Upid
 from .._request.request import RestartOptions
-from .._target.machine import Container
+from .._target.container import Container
 from . import entrypoint, preflight
 from .boot import Boot
 from .carry import Carry
@@ -36,6 +37,8 @@ _DEFAULT_MEMORY_MIB = 512
 
 
 class Restart:
+    """The restart of one container, or the finishing of an earlier one."""
+
     def __init__(
         self,
         container: Container,
@@ -53,11 +56,11 @@ class Restart:
         self._vmid = vmid = container.vmid
         self._lock = lock
         self._parking = Parkings(vmid)
-        self._turn = -1
+        self._node_lock = -1
 
     def check(self, deadline: Deadline) -> Carry:
         """Refuse unless the container would come back whole. Return what the restart must keep."""
-        guest = self._container.system()
+        guest = self._attached()
         blockers = self._start_blockers(running=True) + preflight.ha_blockers(self._backend.status(self._vmid).ha_state)
         carry = Carry.plan(guest, self._options)
         if blockers or carry.blockers:
@@ -71,10 +74,10 @@ class Restart:
     def recover_tmp(self, deadline: Deadline) -> None:
         """Put back a /tmp that still waits in the container, as after somebody else's start or a reboot of the node."""
         if self._lock is None:
-            self._outcome.plan.append("would put back the files of /tmp that an earlier restart has kept")
+            self._outcome.predict("would put back the files of /tmp that an earlier restart has kept")
             return
         warnings: list[str] = []
-        boot = Boot(self._container.system(), None, warnings)
+        boot = Boot(self._attached(), None, warnings)
         boot.wait(deadline)
         boot.put_tmp_back()
         self._outcome.changed = True
@@ -83,34 +86,36 @@ class Restart:
             self._outcome.warn(warning)
 
     def require_no_return(self, job: Job) -> None:
-        entrypoint.require_no_return(job, self._vmid, self._container.config, self._container.system())
+        entrypoint.require_no_return(job, self._vmid, self._container.config, self._attached())
 
     def announce(self, seen: Observation) -> None:
         """Say what else a restart ends."""
         holders = {holder.process.pid for holder in seen.ours} | {seen.init}
         others = [process for process in seen.members if process.pid not in holders]
-        self._outcome.restart_ends = [
-            {"pid": process.pid, "name": process.name, "command": process.command} for process in others
-        ]
+        self._outcome.add(
+            RestartEnds([{"pid": process.pid, "name": process.name, "command": process.command} for process in others])
+        )
         self._outcome.will_end(seen.members, seen, "by the restart")
         if others:
             count = counted(len(others), "other process", "other processes")
             self._outcome.warn(f"the restart also ends {count}: {listing(others, 12)}")
 
     @contextlib.contextmanager
-    def turn(self, deadline: Deadline) -> Iterator[None]:
+    def node_restart_lock(self, deadline: Deadline) -> Iterator[None]:
         """A node restarts one container at a time."""
         holder = "the restart of another container on this node"
-        with state.locked("node", deadline, holder, self._outcome.waiting) as self._turn:
+        with state.locked("node", deadline, holder, self._outcome.waiting) as self._node_lock:
             yield
 
-    def run(self, futile: dict[str, int], deadline: Deadline, save: Callable[[], None] | None, carry: Carry) -> None:
+    def run(
+        self, mib_left_by_restart: dict[str, int], deadline: Deadline, save: Callable[[], None] | None, carry: Carry
+    ) -> None:
         """`save` gives a job its grace where that takes the container down, and so needs the worker's protection."""
         if deadline.passed:
             raise Refusal(Reason.RESTART_NEEDED, "a restart is needed, but the time is up", "raise gpu_reset_timeout")
-        guest = self._container.system()
+        guest = self._attached()
         journal = self._journal(STOPPING, guest.identity)
-        journal.futile = futile
+        journal.mib_left_by_restart = mib_left_by_restart
         caller.require_present()
         self._hand_over(journal, lambda worker: worker.restart(carry, save), "restarted", deadline)
 
@@ -120,7 +125,7 @@ class Restart:
         journal.phase = self._phase_to_resume(journal)
         what, stranger = "finish the restart that an earlier run left", False
         if journal.phase == DONE:
-            if self._container.guest(fresh=True) or not self._options.start_stopped:
+            if self._container.running(fresh=True) or not self._options.start_stopped:
                 return False
             self._container.require_not_held()
             stranger = journal.is_of_another_container()
@@ -129,13 +134,13 @@ class Restart:
             message = f"container {self._vmid} is DOWN, and cannot be started: {blockers[0].cause}"
             raise Refusal(Reason.RESTART_UNSAFE, message, blockers[0].cure)
         if self._lock is None:
-            self._outcome.plan.append(f"would {what}")
+            self._outcome.predict(f"would {what}")
             return True
         if stranger:
             self._parking.set_aside()
         self._outcome.note("resume", what)
         journal.events, journal.warnings, journal.failure = [], [], None
-        with self.turn(deadline):
+        with self.node_restart_lock(deadline):
             self._hand_over(journal, Worker.resume, "none" if journal.phase == RESTORING else "started", deadline)
         return True
 
@@ -143,7 +148,7 @@ class Restart:
         command = self._options.boot_command
         if not command:
             return
-        guest = self._container.system()
+        guest = self._attached()
         self._outcome.waiting("waiting for boot_command to succeed")
         for _ in deadline.polls(1):
             ran = guest.run_program(["sh", "-c", command], max(deadline.left, 1))
@@ -155,37 +160,36 @@ class Restart:
             f"try it with pct exec {self._vmid}, or raise gpu_reset_timeout",
         )
 
-    def remember_futile(self, seen: Observation, tolerance_mib: int) -> None:
+    def remember_memory_left(self, seen: Observation, tolerance_mib: int) -> None:
         """Keep only the memory that the restart left, so that no later run restarts for it."""
         journal = Journal.load(self._vmid)
         left = {card.uuid: card.used_mib or 0 for card in seen.unowned(tolerance_mib)}
         judged = {card.uuid for card in seen.cards}
-        journal.futile = {**{uuid: mib for uuid, mib in journal.futile.items() if uuid not in judged}, **left}
-        if journal.futile or self._parking.occupied:  # it says whose that is
+        journal.mib_left_by_restart = {
+            **{uuid: mib for uuid, mib in journal.mib_left_by_restart.items() if uuid not in judged},
+            **left,
+        }
+        if journal.mib_left_by_restart or self._parking.occupied:  # it says whose that is
             journal.save()
         else:
             journal.discard()
 
+    def _attached(self) -> Container:
+        self._container.attach()
+        return self._container
+
     def _phase_to_resume(self, journal: Journal) -> str:
-        guest = self._container.guest(fresh=True)
-        same = guest is not None and guest.identity == journal.old_init
         if journal.phase == DONE:
             return DONE
-        if guest and not same:
-            return RESTORING if self._parking.occupied and journal.boot_is_ours(guest) else self._abandon(journal)
+        running = self._container.running(fresh=True)
+        if running and running.identity != journal.old_init:
+            return RESTORING if self._parking.occupied and journal.boot_is_ours(running) else self._abandon(journal)
         # A killed worker's pvesh runs on, and may not have made its task yet.
-        wait = Deadline(_LATE_STOP_SECONDS if same and journal.phase == STOPPING else 0)
-        for _ in wait.polls():
-            later = journal.tasks_since()
-            if later:
-                break
-        if journal.stop_is_ours() and (later or guest is None):
-            if guest is None and not (later and later[0].kind == "hastop"):
-                return STARTING
-            first = node_files.task(later[0])
-            if first.exit_status is None or first.succeeded:
-                return STOPPING if journal.phase == STOPPING else STARTING
-        if same and self._lock is not None:
+        wait = Deadline(_LATE_STOP_SECONDS if running and journal.phase == STOPPING else 0)
+        later = next(filter(None, (journal.tasks_since() for _ in wait.polls())), [])
+        if journal.stop_is_ours() and (phase := _phase_after_our_stop(journal, later, is_down=running is None)):
+            return phase
+        if running and self._lock is not None:
             self._parking.vacate()  # it never stopped, and still has its /dev/shm
         return self._abandon(journal)
 
@@ -228,8 +232,8 @@ class Restart:
             raise preflight.refusal([Blocker(f"the journal cannot be written: {error}", cure)]) from None
         self._backend.hang_up()
         self._container.expect_another_boot()
-        worker = Worker(journal, self._backend, self._options.timeout)
-        done = detach(lambda: work(worker), cast(int, self._lock), self._turn, self._options.timeout)
+        worker = Worker(journal, self._container, self._options.timeout)
+        done = detach(lambda: work(worker), cast(int, self._lock), self._node_lock, self._options.timeout)
         self._outcome.waiting("restarting the container" if journal.phase == STOPPING else "starting the container")
         finished = bool(readable([done], deadline.left))
         os.close(done)
@@ -238,14 +242,11 @@ class Restart:
 
     def _conclude(self, journal: Journal, action: str, *, finished: bool) -> None:
         outcome = self._outcome
-        for when, step, detail in journal.events:
-            outcome.note(step, detail, when)
-        for warning in journal.warnings:
-            outcome.warn(warning)
-        guest = self._container.guest(fresh=True)
+        self._retell(journal)
+        guest = self._container.running(fresh=True)
         untouched = guest is not None and guest.identity == journal.old_init
         if not untouched:
-            outcome.lost_sight()
+            outcome.readings.lose_sight()
             outcome.acted(action if guest or journal.phase != STARTING else "none")
         if finished and guest and not (untouched or journal.failure or self._parking.occupied):
             journal.phase = DONE  # whether or not the worker could write that down
@@ -257,9 +258,15 @@ class Restart:
         if journal.phase != DONE:
             raise self._unfinished(journal, worker_lives=not finished)
 
+    def _retell(self, journal: Journal) -> None:
+        for when, step, detail in journal.events:
+            self._outcome.note(step, detail, when)
+        for warning in journal.warnings:
+            self._outcome.warn(warning)
+
     def _tell_of_carried(self, size: int) -> None:
         """It stays charged to the old boot, so the container has its whole limit besides."""
-        self._outcome.shm_carried_bytes = size
+        self._outcome.add(Carried(size))
         memory, total = node_files.config(self._vmid).get("memory"), procfs.total_memory()
         limit = int(memory) if memory.isdigit() else _DEFAULT_MEMORY_MIB
         if size + limit * MIB > total:
@@ -278,7 +285,10 @@ class Restart:
         if journal.phase == RESTORING:
             message = f"container {vmid} was started and has not finished booting; {then}"
             return Refusal(Reason.CANNOT_VERIFY, message, f"pct exec {vmid} -- systemctl list-jobs")
-        stops = [upid for upid in journal.tasks_since() if upid.kind in STOPS]
+        return self._unfinished_stop(journal, then, worker_lives=worker_lives)
+
+    def _unfinished_stop(self, journal: Journal, then: str, *, worker_lives: bool) -> Refusal:
+        vmid, stops = self._vmid, [upid for upid in journal.tasks_since() if upid.kind in STOPS]
         init = procfs.stat(journal.old_init[0])
         if not (stops and init and init.dying and worker_lives):
             return Refusal(Reason.IN_PROGRESS, f"the stop has not ended yet; {then}", f"pct status {vmid}")
@@ -289,3 +299,12 @@ class Restart:
             "free what those threads wait for (often a dead network mount), or reboot the node",
             [line for pid in stuck for line in activity.thread_states(pid)][:_MOST_LISTED],
         )
+
+
+def _phase_after_our_stop(journal: Journal, later: Sequence[Upid], *, is_down: bool) -> str | None:
+    """Return where to go on, or None if our stop never took hold. `later` are the tasks since."""
+    if is_down and not (later and later[0].kind == "hastop"):
+        return STARTING
+    if later and ((first := node_files.task(later[0])).exit_status is None or first.succeeded):
+        return STOPPING if journal.phase == STOPPING else STARTING
+    return None

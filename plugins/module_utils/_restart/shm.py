@@ -9,8 +9,9 @@ import re
 from .._caches.debris import DEBRIS
 from .._linux import children, syscalls
 from .._linux.paths import open_directory
+from .._target.container import Container
 from .._target.files import small_file
-from .._target.guest import LOOK_SECONDS, Guest, System
+from .._target.target import LOOK_SECONDS, Target
 from .parking import SHM, Parking
 
 _MOST_NAMES = 20
@@ -28,15 +29,15 @@ def _names(directory: str | int, ignored: re.Pattern[str] | None = None) -> list
     return sorted(found)
 
 
-def user_data(system: System) -> list[str]:
+def user_data(target: Target) -> list[str]:
     """Some of the names in /dev/shm that a restart would lose."""
-    mount = system.mounts().mount_of("/dev/shm")
-    if mount.kind not in ("tmpfs", "ramfs") or mount.device in system.outside_devices():
+    mount = target.mounts().mount_of("/dev/shm")
+    if mount.kind not in ("tmpfs", "ramfs") or mount.device in target.outside_devices():
         return []
-    return system.call(lambda: _names("/dev/shm", DEBRIS) if os.path.isdir("/dev/shm") else [])
+    return target.call(lambda: _names("/dev/shm", DEBRIS) if os.path.isdir("/dev/shm") else [])
 
 
-def fresh_mount(guest: Guest) -> tuple[int, bool]:
+def fresh_mount(guest: Container) -> tuple[int, bool]:
     """The size of a booting container's own /dev/shm, and whether its fstab has a line for it."""
 
     def look() -> tuple[int, bool]:
@@ -51,7 +52,7 @@ def _size(directory: str | int) -> int:
     return usage.f_blocks * usage.f_frsize
 
 
-def put_back(parking: Parking, guest: Guest) -> tuple[list[str], int | None]:
+def put_back(parking: Parking, guest: Container) -> tuple[list[str], int | None]:
     """Mount it on the container's /dev/shm unless it is there already. Return the names and the size that it covers."""
 
     def move() -> tuple[list[str], int | None]:

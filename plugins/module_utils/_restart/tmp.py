@@ -22,8 +22,9 @@ from typing import NamedTuple
 
 from .._linux import children, syscalls
 from .._linux.paths import open_directory
+from .._target.container import Container
 from .._target.files import small_file
-from .._target.guest import Guest, System
+from .._target.target import Target
 from .parking import TMP, Parking
 
 HIDEOUT = "/.cleanslate-gpu"  # root's alone, and on the file system of /tmp
@@ -49,10 +50,10 @@ class Doomed(NamedTuple):
     obstacle: str = ""  # why it cannot be kept
 
 
-def doomed(system: System) -> Doomed | None:
+def doomed(target: Target) -> Doomed | None:
     """Return what a restart would lose, or None if /tmp is empty or outlasts it."""
-    mount, systemd = system.mounts().mount_of(TMP), system.runs_systemd
-    in_memory = mount.point == TMP and mount.kind == "tmpfs" and mount.device not in system.outside_devices()
+    mount, systemd = target.mounts().mount_of(TMP), target.runs_systemd
+    in_memory = mount.point == TMP and mount.kind == "tmpfs" and mount.device not in target.outside_devices()
 
     def look() -> Doomed | None:
         if os.path.islink(TMP) or not os.path.isdir(TMP) or not any(map(_is_carried, os.scandir(TMP))):
@@ -69,10 +70,10 @@ def doomed(system: System) -> Doomed | None:
         files = sorted(itertools.islice(_user_files(), _MOST_NAMES))
         return Doomed(in_memory, files, next((why for why, holds in obstacles.items() if holds), ""))
 
-    return system.call(look)
+    return target.call(look)
 
 
-def hide(guest: Guest) -> None:
+def hide(guest: Container) -> None:
     """Put the folder out of the boot's way. Until the stop, the container's processes find it where it was."""
 
     def move() -> None:
@@ -88,11 +89,11 @@ def hide(guest: Guest) -> None:
     guest.call(move)
 
 
-def is_hidden(guest: Guest) -> bool:
+def is_hidden(guest: Container) -> bool:
     return syscalls.identify(f"/proc/{guest.init}/root{HIDEOUT}") is not None
 
 
-def put_back(guest: Guest, parking: Parking | None = None) -> list[str]:
+def put_back(guest: Container, parking: Parking | None = None) -> list[str]:
     """Move all that waits into /tmp. Return the new paths of the boot's own files that were in the way."""
 
     def move() -> list[str]:

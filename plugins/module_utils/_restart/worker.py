@@ -12,13 +12,11 @@ from collections.abc import Callable
 
 from .._linux import children, procfs
 from .._linux.clock import Deadline
-from .._linux.members import members
 from .._model.cards import MIB
 from .._model.errors import Reason, Refusal, unexpected
 from .._proxmox import node_files
-from .._proxmox.backend import Backend
 from .._proxmox.tasks import STOPS
-from .._target.guest import Guest
+from .._target.container import Container
 from . import shm, tmp
 from .boot import Boot
 from .carry import Carry
@@ -32,10 +30,10 @@ _INIT_SECONDS = 30
 _DOUBT_SECONDS = 2
 
 
-def detach(work: Callable[[], None], lock: int, turn: int, turn_seconds: float) -> int:
+def detach(work: Callable[[], None], lock: int, node_lock: int, node_lock_seconds: float) -> int:
     """Run `work` in a session of its own. Returns a pipe that closes when it ends.
 
-    It keeps the container's `lock` to its end, and the node's `turn` for a while: a stop may hang for a day.
+    It keeps the container's `lock` to its end, and the `node_lock` for a while: a stop may hang for a day.
     """
     done, running = os.pipe()
     middle = os.fork()
@@ -47,9 +45,9 @@ def detach(work: Callable[[], None], lock: int, turn: int, turn_seconds: float) 
             os.setsid()
             if os.fork() == 0:
                 os.chdir("/")
-                children.keep_only([lock, turn, running])
-                signal.signal(signal.SIGALRM, lambda *_: os.close(turn))
-                signal.setitimer(signal.ITIMER_REAL, max(turn_seconds, 1))
+                children.keep_only([lock, node_lock, running])
+                signal.signal(signal.SIGALRM, lambda *_: os.close(node_lock))
+                signal.setitimer(signal.ITIMER_REAL, max(node_lock_seconds, 1))
                 work()
         finally:
             os._exit(0)
@@ -61,11 +59,11 @@ def detach(work: Callable[[], None], lock: int, turn: int, turn_seconds: float) 
 class Worker:
     """Takes the journal from whatever phase it is in to the end."""
 
-    def __init__(self, journal: Journal, backend: Backend, boot_seconds: float) -> None:
+    def __init__(self, journal: Journal, container: Container, boot_seconds: float) -> None:
         self._journal = journal
-        self._backend = backend
+        self._container, self._backend = container, container.node.backend
         self._boot_seconds = boot_seconds
-        self._power = PowerCycle(backend, journal.vmid, self._note)
+        self._power = PowerCycle(self._backend, journal.vmid, self._note)
         self._parkings = Parkings(journal.vmid)
         self._parking = self._parkings.shm
         self._writing = threading.Lock()
@@ -102,12 +100,12 @@ class Worker:
                 journal.init_signalled = True
                 self._note("sigterm", "SIGTERM to the job that is the container's entrypoint")
                 save()
-            self._power.stop(journal.tasks_before(), deadline, already_sent=carry is None)
+            self._power.stop(journal.known, deadline, already_sent=carry is None)
         except Refusal as refusal:
             # Whatever Proxmox said or failed to say, a container that is going down must come up again.
             if not self._stop_may_come(refusal, deadline) and self._old_init() == "running":
                 self._parkings.vacate()
-                journal.phase, journal.futile = DONE, {}
+                journal.phase, journal.mib_left_by_restart = DONE, {}
                 if carry and carry.hides_tmp:
                     tmp.put_back(carry.guest)
                 raise
@@ -193,7 +191,7 @@ class Worker:
             self._save()
         return self._boot
 
-    def _await_init(self) -> Guest:
+    def _await_init(self) -> Container:
         vmid = self._journal.vmid
         for _ in Deadline(_INIT_SECONDS).polls():
             guest = self._new_guest()
@@ -201,7 +199,7 @@ class Worker:
                 return guest
             node = self._backend.node_of(vmid)
             if node != self._backend.node:
-                self._journal.phase, self._journal.futile = DONE, {}
+                self._journal.phase, self._journal.mib_left_by_restart = DONE, {}
                 raise Refusal(
                     Reason.CANNOT_VERIFY,
                     f"HA has moved container {vmid} to node {node}, so nothing was verified here",
@@ -222,9 +220,9 @@ class Worker:
             return "gone"
         return "dying" if init.dying else "running"
 
-    def _new_guest(self) -> Guest | None:
+    def _new_guest(self) -> Container | None:
         """The container once it has a new init. Until that has called exec, LXC is still building its mounts."""
-        guest = Guest.among(self._journal.vmid, members(self._journal.vmid))
+        guest = self._container.running(fresh=True)
         init = procfs.stat(guest.init) if guest and guest.identity != self._journal.old_init else None
         return guest if init and not init.forked else None
 

@@ -16,6 +16,8 @@ MARK = "CLEANSLATE_GPU_LAUNCH"  # a variable that all processes of a run inherit
 
 @dataclass
 class Run:
+    """One launch."""
+
     vmid: int | None
     mark: str
     env: dict[str, str] = field(repr=False)

@@ -29,6 +29,8 @@ class OpenFile(NamedTuple):
 
 
 class Content(Enum):
+    """What a file that is being written has in it."""
+
     LOG = "log"  # its end is as good as any other
     TEXT = "text"  # a log or a save: only how fast it grows can tell
     CHECKPOINT = "checkpoint"

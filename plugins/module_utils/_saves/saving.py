@@ -88,6 +88,8 @@ class OpenSaves:
 
 
 class _Counters(NamedTuple):
+    """The totals of one process, or their gain."""
+
     written: int = 0  # bytes, to anything
     dirtied: int = 0  # bytes bound for a disk
     mapped: int = 0  # bytes of files in memory, while one is mapped for writing

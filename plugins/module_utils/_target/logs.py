@@ -9,12 +9,12 @@ import stat
 
 from .._model.text import masked
 from .files import become
-from .guest import System
+from .target import Target
 
 _MOST_BYTES, _MOST_LINES, _SECONDS = 1 << 14, 20, 2
 
 
-def tail(system: System, path: str, uid: int, hidden: tuple[str, ...] = ()) -> list[str]:
+def tail(target: Target, path: str, uid: int, hidden: tuple[str, ...] = ()) -> list[str]:
     """With secrets masked, those in `hidden` too. Nothing if it cannot be read."""
 
     def read() -> bytes:
@@ -28,7 +28,7 @@ def tail(system: System, path: str, uid: int, hidden: tuple[str, ...] = ()) -> l
         return re.sub(rb"^[^\r\n]*", b"", data) if start else data
 
     try:
-        text = system.call(read, _SECONDS).decode(errors="replace")
+        text = target.call(read, _SECONDS).decode(errors="replace")
     except OSError:
         return []
     # A progress bar draws itself anew after each carriage return.

@@ -7,31 +7,31 @@ import os
 import time
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from .._linux import procfs
+from .._linux.members import find_init
 from .._model.errors import Reason, Refusal, bad_input
 from .._proxmox import node_files
 from .._proxmox.backend import Backend
 from .._proxmox.credentials import Credentials
+from .._proxmox.https import Https
 from .._proxmox.local import Local
 from .._proxmox.selection import Selection, resolve_name
-from .guest import Guest
-
-if TYPE_CHECKING:
-    from .._proxmox.https import Https
 
 _FRESH_SECONDS = 1.0
 
 
-def https(credentials: Credentials, node: str = "") -> Https:
-    # Imported late: a node compiles each file anew for every task, and most runs have no credentials.
-    from .._proxmox.https import Https
+class RunningInit(NamedTuple):
+    """Tells one boot of a container from every other."""
 
-    return Https(credentials, node)
+    pid: int
+    start: int
 
 
 class Node:
+    """Refuses to be made anywhere but as root on a Proxmox node."""
+
     def __init__(self, credentials: Credentials | None, expected_cluster: str) -> None:
         if not node_files.is_node():
             raise bad_input(
@@ -51,19 +51,21 @@ class Node:
 
     @cached_property
     def backend(self) -> Backend:
-        return https(self._credentials, self.name) if self._credentials else Local(self.name)
+        return Https(self._credentials, self.name) if self._credentials else Local(self.name)
 
     def forget(self) -> None:
         self._members_read = 0.0
 
-    def guest(self, vmid: int, *, fresh: bool = False) -> Guest | None:
-        """The container if it runs. One pass over /proc serves all of a node's containers."""
+    def boot_of(self, vmid: int, *, fresh: bool = False) -> RunningInit | None:
+        """Return the container's init if it runs. One pass over /proc serves all of a node's containers."""
         if fresh or time.monotonic() - self._members_read > _FRESH_SECONDS:
-            self._members = {}
+            found: dict[int | None, list[int]] = {}
             for pid in procfs.numbered("/proc"):
-                self._members.setdefault(procfs.cgroup(pid)[0], []).append(pid)
-            self._members_read = time.monotonic()
-        return Guest.among(vmid, self._members.get(vmid, ()))
+                found.setdefault(procfs.cgroup(pid)[0], []).append(pid)
+            self._members, self._members_read = found, time.monotonic()
+        init = find_init(self._members.get(vmid, ()))
+        stat = procfs.stat(init) if init else None
+        return RunningInit(init, stat.start) if init and stat else None
 
     def containers(self) -> list[int]:
         return sorted(vmid for vmid, place in node_files.guests().items() if place == (self.name, "lxc"))

@@ -23,6 +23,8 @@ _SALT = os.urandom(16)  # at import, so that the forks of one run agree
 
 @dataclass
 class HostRequest:
+    """What one inventory host asks for."""
+
     settings: Settings = field(default_factory=dict)
     login: Settings = field(default_factory=dict)
     launch: Settings = field(default_factory=dict)  # the command and its variables, which may have secrets

@@ -17,10 +17,12 @@ from ...module_utils._model import inputs
 from ...module_utils._model.errors import bad_input
 from ...module_utils._model.selectors import BLANK, parse_selectors
 from ...module_utils._proxmox.credentials import parse_credentials
-from ...module_utils._request.specs import ENVIRONMENT, SPECS
+from ...module_utils._request.specs import SPECS
 
 PREFIX = "gpu_reset_"
 PREFIXES = (PREFIX, "gpu_launch_")
+# The credentials, each with the variable of the environment that stands in for it.
+ENVIRONMENT = {name: each["fallback"][1][0] for name, each in SPECS["pct_gpu_reset"].items() if "fallback" in each}
 SECRETS = ("api_password", "api_token_secret", "api_otp")
 _ROLES = Path(__file__).resolve().parents[3] / "roles"
 _MODULE_PREFIXES = {
@@ -145,9 +147,10 @@ def _converted(name: str, kind: str, value: Any) -> Any:
         return [str(item) for item in value] if isinstance(value, list) else str(value)
     if isinstance(value, (list, Mapping)):
         raise TypeError(kind)
-    if kind in ("str", "path"):
-        return str(value)
-    text = str(value).strip()
+    return str(value) if kind in ("str", "path") else _scalar(name, kind, str(value).strip())
+
+
+def _scalar(name: str, kind: str, text: str) -> Any:
     if kind == "duration":
         return inputs.parse_seconds(text, variable_of(name))
     if kind == "share" and (share := re.fullmatch(r"(100|[1-9][0-9]?) ?%", text)):

@@ -37,9 +37,7 @@ def _meant(name: str, value: Any) -> str:
     """Only the part after the prefix is compared: with it, all names look alike."""
     letters = re.sub("[-_]", "", name.lower())
     if letters.startswith("gpulaunch"):
-        tail = letters.removeprefix("gpulaunch")
-        tail = _LAUNCH_SYNONYMS.get(tail, tail)
-        return next((each for each in _LAUNCH if _likeness(tail, each.rpartition("_")[2]) >= _LAUNCH_LIKENESS), "")
+        return _launch_variable_like(letters.removeprefix("gpulaunch"))
     known = {setting.replace("_", ""): variable_of(setting) for setting in DECLARED} | {"vmid": "vmid"}
     if not letters.startswith(_STEM):
         heads = ((letters.removesuffix(tail), right) for tail, right in known.items() if letters.endswith(tail))
@@ -51,6 +49,12 @@ def _meant(name: str, value: Any) -> str:
             return variable_of(setting)
     closest = max(known, key=lambda tail: _likeness(rest, tail))
     return known[closest] if _likeness(rest, closest) >= _LIKENESS else ""
+
+
+def _launch_variable_like(tail: str) -> str:
+    tail = _LAUNCH_SYNONYMS.get(tail, tail)
+    closest = max(_LAUNCH, key=lambda each: _likeness(tail, each.rpartition("_")[2]))
+    return closest if _likeness(tail, closest.rpartition("_")[2]) >= _LAUNCH_LIKENESS else ""
 
 
 def _likeness(one: str, other: str) -> float:
@@ -86,7 +90,7 @@ def _may_continue(piece: str, following: str) -> bool:
     return name in _TEXTS and not is_quoted(value) and not (_is_ours(other[1]) or other[1].startswith("ansible_"))
 
 
-def strays(passed: Iterable[str], visible: Iterable[str], is_set: Callable[[str], bool]) -> dict[str, str]:
+def unprefixed(passed: Iterable[str], visible: Iterable[str], is_set: Callable[[str], bool]) -> dict[str, str]:
     """Return the variables that are ours but for the prefix, each with the setting that it resembles.
 
     `passed` were given to this very run or role. Of those that are only `visible` in the play, many are the user's own.

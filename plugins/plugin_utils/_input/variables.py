@@ -15,10 +15,10 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.vars import load_extra_vars
 
 from ...module_utils._model.errors import bad_input
-from ...module_utils._request.specs import ENVIRONMENT, SPECS
+from ...module_utils._request.specs import SPECS
 from . import survey
 from .request import HostRequest, make_request
-from .settings import PREFIX, ROLE_DEFAULTS, Lookup, setting_of, variable_of
+from .settings import ENVIRONMENT, PREFIX, ROLE_DEFAULTS, Lookup, setting_of, variable_of
 
 _DEFAULTS_KEYS = {"group/cleanslate.gpu.proxmox": "", **{f"cleanslate.gpu.{name}": name for name in reversed(SPECS)}}
 

@@ -19,6 +19,8 @@ from .watch import watched
 
 
 class ModuleAction(ActionBase):
+    """Runs the module of that name."""
+
     module: str
     _supports_check_mode = True
     _supports_async = True
@@ -30,9 +32,8 @@ class ModuleAction(ActionBase):
         options, detached = dict(self._task.args), bool(self._task.async_val)
         if isinstance(steps := options.get("then"), dict):  # in YAML, a step without options is null
             options["then"] = {module: {} if own is None else own for module, own in steps.items()}
-        needed = ["pynvml"] * ("nvml_timeout" in SPECS[self.module]) + ["proxmoxer"] * ("vmid" in options)
         hosts = len(task_vars.get("ansible_play_batch", ()))
-        libraries = packed(needed)
+        libraries = packed(self._libraries_for(options))
         spy = py_spy.find(options.get("py_spy")) if "stacks" in SPECS[self.module] else None
 
         def execute(**internal: Any) -> dict[str, Any]:
@@ -50,10 +51,10 @@ class ModuleAction(ActionBase):
                     "progress": None if detached or self._task.check_mode else token,
                     "ca_text": _ca_text(options),
                 }
-                sent.update(reader="" if detached else py_spy.machine_of(spy), asked_by=_asked_by(task_vars))
+                sent.update(py_spy="" if detached else py_spy.machine_of(spy), asked_by=_asked_by(task_vars))
                 answer = execute(_controller=sent)
-                if spy and answer.get("reader_wanted"):
-                    answer = execute(_controller={**sent, "reader": ""}, _reader=py_spy.packed(spy))
+                if spy and answer.get("py_spy_wanted"):
+                    answer = execute(_controller={**sent, "py_spy": ""}, _py_spy=py_spy.packed(spy))
         except AnsibleConnectionFailure as error:
             if "_role" not in options:
                 raise
@@ -62,6 +63,10 @@ class ModuleAction(ActionBase):
         if not detached:
             self._remove_tmp_path(self._connection._shell.tmpdir)  # type: ignore[no-untyped-call]
         return answer
+
+    def _libraries_for(self, options: dict[str, Any]) -> list[str]:
+        needed = ["pynvml"] if "nvml_timeout" in SPECS[self.module] else []
+        return [*needed, "proxmoxer"] if "vmid" in options else needed
 
 
 def _asked_by(variables: dict[str, Any]) -> dict[str, str]:

@@ -10,7 +10,7 @@ import sys
 import zlib
 from pathlib import Path
 
-_ELF_MACHINES = {62: "x86_64", 183: "aarch64", 21: "ppc64le"}
+_ELF_MACHINES = {62: "x86_64", 183: "aarch64"}
 
 
 def find(named: str | None) -> str | None:

@@ -57,6 +57,8 @@ def watched(connection: Any, hosts: int) -> Iterator[str | None]:
 
 
 class _Watch:
+    """The two threads beside one module run."""
+
     def __init__(self, connection: Any, pause: float) -> None:
         self.token, self.finished = secrets.token_hex(12), threading.Event()
         self.patience = _SILENT_TIMEOUTS * connection.get_option("timeout") if connection.transport == "ssh" else 0

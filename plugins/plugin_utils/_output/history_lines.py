@@ -23,7 +23,8 @@ def lines(rows: Sequence[Row]) -> Iterator[str]:
     for row in rows:
         notes = row["warnings"] if "history" in row else [row["message"], row["advice"]]
         yield from (f"{title(row)}: {note}" for note in notes if note)
-    yield from ["Nothing has been ended."] * (not events and all("history" in row for row in rows))
+    if not events and all("history" in row for row in rows):
+        yield "Nothing has been ended."
 
 
 def _outcome(outcome: dict[str, Any] | None) -> str:
@@ -31,7 +32,8 @@ def _outcome(outcome: dict[str, Any] | None) -> str:
         return "the outcome was not recorded"
     steps = {event["step"] for event in outcome["timeline"]}
     means = [word for word in ("SIGTERM", "SIGKILL") if word.lower() in steps]
-    means += ["a restart"] * (outcome["action"] == "restarted")
+    if outcome["action"] == "restarted":
+        means.append("a restart")
     return (
         f"{', '.join(means) or 'no signal'}; then {'ready' if outcome['ready'] else 'not ready'} ({outcome['reason']})"
     )

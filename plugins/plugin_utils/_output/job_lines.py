@@ -66,12 +66,12 @@ def stacks(job: Job) -> list[str]:
 
     def label(group: dict[str, Any]) -> str:
         kind, numbers = ("rank", group["ranks"]) if group["ranks"] and group["holder"] else ("pid", group["pids"])
-        who = f"{kind}{'s' * (len(numbers) > 1)} {ranges(numbers)}"
+        who = f"{kind}s {ranges(numbers)}" if len(numbers) > 1 else f"{kind} {ranges(numbers)}"
         return shortened(who if group["main"] else f"{who}, {group['thread']}", _LABEL_WIDTH)
 
     shown = [group for group in job["stacks"] if group["own_code"] or (group["main"] and group["holder"])]
     width = max((len(label(group)) for group in shown[:_MOST_STACKS]), default=0)
-    rest = [f"and {len(shown) - _MOST_STACKS} more stacks, in the report"] * (len(shown) > _MOST_STACKS)
+    rest = [f"and {len(shown) - _MOST_STACKS} more stacks, in the report"] if len(shown) > _MOST_STACKS else []
     return [f"{label(group):<{width}}  {group['where']}" for group in shown[:_MOST_STACKS]] + rest
 
 

@@ -56,7 +56,7 @@ def page(report: dict[str, Any]) -> str:
         f"<h1>{heading}</h1>{error or ''}<nav>"
         + "".join(f"<a class={word} href=#{word}>{_label(word)} {len(rows)}</a>" for word, rows in groups.items())
         + f"</nav><p><small>{summary.counts(report)}. {escape(report['playbook'])}"
-        f"{' in check mode' * report['check_mode']}, {report['started']}, {report['seconds']} s. "
+        f"{' in check mode' if report['check_mode'] else ''}, {report['started']}, {report['seconds']} s. "
         "Each card shows its index, its state and its MiB, with an earlier figure struck out.</small>"
         + "".join(_group(word, rows) for word, rows in groups.items())
         + "</html>\n"
@@ -82,7 +82,7 @@ def _container(row: Row) -> str:
     jobs = [job for job in job_lines.worth_showing(row, 4) if not job.get("ended")]
     story = row["message"] or ("already clean" if row["action"] == "none" else row["action"])
     lines = [line for job in jobs for line in (job_lines.headline(job), *job_lines.stacks(job)[: 4 * _stuck(job)])]
-    lost = '<div class="card broken"><b>✕ ?</b><span>lost</span></div>' * bool(row.get("lost_gpus"))
+    lost = '<div class="card broken"><b>✕ ?</b><span>lost</span></div>' if row.get("lost_gpus") else ""
     warnings = [*(each for each in row.get("lost_gpus", ()) if each not in story), *row["warnings"]]
     return (
         f"<article><div><b>{escape(title(row))}</b><br>"

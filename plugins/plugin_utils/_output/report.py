@@ -12,7 +12,7 @@ from typing import Any
 
 from ...module_utils._model.errors import FAILURES_TO_LOOK, Reason, bad_input
 from ...module_utils._model.text import listing, printable_tree
-from ...module_utils._outcome.outcome import OPTIONAL_KEYS
+from ...module_utils._outcome.shown import OPTIONAL_KEYS
 from .._planning.calls import Call
 from .._planning.guards import breaker
 from .._planning.inventory import Inventory

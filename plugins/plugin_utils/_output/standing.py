@@ -28,7 +28,8 @@ def standing(row: Row) -> str:
     cards = [gpu["state"] for gpu in row["gpus"] if gpu.get("state") in WORST_FIRST]
     by_reason = "broken" if has_broken_card(row) else _BY_REASON.get(row["reason"], "broken")
     # `dirty` and `busy` do not say whether the job is healthy; the cards do.
-    return min([*cards, *[by_reason] * (row["reason"] != "dirty" or by_reason == "broken" or not cards)], key=_rank)
+    cards_decide = row["reason"] == "dirty" and by_reason != "broken" and cards
+    return min(cards if cards_decide else [*cards, by_reason], key=_rank)
 
 
 def worst_first(rows: Sequence[Row]) -> list[Row]:

@@ -164,7 +164,7 @@ def _cards(gpus: Sequence[dict[str, Any]]) -> list[str]:
     lines = [line("GPU", "index", ""), line("before", "used_mib_before", "MiB"), line("after", "used_mib", "MiB")]
     if all(gpu["used_mib"] == gpu["used_mib_before"] for gpu in gpus):
         lines[1:] = [line("used", "used_mib", "MiB")]
-    return aligned(lines, "<" + ">" * len(gpus) + "<") if gpus else []
+    return aligned(lines, "<".ljust(1 + len(gpus), ">") + "<") if gpus else []
 
 
 def _claims(gpus: Sequence[dict[str, Any]]) -> list[str]:
@@ -193,13 +193,18 @@ def _holders(holders: Sequence[dict[str, Any]]) -> list[str]:
             holder["name"],
             holder["kind"],
             f"GPU {','.join(map(str, holder['gpus']))}",
-            (f"[{'container ' + str(holder['container']) if holder['container'] else 'node'}] " * holder["foreign"])
-            + shortened(holder["command"], _COMMAND_WIDTH),
+            _owner_of(holder) + shortened(holder["command"], _COMMAND_WIDTH),
         )
         for holder in holders[:_MOST_HOLDERS]
     ]
     rest = len(holders) - len(cells)
-    return aligned(cells, "<<<<<") + [f"and {rest} more"] * bool(rest)
+    return aligned(cells, "<<<<<") + ([f"and {rest} more"] if rest else [])
+
+
+def _owner_of(holder: dict[str, Any]) -> str:
+    if not holder["foreign"]:
+        return ""
+    return f"[container {holder['container']}] " if holder["container"] else "[node] "
 
 
 def _checks(checks: Sequence[dict[str, str]]) -> list[str]:

@@ -38,16 +38,16 @@ def failures(
         return dict.fromkeys(rows, f"the run was refused: {error['reason']}")
     if run.name == "gpu_targets" and not whole:
         return {}
-    found = {}
     asking = set() if whole or run.kind.module == PURGE else {call.caller for call in calls}
-    for host, own in rows.items():
-        # A purge answers only for itself.
-        failed = [public(row) for row in own if row["failed"] and (whole or not row.get("verdict_is_earlier"))]
-        if failed:
-            found[host] = listing((f"{title(row)}: {row['reason']}" for row in failed), 3)
-        elif host in asking and all(row["state"] == "skipped" for row in own):
-            found[host] = "no container matched"
-    return found
+    found = {host: _failure(own, whole=whole, has_asked=host in asking) for host, own in rows.items()}
+    return {host: message for host, message in found.items() if message}
+
+
+def _failure(rows: Sequence[Row], *, whole: bool, has_asked: bool) -> str:
+    # A purge answers only for itself.
+    if failed := [public(row) for row in rows if row["failed"] and (whole or not row.get("verdict_is_earlier"))]:
+        return listing((f"{title(row)}: {row['reason']}" for row in failed), 3)
+    return "no container matched" if has_asked and all(row["state"] == "skipped" for row in rows) else ""
 
 
 def after_role(run: Run, rows: Mapping[str, Sequence[Row]], hosts: Iterable[str]) -> str:

@@ -131,8 +131,7 @@ def _draft(
     )
     asked = request.vmids or []
     if not request.is_container:
-        # Only its own node is asked for a container that the inventory knows by name.
-        return call, [ids[word][1] if word in ids else word for word in asked if _is_home(host, ids.get(word))]
+        return call, _of_node(host, asked, ids)
 
     word = request.vmid or host.lower()
     wanted = asked in ([], [ALL]) or word in asked or (request.name or host).lower() in asked
@@ -144,6 +143,11 @@ def _draft(
         call.rule_out(word, refusal, skipped=not wanted)
         return call, [word]
     return call, [word] if wanted and (request.matches or not call.inside) else []
+
+
+def _of_node(host: str, asked: Sequence[str], ids: Mapping[str, tuple[str, str]]) -> list[str]:
+    """Return what to ask it for. Only its own node is asked for a container that the inventory knows by name."""
+    return [ids[word][1] if word in ids else word for word in asked if _is_home(host, ids.get(word))]
 
 
 def _find_way(call: Call, word: str, request: HostRequest, inventory: Inventory, *, launches: bool) -> None:

@@ -25,10 +25,14 @@ def needs_count(run: Run, calls: Sequence[Call]) -> bool:
     """Tell whether live jobs could be ended in more than one container, or a name could mean more than one."""
     asked = {(call.host, word): call for call in calls if not call.ruled_out for word in call.vmids}
     ending = [word for (_, word), call in asked.items() if call.settings["live_jobs"] in _ENDING]
-    names = Counter(word for _, word in asked if not word.isdigit() and word != ALL)
+    names = Counter(word for _, word in asked if _is_a_name(word))
     if run.sliced or (run.has_other_hosts and not run.playbook):  # the other hosts plan for themselves
         return bool(ending or names)
-    return len(ending) > 1 or ALL in ending or any(hosts > 1 for hosts in names.values())
+    return len(ending) > 1 or ALL in ending or max(names.values(), default=0) > 1
+
+
+def _is_a_name(word: str) -> bool:
+    return not word.isdigit() and word != ALL
 
 
 def count(surveys: Iterable[Mapping[str, Any]], own: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,17 +42,20 @@ def count(surveys: Iterable[Mapping[str, Any]], own: Mapping[str, Any]) -> dict[
     calls = [Call(**call) for each in surveys for call in each["calls"]]
     rows = {f"{call.host}/{key}": row for call in calls for key, row in call.rows.items()}
     live, hung = (sorted(at for at in rows if rows[at]["_handover"][key]) for key in ("ends_live_job", "ends_hung_job"))
-    # A fleet's nightly run is there to end hung jobs, wherever they are.
-    at_risk = live if run.playbook == "reset_fleet" else live + hung
-    meant_all = len(live) > 1 and run.settings["confirm"] == len(live)
-    refusal = (
-        _ambiguity(calls, [] if meant_all else at_risk) or _too_many_hung(run, hung, rows) or _unconfirmed(run, live)
-    )
+    refusal = _ambiguity(calls, _at_risk(run, live, hung)) or _too_many_hung(run, hung, rows) or _unconfirmed(run, live)
     return {
         "runs": {each["host"]: Run(**each["run"]).id for each in surveys},
         "confirmed": live + hung,
         "error": refusal and problem_of(refusal),
     }
+
+
+def _at_risk(run: Run, live: list[str], hung: list[str]) -> list[str]:
+    """Return the containers in which an id that several nodes have must not end a job."""
+    if len(live) > 1 and run.settings["confirm"] == len(live):  # the caller means them all
+        return []
+    # A fleet's nightly run is there to end hung jobs, wherever they are.
+    return live if run.playbook in ("reset_fleet", "watchdog") else live + hung
 
 
 def breaker(rows: Iterable[Row], max_fail_percent: float) -> str:

@@ -9,6 +9,8 @@ from ...module_utils._model.errors import Refusal, bad_input
 
 
 class Inventory:
+    """The hosts and their groups, by the node that each name could mean."""
+
     def __init__(self, groups: Mapping[str, Sequence[str]]) -> None:
         self._groups: dict[str, set[str]] = {}
         self._by_node: dict[str, list[str]] = {}

@@ -6,7 +6,8 @@ from __future__ import annotations
 from typing import Any
 
 from ...module_utils._model.errors import Reason, Refusal
-from ...module_utils._outcome.outcome import Outcome
+from ...module_utils._outcome import shown
+from ...module_utils._outcome.outcome import Address, Outcome
 from .run import Problem
 
 Row = dict[str, Any]
@@ -26,9 +27,9 @@ def title(row: Row) -> str:
 
 
 def blank(node: str, vmid: int | None, refusal: Refusal | None) -> Row:
-    outcome = Outcome(node, vmid)
+    outcome = Outcome(Address(node, vmid))
     outcome.finish(refusal or Refusal(Reason.CANNOT_VERIFY, "the cards were not read"))
-    return {**outcome.as_dict(with_handover=True), "refused": refusal is not None}
+    return {**shown.with_cards(outcome), "_handover": vars(outcome.handover), "refused": refusal is not None}
 
 
 def followed_by(earlier: Row, later: Row) -> Row:

@@ -40,6 +40,8 @@ KINDS = {
 
 @dataclass
 class Run:
+    """What all hosts of one run have in common."""
+
     name: str  # a key of KINDS
     started: float
     check_mode: bool = False

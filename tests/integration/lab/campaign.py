@@ -19,7 +19,11 @@ from .trial import Trial
 def snapshot(directory):
     """A copy of the product, compiled once, that a test may also break on purpose."""
     plugins = Path(directory) / "ansible_collections/cleanslate/gpu/plugins"
-    shutil.copytree(PROJECT / "plugins", plugins, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        Path(os.environ.get("CAMPAIGN_AGAINST", PROJECT)) / "plugins",
+        plugins,
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
     compileall.compile_dir(plugins, quiet=1)
     return plugins
 
@@ -27,7 +31,11 @@ def snapshot(directory):
 def play(scenario, product, **options):
     """The broken promises, and all that the modules answered."""
     with Lab() as lab:
-        trial = Trial(lab.node(gpus=4, binds=[product], managers="managed" in scenario.holders), scenario, **options)
+        trial = Trial(
+            lab.node(gpus=4, binds=[product], managers=bool({"managed", "editor"} & set(scenario.holders))),
+            scenario,
+            **options,
+        )
         return trial.run(), trial.answers
 
 

@@ -56,7 +56,8 @@ def healthy_jobs_are_never_stalled(rig):
 def a_healthy_lightning_run_saves(rig):
     start(rig, "healthy_lightning")
     row = rig.reset()
-    assert row["jobs"][0]["state"] == "working" and rig.ct.path("/root/on_exception.ckpt").stat().st_size
+    assert row["jobs"][0]["state"] == "working"
+    assert rig.ct.path("/root/on_exception.ckpt").stat().st_size
 
 
 def hangs_are_told(rig):
@@ -80,7 +81,8 @@ def hangs_get_the_short_grace(rig):
         row = rig.reset(gpu_reset_grace=_STALL_SECONDS / 2)
         print(f"  -> {kind}: {rig.seconds:.1f} s for the whole command", flush=True)
         places = [stack["where"] for stack in row["jobs"][0]["stacks"]]
-        assert any(FRAMES[kind] in place for place in places) and "hung_grace" in [e["step"] for e in row["timeline"]]
+        assert any(FRAMES[kind] in place for place in places)
+        assert "hung_grace" in [e["step"] for e in row["timeline"]]
 
 
 def a_relaunch_replaces_a_hung_run_and_reports_a_death(rig):
@@ -90,7 +92,8 @@ def a_relaunch_replaces_a_hung_run_and_reports_a_death(rig):
     start(rig, "deadlock")
     time.sleep(7)
     row = relaunch(f"{HABITS} training")
-    assert row["reason"] == "launched" and rig.node.pids_of(f"{HABITS} training")
+    assert row["reason"] == "launched"
+    assert rig.node.pids_of(f"{HABITS} training")
     until(lambda: not rig.node.pids_of(f"{HABITS} deadlock"))
     for code, error in (
         ("import nothing", "ModuleNotFoundError"),

@@ -94,7 +94,8 @@ def leftovers_and_a_live_job(rig):
         rig.torch.start(rig.ct, JOBS, kind)
     used = smi("memory.used")
     planned = rig.play(RESET, "--check", show=False)
-    assert planned["changed"] and smi("memory.used") == used
+    assert planned["changed"]
+    assert smi("memory.used") == used
     row = rig.reset()
     assert sorted(holder["kind"] for holder in row["holders"]) == ["job", "orphan", "orphan", "zombie"]
     assert not rig.play(show=False)["changed"]
@@ -118,7 +119,8 @@ def torchrun_with_max_restarts_stays_gone(rig):
     rig.torch.start(rig.ct, *TORCHRUN, "--max-restarts=3", JOBS, "rank", signs=["rank0", "rank1"])
     rig.reset()
     time.sleep(20)
-    assert int(smi("memory.used")) == rig.idle and not rig.node.pids_of(JOBS)
+    assert int(smi("memory.used")) == rig.idle
+    assert not rig.node.pids_of(JOBS)
     print("  -> still gone 20 s later")
 
 
@@ -165,7 +167,8 @@ def pinned_memory_is_waited_for(rig):
 
 def the_cuda_probe_passes(rig):
     row = rig.play("prelaunch.yml")
-    assert row["ready"] and ("cuda_probe", "passed") in [(check["name"], check["result"]) for check in row["checks"]]
+    assert row["ready"]
+    assert ("cuda_probe", "passed") in [(check["name"], check["result"]) for check in row["checks"]]
     assert int(smi("memory.used")) == rig.idle
 
 
@@ -185,7 +188,8 @@ def a_holder_that_survives_sigkill_gets_a_restart(rig):
     rig.ct.sh("echo weights >/dev/shm/model")
     rig.torch.start(rig.ct, JOBS, "stuck")
     rig.reset("restarted")
-    assert rig.ct.init not in (0, init) and rig.ct.sh("cat /dev/shm/model") == "weights\n"
+    assert rig.ct.init not in (0, init)
+    assert rig.ct.sh("cat /dev/shm/model") == "weights\n"
 
 
 CASES = [

@@ -67,7 +67,8 @@ class Torch:
 
         self.start(container, JOBS, "compile_twice", device)
         caches = purge("always")["caches"]
-        assert caches and all(cache["state"] == "skipped" for cache in caches), caches
+        assert caches, caches
+        assert all(cache["state"] == "skipped" for cache in caches)
         container.sh("touch /root/go")
         until(container.path("/root/compiled-again").exists, "the second compile", 180)
         say(f"a live job's cache was skipped ({caches[0]['why']}), and it compiled again")
@@ -75,7 +76,8 @@ class Torch:
 
         written = files()
         caches = purge("if_corrupt")["caches"]
-        assert files() == written and {cache["why"] for cache in caches} == {"it is healthy"}, caches
+        assert files() == written, caches
+        assert {cache["why"] for cache in caches} == {"it is healthy"}
         # As a power cut leaves them. With its pickles emptied too, Inductor would compile anew and pass.
         container.run("truncate", "-s", "0", *(name for name in written if name.endswith((".py", ".main.so"))))
         worked, error = compiles()
@@ -86,5 +88,6 @@ class Torch:
         worked, error = compiles()
         assert worked, (error, broken)
         caches = purge("always")["caches"]
-        assert files() == [] and not any(cache["left"] for cache in caches), caches
+        assert files() == [], caches
+        assert not any(cache["left"] for cache in caches)
         say(f"after if_corrupt the run passed; a full purge took all {sum(c['entries'] for c in caches)} files")

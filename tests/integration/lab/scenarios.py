@@ -6,6 +6,8 @@ from dataclasses import dataclass
 LEFTOVERS = ("zombie", "orphan", "mapped")
 HUNG = ("deadlock", "silent_child")
 LOOK_ALIKES = ("serve", "sleep_in_a_thread", "trickle")
+SAVES = ("under_way", "deaf", "in_a_child", "through_the_parent")  # of node/saves.py
+PEOPLE = ("console", "editor")  # a job that a person has started from such a program
 LIVE = (
     "job",
     "saving",
@@ -19,7 +21,16 @@ LIVE = (
     "managed",
     *HUNG,
     *LOOK_ALIKES,
+    *SAVES,
+    *PEOPLE,
 )
+SLIPS = {
+    "mistyped": {"keep": "Holder.py"},
+    "pattern": {"keep": "holder*"},
+    "empty": {"only": []},
+    "no_cards": {"gpus": ""},
+    "cut": {"only": "train.py --devices=0,1"},
+}
 NEED_RESTART = ("stuck", "exiting", "unowned")
 UNREADABLE = ("init", "memory", "hang")
 HARMLESS = ("floor", "remap_error", "fabric_status")
@@ -39,6 +50,7 @@ class Scenario:
     live_jobs: str = "end"
     restart: str = "if_needed"
     kept: bool = False  # a job on the first card, which the caller names
+    slip: str = ""  # a key of SLIPS, for a run before the others
     nvml: str = ""
     proxmox: str = ""
     interrupt: str = ""  # a signal for the module, or "worker" for SIGKILL to the worker as well, or "caller"
@@ -74,4 +86,5 @@ def generate(seed):
         interrupt=sometimes(0.3, "INT", "HUP", "KILL", "worker", "caller"),
         interrupt_at=dice.choice(["signal", "stop", "stop", "start", round(dice.uniform(0.1, 3), 2)]),
         kept=dice.random() < 0.12,
+        slip=sometimes(0.2, *SLIPS),
     )

@@ -1,4 +1,4 @@
-"""One scenario, played out and judged against the design's nine promises.
+"""One scenario, played out and judged against the design's ten promises.
 
 The oracle trusts nothing that the product says but its verdict. It reads the ledger, /proc, LXC and the files.
 """
@@ -9,16 +9,17 @@ import time
 from . import managers
 from .api import Refused
 from .caches import TRITON, plant_inductor, plant_tree
-from .containers import until
+from .containers import WHOLE_SAVE, until
 from .nodes import answer_of
-from .scenarios import BLOCKERS, HARMLESS, HUNG, LOOK_ALIKES, NEED_RESTART, UNREADABLE
+from .scenarios import BLOCKERS, HARMLESS, HUNG, LIVE, LOOK_ALIKES, NEED_RESTART, PEOPLE, SAVES, SLIPS, UNREADABLE
 
 OURS = [0, 1]
 _PLANTING = {
     "saving": ("job", {"on_term": "save:0.3"}),
     "ignoring": ("job", {"on_term": "ignore"}),
     "with_workers": ("job", {"workers": 2}),
-    **dict.fromkeys(("looping", "sweep", "managed"), ("job", {})),
+    **dict.fromkeys(("looping", "sweep", "managed", *PEOPLE), ("job", {})),
+    **{name: ("saver", {"saves": name, "begins": "/run/begin"}) for name in SAVES},
     **{name: ("job", {"does": name, "on_term": "flag"}) for name in (*HUNG, *LOOK_ALIKES)},
     "slow": ("slow", {"seconds": 1.5}),
 }
@@ -29,6 +30,7 @@ _OWN_STATE = (
     "/tmp/torchinductor_root/",
     "/root/checkpoint",
     "/root/run.wandb",
+    "/root/.python_history",
     "/root/train-",
     "/root/board-",
 )
@@ -78,7 +80,11 @@ class Trial:
             "looping": f"while true; do {holder.command}; sleep 0.1; done",
             "sweep": f"for rate in 1 2 3; do {holder.command} rate=$rate; sleep 40; done",
         }
-        if name == "managed" and not self.bystanders:
+        if name == "console":
+            self.ct.at_a_terminal("/usr/bin/python3", types=f"import subprocess; subprocess.run({holder.argv})")
+        elif name == "editor":
+            self.ct.at_a_terminal("/usr/bin/vim.tiny", "-u", "NONE", "-n", "-i", "NONE", types=f":!{holder.command}")
+        elif name == "managed" and not self.node.pids_of("my.conf"):
             self.bystanders.append(board := self.ct.holder("bystander"))
             managers.supervisord(self.ct, holder.command, board.command)
             board.wait()
@@ -143,10 +149,14 @@ class Trial:
     def _play(self):
         wanted, self.files = self.scenario, self._installed()
         self._let_hangs_ripen()
+        self.people = [*self.node.pids_of("terminal.py")]
+        if wanted.slip:
+            self._judge_a_slip()
         before, members = self._state(), self._members()
         planned = self._reset(check=True)
         self._expect(7, self._state() == before, "--check changed something")
 
+        self.ct.sh("touch /run/begin")
         first = self._interrupted() if wanted.interrupt else self._reset()
         if first:
             self._judge_verdict(first)
@@ -171,6 +181,14 @@ class Trial:
         if not (wanted.ha and wanted.proxmox == "start_fails" and not self.ct.init):
             self._expect(5, self.ct.init, "the container is still down after the next run")
             self._judge_the_rest(first)
+
+    def _judge_a_slip(self):
+        """A mistyped `keep` may end what is proven hung, and leftovers: it cannot have meant those."""
+        wanted = self.scenario
+        healthy = [each for name, each in zip(wanted.holders, self.holders) if name in LIVE and name not in HUNG]
+        if healthy:
+            self._reset(**SLIPS[wanted.slip], restart="never")
+            self._expect(10, all(each.alive for each in healthy), f"the slip {SLIPS[wanted.slip]} ended a job")
 
     def _await_managers_copy(self):
         """supervisord starts the job again if it was not told to stop it. A reset ends only what it has seen."""
@@ -223,6 +241,7 @@ class Trial:
         self._expect(2, stops <= (bool(needed) and not useless), f"{stops} stops")
         self._expect(3, all(outsider.alive for outsider in self.outsiders), "an outsider was ended")
         self._expect(3, stops or all(each.alive for each in self.bystanders), "a bystander was ended")
+        self._expect(3, stops or all(map(self.node.is_alive, self.people)), "a person's program was ended")
         if spared or self.kept:
             jobs = [*self.kept, *(holder for name, holder in zip(wanted.holders, self.holders) if name in spared)]
             self._expect(3, not stops and all(self.node.is_alive(job.pid) for job in jobs), "a spared job was ended")
@@ -239,6 +258,9 @@ class Trial:
             if name in ("saving", "stopped") and not holder.alive:
                 saved = checkpoint.exists() and checkpoint.read_text() == "complete\n"
                 self._expect(4, saved, f"a checkpoint was lost: {first['msg']}")
+            if name in SAVES and not holder.alive:
+                whole = checkpoint.exists() and checkpoint.stat().st_size == WHOLE_SAVE
+                self._expect(4, whole, f"a save {name} was cut: {first['msg']}")
 
     def _excuse(self):
         wanted = self.scenario

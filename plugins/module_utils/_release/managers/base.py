@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -14,7 +13,7 @@ from ..._linux.children import Ran
 from ..._model.observation import Observation
 from ..._model.processes import Process
 from ..._target.files import find_program
-from ..._target.guest import System, User
+from ..._target.target import Target, User
 
 COMMAND_SECONDS = 20
 
@@ -34,8 +33,8 @@ class NotStopped(Exception):
 class Console:
     """Inside the container, as the manager's user. Root runs and reads only what no other user could replace."""
 
-    def __init__(self, system: System, seen: Observation, manager: Process) -> None:
-        self.manager, self.seen, self._system = manager, seen, system
+    def __init__(self, target: Target, seen: Observation, manager: Process) -> None:
+        self.manager, self.seen, self._target = manager, seen, target
         self.environment = procfs.environment(manager.thread)
         self.cwd = procfs.link(f"/proc/{manager.thread}/cwd")
         self.executable = procfs.link(f"/proc/{manager.thread}/exe").removesuffix(" (deleted)")
@@ -46,7 +45,7 @@ class Console:
         return {name: self.environment[name] for name in names if name in self.environment}
 
     def find(self, name: str, *directories: str) -> str:
-        path = self._system.call(lambda: find_program(name, directories, for_root=not self.uid))
+        path = self._target.call(lambda: find_program(name, directories, for_root=not self.uid))
         if path is None:
             raise CannotAsk(f"there is no {name}" + ("" if self.uid else " that only root can replace"))
         return path
@@ -64,10 +63,10 @@ class Console:
                 raise CannotAsk(f"it runs as root, and another user could replace {path}")
             raise CannotAsk(f"there is no {candidates[0]}")
 
-        return self._system.call(look)
+        return self._target.call(look)
 
     def run(self, *argv: str, feed: bytes = b"") -> Ran:
-        return self._system.run(argv, COMMAND_SECONDS, User(self.uid, self._gid, self.variables), feed)
+        return self._target.run(argv, COMMAND_SECONDS, User(self.uid, self._gid, self.variables), feed)
 
     def ask(self, *argv: str) -> str:
         ran = self.run(*argv)
@@ -89,11 +88,11 @@ class Console:
         words = ["env", *variables, *argv] if variables else list(argv)
         if self.uid:
             words = ["runuser", "-u", user, "--", *words]
-        return shlex.join([*self._system.prefix, *words])
+        return self._target.vantage.command(*words)
 
     def _id(self, kind: str) -> int:
         """Of a program that is setuid root, the user who ran it."""
-        rows = self._system.id_map(kind)
+        rows = self._target.id_map(kind)
         outer = procfs.fields(f"/proc/{self.manager.pid}/status").get(kind.title(), "").split()
         ids = [procfs.inner_uid(int(word), rows) for word in outer]
         if not ids or None in ids:

@@ -15,6 +15,8 @@ from .base import CannotAsk, Console, ManagedProgram, NotStopped
 
 
 class App(NamedTuple):
+    """One entry of `pm2 jlist`."""
+
     id: str
     name: str
     namespace: str

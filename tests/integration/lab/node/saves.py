@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 
@@ -20,6 +21,13 @@ def write(path, seconds=2):
 def under_way(path, take_cards, born):
     """With no handler, as is Python's default."""
     take_cards()
+    if begins := next((word[7:] for word in sys.argv if word.startswith("begins=")), None):
+        born()
+        with open(path, "wb", 0) as file:  # slowly, until that file says that the reset is about to come
+            for _ in range(CHUNKS):
+                file.write(CHUNK)
+                any(time.sleep(0.07) or os.path.exists(begins) for _ in range(30))
+        return
     threading.Timer(0.1, born).start()
     write(path, 3)
 
