@@ -553,7 +553,7 @@ def test_a_container_that_we_left_down_stays_ours(node, ct, reset, then):
         first.rename(first.with_name(later))
     else:
         now = json.loads(node.path(JOURNAL).read_text())
-        old = {**{key: now[key] for key in released("journal")}, "after": now["known"][-1]}
+        old = {**{key: now.get(key) for key in released("journal")}, "after": now["known"][-1]}
         node.path(JOURNAL).write_text(json.dumps(old))
 
     (row,) = node.call("gpu_holder_info", vmid="all")["containers"]

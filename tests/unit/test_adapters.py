@@ -131,4 +131,4 @@ def test_a_command_gets_no_environment_and_cannot_flood_or_outstay(monkeypatch):
     assert "PROXMOX" not in children.run(["env"], 60).output
     flood = children.run(["yes"], 0.3)
     assert flood.status is None
-    assert len(flood.output) <= 1 << 20
+    assert len(flood.output) <= 1 << 24

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .._jobs.policy import patience
 from .._model.cards import Card
 from .._model.errors import Reason, Refusal
 from .._model.jobs import Holder, Job
@@ -63,7 +64,7 @@ def _plain_reset(jobs: Sequence[Job], healthy: Sequence[Job], seen: Observation)
     advice = f"end it with {seen.vantage.reset}"
     if seen.vantage.hides_hold and any(job.live for job in jobs):
         advice += " -e gpu_reset_live_jobs=end"
-    return f"let it finish, or {advice}" if healthy else advice
+    return patience(healthy) + advice if healthy else advice
 
 
 def unreadable(seen: Observation) -> Refusal | None:

@@ -13,6 +13,9 @@ from .._linux import procfs
 from .._linux.clock import uptime
 from .._model.processes import TICKS_PER_SECOND
 
+# The signals by which a job is told to go on. SIGTERM and SIGINT only tell it to stop.
+_CUES = (signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGIO, signal.SIGCONT, *range(35, 64))
+
 
 class Times(NamedTuple):
     """By the clocks of one core; 0 where the kernel does not say."""
@@ -35,7 +38,7 @@ class Counters(NamedTuple):
 
     threads: dict[int, ThreadCounters]
     moved: int
-    alarm: bool
+    takes_signals: bool
 
 
 def counters_of(pid: int) -> Counters:
@@ -46,8 +49,10 @@ def counters_of(pid: int) -> Counters:
         wakes = int(switches[1]) if switches else 0
         threads[tid] = ThreadCounters(stat, procfs.cpu_seconds(pid, tid, stat), wakes, _times(schedule))
     io = procfs.fields(f"/proc/{pid}/io")
-    alarm = any(procfs.has_signal(each.stat.caught, signal.SIGALRM) for each in threads.values())
-    return Counters(threads, int(io.get("rchar", 0)) + int(io.get("wchar", 0)), alarm)
+    takes_signals = any(
+        procfs.has_signal(each.stat.caught, number) for each in list(threads.values())[:1] for number in _CUES
+    )
+    return Counters(threads, int(io.get("rchar", 0)) + int(io.get("wchar", 0)), takes_signals)
 
 
 def _times(schedule: bytes) -> Times:

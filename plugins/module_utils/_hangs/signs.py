@@ -32,6 +32,8 @@ class Thread(NamedTuple):
     asleep: float | None = None  # seconds since it last ran
     # The outermost and the innermost Python file outside the standard library; both empty for a native thread.
     files: tuple[str, str] | None = None
+    timed: bool = False  # its wait has a time limit
+    listens: bool = False  # for a main thread: a new connection would end its wait
 
 
 class Member(NamedTuple):
@@ -43,8 +45,7 @@ class Member(NamedTuple):
     kernel: bool | None = False  # one of its kernels is on a card
     moved: int = 0  # bytes read and written, in a second
     new: bool = False  # it began during the watch
-    alarm: bool = False  # it handles SIGALRM
-    same_stack: bool | None = None  # its main thread's, at each look
+    takes_signals: bool = False  # it has a handler by which it may be told to go on
 
 
 class Signs(NamedTuple):
@@ -56,6 +57,8 @@ class Signs(NamedTuple):
     ranks: int = 1
     ranks_elsewhere: int = 0
     log_silence: float | None = None
+    ranks_gone: int = 0  # of a run that is all on this machine
+    in_collective: bool = False  # its kernels are proven to be NCCL's, waiting for a rank
 
 
 def plain(value: Any) -> Any:

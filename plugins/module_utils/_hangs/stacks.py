@@ -14,7 +14,7 @@ from .._model.text import shortened
 
 _MOST_THREADS, _MOST_FRAMES, _MOST_GROUPS, _LONGEST_NAME = 256, 100, 64, 300
 _STANDARD = re.compile(r"^<|/lib(?:64)?/python[\d.]+t?/(?!(?:site|dist)-packages/)")
-_LIBRARY = re.compile(r"/(?:site|dist)-packages/")
+_LIBRARY = re.compile(r"/(?:site-packages|dist-packages|torch)/")
 _WRAPPERS = re.compile(r"(?:.*\.)?_*(?:wrap|decorat|inner|call|fn$)\w*")
 
 
@@ -42,6 +42,7 @@ class Stack(NamedTuple):
         """The outermost and the innermost outside the standard library, if it has any."""
         files = [frame.file for frame in self.frames]
         files = [file for file in files if not _STANDARD.search(file)] or files or ["?"]
+        files = [file for file in files if not file.endswith("/threading.py")] or files
         return files[-1], files[0]
 
 
@@ -50,7 +51,7 @@ def parse(output: str) -> tuple[Stack, ...] | None:
         return shortened(str(value or ""), _LONGEST_NAME)
 
     try:
-        threads = json.loads(output[output.find("[") :])[:_MOST_THREADS]
+        threads = _ends(json.loads(output[output.find("[") :]), _MOST_THREADS)  # the main thread comes last
         return tuple(
             Stack(
                 text(thread["thread_name"]),
@@ -58,7 +59,7 @@ def parse(output: str) -> tuple[Stack, ...] | None:
                 thread["thread_name"] == "MainThread" or (thread is threads[-1] and not thread["thread_name"]),
                 tuple(
                     Frame(text(frame["filename"]), int(frame["line"]), text(frame["name"]).rpartition("<locals>.")[2])
-                    for frame in _ends(thread["frames"])
+                    for frame in _ends(thread["frames"], _MOST_FRAMES)
                 ),
             )
             for thread in threads
@@ -67,9 +68,8 @@ def parse(output: str) -> tuple[Stack, ...] | None:
         return None
 
 
-def _ends(frames: list[Any]) -> list[Any]:
-    half = _MOST_FRAMES // 2
-    return frames if len(frames) <= _MOST_FRAMES else [*frames[:half], *frames[-half:]]
+def _ends(items: list[Any], most: int) -> list[Any]:
+    return items if len(items) <= most else [*items[: most // 2], *items[-most // 2 :]]
 
 
 def _is_users(frame: Frame) -> bool:

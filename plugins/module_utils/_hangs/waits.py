@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from .._linux import procfs
+from .._linux import procfs, sockets
 from .._model.processes import Process, is_terminal
 from . import signs
 
@@ -24,7 +24,8 @@ _CALLS = {
         "select": (23, 270),
         "epoll": (232, 281),
         "child": (61, 247),
-        "sleep": (35, 230, 219),
+        "sleep": (35, 230),
+        "restart": (219,),
         "signal": (34, 128, 130),
     },
     "aarch64": {
@@ -43,52 +44,60 @@ _FUTEX_PRIVATE, _FUTEX_COMMAND, _FUTEX_WAITS = 128, 127, (0, 9)
 _POLLS = ("poll", "ppoll", "select", "epoll")
 _MOST_DESCRIPTORS = 4096
 _WORST_FIRST = (signs.UNKNOWN, signs.PEER, signs.OUTSIDE, signs.CLIENTS, signs.TIMER, signs.ITSELF)
-_LISTENING = "0A"
 
 
 class Call(NamedTuple):
     """The system call in which a thread sleeps."""
 
-    number: int
+    kind: str | None
     arguments: tuple[int, ...]
     stack_pointer: int
 
+    @property
+    def timed(self) -> bool:
+        """Whether it ends by itself. A socket's own time limit does not show."""
+        if self.kind in _POLLS:
+            limit = self.arguments[{"select": 4, "epoll": 3}.get(self.kind, 2)]
+            return not limit >> 31 & 1 if self.kind in ("poll", "epoll") else bool(limit)
+        return bool(self.arguments[3]) if self.kind == "futex" else self.kind in ("sleep", None)
+
 
 def call_of(pid: int, tid: int) -> Call | None:
-    """None if it runs, or may not be read."""
+    """Return None if it runs, or may not be read."""
     words = procfs.text(f"/proc/{pid}/task/{tid}/syscall").split()
-    return Call(int(words[0]), tuple(int(word, 16) for word in words[1:-2]), int(words[-2], 16)) if words[2:] else None
+    if not words[2:]:
+        return None
+    kind = _KINDS.get(int(words[0]))
+    if kind == "restart":  # after a freeze, a call goes on under this number with its old arguments
+        kind = "poll" if "poll" in procfs.text(f"/proc/{pid}/task/{tid}/wchan") else "sleep"
+    return Call(kind, tuple(int(word, 16) for word in words[1:-2]), int(words[-2], 16))
 
 
 def reads_a_terminal(process: Process) -> bool:
     """Tell whether its main thread waits for a person to type."""
     call = call_of(process.pid, process.pid) if process.at_a_terminal else None
-    kind = _KINDS.get(call.number, "") if call else ""
-    if call is None or kind not in ("descriptor", *_POLLS):
-        return False
-    numbers = call.arguments[:1] if kind == "descriptor" else _watched(process.thread, kind, call.arguments)
-    return any(is_terminal(procfs.link(f"/proc/{process.thread}/fd/{number}")) for number in numbers or ())
+    return call is not None and any(map(is_terminal, _awaited(process, call) or ()))
 
 
 class Waits:
-    """For one job. Whatever another process of its container could end is no wait for the job itself."""
+    """For one job. Whatever another process could end is no wait for the job itself."""
 
     def __init__(self, job: Iterable[Process], others: Iterable[Process]) -> None:
-        self._others = list(others)
-        self._sockets = {socket for process in job for socket in process.sockets}
+        self._job, self._others = list(job), list(others)
+        self._sockets = {socket for process in self._job for socket in process.sockets}
         self._tables: dict[str, Mapping[str, str]] = {}
 
     def of(self, process: Process, call: Call) -> str:
-        kind, arguments = _KINDS.get(call.number), call.arguments
-        if kind == "futex":
-            return self._on_futex(process, *arguments[:2], timed=bool(arguments[3]))
-        if kind == "descriptor":
-            return self._on_descriptors(process, [arguments[0]], timed=False)
-        if kind and kind in _POLLS:
-            limit = arguments[{"select": 4, "epoll": 3}.get(kind, 2)]
-            timed = not limit >> 31 & 1 if kind in ("poll", "epoll") else bool(limit)
-            return self._on_descriptors(process, _watched(process.thread, kind, arguments), timed=timed)
-        return {"child": signs.ITSELF, "sleep": signs.TIMER, "signal": signs.OUTSIDE}.get(kind or "", signs.UNKNOWN)
+        if call.kind == "futex":
+            return self._on_futex(process, *call.arguments[:2], timed=call.timed)
+        if call.kind in ("descriptor", *_POLLS):
+            return self._on_descriptors(process, _awaited(process, call), timed=call.timed)
+        kinds = {"child": signs.ITSELF, "sleep": signs.TIMER, "signal": signs.OUTSIDE}
+        return kinds.get(call.kind or "", signs.UNKNOWN)
+
+    def awaits_clients(self, process: Process, call: Call) -> bool:
+        """Tell whether a new connection would end the wait, whatever else would."""
+        return any(self._on(process, target) == signs.CLIENTS for target in _awaited(process, call) or ())
 
     def _on_futex(self, process: Process, address: int, operation: int, *, timed: bool) -> str:
         if operation & _FUTEX_COMMAND not in _FUTEX_WAITS:
@@ -102,46 +111,54 @@ class Waits:
                         return signs.OUTSIDE
         return signs.TIMER if timed else signs.ITSELF
 
-    def _on_descriptors(self, process: Process, numbers: list[int] | None, *, timed: bool) -> str:
-        if not numbers:
-            return signs.UNKNOWN if numbers is None else signs.TIMER if timed else signs.OUTSIDE
-        targets = (procfs.link(f"/proc/{process.thread}/fd/{number}") for number in numbers)
+    def _on_descriptors(self, process: Process, targets: list[str] | None, *, timed: bool) -> str:
+        if not targets:
+            return signs.UNKNOWN if targets is None else signs.TIMER if timed else signs.OUTSIDE
         worst = min((self._on(process, target) for target in targets), key=_WORST_FIRST.index)
         return signs.POLLS if worst == signs.ITSELF and timed else worst
 
     def _on(self, process: Process, target: str) -> str:
         if target.startswith("pipe:"):
-            return signs.OUTSIDE if target in self._pipes_of_others else signs.ITSELF
+            return signs.ITSELF if target in self._own_pipes else signs.OUTSIDE
         if target.startswith("socket:"):
             network = procfs.link(f"/proc/{process.thread}/ns/net")
             if network not in self._tables:
                 self._tables[network] = self._connections(process.thread)
             return self._tables[network].get(target, signs.OUTSIDE)
-        return {"anon_inode:[eventfd]": signs.ITSELF, "anon_inode:[timerfd]": signs.TIMER}.get(target, signs.OUTSIDE)
+        return signs.TIMER if target == "anon_inode:[timerfd]" else signs.OUTSIDE
 
     def _connections(self, tid: int) -> dict[str, str]:
-        """What a wait on each TCP socket means. One with both ends in the job is the job's own."""
-        text = procfs.text(f"/proc/{tid}/net/tcp") + procfs.text(f"/proc/{tid}/net/tcp6")
-        address = r"(?:0{16}FFFF0000)?(\S+)"  # IPv6 sockets have IPv4's addresses behind a prefix
-        rows = re.findall(rf"^ *\d+: {address} {address} (\w\w)(?: +\S+){{5}} +(\d+)", text, re.MULTILINE)
-        ours = {(near, far) for near, far, _, inode in rows if f"socket:[{inode}]" in self._sockets}
-        return {
-            f"socket:[{inode}]": signs.CLIENTS
-            if state == _LISTENING
-            else signs.ITSELF
-            if (far, near) in ours
-            else signs.PEER
-            for near, far, state, inode in rows
-        }
+        """Return what a wait on each socket means. A connection with both ends in the job is the job's own."""
+        table = sockets.table(tid)
+        ours = {(each.near, each.far) for each in table if each.name in self._sockets}
+        connected = {each.name: signs.ITSELF if (each.far, each.near) in ours else signs.PEER for each in table}
+        listening = {each.name for each in table if each.listens} | sockets.local_listeners(tid)
+        return {**connected, **dict.fromkeys(listening, signs.CLIENTS)}
 
     @cached_property
-    def _pipes_of_others(self) -> set[str]:
-        return {pipe for process in self._others for pipe in (*process.streams, *process.pipes)}
+    def _own_pipes(self) -> set[str]:
+        """Those of which the job has both ends, and nobody else any. A feeder need not be in sight."""
+        ends: dict[str, set[int]] = {}
+        for process in self._job:
+            for number, target in procfs.descriptors(process.thread).items():
+                if target.startswith("pipe:"):
+                    with contextlib.suppress(OSError):  # the link's mode tells which end it is
+                        ends.setdefault(target, set()).add(os.lstat(f"/proc/{process.thread}/fd/{number}").st_mode)
+        of_others = {pipe for process in self._others for pipe in (*process.streams, *process.pipes)}
+        return {pipe for pipe, modes in ends.items() if len(modes) > 1} - of_others
 
     @cached_property
     def _shared_by_others(self) -> set[str]:
         maps = (procfs.text(f"/proc/{each.thread}/maps") for each in self._others if not each.unreadable)
         return {file for text in maps for file in re.findall(r"^\S+ ...s \S+ (\S+ \d+ )", text, re.MULTILINE)}
+
+
+def _awaited(process: Process, call: Call) -> list[str] | None:
+    """Return what the descriptors of the call lead to, or None if they cannot be read."""
+    if call.kind not in ("descriptor", *_POLLS):
+        return []
+    numbers = call.arguments[:1] if call.kind == "descriptor" else _watched(process.thread, call.kind, call.arguments)
+    return None if numbers is None else [procfs.link(f"/proc/{process.thread}/fd/{number}") for number in numbers]
 
 
 def _watched(tid: int, kind: str, arguments: tuple[int, ...]) -> list[int] | None:

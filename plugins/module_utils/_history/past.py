@@ -11,6 +11,9 @@ from .._model.text import masked
 _JOB_KEYS = ("command", "kind", "live", "user", "age_seconds", "gpus", "used_mib", "state", "quiet_seconds", "stacks")
 
 
+_NEWER_KEYS = ("unused_seconds", "ended_because")
+
+
 def event(path: str, entry: Mapping[str, Any]) -> dict[str, Any]:
     """Return what an entry has ended. A job's `ended` is None where the entry does not say."""
     jobs = entry["jobs"] if "jobs" in entry else _jobs_of_processes(entry)
@@ -20,7 +23,12 @@ def event(path: str, entry: Mapping[str, Any]) -> dict[str, Any]:
         "asked_by": entry.get("asked_by"),
         "outcome": entry.get("outcome"),
         "jobs": [
-            {**{key: job[key] for key in _JOB_KEYS}, "command": masked(job["command"]), "ended": job["ended"]}
+            {
+                **{key: job[key] for key in _JOB_KEYS},
+                "command": masked(job["command"]),
+                "ended": job["ended"],
+                **{key: job.get(key) for key in _NEWER_KEYS},
+            }
             for job in jobs
             if job["ended"] is not False and not _has_survived(job, entry.get("outcome"))
         ],

@@ -6,12 +6,13 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._caches import places
 from .._jobs.policy import cpu_work, importing
-from .._linux import procfs
+from .._linux import procfs, syscalls
 from .._linux.mounts import MountTable
 from .._linux.paths import NOBODY
 from .._linux.reading import read_each
@@ -36,8 +37,11 @@ _ORDINARY_VARIABLES = re.compile(r"USER|LOGNAME|LANG|LC_\w+|TERM|CUDA_VISIBLE_DE
 class Record:
     """Writes down what is about to be ended: in the outcome, the node's history and its syslog."""
 
-    def __init__(self, observer: Observer, outcome: Outcome) -> None:
-        self._observer, self._outcome = observer, outcome
+    def __init__(
+        self, observer: Observer, outcome: Outcome, cause_to_end: Callable[[Job], str | None] = lambda _: None
+    ) -> None:
+        self._observer, self._outcome, self._cause_to_end = observer, outcome, cause_to_end
+        self._last_lines: list[tuple[Job, logs.Log, str]] = []
 
     def gather_evidence(self, seen: Observation) -> None:
         """Note all that is there before the first signal, and where the jobs have their caches."""
@@ -61,7 +65,11 @@ class Record:
         for job in seen.jobs:
             holders = [holder.process for holder in job.holders]
             if any(each.key in keys for each in holders) and not self._outcome.ended.has_any(holders):
-                self._add(_described(job, seen, self._observer.target), job.head, holders, job.processes)
+                cause, log = self._cause_to_end(job), _log_of(job, seen)
+                row = {**_described(job, seen, self._observer.target), "ended_because": cause}
+                self._add(row, job.head, holders, job.processes)
+                if cause and log:
+                    self._last_lines.append((job, log, cause))
                 count += 1
         return count
 
@@ -73,6 +81,13 @@ class Record:
                 self._add(rows.cpu_job(program, seen), program, [program], [program])
         return len(programs)
 
+    def tell_owners(self) -> None:
+        """Say in each log why its job was ended, where that was our judgement and not the caller's."""
+        for job, log, cause in self._last_lines:
+            if not any(map(is_alive, job.owners)):
+                now, asker = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), past.asker(self._outcome.asked_by)
+                logs.append(self._observer.target, log, f"{now} cleanslate.gpu ended this job for {asker}: {cause}")
+
     def before_restart(self, seen: Observation, cause: str) -> None:
         self.gather_evidence(seen)
         self.before_signal(seen.members, any_program=True)
@@ -82,7 +97,8 @@ class Record:
     def _add(self, row: Row, head: Process, holders: Sequence[Process], processes: Sequence[Process]) -> None:
         self._outcome.ended.add(head, row, holders, processes)
         facts = f"{row['state'] or row['kind']}, user {row['user']}, pid {head.pid}, {row['used_mib']} MiB"
-        self._log(f"ending a job ({facts})", head.command)
+        cause = f", as {row['ended_because']}" if row.get("ended_because") else ""
+        self._log(f"ending a job ({facts}){cause}", head.command)
 
     def _log(self, what: str, text: str) -> None:
         place = f"container {self._outcome.address.vmid}" if self._outcome.address.vmid else "this machine"
@@ -108,10 +124,18 @@ def _store(of: Outcome, **more: Any) -> None:
 
 
 def _described(job: Job, seen: Observation, target: Target) -> Row:
-    row, uid = rows.job(job, seen), job.first.uid
-    log = row["log"] and posixpath.join(procfs.link(f"/proc/{job.head.thread}/cwd"), row["log"])
-    tail = logs.tail(target, log, NOBODY if uid is None else uid, _secrets_of(job)) if log else []
-    return {**row, "log_tail": tail, "signs": job.findings.signs}
+    log = _log_of(job, seen)
+    tail = logs.tail(target, log.path, log.uid, _secrets_of(job)) if log else []
+    return {**rows.job(job, seen), "log_tail": tail, "signs": job.findings.signs}
+
+
+def _log_of(job: Job, seen: Observation) -> logs.Log | None:
+    name, uid = rows.log_of(job, seen), job.first.uid
+    if name is None:
+        return None
+    path = posixpath.join(procfs.link(f"/proc/{job.head.thread}/cwd"), name)
+    file = syscalls.identify(f"/proc/{job.head.thread}/root{path}")
+    return logs.Log(path, NOBODY if uid is None else uid, file and file.inode)
 
 
 def _secrets_of(job: Job) -> tuple[str, ...]:

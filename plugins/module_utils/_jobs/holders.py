@@ -3,21 +3,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from .._model.cards import Card
 from .._model.jobs import Holder, Kind
 from .._model.processes import Process, ProcessTable
 from .._model.programs import Service, is_mps_server, service_of
+from .abandoned import has_lost_its_pool
 
-_ENGINE_TITLES = ("VLLM::", "sglang::")
 _NONE: frozenset[int] = frozenset()
+Key = tuple[int, int]
 Listed = Mapping[int, frozenset[int]]  # the cards on which NVML lists each pid
 
 
 def classify(
-    processes: ProcessTable, cards: Sequence[Card], vmid: int | None, tolerance_mib: int
+    processes: ProcessTable, cards: Sequence[Card], vmid: int | None, tolerance_mib: int, stranded: Collection[Key] = ()
 ) -> tuple[Holder, ...]:
     """Return everything that has a card open or mapped, or is on its way out with one."""
     listed: dict[int, frozenset[int]] = {}
@@ -26,20 +27,23 @@ def classify(
             listed[pid] = listed.get(pid, _NONE) | {card.minor}
     found = _by_mapping(processes, listed)
     found.update(_by_listing(processes, listed, found))
-    found.update(_stranded_among(found, processes))
+    found.update(_stranded_among(found, processes, stranded))
     held = {minor for holder in found.values() for minor in holder.minors}
     unexplained = [card for card in cards if (card.used_mib or 0) > tolerance_mib and card.minor not in held]
     found.update(_by_suspicion((each for pid, each in processes.items() if pid not in found), unexplained, vmid))
     return tuple(found[pid] for pid in sorted(found))
 
 
-def _stranded_among(found: Mapping[int, Holder], processes: ProcessTable) -> dict[int, Holder]:
-    """Return, as orphans, the live holders that are or descend from a worker that nobody can give work again."""
+def _stranded_among(found: Mapping[int, Holder], processes: ProcessTable, known: Collection[Key]) -> dict[int, Holder]:
+    """Return, as orphans, the live holders that nobody can give work again."""
+
+    def is_stranded(process: Process) -> bool:
+        line = (process, *processes.ancestors(process))
+        return process.key in known or any(has_lost_its_pool(each, processes) for each in line)
+
+    live = {pid: each for pid, each in found.items() if each.live}
     return {
-        pid: Holder(holder.process, Kind.ORPHAN, holder.minors)
-        for pid, holder in found.items()
-        if holder.live
-        and any(_is_stranded(each, processes) for each in (holder.process, *processes.ancestors(holder.process)))
+        pid: Holder(each.process, Kind.ORPHAN, each.minors) for pid, each in live.items() if is_stranded(each.process)
     }
 
 
@@ -129,23 +133,6 @@ def _only_looks(process: Process, listed: Mapping[int, frozenset[int]]) -> bool:
     service = service_of(process)
     has_context = process.pid in listed or (process.maps_uvm and service is not Service.DRIVER)
     return service not in (None, Service.KERNEL) and not has_context
-
-
-def _is_stranded(process: Process, processes: ProcessTable) -> bool:
-    """A worker of Python's multiprocessing whose parent has died. A living one keeps a pipe to it."""
-    spawned = process.argv[-1:] == ("--multiprocessing-fork",) or any(
-        word.startswith(("from multiprocessing.forkserver import", "import sys; from multiprocessing.forkserver"))
-        for word in process.argv[1:]
-    )
-    titled = "".join(process.argv[:1]).startswith(_ENGINE_TITLES)
-    parent = processes.parent(process) if spawned or titled else None
-    if parent is None or parent.unreadable or process.session == process.pid or set(parent.pipes) & set(process.pipes):
-        return False
-    if not parent.is_an_init and service_of(parent) not in (Service.INIT, Service.SYSTEMD):
-        return False
-    # A title has overwritten the command line. Then the sign is a pipe whose other end is gone.
-    connected = {pipe for each in processes.values() if each is not process and not each.forked for pipe in each.pipes}
-    return spawned or any(process.pipes.count(pipe) == 1 and pipe not in connected for pipe in process.pipes)
 
 
 def _kind_by_state(process: Process) -> Kind | None:

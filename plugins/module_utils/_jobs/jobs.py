@@ -11,6 +11,7 @@ from dataclasses import replace
 from .._model.jobs import Holder, Job, Kind
 from .._model.processes import Process, ProcessTable
 from .._model.programs import SHELLS, engine_container_of, is_pause, service_of
+from .abandoned import is_abandoned
 from .scripts import AfterJob, after_job
 
 _IDLE_INITS = ("sleep", "tail")
@@ -109,7 +110,8 @@ class _Grouping:
         taken |= {worker.pid for worker in workers}
         manager = next((each for each in self._processes.ancestors(head) if each.pid in self._managers), None)
         job = Job(head, tuple(holders), tuple(workers), own, shared, manager)
-        return replace(job, has_init=self._has_init(job))
+        top = (head, *above)[-1]
+        return replace(job, has_init=self._has_init(job), abandoned=job.live and is_abandoned(top, self._processes))
 
     def _above(self, seeds: Sequence[int]) -> list[Process]:
         """Return their ancestors below the manager that own no context, innermost first."""

@@ -34,11 +34,20 @@ class Policy:
     end_pattern: re.Pattern[str] | None = None
     keeping: Keeping = field(default_factory=Keeping)
     lets_save: bool = True
+    idle_after: float = 1800
     may_be_held: bool = False  # the tag gpu-hold cannot be read, and the caller has not said to end live jobs
 
     def may_end(self, process: Process) -> bool:
         """Whether a live process may be ended, going by its age."""
         return self.live_jobs == "end" and not self.may_be_held and self.is_old_enough(process)
+
+    def cause_to_end(self, job: Job) -> str | None:
+        """Return what is wrong with a live job, if that is why `end_hung` or `end_idle` ends it."""
+        if self.live_jobs in ("end_hung", "end_idle") and job.is_hung:
+            return f"it was hung for {spoken(job.condition.quiet_seconds)}"
+        if self.live_jobs == "end_idle" and job.is_unused_for(self.idle_after):
+            return f"it had left its cards unused for {spoken(job.findings.unused_seconds or 0)}"
+        return None
 
     def is_old_enough(self, process: Process) -> bool:
         return self.spare_after is None or process.start <= self.spare_after
@@ -71,7 +80,7 @@ def spared(seen: Observation, policy: Policy) -> list[Spared]:
 def _why_spared(job: Job, seen: Observation, policy: Policy) -> tuple[str, str] | None:
     if job.kept:
         return "is kept", "end it first, or run again without gpu_reset_keep and gpu_reset_only"
-    if policy.live_jobs != "end" and not (policy.live_jobs == "end_hung" and job.is_hung):
+    if policy.live_jobs != "end" and not policy.cause_to_end(job):
         return _running(job)
     if policy.may_be_held:
         why = f"may be held, as the tag {HOLD_TAG} cannot be read from inside without a token"
@@ -98,7 +107,19 @@ def _running(job: Job) -> tuple[str, str]:
     if state is State.HUNG:
         return f"is hung for {spoken(quiet)}", "end it with -e gpu_reset_live_jobs=end_hung, which leaves healthy jobs"
     how = {State.UNKNOWN: "running, in an unknown state", State.STALLED: f"stalled for {spoken(quiet)}"}
-    return f"is {how.get(state, state.value)}", "let it finish, or end it with -e gpu_reset_live_jobs=end"
+    return f"is {how.get(state, state.value)}", f"{patience([job])}end it with -e gpu_reset_live_jobs=end"
+
+
+def patience(jobs: Sequence[Job]) -> str:
+    """Return the words before the advice to end these jobs. Only one that is seen to work is said to finish."""
+    if all(
+        job.condition.state is State.WORKING and (job.findings.has_kernel or job.findings.unused_seconds == 0)
+        for job in jobs
+    ):
+        return "let it finish, or "
+    if any(job.findings.unused_seconds is None for job in jobs):
+        return "a later look can tell whether it uses its cards; or "
+    return "if nobody needs it, "
 
 
 def doomed(seen: Observation, policy: Policy) -> list[Job]:

@@ -18,7 +18,7 @@ from .clock import Deadline
 T = TypeVar("T")
 
 SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_MAX_OUTPUT = 1 << 20
+_MAX_OUTPUT = 1 << 24  # py-spy takes 320 bytes for a frame
 
 
 class NoAnswer(OSError):
@@ -127,12 +127,13 @@ def run(argv: Sequence[str], seconds: float, feed: bytes = b"", **options: Any) 
     deadline = Deadline(seconds)
     process, stream = start(argv, feed, **options)
     pipe, exited = stream.fileno(), os.pidfd_open(process.pid)
-    watched, output = [pipe, exited], b""
+    watched, output = [pipe, exited], bytearray()
     while not deadline.passed:
         events = readable(watched, deadline.left)
         if pipe in events:
-            chunk = os.read(pipe, _MAX_OUTPUT)
-            output = (output + chunk)[-_MAX_OUTPUT:]
+            chunk = os.read(pipe, 1 << 16)
+            output += chunk
+            del output[:-_MAX_OUTPUT]
             if not chunk:
                 watched.remove(pipe)
         elif events:

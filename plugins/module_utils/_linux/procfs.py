@@ -36,6 +36,8 @@ class Stat(NamedTuple):
     caught: int
     faults: int
     core: int  # on which it last ran
+    child_ticks: int  # these two of the children that it has waited for
+    child_faults: int
 
     @property
     def dead(self) -> bool:
@@ -117,6 +119,8 @@ def parse_stat(raw: bytes) -> Stat | None:
             caught=int(fields[31]),
             faults=int(fields[7]) + int(fields[9]),
             core=int(fields[36]),
+            child_ticks=int(fields[13]) + int(fields[14]),
+            child_faults=int(fields[8]) + int(fields[10]),
         )
     except (IndexError, ValueError):
         return None

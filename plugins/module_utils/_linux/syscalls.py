@@ -10,6 +10,7 @@ import struct
 from typing import NamedTuple
 
 CLONE_NEWNS = 0x00020000
+CLONE_NEWNET = 0x40000000
 CLONE_NEWUSER = 0x10000000
 
 _AT_FDCWD = -100

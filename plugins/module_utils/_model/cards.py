@@ -68,7 +68,7 @@ class Gauge(NamedTuple):
 
     busy: float | None = None
     memory: float | None = None
-    power: float | None = None  # of its limit
+    power: float | None = None  # of its limit as it left the factory
     sm: float | None = None
     math: float | None = None  # the busiest of its floating-point and tensor pipes
     shared: bool = False  # with another job

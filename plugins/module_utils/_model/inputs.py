@@ -26,7 +26,7 @@ _LONGEST_LINE = 100_000
 LIMITS = ("only", "gpus", "match_tags", "match_names", "spare_newer_than", "need_gpus", "live_jobs", "restart")
 DURATIONS = {
     **dict.fromkeys(("grace", "hung_grace", "release_wait", "ready_wait", "wait", "shm_min_age"), (0, MAX_SECONDS)),
-    **dict.fromkeys(("timeout", "nvml_timeout", "hung_after", "claim_seconds"), (1, MAX_SECONDS)),
+    **dict.fromkeys(("timeout", "nvml_timeout", "hung_after", "idle_after", "claim_seconds"), (1, MAX_SECONDS)),
     "api_timeout": (1, 3600),
 }
 _RANGES = {

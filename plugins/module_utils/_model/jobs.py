@@ -68,6 +68,12 @@ class Findings(NamedTuple):
     condition: Condition | None = None
     stacks: tuple[dict[str, Any], ...] = ()
     signs: dict[str, Any] | None = None
+    unused_seconds: int | None = None
+    untimed_waits: tuple[int, ...] = ()  # where each main thread waits, if all do so with no time limit
+    has_kernel: bool = False
+    serves: bool = False  # a main thread waits for clients
+    has_ranks_elsewhere: bool = False
+    is_out_of_reach: bool = False  # it waits on ports that only the process that started it could know
 
 
 @dataclass(frozen=True)
@@ -82,6 +88,7 @@ class Job:
     manager: Process | None = None
     has_init: bool = False  # the container stops when it ends
     named: bool = False  # the caller wants it left
+    abandoned: bool = False  # what started it, and was meant to stay with it, has died
     findings: Findings = field(default_factory=Findings, compare=False)
 
     @property
@@ -91,6 +98,9 @@ class Job:
     @property
     def is_hung(self) -> bool:
         return self.condition.state is State.HUNG
+
+    def is_unused_for(self, seconds: float) -> bool:
+        return self.findings.unused_seconds is not None and self.findings.unused_seconds >= seconds
 
     @property
     def key(self) -> frozenset[tuple[int, int]]:

@@ -24,6 +24,7 @@ class Rank(NamedTuple):
     of: int
     run: str  # equal for the ranks of one run
     launched: bool  # by torchrun or an MPI launcher, rather than by hand
+    all_here: bool = False  # no rank of its run is on another machine
 
 
 @dataclass(frozen=True)

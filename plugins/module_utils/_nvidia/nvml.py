@@ -41,6 +41,10 @@ class Load(NamedTuple):
 
     gauge: Gauge
     active: frozenset[int] | None  # the pids that have run a kernel just now
+    busy_ago: float | None = None  # seconds since its last busy sample, if it has one
+    watts: float | None = None
+    joules: float | None = None  # these two since the driver was loaded
+    idle_seconds: float | None = None
 
     def has_kernel(self, pid: int) -> bool | None:
         return pid in self.active if self.active else None
@@ -157,12 +161,28 @@ class _Driver:
     def _load(self, card: Card, handle: Any) -> Load:
         nvml, given = self._nvml, self._if_given
         rates = given(nvml.nvmlDeviceGetUtilizationRates, handle)
-        watts, limit = given(nvml.nvmlDeviceGetPowerUsage, handle), given(nvml.nvmlDeviceGetEnforcedPowerLimit, handle)
+        watts, limit = (
+            given(nvml.nvmlDeviceGetPowerUsage, handle),
+            given(nvml.nvmlDeviceGetPowerManagementDefaultLimit, handle),
+        )
         sm, math = given(self._counted, self._samples.get(card.minor), handle) or (None, None)
         power = round(100 * watts / limit, 1) if watts and limit else None
         recent = given(nvml.nvmlDeviceGetProcessUtilization, handle, int((time.time() - _RECENT_SECONDS) * 1e6))
         active = None if recent is None else frozenset(each.pid for each in recent if each.smUtil)
-        return Load(Gauge(rates and rates.gpu, rates and rates.memory, power, sm, math), active)
+        millijoules = given(nvml.nvmlDeviceGetTotalEnergyConsumption, handle)
+        idle = given(self._field, handle, nvml.NVML_FI_DEV_PERF_POLICY_LOW_UTILIZATION)
+        return Load(
+            Gauge(rates and rates.gpu, rates and rates.memory, power, sm, math),
+            active,
+            given(self._busy_ago, handle),
+            watts and watts / 1e3,
+            millijoules and millijoules / 1e3,
+            idle / 1e9 if idle else None,  # a total that stands at 0 is not kept
+        )
+
+    def _busy_ago(self, handle: Any) -> float | None:
+        _, samples = self._nvml.nvmlDeviceGetSamples(handle, self._nvml.NVML_GPU_UTILIZATION_SAMPLES, 0)
+        return min((time.time() - each.timeStamp / 1e6 for each in samples if each.sampleValue.uiVal), default=None)
 
     def _sample(self, handle: Any) -> Any:
         return self._nvml.nvmlGpmSampleGet(handle, self._nvml.nvmlGpmSampleAlloc())
@@ -231,7 +251,7 @@ class _Driver:
 
     def _with_health(self, card: Card, handle: Any) -> Card:
         nvml = self._nvml
-        recovery = self._optional(lambda: self._recovery_action(handle))
+        recovery = self._optional(lambda: self._field(handle, nvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION))
         fabric = self._optional(lambda: self._fabric(handle))
         remapped = self._advisory(lambda: nvml.nvmlDeviceGetRemappedRows(handle))
         retiring = self._advisory(lambda: nvml.nvmlDeviceGetRetiredPagesPendingStatus(handle))
@@ -266,9 +286,10 @@ class _Driver:
             unsupported=_true_keys(lacking),
         )
 
-    def _recovery_action(self, handle: Any) -> int | None:
-        answer = self._nvml.nvmlDeviceGetFieldValues(handle, [self._nvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION])[0]
-        return None if answer.nvmlReturn else int(answer.value.uiVal)
+    def _field(self, handle: Any, number: int) -> int | None:
+        answer = self._nvml.nvmlDeviceGetFieldValues(handle, [number])[0]
+        is_short = answer.valueType == self._nvml.NVML_VALUE_TYPE_UNSIGNED_INT
+        return None if answer.nvmlReturn else int(answer.value.uiVal if is_short else answer.value.ullVal)
 
     def _fabric(self, handle: Any) -> tuple[int, int]:
         try:

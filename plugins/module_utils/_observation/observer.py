@@ -10,7 +10,10 @@ from functools import cached_property
 
 from .._claims import claims
 from .._claims.claims import has_ended
-from .._hangs.diagnosis import Baseline, Diagnosis
+from .._hangs import notes
+from .._hangs.diagnosis import Diagnosis
+from .._hangs.watch import Baseline
+from .._jobs import abandoned
 from .._jobs.holders import by_contexts, classify
 from .._jobs.jobs import group
 from .._jobs.keeping import Keeping
@@ -56,6 +59,7 @@ class Observer:
         self._claims: dict[str, Claim] = {}
         self._ended_claims: dict[str, Claim] = {}
         self._read_at = 0.0
+        self._stranded: set[tuple[int, int]] = set()
         self._standing: list[int] = []  # the memory that was last waited for in vain
         self._relatives = Relatives(target.vmid, self.target.id_map())
         self.keeping = Keeping(sensors.options.keep, sensors.options.only, target.vmid)
@@ -92,25 +96,45 @@ class Observer:
         return seen
 
     def diagnosed(self, seen: Observation) -> Observation:
-        """With each job's state and stacks. It costs nothing unless there is a live job, or a stack to read."""
-        sensors, fresh = self._sensors, not self._findings_last.passed
-        python = any(each.process.python and not each.process.dying for job in seen.jobs for each in job.holders)
-        jobs = [job for job in seen.jobs if job.live or (python and sensors.py_spy and not self._findings)]
-        if python and sensors.stacks.stacks and not (sensors.py_spy or sensors.py_spy_is_on_offer):
-            self._outcome.warn(HOW_TO_GET_PY_SPY)
-        if not jobs or (fresh and all(job.key in self._findings for job in jobs)):
+        """Return it with each job's state and stacks. That costs nothing without a live job or a stack to read."""
+        sensors, jobs = self._sensors, self._worth_a_closer_look(seen)
+        if not sensors.check_mode:
+            notes.drop_those_of_ended_jobs()
+        if not jobs or (not self._findings_last.passed and all(job.key in self._findings for job in jobs)):
             return seen
-        live = any(job.live for job in jobs)
-        if live and (self._findings or not (sensors.baseline and sensors.baseline.serves(jobs))):
-            sensors.baseline = self.start_watch(seen)
         diagnosis = self.diagnosis(seen)
-        self._findings = dict(zip((job.key for job in jobs), diagnosis.of(jobs, sensors.baseline if live else None)))
+        found = diagnosis.of(jobs, self._baseline_for(jobs, seen), leaves_notes=not sensors.check_mode)
+        self._findings = dict(zip((job.key for job in jobs), found))
         self._findings_last = Deadline(_FRESH_FINDINGS_SECONDS)
         if diagnosis.problem:
             self._outcome.warn(f"a Python stack could not be read: {diagnosis.problem}")
         self.latest = replace(seen, jobs=tuple(map(self._with_findings, seen.jobs)), now=ticks_at(time.time()))
+        self._find_stranded()
         self._outcome.readings.diagnosed(seen, self.latest)
         return self.latest
+
+    def _worth_a_closer_look(self, seen: Observation) -> list[Job]:
+        sensors = self._sensors
+        python = any(each.process.python and not each.process.dying for job in seen.jobs for each in job.holders)
+        if python and sensors.stacks.stacks and not (sensors.py_spy or sensors.py_spy_is_on_offer):
+            self._outcome.warn(HOW_TO_GET_PY_SPY)
+        return [job for job in seen.jobs if job.live or (python and sensors.py_spy and not self._findings)]
+
+    def _baseline_for(self, jobs: Sequence[Job], seen: Observation) -> Baseline | None:
+        """Return the start of a watch. At a first look, that of the container before this one may serve."""
+        sensors = self._sensors
+        if not any(job.live for job in jobs):
+            return None
+        if self._findings or not (sensors.baseline and sensors.baseline.serves(jobs)):
+            sensors.baseline = self.start_watch(seen)
+        return sensors.baseline
+
+    def _find_stranded(self) -> None:
+        """From here on, take the jobs that nobody can give work again for leftovers."""
+        hung_after = self._sensors.options.hung_after
+        if jobs := [job for job in self.latest.jobs if abandoned.is_stranded(job, hung_after)]:
+            self._stranded |= {holder.process.key for job in jobs for holder in job.holders}
+            self._build(reread=False)
 
     def with_everyone(self, seen: Observation) -> Observation:
         """Return it with the details of each process in the container, where it had only those near a holder."""
@@ -203,7 +227,7 @@ class Observer:
             self._read_cards()
         scanned = {pid: each for pid, each in self._scanner.processes.items() if pid != self._nvml.pid}
         processes = self._relatives.described(scanned)
-        holders_and_monitors = classify(processes, self._cards, vmid, self.tolerance_mib)
+        holders_and_monitors = classify(processes, self._cards, vmid, self.tolerance_mib, self._stranded)
         holders_and_monitors = (
             by_contexts(holders_and_monitors, self._cards, processes) if self._by_contexts else holders_and_monitors
         )

@@ -10,13 +10,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from .._linux import procfs
+from .._linux import procfs, sockets
 from .._linux.reading import read_each
 from .._model.processes import Process, ProcessTable, Rank
 from .._model.programs import SHELLS, Service, inline_script, program_of, service_of
 from .._runs import runs
 
 _MAX_SCRIPT_BYTES = 1 << 16
+_LOCAL_COUNTS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 _RANK_VARIABLES = (  # its number, how many there are, what names the run, and what only a launcher sets
     ("RANK", "WORLD_SIZE", ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"), "TORCHELASTIC_RUN_ID"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", ("PMIX_NAMESPACE",), "OMPI_COMM_WORLD_RANK"),
@@ -83,16 +84,14 @@ def rank_of(variables: Mapping[str, str]) -> Rank | None:
     for number, count, run, launcher in _RANK_VARIABLES:
         if all(re.fullmatch("[0-9]{1,9}", variables.get(name, "")) for name in (number, count)):
             name = " ".join(variables.get(each, "") for each in run)
-            return Rank(int(variables[number]), int(variables[count]), name, launcher in variables)
+            all_here = any(variables.get(each) == variables[count] for each in _LOCAL_COUNTS)
+            return Rank(int(variables[number]), int(variables[count]), name, launcher in variables, all_here)
     return None
 
 
 def _listeners(tid: int) -> tuple[set[str], set[str]]:
-    """The sockets that listen in its network namespace: those of TCP, and local ones."""
-    tcp = procfs.text(f"/proc/{tid}/net/tcp") + procfs.text(f"/proc/{tid}/net/tcp6")
-    ports = re.findall(r"^ *\d+: \S+ \S+ 0A(?: +\S+){5} +(\d+)", tcp, re.MULTILINE)
-    local = re.findall(r"^\S+ \S+ \S+ 00010000 \S+ \S+ +(\d+)", procfs.text(f"/proc/{tid}/net/unix"), re.MULTILINE)
-    return {f"socket:[{inode}]" for inode in ports}, {f"socket:[{inode}]" for inode in local}
+    """Return the sockets that listen in its network namespace: those of TCP, and local ones."""
+    return {each.name for each in sockets.table(tid) if each.listens}, sockets.local_listeners(tid)
 
 
 def _script(shell: Process) -> str:

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Collection
 from functools import cached_property
 
-from .._hangs.diagnosis import Baseline
+from .._hangs.watch import Baseline
 from .._jobs.holders import classify
 from .._linux import procfs
 from .._model.errors import PySpyWanted

@@ -47,5 +47,9 @@ class EndedJobs:
         """Return `others` and the listed ones, each once and with the key `ended`."""
         rows = {key: {**row, "ended": False} for key, row in others.items()}
         for key, entry in self._entries.items():
-            rows[key] = {**rows.get(key, entry.row), "ended": not entry.survives}
+            rows[key] = {
+                **rows.get(key, entry.row),
+                "ended": not entry.survives,
+                "ended_because": entry.row.get("ended_because"),
+            }
         return list(rows.values())

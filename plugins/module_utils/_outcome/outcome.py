@@ -43,6 +43,7 @@ class Handover:
     would_end: list[int] = field(default_factory=list)
     ends_live_job: bool = False
     ends_hung_job: bool = False
+    ends_idle_job: bool = False
     acted: bool = False  # something was ended, so a job that is there afterwards has come back
     would_lose: list[str] = field(default_factory=list)  # `shm` and `tmp`, if a restart would take their data
     is_here: bool = False  # the node has this container
@@ -65,7 +66,16 @@ class Evidence(NamedTuple):
 
 def listed_jobs(seen: Observation) -> list[Job]:
     """Return its jobs, oldest first. Where there are too many, those that need no attention are left out."""
-    worst_first = sorted(seen.jobs, key=lambda job: (not job.is_hung, not job.condition.is_stuck, job.live, job.kept))
+    worst_first = sorted(
+        seen.jobs,
+        key=lambda job: (
+            not job.is_hung,
+            not job.condition.is_stuck,
+            job.live,
+            -(job.findings.unused_seconds or 0),
+            job.kept,
+        ),
+    )
     listed = {job.head.key for job in worst_first[:MAX_LISTED]}
     return [job for job in seen.jobs if job.head.key in listed]
 

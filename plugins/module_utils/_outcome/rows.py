@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._model.cards import MIB, Card
-from .._model.jobs import Holder, Job, Kind
+from .._model.jobs import Holder, Job, Kind, State
 from .._model.observation import Observation
 from .._model.processes import TICKS_PER_SECOND, Process
 from .._model.programs import units_of
@@ -66,7 +66,13 @@ def _state_of_occupied(jobs: Sequence[Job], foreign: Sequence[Holder], one: Obse
         return "hung"
     if not all(job.live for job in jobs) or not all(each.live for each in foreign) or one.unowned(one.tolerance_mib):
         return "leftover"
+    if jobs and not foreign and all(map(_rests, jobs)):
+        return "idle"
     return "working" if jobs or foreign else ""
+
+
+def _rests(job: Job) -> bool:
+    return job.condition.state in (State.IDLE, State.STALLED) or bool(job.findings.unused_seconds)
 
 
 def _state_of_unoccupied(card: Card, one: Observation) -> str:
@@ -120,6 +126,8 @@ def job(job: Job, seen: Observation) -> dict[str, Any]:
         "state": job.condition.state.value if job.live else None,
         "quiet_seconds": job.condition.quiet_seconds if job.live else None,
         "why": job.condition.why if job.live else None,
+        "unused_seconds": job.findings.unused_seconds if job.live else None,
+        "abandoned": job.abandoned,
         "stacks": list(job.findings.stacks),
     }
 

@@ -52,7 +52,7 @@ def require_lxc(vmid: int, guests: Mapping[int, tuple[str, str]], hint: str) -> 
         raise bad_input(f"there is no container {vmid}", f"check the id with `pct list`; {hint}")
     node, kind = guests[vmid]
     if kind != "lxc":
-        raise NotATarget(Reason.BAD_INPUT, f"{vmid} is a virtual target, not a container", "pct list")
+        raise NotATarget(Reason.BAD_INPUT, f"{vmid} is a virtual machine, not a container", "pct list")
     return node
 
 

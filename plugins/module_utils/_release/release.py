@@ -18,6 +18,7 @@ from .._linux.clock import Deadline
 from .._linux.signals import is_alive
 from .._linux.tracing import Tracer
 from .._model.errors import Reason, Refusal
+from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.processes import Process
 from .._model.programs import Service, service_of, units_of
@@ -48,7 +49,7 @@ class Release:
         self._options = options
         self._policy = policy
         self._seen = seen
-        self._record = Record(observer, outcome)
+        self._record = Record(observer, outcome, policy.cause_to_end)
         self._signaller = Signaller(observer, outcome, options.grace, self._record.before_signal)
         self.targets = targets(seen, policy)
         self._ancestry = Ancestry.of(seen, self.targets)
@@ -74,6 +75,7 @@ class Release:
                 [holder.process for job in self.targets.jobs if not job.live for holder in job.holders]
             )
             self._end_jobs(deadline)
+            self._record.tell_owners()
             if self.survivors:
                 return
             self.survivors = RelaunchWatch(
@@ -136,7 +138,9 @@ class Release:
         served = Counter(parent.pid for owner in owners for parent in table.ancestors(owner))
         launchers = [each for each in self.targets.launchers if served[each.pid] > 1]
         ranks = [each for each in owners if each not in traced and any(p in launchers for p in table.ancestors(each))]
-        stalled = [job for job in self.targets.jobs if job.condition.quiet_seconds > options.grace > options.hung_grace]
+        stalled = [
+            job for job in self.targets.jobs if options.grace > options.hung_grace and _cannot_save(job, options.grace)
+        ]
         with contextlib.closing(Tracer(self._stops.untraced(ranks))) as tracer:
             if tracer.missed:
                 self._outcome.warn(
@@ -180,6 +184,12 @@ class Release:
             by_cron = any(each in crons for each in line) or {"cron.service", "crond.service"} & set(units_of(job.head))
             if by_cron or any(scripts.mentions(tables, each.argv) for each in (job.head, *job.launchers)):
                 self._outcome.warn(f"cron is left alone, and may start {job} again; see `crontab -l` and /etc/cron.d")
+
+
+def _cannot_save(job: Job, grace: float) -> bool:
+    """Tell whether a handler's flag would never be read. A main thread that wakes now and then may still read it."""
+    sleeps = bool(job.findings.untimed_waits) and (job.findings.unused_seconds or 0) > grace
+    return sleeps or job.condition.quiet_seconds > grace
 
 
 class _BlockedRanks:

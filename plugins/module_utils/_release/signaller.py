@@ -6,11 +6,12 @@ from __future__ import annotations
 import contextlib
 import signal
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from .._linux import activity, caller
 from .._linux.clock import Deadline
 from .._linux.signals import Pidfds, is_dying
-from .._model.jobs import Condition, Job
+from .._model.jobs import Findings, Job, State
 from .._model.processes import Process
 from .._model.text import listing, spoken
 from .._observation.observer import Observer
@@ -189,20 +190,22 @@ class Signaller:
         now = observer.observe(reread=False)
         writes = saving.goes_on(self._with_descendants(theirs))
         jobs = [(job, old) for job in now.jobs for old in stalled if job.live and job.key <= old.key]
-        found = observer.diagnosis(now).of([job for job, _ in jobs], baseline, signalled=True)
+        found = observer.diagnosis(now).after_signal([job for job, _ in jobs], baseline)
         self._await_dying(theirs, short)
         for (job, old), findings in zip(jobs, found):
-            self._end_if_stalled(job, old, None if writes else findings.condition, short.seconds)
+            self._end_if_stalled(job, old, None if writes else findings, short.seconds)
 
-    def _end_if_stalled(self, job: Job, before: Job, now: Condition | None, seconds: float) -> None:
-        if now and now.is_stuck:
-            since = spoken(before.condition.quiet_seconds)
-            detail = f"{job} got only {seconds:g} s: it had been stalled for {since}, and SIGTERM did not wake it"
+    def _end_if_stalled(self, job: Job, before: Job, now: Findings | None, seconds: float) -> None:
+        condition, waits = replace(job, findings=now or Findings()).condition, before.findings.untimed_waits
+        sleeps_on = now and waits and now.untimed_waits == waits and condition.state is not State.WORKING
+        if condition.is_stuck or sleeps_on:
+            since = spoken(max(before.condition.quiet_seconds, before.findings.unused_seconds or 0))
+            detail = f"{job} got only {seconds:g} s: it had done nothing for {since}, and SIGTERM did not wake it"
             self._outcome.note("hung_grace", detail)
             self.kill(job.owners)
         else:
-            why = now.why if now else "it writes"
-            self._outcome.note("woke", f"{job} was stalled, and gets the whole grace: after SIGTERM {why}")
+            why = condition.why if now else "it writes"
+            self._outcome.note("woke", f"{job} was stuck, and gets the whole grace: after SIGTERM {why}")
 
     def _await_saves(
         self, waiting: list[Process], saving: Saving, deadline: Deadline, while_quiet: Hook = lambda _: None

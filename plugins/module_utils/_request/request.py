@@ -60,6 +60,7 @@ class ReleaseOptions:
     """For the ending of jobs."""
 
     live_jobs: str | None
+    idle_after: float
     grace: float
     hung_grace: float
     release_wait: float

@@ -62,9 +62,10 @@ _LAUNCH = {
     "log": {"type": "str"},
     "wait": {"type": "raw", "default": 300},
 }
-_LIVE_JOBS = ["end", "end_hung", "fail", "wait"]
+_LIVE_JOBS = ["end", "end_hung", "end_idle", "fail", "wait"]
 _RELEASE = {
     "live_jobs": {"type": "str", "choices": _LIVE_JOBS, "default": "end"},
+    "idle_after": {"type": "raw", "default": 1800},
     "grace": {"type": "raw", "default": 30},
     "hung_grace": {"type": "raw", "default": 2},
     "release_wait": {"type": "raw", "default": 90},

@@ -147,7 +147,7 @@ class ResetLoop:
             seen = observer.observe() if outcome.has_waited else seen
             self._require_no_slip(seen, [], cpu_work(seen))
         release, cardless = Release(observer, outcome, policy, self._options, seen), doomed_importing(seen, policy)
-        self._hand_over(ends_live_job=bool(release.targets.owners or cardless))
+        self._hand_over(release.targets.jobs, others=bool(cardless))
         self._require_no_slip(seen, doomed(seen, policy), cardless)
         release.announce()
         Record(observer, outcome).gather_evidence(seen)
@@ -162,10 +162,14 @@ class ResetLoop:
         self._deadline = Deadline(self._options.timeout) if release.had_grace else self._deadline
         return observer.observe(), tried.after_release(release.survivors)
 
-    def _hand_over(self, *, ends_live_job: bool) -> None:
-        only_hung = self._policy.live_jobs == "end_hung"
-        self._outcome.handover.ends_live_job |= ends_live_job and not only_hung
-        self._outcome.handover.ends_hung_job |= ends_live_job and only_hung
+    def _hand_over(self, jobs: Sequence[Job], *, others: bool = False) -> None:
+        """Tell the controller's count what kind of live work is about to be ended."""
+        handover, live = self._outcome.handover, [job for job in jobs if job.live]
+        if self._policy.live_jobs == "end":
+            handover.ends_live_job |= bool(live) or others
+        else:
+            handover.ends_hung_job |= any(job.is_hung for job in live)
+            handover.ends_idle_job |= any(not job.is_hung for job in live)
 
     def _predict_release(self, release: Release, seen: Observation, tried: Attempts) -> Next:
         chosen, outcome = release.targets, self._outcome
@@ -206,7 +210,7 @@ class ResetLoop:
 
     def _reboot(self, seen: Observation, tried: Attempts) -> Next | None:
         observer, restart = self._observer, self._require_restart()
-        self._hand_over(ends_live_job=any(job.live and job.has_init for job in seen.jobs))
+        self._hand_over([job for job in seen.jobs if job.has_init])
         self._require_no_slip(seen, seen.jobs, cpu_work(seen))
         if self._check_mode:
             restart.check(self._deadline)
@@ -281,6 +285,7 @@ def _policy(request: Request, observer: Observer) -> Policy:
         spare_after=None if options.spare_newer_than is None else ticks_at(options.spare_newer_than),
         end_pattern=options.end_pattern,
         keeping=observer.keeping,
+        idle_after=options.idle_after,
         lets_save=options.grace > 0,
         may_be_held=options.live_jobs != "end" and not role.hold_was_read and target.vantage.hides_hold,
     )

@@ -1,17 +1,42 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The end of a job's log, read with the rights of the job's user."""
+"""The end of a job's log, read and written with the rights of the job's user."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import stat
+from typing import NamedTuple
 
-from .._model.text import masked
+from .._model.text import masked, printable
 from .files import become
 from .target import Target
 
 _MOST_BYTES, _MOST_LINES, _SECONDS = 1 << 14, 20, 2
+
+
+class Log(NamedTuple):
+    """A job's log, and the user as whom it is read and written."""
+
+    path: str
+    uid: int
+    inode: int | None  # in the job's own view, which may be a Docker container's
+
+
+def append(target: Target, log: Log, line: str) -> None:
+    """Add a line, if the path still leads to that very file and the user may write it."""
+
+    def write() -> None:
+        become(log.uid)
+        status = os.stat(log.path)
+        if stat.S_ISREG(status.st_mode) and status.st_ino == log.inode:
+            with open(os.open(log.path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK), "ab") as file:
+                if os.path.samestat(status, os.fstat(file.fileno())):
+                    file.write(f"\n{printable(line)}\n".encode())
+
+    with contextlib.suppress(OSError):
+        target.call(write, _SECONDS)
 
 
 def tail(target: Target, path: str, uid: int, hidden: tuple[str, ...] = ()) -> list[str]:

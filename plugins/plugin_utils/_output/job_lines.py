@@ -39,6 +39,10 @@ def state(job: Job) -> str:
     words = f"{job['state']} for {spoken(job['quiet_seconds'])}" if stuck else str(job["state"] or "")
     if not job["live"]:
         words = str(job["kind"])
+    elif job.get("unused_seconds") and job["state"] != "hung":
+        words += f", cards unused for {spoken(job['unused_seconds'])}"
+    if job.get("abandoned"):
+        words += ", abandoned"
     if job.get("ended"):
         return f"ended; it was {words}" if job["live"] and words else f"{words}, ended".removeprefix(", ")
     if job.get("ended", False) is None:
@@ -54,7 +58,7 @@ def worth_showing(row: dict[str, Any], most: int) -> list[Job]:
 
     def rank(job: Job) -> int:
         goes = job.get("ended") or any((each["node_pid"], each["container_pid"]) in doomed for each in job["pids"])
-        signs = (job["state"] == "hung", goes, job["state"] == "stalled", not job["live"])
+        signs = (job["state"] == "hung", goes, job["state"] == "stalled", not job["live"], job.get("unused_seconds"))
         return next((at for at, holds in enumerate(signs) if holds), len(signs))
 
     ranked = sorted(((rank(job), job) for job in row.get("jobs", ())), key=lambda pair: pair[0])

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import calendar
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...module_utils._model.jobs import State
@@ -25,6 +25,7 @@ _HELP = {
     "card_used_bytes": "Memory in use at the last reading.",
     "jobs": "Jobs that the run left, by state.",
     "job_quiet_seconds": "The longest time for which one of those jobs is proven not to have moved.",
+    "job_unused_seconds": "The longest time for which one of those jobs is proven to have left its cards unused.",
     "ended_jobs": "Jobs that this run ended, by state.",
 }
 _STATES = (*(state.value for state in State), "leftover")
@@ -37,7 +38,8 @@ def text(report: dict[str, Any], *, finished: bool = True) -> str:
     if finished and not report["check_mode"]:
         began = calendar.timegm(time.strptime(report["started"], "%Y-%m-%dT%H:%M:%SZ"))
         samples += [("run_timestamp_seconds", {}, began + report["seconds"])]
-    samples += [("run_duration_seconds", {}, report["seconds"])] * finished
+    if finished:
+        samples.append(("run_duration_seconds", {}, report["seconds"]))
     samples += [each for row in report["containers"] if row["state"] != "skipped" for each in _of_row(row)]
     lines: dict[str, list[str]] = {name: [] for name in _HELP}
     for name, labels, value in samples:
@@ -62,13 +64,23 @@ def _of_row(row: Row) -> Iterator[Sample]:
     yield "container_broken_cards", place, broken + len(row["lost_gpus"])
     for gpu in (gpu for gpu in row["gpus"] if gpu["used_bytes"] is not None):
         yield "card_used_bytes", {**place, "gpu": gpu["index"], "uuid": gpu["uuid"]}, gpu["used_bytes"]
-    for state in _STATES if row["gpus"] else ():
-        jobs = [job for job in row["jobs"] if (job["state"] or "leftover") == state]
+    if row["gpus"]:
+        yield from _of_jobs(row["jobs"], place)
+
+
+def _of_jobs(every: Sequence[Row], place: dict[str, Any]) -> Iterator[Sample]:
+    for state in _STATES:
+        jobs = [job for job in every if (job["state"] or "leftover") == state]
         left = [job for job in jobs if not job["ended"]]
         yield "jobs", {**place, "state": state}, len(left)
         yield "ended_jobs", {**place, "state": state}, len(jobs) - len(left)
         if state in ("stalled", "hung"):
             yield "job_quiet_seconds", {**place, "state": state}, max((job["quiet_seconds"] for job in left), default=0)
+    yield "job_unused_seconds", place, _longest_unused(every)
+
+
+def _longest_unused(jobs: Sequence[Row]) -> int:
+    return max((job.get("unused_seconds") or 0 for job in jobs if not job["ended"]), default=0)
 
 
 def _escaped(value: str) -> str:

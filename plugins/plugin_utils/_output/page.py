@@ -22,7 +22,7 @@ body { background: var(--page); font: 14px/1.45 system-ui, sans-serif;
 h1 { font-size: 1.4rem; margin: 0 } h2 { color: var(--tone); display: inline; font-size: 1.05rem }
 p { margin: .25rem 0 }
 small, .skipped, .unread { --tone: var(--dim) } small { color: var(--dim) }
-.free { --tone: var(--free) } .working { --tone: var(--working) } .kept, .claimed { --tone: var(--held) }
+.free { --tone: var(--free) } .working { --tone: var(--working) } .idle, .kept, .claimed { --tone: var(--held) }
 .hung, .leftover, .warning { --tone: var(--stuck) } .broken { --tone: var(--broken) }
 nav a, .warning, .error { color: var(--tone) } nav a { display: inline-block; margin-right: 1.1rem }
 body > details { margin-top: 1.1rem } summary { cursor: pointer }
@@ -36,7 +36,16 @@ article { border-top: 1px solid var(--line); display: grid; gap: .2rem 1rem; pad
 .card s { opacity: .85 } pre { font-size: 12px; margin: .4rem 0; white-space: pre-wrap }
 @media (max-width: 62rem) { article { grid-template-columns: minmax(0, 1fr) } }
 """
-_SIGNS = {"broken": "✕", "hung": "▲", "leftover": "▲", "working": "▶", "claimed": "◆", "kept": "◆", "free": "○"}
+_SIGNS = {
+    "broken": "✕",
+    "hung": "▲",
+    "leftover": "▲",
+    "idle": "‖",
+    "working": "▶",
+    "claimed": "◆",
+    "kept": "◆",
+    "free": "○",
+}
 _QUIET = ("free", "skipped")
 _MOST_UNFOLDED = 20
 _IDLE_FLOOR_MIB = 4

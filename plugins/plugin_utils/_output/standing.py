@@ -11,7 +11,7 @@ from .._planning.rows import Row, title
 from . import job_lines
 from .layout import aligned
 
-WORST_FIRST = ("broken", "hung", "leftover", "working", "claimed", "kept", "free", "skipped")
+WORST_FIRST = ("broken", "hung", "leftover", "idle", "working", "claimed", "kept", "free", "skipped")
 _BY_REASON = {"busy": "working", "foreign_holder": "working", "in_progress": "working", "launched": "working"}
 _BY_REASON |= {"dirty": "leftover", "respawning": "leftover", "restart_needed": "leftover", "clean": "free"}
 _BY_REASON |= {"kept": "kept", "claimed": "claimed"}

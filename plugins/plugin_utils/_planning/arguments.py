@@ -20,7 +20,7 @@ def of_call(call: Call, run: Run, confirmed: Collection[str] | None, *, counting
     module = "gpu_release" if call.inside and run.kind.module == RESET else run.kind.module
     options, settings = _options(module, call), call.settings
     if counting:  # stacks help to tell a job's state
-        options.update(stacks=settings["stacks"] and settings["live_jobs"] == "end_hung")
+        options.update(stacks=settings["stacks"] and settings["live_jobs"] in ("end_hung", "end_idle"))
         options.update({} if call.inside else {"restart": "never", "start_stopped": False})
     elif run.then:
         options["then"] = _then(call, run)

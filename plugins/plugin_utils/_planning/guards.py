@@ -14,7 +14,7 @@ from .calls import Call, ambiguous
 from .rows import Row, problem_of
 from .run import Run
 
-_ENDING = ("end", "end_hung")  # the values of live_jobs that are counted
+_ENDING = ("end", "end_hung", "end_idle")  # the values of live_jobs that are counted
 # Somebody's work is in the way, which says nothing against going on.
 _HARMLESS = {reason.value for reason in (Reason.BUSY, Reason.CLAIMED, Reason.FOREIGN_HOLDER, Reason.IN_PROGRESS)}
 _PLAUSIBLY_HUNG = 3
@@ -41,13 +41,21 @@ def count(surveys: Iterable[Mapping[str, Any]], own: Mapping[str, Any]) -> dict[
     surveys = [each for each in surveys if (each["run"]["play"], each["run"]["name"]) == (run.play, run.name)]
     calls = [Call(**call) for each in surveys for call in each["calls"]]
     rows = {f"{call.host}/{key}": row for call in calls for key, row in call.rows.items()}
-    live, hung = (sorted(at for at in rows if rows[at]["_handover"][key]) for key in ("ends_live_job", "ends_hung_job"))
-    refusal = _ambiguity(calls, _at_risk(run, live, hung)) or _too_many_hung(run, hung, rows) or _unconfirmed(run, live)
+    live, hung, idle = (_ending(rows, kind) for kind in ("live", "hung", "idle"))
+    refusal = (
+        _ambiguity(calls, _at_risk(run, live, hung + idle))
+        or _too_many_hung(run, hung, rows)
+        or _unconfirmed(run, live)
+    )
     return {
         "runs": {each["host"]: Run(**each["run"]).id for each in surveys},
-        "confirmed": live + hung,
+        "confirmed": live + hung + idle,
         "error": refusal and problem_of(refusal),
     }
+
+
+def _ending(rows: Mapping[str, Row], kind: str) -> list[str]:
+    return sorted(place for place, row in rows.items() if row["_handover"][f"ends_{kind}_job"])
 
 
 def _at_risk(run: Run, live: list[str], hung: list[str]) -> list[str]:

@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import extras
+from . import extras, stuck_or_not
 from .caches import plant_inductor
 from .containers import until
 from .core import Lab
@@ -285,6 +285,17 @@ def purge(lab):
     print(f"  purge  {seconds:.2f} s, {seconds / removal:.2f}x the time, {megabytes:.0f} MB in its largest process")
 
 
+def hangs(lab):
+    print("\nStuck and healthy programs, at each of four looks")
+    node, known = lab.node(gpus=2), stuck_or_not.truths(stuck_or_not.STUCK, stuck_or_not.WAITING, stuck_or_not.WORKING)
+    stuck_or_not.start_the_outside(ct := node.container(200))
+    for name in known:
+        ct.plant("job", does=name, log=f"/root/{name}.log")
+    time.sleep(2)
+    options = {"vmid": 200, "hung_after": stuck_or_not.HUNG_AFTER, "py_spy": NODES_PY_SPY}
+    stuck_or_not.show(known, stuck_or_not.watch(lambda: node.call("gpu_holder_info", **options)["jobs"], known))
+
+
 PARTS = {
     "zombie": reset_contest("zombie", "A zombie", "kill recipe"),
     "hung": reset_contest("job", "A hung job whose SIGTERM handler only sets a flag", "kill recipe"),
@@ -294,6 +305,7 @@ PARTS = {
     "inventory": inventory,
     "scan": scan,
     "sampling": sampling,
+    "hangs": hangs,
     "purge": purge,
 }
 

@@ -4,28 +4,25 @@ import json
 import os
 import shutil
 import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from . import stuck_or_not
 from .containers import until
 from .real_torch import TORCHRUN
 
 HABITS = "/usr/lib/lab/torch_habits.py"
-HEALTHY = "training long_kernels cached_graph tiny_graph compiling slow_loader pause server evaluating_rank"
 FRAMES = {
     "deadlock": "in deadlock",
     "collective": "in collective -> Queue.get",
     "lightning": "training_step -> Queue.get",
     "gloo": "in collective -> all_reduce",
-    "polling_kernel": "in polling_kernel -> synchronize",
 }
 _STALL_SECONDS = float(os.environ.get("STALL_SECONDS", 60))
 
 
 def start(rig, kind):
     rig.ct.sh("rm -f /root/on_exception.ckpt")  # Lightning would resume from it
-    ranks = kind in ("collective", "gloo", "evaluating_rank")
+    ranks = kind in ("collective", "gloo", "first_rank_exits") or kind.endswith("_rank")
     rig.torch.start(rig.ct, *TORCHRUN * ranks, HABITS, kind, signs=[f"{kind}0", f"{kind}1"] if ranks else [kind])
 
 
@@ -40,17 +37,45 @@ def _look(rig, kind):
     return job
 
 
-def healthy_jobs_are_never_stalled(rig):
-    states = Counter()
-    for kind in HEALTHY.split():
+def _watch(rig, known):
+    def look():
+        options = {"py_spy": shutil.which("py-spy"), "hung_after": stuck_or_not.HUNG_AFTER}
+        return rig.node.call("gpu_holder_info", vmid=200, **options)["jobs"]
+
+    time.sleep(3)
+    wrong = stuck_or_not.show(known, stuck_or_not.watch(look, known))
+    if len(known) == 1:
+        _look(rig, *known)
+    assert _call(rig, grace=0)["ready"]
+    return wrong
+
+
+def _one_by_one(rig, known):
+    wrong = []
+    for kind in (kind for kind in known if kind in os.environ.get("PROGRAMS", kind).split()):
         start(rig, kind)
-        time.sleep(2)
-        with ThreadPoolExecutor(3) as pool:
-            jobs = list(pool.map(lambda _, kind=kind: _look(rig, kind), range(21)))
-        states.update(job["state"] for job in jobs)
-        print(f"  -> {kind}: {dict(Counter(job['state'] for job in jobs))}; {jobs[-1]['why']}", flush=True)
-        assert _call(rig, grace=0)["ready"]
-    assert not states.keys() & {"stalled", "hung"}
+        wrong += _watch(rig, {kind: known[kind]})
+    assert wrong == []
+
+
+def programs_that_leave_the_card_alone(rig):
+    stuck = [*(name for name in stuck_or_not.STUCK if name != "dead_mount"), "loader_deadlock", "trainer"]
+    known = stuck_or_not.truths(stuck, stuck_or_not.WAITING, [*stuck_or_not.WORKING, "cpu_evaluation", "slow_loader"])
+    stuck_or_not.start_the_outside(rig.ct)
+    for kind in known:
+        rig.ct.spawn(rig.torch.python, HABITS, kind, env={"HOME": "/root"}, log=f"/root/{kind}.log")
+    until(lambda: all(rig.ct.path(f"/root/up-{kind}").exists() for kind in known), "all programs", 180)
+    assert _watch(rig, known) == []
+
+
+def stuck_ranks(rig):
+    _one_by_one(rig, stuck_or_not.truths(stuck=["collective", "gloo", "first_rank_exits"]))
+
+
+def programs_that_use_the_card(rig):
+    kinds = """integer_rank tiny_rank evaluating_rank polling_kernel one_product_now_and_then
+        short_requests_in_a_thread healthy_pipeline cached_graph compiling"""
+    _one_by_one(rig, stuck_or_not.truths(working=kinds.split()))
 
 
 def a_healthy_lightning_run_saves(rig):
@@ -58,19 +83,6 @@ def a_healthy_lightning_run_saves(rig):
     row = rig.reset()
     assert row["jobs"][0]["state"] == "working"
     assert rig.ct.path("/root/on_exception.ckpt").stat().st_size
-
-
-def hangs_are_told(rig):
-    found = []
-    for kind in ("gloo", "polling_kernel"):
-        start(rig, kind)
-        time.sleep(7)
-        job = _look(rig, kind)
-        places = [stack["where"] for stack in job["stacks"]]
-        print(f"  -> {kind}: {job['state']}; {job['why']}; {places}", flush=True)
-        found.append(job["state"] == "hung" and any(FRAMES[kind] in place for place in places))
-        assert _call(rig, grace=0)["ready"]
-    assert all(found)
 
 
 def hangs_get_the_short_grace(rig):
@@ -105,9 +117,10 @@ def a_relaunch_replaces_a_hung_run_and_reports_a_death(rig):
 
 
 CASES = [
-    healthy_jobs_are_never_stalled,
+    programs_that_leave_the_card_alone,
+    stuck_ranks,
+    programs_that_use_the_card,
     a_healthy_lightning_run_saves,
-    hangs_are_told,
     hangs_get_the_short_grace,
     a_relaunch_replaces_a_hung_run_and_reports_a_death,
 ]

@@ -148,14 +148,16 @@ def memory_that_was_passed_as_a_descriptor(rig):
     rig.reset()
 
 
-def mps_clients_are_jobs_and_the_server_quits(rig):
+def mps_clients_are_jobs_and_only_the_server_ends(rig):
     control = Path(shutil.which("nvidia-cuda-mps-control"))
     rig.ct.spawn(control, "-d", env={"PATH": f"{control.parent}:/usr/bin"})
     until(rig.ct.path("/tmp/nvidia-mps/control").exists, "MPS", 10)
     rig.torch.start(rig.ct, JOBS, "live")
     row = rig.reset()
     assert sorted(holder["kind"] for holder in row["holders"]) == ["job", "mps_server"]
-    until(lambda: not rig.node.pids_of("nvidia-cuda-mps"), "MPS to quit", 10)
+    assert not rig.node.pids_of("nvidia-cuda-mps-server")
+    (daemon,) = rig.node.pids_of("nvidia-cuda-mps-control")
+    rig.node.kill(daemon, "TERM")
 
 
 def pinned_memory_is_waited_for(rig):
@@ -204,7 +206,7 @@ CASES = [
     pinned_memory_is_waited_for,
     the_cuda_probe_passes,
     the_purge_against_real_compiles,
-    mps_clients_are_jobs_and_the_server_quits,
+    mps_clients_are_jobs_and_only_the_server_ends,
     the_monitor_has_survived_all_that,
     a_holder_that_survives_sigkill_gets_a_restart,
 ]

@@ -1,5 +1,12 @@
 """What a holder does with its time, as `does=NAME`: ways to hang, and healthy ways to look hung."""
 
+import asyncio
+import contextlib
+import ctypes
+import faulthandler
+import http.server
+import itertools
+import mmap
 import multiprocessing
 import os
 import queue
@@ -104,3 +111,166 @@ def alarm():
     signal.signal(signal.SIGALRM, lambda *_: None)
     signal.alarm(1000)
     empty_queue()
+
+
+def _every(seconds, function):
+    while True:
+        time.sleep(seconds)
+        function()
+
+
+def logging_thread():
+    _beside(_every, 0.5, lambda: print("still alive", flush=True))
+    empty_queue()
+
+
+class _Page(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b"steps 1\n")
+
+    def log_message(self, *_):
+        pass
+
+
+def metrics_thread():
+    _beside(http.server.ThreadingHTTPServer(("127.0.0.1", 8101), _Page).serve_forever)
+    empty_queue()
+
+
+def tracebacks():
+    faulthandler.dump_traceback_later(1, repeat=True)
+    _beside(_every, 1, int)
+    deadlock()
+
+
+def dead_producer():
+    batches = queue.Queue()
+    while True:
+        with contextlib.suppress(queue.Empty):
+            batches.get(timeout=1)
+
+
+def asyncio_event():
+    async def wait():
+        await asyncio.Event().wait()
+
+    asyncio.run(wait())
+
+
+def dead_mount():
+    import fuse
+
+    os.read(os.open(f"{fuse.start(f'/run/fuse-{os.getpid()}', 'stuck')}/file", os.O_RDONLY), 1)
+
+
+def pool():
+    multiprocessing.get_context("fork").Pool(2).apply(empty_queue)
+
+
+def pipeline(step=empty_queue):
+    """Threads and queues with timed waits."""
+    queues = [queue.Queue(4) for _ in range(3)]
+
+    def stage(source, work, sink):
+        while True:
+            with contextlib.suppress(queue.Empty, queue.Full):
+                source.get(timeout=0.5) if source else None
+                work()
+                sink.put(1, timeout=0.5)
+
+    for source, work, sink in zip([None, *queues], [int, step, int], queues):
+        _beside(stage, source, work, sink)
+    while True:
+        with contextlib.suppress(queue.Empty):
+            queues[-1].get(timeout=1)
+
+
+def unused_web_server():
+    async def serve_for_ever():
+        await (await asyncio.start_server(print, "127.0.0.1", 0)).serve_forever()
+
+    asyncio.run(serve_for_ever())
+
+
+def message_server():
+    """As ZeroMQ does, it waits on an eventfd. A native thread has a name of torch.distributed's."""
+    thread, libc = ctypes.c_void_p(), ctypes.CDLL(None)
+    libc.pthread_create(ctypes.byref(thread), None, libc.pause, None)
+    libc.pthread_setname_np(thread, b"pt_gloo_runloop")
+    select.select([libc.eventfd(0, 0)], [], [])
+
+
+def on_cue():
+    cue = threading.Event()
+    signal.signal(signal.SIGUSR1, lambda *_: cue.set())
+    while cue.wait():
+        cue.clear()
+
+
+def answers_requests():
+    with socket.create_server(("127.0.0.1", 8102)) as server:
+        while True:
+            server.accept()[0].close()
+
+
+def answers_in_threads():
+    http.server.ThreadingHTTPServer(("127.0.0.1", 8103), _Page).serve_forever()
+
+
+def rare_steps():
+    _every(1.5, lambda: print("step", flush=True))
+
+
+def silent_steps():
+    _every(1.5, lambda: sum(range(10**6)))
+
+
+def tokenise():
+    for _ in itertools.count():
+        with mmap.mmap(-1, 1 << 20) as tokens:
+            tokens.write(b"x" * len(tokens))
+        time.sleep(0.02)
+
+
+def save_in_a_thread():
+    with open(f"/root/model-{os.getpid()}.ckpt", "wb", 0) as file:
+        _beside(_every, 0.2, lambda: file.write(b"x" * 1000)).join()
+
+
+def _transfer(move):
+    with socket.create_connection(("127.0.0.1", 8104)) as peer:
+        while True:
+            move(peer)
+            time.sleep(0.1)
+
+
+def slow_download():
+    _transfer(lambda peer: peer.recv(1 << 14))
+
+
+def upload_by_a_logger():
+    """The main thread waits for a thread that has a logging library's file name."""
+    code = compile("transfer(send)", "/usr/lib/python3/dist-packages/wandb/sender.py", "exec")
+    _beside(exec, code, {"transfer": _transfer, "send": lambda peer: peer.sendall(b"x" * (1 << 14))}).join()
+
+
+def the_outside():
+    """Holds no card: the clients, the scraper and the file server of the habits above."""
+
+    def talk(peer):
+        _beside(_every, 0.05, lambda: peer.sendall(b"x" * (1 << 13)))
+        while peer.recv(1 << 16):
+            pass
+
+    def visit():
+        for port in (8101, 8102, 8103):
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), 1) as server:
+                server.sendall(b"GET / HTTP/1.0\r\n\r\n")
+                server.recv(1000)
+
+    _beside(_every, 1, visit)
+    with socket.create_server(("127.0.0.1", 8104)) as server:
+        while True:
+            _beside(talk, server.accept()[0])

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 
+import habits
 import torch
 import torch.distributed as dist
 from habits import deadlock as two_locks
@@ -38,7 +39,7 @@ def deadlock():
         two_locks()
 
 
-def collective(backend="nccl"):
+def collective(backend="nccl", then=None):
     os.environ.update(NCCL_HOSTID=f"rank{RANK}", NCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")  # two on one card
     dist.init_process_group(backend)
     data, _batches = torch.ones(1024, device="cuda" if backend == "nccl" else "cpu"), loader()
@@ -46,7 +47,7 @@ def collective(backend="nccl"):
     step(), up()
     if RANK == "1":
         queue.Queue().get()
-    dist.all_reduce(data)
+    then() if then else dist.all_reduce(data)
     torch.cuda.synchronize()
 
 
@@ -164,7 +165,79 @@ def evaluating_rank():
     collective()
 
 
+def integer_rank():
+    """One long kernel that counts in integers, beside a rank that sleeps."""
+    collective(then=lambda: torch.cuda._sleep(10**12))
+
+
+def tiny_rank():
+    collective(then=tiny_graph)
+
+
+def first_rank_exits():
+    store = dist.TCPStore("127.0.0.1", 29700, is_master=RANK == "1", wait_for_workers=False)
+    step(), up()
+    if RANK == "1":
+        queue.Queue().get()
+    del store
+
+
+class Deadlocking(torch.utils.data.Dataset):
+    def __len__(self):
+        return 10**5
+
+    def __getitem__(self, index):
+        if index == 200:
+            up(), two_locks()
+        return {"x": torch.ones(8)}
+
+
+def loader_deadlock():
+    for batch in torch.utils.data.DataLoader(Deadlocking(), 8, num_workers=2, pin_memory=True):
+        batch["x"].cuda().sum()
+
+
+def trainer():
+    from transformers import Trainer, TrainingArguments
+
+    class Model(torch.nn.Linear):
+        def forward(self, x):
+            return {"loss": super().forward(x).sum()}
+
+    arguments = TrainingArguments("/root/out", dataloader_num_workers=2, report_to=[], save_strategy="no")
+    Trainer(Model(8, 8), arguments, train_dataset=Deadlocking()).train()
+
+
+def healthy_pipeline():
+    step(), up()
+    habits.pipeline(step)
+
+
+def cpu_evaluation():
+    step(), up()
+    torch.set_num_threads(1)
+    while True:
+        torch.nn.Linear(2048, 2048)(torch.ones(64, 2048))
+
+
+def one_product_now_and_then():
+    matrix = torch.ones(512, 512, device="cuda")
+    matrix @ matrix, up()
+    while True:
+        time.sleep(2)
+        matrix @ matrix
+
+
+def short_requests_in_a_thread():
+    """The job's own totals show next to nothing, so the card must."""
+    matrix = torch.ones(4096, 4096, device="cuda")
+    matrix @ matrix, up()
+    threading.Thread(target=habits._every, args=(3, lambda: [matrix @ matrix for _ in range(10)])).start()
+
+
 if __name__ == "__main__":
     if KIND in ("deadlock", "collective", "gloo", "polling_kernel"):
         signal.signal(signal.SIGTERM, lambda *_: None)  # as trainers have, for their loop to see
-    globals()[KIND]()
+    if KIND not in globals():  # one of habits.py, with a real context
+        step(), up()
+    globals().get(KIND, getattr(habits, KIND, None))()

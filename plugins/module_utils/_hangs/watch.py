@@ -1,0 +1,241 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""One job at the end of a short watch: what its threads have done and wait for, and its running totals."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from .._jobs.jobs import launches_ranks
+from .._linux import procfs, sockets
+from .._linux.reading import read_each
+from .._model.cards import Card
+from .._model.jobs import Job
+from .._model.observation import Observation
+from .._model.processes import Process
+from .._model.programs import SHELLS, is_pause
+from .._nvidia.nvml import Load, Nvml
+from .._saves import saving
+from .._saves.saves import OpenFile
+from . import nccl, sampling, signs, states, totals
+from .sampling import Counters, SchedulerClocks, ThreadCounters
+from .signs import Member, Signs, Thread
+from .stacks import Stack
+from .unused import CardTotals, Totals
+from .waits import Call, Waits, call_of
+
+HELPERS = re.compile(
+    r"torch/_inductor/compile_worker/__main__\.py|torch/bin/torch_shm_manager|/wandb-core |wandb/bin/gpu_stats"
+    r"|-c from multiprocessing\.resource_tracker import"
+)
+_STALE_SECONDS = 10
+_DEEPEST_STACK = 1 << 18
+_FIRST_RANDOM_PORT = 32768
+_STATES = {"R": signs.RUNS, "D": signs.DISK, "T": signs.STOPPED, "t": signs.STOPPED}
+_UNREAD = Member((Thread("", signs.UNKNOWN, main=True),))
+
+Stacks = Mapping[int, Sequence[Stack]]
+
+
+class Baseline(NamedTuple):
+    """The start of a watch. One serves all of a node's containers."""
+
+    time: float
+    counters: Mapping[tuple[int, int], Counters]
+
+    @classmethod
+    def take(cls, seen: Observation, nvml: Nvml) -> Baseline:
+        holders = [user.process for user in seen.all_holders if user.live]
+        above = [each for holder in holders for each in seen.processes.ancestors(holder) if each.ppid > 1]
+        inner = [each for each in above if seen.processes.parent(each)]
+        kin = {each.pid: each for each in (*holders, *above, *seen.processes.below([*holders, *inner]))}
+        kin.update({each.pid: each for job in seen.jobs for each in job.processes})
+        nvml.start_counting({minor for user in seen.all_holders if user.live for minor in user.minors})
+        return cls(time.monotonic(), {each.key: sampling.counters_of(pid) for pid, each in kin.items()})
+
+    def serves(self, jobs: Sequence[Job]) -> bool:
+        known = all(owner.key in self.counters for job in jobs for owner in job.owners)
+        return known and time.monotonic() - self.time < _STALE_SECONDS
+
+
+class JobWatch:
+    """`kin` are the job's processes with their descendants, and `found` their Python stacks."""
+
+    def __init__(
+        self,
+        seen: Observation,
+        job: Job,
+        kin: Sequence[Process],
+        baseline: Baseline,
+        loads: Mapping[int, Load],
+        found: Stacks,
+    ) -> None:
+        self.job = job
+        self._seen, self._baseline, self._stacks = seen, baseline, found
+        self._kin = {each.pid: each for each in kin}
+        self._cards = [(card, loads[card.minor]) for card in seen.cards_of(job) if card.minor in loads]
+        insiders = {**self._kin, **{each.pid: each for each in job.launchers}}
+        self._waits = Waits(insiders.values(), (each for each in seen.members if each.pid not in insiders))
+        self._clocks = SchedulerClocks()
+        self._main_calls: dict[int, Call | None] = {}
+        self._watched = read_each(self._kin, lambda pid: self._member(self._kin[pid]))[0]
+        self.signs = self._signs()
+        self.totals = self._totals()
+
+    @property
+    def untimed_waits(self) -> tuple[int, ...]:
+        """The stack pointer of each owner's main thread, if all wait with no time limit."""
+        calls = [self._main_calls.get(owner.pid) for owner in self.job.owners]
+        places = tuple(call.stack_pointer for call in calls if call and not call.timed)
+        waits = {thread.wait for member in self.signs.members for thread in member.threads if thread.main}
+        return places if len(places) == len(calls) and signs.DISK not in waits else ()
+
+    def is_out_of_reach(self) -> bool:
+        """Tell whether it only waits for clients, has none, and listens where nobody would look: on a random port."""
+        names, mains = {name for each in self._kin.values() for name in each.sockets}, self._owners_main_threads()
+        own = [each for each in sockets.table(self.job.first.thread) if each.name in names]
+        hidden = all(each.listens and each.on_loopback and each.port >= _FIRST_RANDOM_PORT for each in own)
+        waits = all(main.listens or main.wait == signs.ITSELF for main in mains)
+        return bool(own) and hidden and waits and not any(each.listens_locally for each in self._kin.values())
+
+    def _owners_main_threads(self) -> list[Thread]:
+        return [thread for member in self.signs.members if member.holder for thread in member.threads if thread.main]
+
+    def _signs(self) -> Signs:
+        ranks = [each.rank for each in self._kin.values() if each.rank and each.rank.of > 1]
+        count = len({rank.number for rank in ranks}) or len(self.job.owners)
+        missing = max((rank.of - count for rank in ranks), default=0)
+        all_here = all(rank.all_here for rank in ranks)
+        return Signs(
+            seconds=round(time.monotonic() - self._baseline.time, 2),
+            members=tuple(self._watched[pid][0] if pid in self._watched else _UNREAD for pid in self._kin),
+            gauges=tuple(load.gauge._replace(shared=self._is_shared(card)) for card, load in self._cards),
+            ranks=count,
+            ranks_elsewhere=0 if all_here else missing,
+            log_silence=_log_silence(list(self._kin.values()), self._seen.members),
+            ranks_gone=missing if all_here else 0,
+            in_collective=self._is_in_collective(),
+        )
+
+    def _is_in_collective(self) -> bool:
+        busy = [load.gauge for _, load in self._cards if load.gauge.busy]
+        if not busy or not all(map(states.may_poll, busy)):
+            return False
+        members = (self._watched[owner.pid][0] for owner in self.job.owners if owner.pid in self._watched)
+        spinning = [each for member in members for each in member.threads if each.main and each.wait == signs.RUNS]
+        by_stacks = bool(spinning) and all(each.files and "/torch/distributed/" in each.files[1] for each in spinning)
+        return by_stacks or nccl.counts_differ(self.job.owners)
+
+    def _totals(self) -> Totals | None:
+        owners = sorted(self.job.owners, key=lambda each: each.key)
+        if len(self._watched) < len(self._kin) or any(
+            each.pid not in self._watched[each.pid][1].threads for each in owners
+        ):
+            return None
+        cards = [self._card_totals(card, load) for card, load in self._cards]
+        return totals.read(owners, list(self._kin.values()), self._watched, cards)
+
+    def _card_totals(self, card: Card, load: Load) -> CardTotals:
+        gauge, shared = load.gauge, self._is_shared(card)
+        used = None if gauge.busy is None else bool(gauge.busy or gauge.sm)
+        if used and shared:
+            used = bool(load.active & self._kin.keys()) if load.active else None
+        polls = self.signs.in_collective and states.may_poll(gauge)
+        return CardTotals(
+            load.idle_seconds, load.joules, load.watts, shared, used, polls, None if shared else load.busy_ago
+        )
+
+    def _is_shared(self, card: Card) -> bool:
+        return bool(card.clients.keys() - self._kin.keys())
+
+    def _member(self, process: Process) -> tuple[Member, Counters]:
+        # The calls first: a thread that moves in between then shows in its counters.
+        calls = {tid: call_of(process.pid, tid) for tid, _ in procfs.threads(process.pid)}
+        now, before = sampling.counters_of(process.pid), self._baseline.counters.get(process.key)
+        seconds, earlier = time.monotonic() - self._baseline.time, before or now
+        self._main_calls[process.pid], files = calls.get(process.pid), self._files(process, calls)
+        threads = []
+        for tid, counters in now.threads.items():
+            thread = self._thread(process, tid, counters, calls.get(tid))._replace(files=files.get(tid))
+            threads.append(_with_gains(thread, counters, earlier.threads.get(tid), seconds))
+        is_owner = any(owner.pid == process.pid for owner in self.job.owners)
+        member = Member(
+            tuple(threads),
+            holder=is_owner,
+            helper=not is_owner and self._is_helper(process),
+            kernel=is_owner and self._has_kernel(process.pid),
+            moved=int((now.moved - earlier.moved) / seconds),
+            new=before is None or not threads,
+            takes_signals=now.takes_signals,
+        )
+        return member, now
+
+    def _thread(self, process: Process, tid: int, counters: ThreadCounters, call: Call | None) -> Thread:
+        wait = signs.STOPPED if process.frozen else _STATES.get(counters.stat.state)
+        wait, main = wait or (self._waits.of(process, call) if call else signs.UNKNOWN), tid == process.pid
+        sleeps = wait == signs.ITSELF or (main and wait != signs.RUNS)
+        return Thread(
+            counters.stat.name,
+            wait,
+            main,
+            asleep=self._clocks.asleep(process.pid, counters) if sleeps else None,
+            timed=bool(call and call.timed),
+            listens=bool(main and call and self._waits.awaits_clients(process, call)),
+        )
+
+    def _files(self, process: Process, calls: Mapping[int, Call | None]) -> dict[int, tuple[str, str]]:
+        """Return those of each thread. Before Python 3.11 py-spy has no id, but a stack lies below its pthread."""
+        if process.pid not in self._stacks:
+            return {}
+        found = dict.fromkeys(calls, ("", ""))
+        for stack in self._stacks[process.pid]:
+            below = {stack.address - call.stack_pointer: tid for tid, call in calls.items() if call}
+            gap = min((gap for gap in below if 0 < gap < _DEEPEST_STACK), default=None)
+            if stack.main:
+                found[process.pid] = stack.files
+            elif gap:
+                found[below[gap]] = stack.files
+            else:  # it was running: no thread can be told to be a native one
+                return dict.fromkeys(calls, ("?", "?"))
+        return found
+
+    def _is_helper(self, process: Process) -> bool:
+        waits_for_children = process.name in SHELLS and not all(map(is_pause, self._seen.processes.children(process)))
+        known = process.name == "tee" or bool(HELPERS.search(" ".join(process.argv) + " "))
+        return known or waits_for_children or launches_ranks(process, self._seen.processes)
+
+    def _has_kernel(self, pid: int) -> bool | None:
+        def on(card: Card, load: Load) -> bool | None:
+            if load.gauge.busy == 0:
+                return False
+            if pid not in card.clients:
+                return None
+            is_the_jobs = list(card.clients) == [pid] or not (self._is_shared(card) or load.active)
+            return is_the_jobs or load.has_kernel(pid)
+
+        listed = [(card, load) for card, load in self._cards if pid in card.clients]
+        answers = [on(card, load) for card, load in listed or self._cards]
+        return True if True in answers else None if None in answers else False
+
+
+def _with_gains(thread: Thread, now: ThreadCounters, before: ThreadCounters | None, seconds: float) -> Thread:
+    if before is None:
+        return thread._replace(cpu=round(now.cpu_seconds / seconds, 3), wakes=1)
+    cpu = round((now.cpu_seconds - before.cpu_seconds) / seconds, 3)
+    return thread._replace(cpu=cpu, wakes=now.wakes - before.wakes, faults=now.stat.faults - before.stat.faults)
+
+
+def _log_silence(kin: Sequence[Process], members: Sequence[Process]) -> float | None:
+    outputs = {stream for each in kin for stream in each.streams[1:]}
+    writers = [*kin, *(each for each in members if each.name == "tee" and each.streams[0] in outputs)]
+    written = [(each, file) for each in writers for file in saving.files_being_written(each) if file.position]
+    return _seconds_since_last_line(written)
+
+
+def _seconds_since_last_line(written: Sequence[tuple[Process, OpenFile]]) -> float | None:
+    logs = [file for each, file in written if file.descriptor in (1, 2) or each.name == "tee"]
+    logs = logs or [file for _, file in written if file.path.endswith((".log", ".out"))]
+    # The time of a change is known to the second.
+    return max(0, int(time.time()) - max(file.modified for file in logs) - 1) if logs else None
