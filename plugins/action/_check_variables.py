@@ -31,17 +31,15 @@ class ActionModule(ControllerAction):
             request = self._checked_request(run)
         except Refusal as refusal:
             run.error = problem_of(refusal)
-        launch = {"command": "", **request.launch} if run.launches else {}
+        launch = request.launch if run.launches and not run.kind.watches else {}
+        launch = {"then": {LAUNCH: launch}} if LAUNCH in run.then else launch
         return {
             **result,
             "host": self.host,
             "run": vars(run),
             "request": vars(request),
-            # What the tasks add to a call's options. No secret goes into a container.
-            "secrets": {
-                "inside": {},
-                "node": {**request.login, **({"then": {LAUNCH: launch}} if LAUNCH in run.then else launch)},
-            },
+            # What the tasks add to a call's options. No credential goes into a container.
+            "secrets": {"inside": launch, "node": {**request.login, **launch}},
             "earlier": earlier,
             "neighbours": {} if run.playbook or not request.vmids or request.is_container else self._containers(),
         }

@@ -6,9 +6,9 @@ class ModuleDocFragment:
     DOCUMENTATION = r"""
 options:
   keep:
-    description: Jobs to leave running. Each item is a text in the job's command line, V(user:NAME), V(unit:NAME),
-      V(container:VMID) or V(container:node). If nothing else holds the cards, the result is ready with the reason
-      V(kept).
+    description: Jobs to leave running. Each item is a text in the job's command line, a notebook's name, V(user:NAME),
+      V(unit:NAME), V(container:VMID) or V(container:node). If nothing else holds the cards, the result is ready with
+      the reason V(kept). An item that matches nothing is refused, unless it is written V(optional:ITEM).
     type: raw
     version_added: 1.1.0
   only:

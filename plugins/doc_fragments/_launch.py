@@ -27,4 +27,8 @@ options:
     description: Seconds for it to take a card. A run that takes longer fails the task, and is left running.
     type: raw
     default: 300
+  retries:
+    description: How often C(watchdog.yml) may start the run again.
+    type: int
+    version_added: 1.2.0
 """

@@ -9,10 +9,15 @@ options:
     description:
       - What to do about a job that is alive. Leftovers of dead jobs are always ended.
       - V(end) ends it, V(fail) reports C(busy), V(wait) waits up to O(timeout) for it to finish.
-      - V(end_hung) ends it if it is hung, and else reports C(busy).
+      - V(end_hung) ends it only if it is hung, and V(end_idle) also if it is unused for O(idle_after).
+      - Without it, V(end) holds; but not inside an LXC container, where the tag C(gpu-hold) cannot be read.
     type: str
-    choices: [end, end_hung, fail, wait]
-    default: end
+    choices: [end, end_hung, end_idle, fail, wait]
+  idle_after:
+    description: Seconds for which a job may leave its cards unused under O(live_jobs=end_idle).
+    type: raw
+    default: 1800
+    version_added: 1.2.0
   grace:
     description: Seconds for a job to save after SIGTERM. It stretches, up to tenfold, while the job writes files.
     type: raw
@@ -37,8 +42,8 @@ options:
       - Also end torch processes that have no GPU context yet, if their command line matches this regular expression.
     type: str
   hung_grace:
-    description: Seconds after SIGTERM for a job that has been stalled for longer than O(grace). If it wakes, it gets
-      the whole grace.
+    description: Seconds after SIGTERM for a job that has been stalled, or unused and asleep, for longer than O(grace).
+      If it wakes, it gets the whole grace.
     type: raw
     default: 2
     version_added: 1.1.0

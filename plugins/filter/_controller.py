@@ -20,6 +20,10 @@ def calls(host: Variables, *, counting: bool = False, moved: bool = False) -> li
     return progress.due_elsewhere() if moved else progress.due()
 
 
+def events(host: Variables, *, counting: bool = False) -> list[dict[str, Any]]:
+    return Progress(host, counting=counting).events() if "_gpu_plan" in host else []
+
+
 def survey(host: Variables) -> dict[str, Any]:
     progress = Progress(host, counting=True)
     return {"host": progress.host, "run": vars(progress.run), "calls": list(map(vars, progress.calls()))}
@@ -33,4 +37,11 @@ def breaker(hosts: Iterable[Variables]) -> str:
 
 class FilterModule:
     def filters(self) -> dict[str, Callable[..., Any]]:
-        return {"_plan": plan, "_calls": calls, "_survey": survey, "_count": guards.count, "_breaker": breaker}
+        return {
+            "_plan": plan,
+            "_calls": calls,
+            "_events": events,
+            "_survey": survey,
+            "_count": guards.count,
+            "_breaker": breaker,
+        }

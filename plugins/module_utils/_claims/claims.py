@@ -5,12 +5,12 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from .._linux import procfs, state
 from .._linux.clock import Deadline
-from .._model.cards import Card, Claim, ClaimOwner
+from .._model.cards import Card, Claim, ClaimingRun, ClaimOwner
 from .._model.errors import Reason, Refusal
 
 FORMAT = 1
@@ -47,10 +47,23 @@ def held_by(claims: Mapping[str, Claim], owner: ClaimOwner | None) -> list[str]:
 
 
 def drop(owner: ClaimOwner | None) -> None:
+    """Drop its claims, but for those that have passed to a run."""
     if owner:
         with editing() as claims:
             for uuid in held_by(claims, owner):
+                if claims[uuid].run is None:
+                    del claims[uuid]
+
+
+def drop_those_of_runs(vmid: int | None, marks: Collection[str]) -> None:
+    with editing() as claims:
+        for uuid, claim in list(claims.items()):
+            if claim.run and claim.run.mark in marks and claim.owner.vmid == vmid:
                 del claims[uuid]
+
+
+def has_lost_its_run(claim: Claim) -> bool:
+    return claim.run is not None and not procfs.is_running(claim.run.pid, claim.run.start)
 
 
 def _path() -> str:
@@ -58,12 +71,16 @@ def _path() -> str:
 
 
 def _parsed(stored: Mapping[str, Any]) -> Claim:
+    run = ClaimingRun(*stored["run"]) if stored.get("run") else None
     settled = None if stored["settled"] is None else float(stored["settled"])
-    return Claim(ClaimOwner(stored["name"], stored["vmid"]), float(stored["until"]), settled, list(stored["known"]))
+    return Claim(
+        ClaimOwner(stored["name"], stored["vmid"]), float(stored["until"]), settled, list(stored["known"]), run
+    )
 
 
 def _plain(claim: Claim) -> dict[str, Any]:
-    return {**claim.owner._asdict(), "until": claim.until, "settled": claim.settled, "known": claim.known}
+    run = {"run": claim.run} if claim.run else {}
+    return {**claim.owner._asdict(), "until": claim.until, "settled": claim.settled, "known": claim.known, **run}
 
 
 def has_ended(claim: Claim, card: Card | None, read_at: float) -> bool:

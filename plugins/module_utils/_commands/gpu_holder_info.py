@@ -9,8 +9,10 @@ from .._gate import choice, fitness
 from .._gate.verdict import verdict
 from .._gate.verification import warn_of_unseen
 from .._jobs.policy import importing
+from .._launch import following
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
+from .._outcome.results import RunsFound
 from .._request.request import Request
 from .._target.target import Target
 from .answer import of_cards
@@ -27,6 +29,8 @@ def run(request: Request) -> dict[str, Any]:
 def list_holders(session: Session, target: Target, outcome: Outcome) -> None:
     observer = Observer(target, session.sensors, outcome)
     seen = observer.diagnosed(observer.observe())
+    if found := following.standings(target, seen):
+        outcome.add(RunsFound(list(map(following.row, found))))
     for warning in observer.keeping.warnings(seen, importing(seen)):
         outcome.warn(warning)
     warn_of_unseen(outcome, seen)

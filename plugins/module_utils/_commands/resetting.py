@@ -7,7 +7,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-from .._launch.launch import rehearse
+from .._launch.launch import plan
 from .._linux import state
 from .._linux.clock import Deadline
 from .._model.errors import Reason, Refusal
@@ -22,26 +22,37 @@ from .._restart import shm, tmp
 from .._restart.journal import DONE, Journal
 from .._restart.restart import Restart
 from .._restart.status import in_progress
+from .._runs import runs
 from .._target.container import Container
 from .._target.target import Target
 from .gpu_memory_assert import verify
 from .pct_gpu_launch import launch
 from .session import Session
 from .torchinductor_cache_purge import purge_all
+from .watchdog import watch
 
 
 def reset_all(request: Request) -> list[Outcome]:
     with Session(request, to_change=True) as session:
-        session.sensors.ask_for_py_spy([target.vmid for target, _ in session.visits], for_leftovers=False)
-        session.each(_reset)
-        _try_again_on_shared_cards(session)
-        if "torchinductor_cache_purge" in request.then:
-            purge_all(session)
-        if request.then:
-            session.each(verify)
-        if "pct_gpu_launch" in request.then:
-            session.each(launch)
+        if not (request.role.watches and request.role.counts):
+            session.sensors.ask_for_py_spy([target.vmid for target, _ in session.visits], for_leftovers=False)
+        if request.role.watches:
+            session.each(lambda *visit: watch(*visit, take_steps=_take_steps))
+        else:
+            _take_steps(session)
     return session.outcomes
+
+
+def _take_steps(session: Session) -> None:
+    then = session.request.then
+    session.each(_reset)
+    _try_again_on_shared_cards(session)
+    if "torchinductor_cache_purge" in then:
+        purge_all(session)
+    if then:
+        session.each(verify)
+    if "pct_gpu_launch" in then:
+        session.each(launch)
 
 
 def _try_again_on_shared_cards(session: Session) -> None:
@@ -60,10 +71,25 @@ def _reset(session: Session, target: Target, outcome: Outcome) -> None:
     else:
         _reset_here(session, target, outcome)
     outcome.acted_at = time.monotonic()
+    _clear_crashed_runs(session.request, target)
+
+
+def _plan_launch(session: Session, observer: Observer) -> None:
+    if "pct_gpu_launch" in session.request.then and observer.target.vmid not in session.planned_runs:
+        session.planned_runs[observer.target.vmid] = plan(observer, session.request)
+
+
+def _clear_crashed_runs(request: Request, target: Target) -> None:
+    """Tell the watchdog to leave them: whoever may end every job there has taken the container in hand."""
+    limited = request.cards.keep or request.cards.only or request.cards.gpus or request.checks.need_gpus
+    if request.release.live_jobs in ("end", None) and not (limited or request.check_mode):
+        crashed = (run for run in runs.load_all(target.vmid) if run.exit().status or run.ended_by == runs.FOR_A_RETRY)
+        runs.set_ended(target.vmid, {run.recipe.mark for run in crashed}, runs.BY_A_RESET)
 
 
 def _reset_here(session: Session, target: Target, outcome: Outcome) -> None:
     observer = Observer(target, session.sensors, outcome)
+    _plan_launch(session, observer)
     doomed = tmp.doomed(observer.target) if session.request.in_role else None
     at_risk = {"shm": shm.user_data(observer.target), "tmp": doomed and doomed.user_files}
     outcome.handover.would_lose = [name for name, data in at_risk.items() if data]
@@ -111,12 +137,11 @@ def _reset_container(session: Session, container: Container, outcome: Outcome, l
     container.attach()
     if tmp.is_hidden(container):
         restart.recover_tmp(deadline)
-    if "pct_gpu_launch" in request.then:
-        rehearse(container, request.launch)
     try:
         observer = Observer(container, sensors, outcome)
     except DriverMismatch as mismatch:
         raise _under_hook(mismatch, container, request.restart.restart) from None
+    _plan_launch(session, observer)
     attempts = Attempts(
         restarted=outcome.action == "started", mib_left_by_restart=Journal.load(container.vmid).mib_left_by_restart
     )

@@ -4,11 +4,12 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from .._history import record
+from .._history import events, outbox, record
 from .._linux.progress import Progress
 from .._model.errors import Refusal, bad_input, unexpected
 from .._model.text import listing, printable_tree
@@ -18,6 +19,7 @@ from .._proxmox import node_files
 from .._proxmox.selection import Selection, require_container, require_lxc
 from .._request.request import Request, key_of
 from .._restart.status import tell_of_unfinished
+from .._runs.runs import Run
 from .._target.container import Container
 from .._target.node import Node
 from .._target.target import Target
@@ -39,6 +41,7 @@ class Session:
         self.sensors = Sensors(request)
         self.outcomes: list[Outcome] = []
         self.visits: list[Visit] = []  # of the targets that were found
+        self.planned_runs: dict[int | None, Run] = {}  # found before a reset, for the launch after it
         self._progress = Progress(request.progress_token)
         self._to_change = to_change
 
@@ -58,6 +61,18 @@ class Session:
                 tell_of_unfinished(target, outcome)
         for outcome in self.outcomes:
             record.conclude(outcome)
+        if self.request.role.notifies and self.sensors.leaves_notes:
+            for target, outcome in self.visits:
+                outcome.handover.events = outbox.exchange(
+                    target.vmid, events.of(outcome, watched=self.request.role.watches)
+                )
+
+    def narrowed(self, visit: Visit, request: Request) -> Session:
+        """Return a session for this one target and another request, which shares what we look with."""
+        other = copy.copy(self)
+        other.request, other.visits, other.sensors = request, [visit], copy.copy(self.sensors)
+        other.sensors.options = request.cards
+        return other
 
     def each(self, step: Step) -> None:
         """Take the step on each target that has not been refused."""

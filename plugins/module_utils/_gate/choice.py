@@ -84,7 +84,10 @@ def closest(cards: Sequence[Card], need: int, distances: Mapping[tuple[int, int]
 def _claim_words(seen: Observation, card: Card) -> str:
     claim = seen.claims[card.uuid]
     name, vmid = claim.owner
-    return f"is claimed by {name} in container {vmid}, for {spoken(claim.seconds_left(seen.read_at))} more"
+    place = f" in container {vmid}" if vmid else ""
+    if claim.run:
+        return f"is claimed by {name}{place}, for a launched run that may still take it"
+    return f"is claimed by {name}{place}, for {spoken(claim.seconds_left(seen.read_at))} more"
 
 
 def _obstacle(seen: Observation, card: Card, tolerance_mib: int, owner: ClaimOwner | None) -> Refusal | None:

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -34,8 +35,8 @@ class Gate:
         self._writes = bool(self.owner) and not options.check_mode
         self._takes = self._writes and last
         self._held: set[str] = set()  # before this run
-        if self.owner and observer.target.vmid is None:
-            raise bad_input("claims are kept on the node, so claim needs a vmid", "run it on the node, with vmid")
+        if self._writes and os.geteuid() != 0:
+            raise bad_input("only root can claim cards", "add -u root, or --become")
 
     def refusal(self, seen: Observation) -> Refusal | None:
         tolerance = self._observer.tolerance_mib
@@ -85,8 +86,9 @@ class Gate:
     def _write(self, standing: dict[str, Claim], seen: Observation, seconds: float, settled: float | None) -> None:
         if self.owner is None:
             return
+        passed_on = {uuid for uuid, claim in standing.items() if claim.run and claim.owner == self.owner}
         if self._need:  # it may have asked for more before
-            for uuid in claims.held_by(standing, self.owner):
+            for uuid in set(claims.held_by(standing, self.owner)) - passed_on:
                 del standing[uuid]
-        for card in seen.cards:
+        for card in (card for card in seen.cards if card.uuid not in passed_on):
             standing[card.uuid] = Claim(self.owner, uptime() + seconds, settled, sorted(card.clients))

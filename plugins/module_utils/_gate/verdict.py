@@ -133,7 +133,9 @@ def foreign_use(seen: Observation) -> Refusal:
     return Refusal(
         Reason.FOREIGN_HOLDER,
         f"{listing(shared)} is used by {listing(f'{holder} of {place(holder)}' for holder in seen.foreign)}",
-        f"ask its owner ({look}), or share the card {share}" if seen.from_node else f"ask its owner ({look})",
+        f"ask its owner ({look}), or share the card {share}"
+        if not seen.vantage.hides_hold
+        else f"ask its owner ({look})",
     )
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 
 import os
 import posixpath
-import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._caches import places
+from .._claims import claims
 from .._jobs.policy import cpu_work, importing
 from .._linux import procfs, syscalls
 from .._linux.mounts import MountTable
@@ -20,7 +20,8 @@ from .._linux.signals import is_alive
 from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.processes import Process
-from .._model.text import is_secret, possible_secrets
+from .._model.programs import launch_mark
+from .._model.text import inherited_secrets, is_secret, possible_secrets
 from .._observation.observer import Observer
 from .._outcome import rows, shown
 from .._outcome.ended import Row
@@ -31,7 +32,6 @@ from .._target.target import Target
 from . import evidence, history, past
 
 _OUTCOME_KEYS = ("ready", "reason", "message", "action", "timeline", "stops")
-_ORDINARY_VARIABLES = re.compile(r"USER|LOGNAME|LANG|LC_\w+|TERM|CUDA_VISIBLE_DEVICES|_?CONDA_\w+")
 
 
 class Record:
@@ -57,8 +57,19 @@ class Record:
     def before_signal(self, processes: Sequence[Process], *, any_program: bool = False) -> None:
         """List the jobs of these processes. One in no job is listed if it has loaded CUDA, or with `any_program`."""
         keys = {each.key for each in processes if not self._outcome.ended.has_any([each])}
+        self._end_runs_of(processes)
         if self._list_jobs(keys) + self._list_programs(keys, any_program=any_program):
             _store(self._outcome)
+
+    def _end_runs_of(self, processes: Sequence[Process]) -> None:
+        """Note that we end these runs, so that the watchdog leaves them, and give up the cards that they wait for."""
+        seen = self._observer.latest
+        leftovers = {each.pid for job in seen.jobs if not job.live for each in job.processes}
+        marks = {launch_mark(each, seen.processes) for each in processes if each.pid not in leftovers} - {""}
+        if marks and os.geteuid() == 0:
+            if not self._observer.is_for_a_retry:
+                runs.set_ended(seen.vmid, marks, runs.BY_A_RESET)
+            claims.drop_those_of_runs(seen.vmid, marks)
 
     def _list_jobs(self, keys: set[tuple[int, int]]) -> int:
         seen, count = self._observer.latest, 0
@@ -143,10 +154,9 @@ def _secrets_of(job: Job) -> tuple[str, ...]:
     readable = {each.pid: each for each in (job.head, job.first, *job.launchers) if not each.unreadable}
     found = list(job.head.secrets)
     for variables in read_each(readable, lambda pid: procfs.environment(readable[pid].thread))[0].values():
-        unrecorded = runs.MARK in variables and not job.head.secrets
-        for name, value in variables.items():
-            if is_secret(name) or (unrecorded and not (value.startswith("/") or _ORDINARY_VARIABLES.fullmatch(name))):
-                found += possible_secrets({name: value})
+        if runs.MARK in variables and not job.head.secrets:
+            found += inherited_secrets(variables)
+        found += possible_secrets({name: value for name, value in variables.items() if is_secret(name)})
     return tuple(found)
 
 

@@ -27,6 +27,7 @@ class Keeping:
     only: tuple[Selector, ...] = ()
     vmid: int | None = None
     user_names: Mapping[int, str] = field(default_factory=dict)
+    sees_neighbours: bool = True
 
     @property
     def named_users(self) -> list[str]:
@@ -36,8 +37,8 @@ class Keeping:
 
     @property
     def kept_containers(self) -> frozenset[int | None]:
-        """From inside, no other container is in sight, and `node` would mean this very machine."""
-        return frozenset(each.container for each in self.keep if each.kind == "container" and self.vmid is not None)
+        """From inside, no other container is in sight."""
+        return frozenset(each.container for each in self.keep if each.kind == "container" and self.sees_neighbours)
 
     def require_known_users(self) -> None:
         unknown = [user for user in self.named_users if user not in self.user_names.values()]
@@ -62,7 +63,7 @@ class Keeping:
         """Return the items that keep nothing, and are not optional."""
         runs = [job.processes for job in seen.jobs if job.live]
         runs += [[each] for each in importing if each.container == self.vmid]
-        running = {process.container for process in seen.processes.values()} if seen.from_node else set()
+        running = {process.container for process in seen.processes.values()} if self.sees_neighbours else set()
 
         def keeps_something(item: Selector) -> bool:
             if item.kind == "container":  # it allows a neighbour, who need not use the card just now
@@ -118,6 +119,8 @@ class Keeping:
     def _matches(self, item: Selector, processes: Sequence[Process]) -> bool:
         if item.kind == "container":
             return self.vmid is not None and item.container == self.vmid
+        if item.kind == "process":  # the watchdog's own, which no caller can type
+            return any(str(each.key) == item.value for each in processes)
         if item.kind == "unit":
             return any({item.value, f"{item.value}.service"} & set(units_of(each)) for each in processes)
         if item.kind == "user":

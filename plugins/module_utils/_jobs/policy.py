@@ -5,13 +5,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from .._model.jobs import Job, Kind, State
 from .._model.observation import Observation
 from .._model.processes import Process
-from .._model.programs import Service, is_our_wrapper, is_pause, service_of
+from .._model.programs import Service, is_our_wrapper, is_pause, launch_mark, service_of
 from .._model.text import spoken
 from .._proxmox.guest_config import HOLD_TAG
 from .jobs import dependants
@@ -35,6 +35,7 @@ class Policy:
     keeping: Keeping = field(default_factory=Keeping)
     lets_save: bool = True
     idle_after: float = 1800
+    for_a_retry: bool = False  # the watchdog has chosen the job
     may_be_held: bool = False  # the tag gpu-hold cannot be read, and the caller has not said to end live jobs
 
     def may_end(self, process: Process) -> bool:
@@ -42,10 +43,10 @@ class Policy:
         return self.live_jobs == "end" and not self.may_be_held and self.is_old_enough(process)
 
     def cause_to_end(self, job: Job) -> str | None:
-        """Return what is wrong with a live job, if that is why `end_hung` or `end_idle` ends it."""
-        if self.live_jobs in ("end_hung", "end_idle") and job.is_hung:
+        """Return what is wrong with a live job, if that is why we end it."""
+        if (self.live_jobs in ("end_hung", "end_idle") or self.for_a_retry) and job.is_hung:
             return f"it was hung for {spoken(job.condition.quiet_seconds)}"
-        if self.live_jobs == "end_idle" and job.is_unused_for(self.idle_after):
+        if (self.live_jobs == "end_idle" or self.for_a_retry) and job.is_unused_for(self.idle_after):
             return f"it had left its cards unused for {spoken(job.findings.unused_seconds or 0)}"
         return None
 
@@ -147,6 +148,26 @@ def importing(seen: Observation) -> list[Process]:
 
 
 def doomed_importing(seen: Observation, policy: Policy) -> list[Process]:
+    """Return the processes without a card that are to be ended: of runs that we launched, and by `end_pattern`."""
+    return [*_starting_runs(seen, policy), *_matching_the_pattern(seen, policy)]
+
+
+def _starting_runs(seen: Observation, policy: Policy) -> list[Process]:
+    """Return the processes of the launched runs that have claimed these cards, and have taken none yet."""
+    claimed = (seen.claims.get(card.uuid) for card in seen.cards)
+    marks = {claim.run.mark for claim in claimed if claim and claim.run and claim.owner.vmid == seen.vmid}
+    marks -= {launch_mark(job.head, seen.processes) for job in seen.jobs}
+    keepers = [each for each in seen.members if is_our_wrapper(each) and each.argv[3] in marks]
+    runs = [dependants([keeper], seen.processes, ()) for keeper in keepers if policy.may_end(keeper)]
+    return [each for run in runs if not _is_excused(run, seen, policy.keeping) for each in run]
+
+
+def _is_excused(run: Sequence[Process], seen: Observation, keeping: Keeping) -> bool:
+    kept = any(replace(keeping, only=()).excuses(each, seen.processes) for each in run)
+    return kept or all(keeping.excuses(each, seen.processes) for each in run)
+
+
+def _matching_the_pattern(seen: Observation, policy: Policy) -> list[Process]:
     pattern = policy.end_pattern
     if pattern is None:
         return []

@@ -1,131 +1,120 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Starting a user's command in a container: as that user, in a login environment, and detached from us."""
+"""Starting a run as its user and detached from us, below a shell that stays to tell its exit status."""
 
 from __future__ import annotations
 
+import glob
 import os
-import posixpath
 import re
 import shlex
-import stat
-import time
-from collections.abc import Mapping
-from typing import NamedTuple
+import subprocess
+from collections.abc import Mapping, Sequence
 
-from .._linux import children, paths
-from .._model.errors import bad_input
-from .._model.text import shortened
-from .._runs.runs import MARK
-from .._target.container import Container
-from .._target.files import become, find_program, table
+from .._linux import children, procfs, state
+from .._runs.runs import MARK, Recipe, Run
+from .._target import files
+from .._target.target import Target
+from . import login, rehearsal
 
-_LOGIN_SHELLS = ("bash", "sh", "dash", "ash", "zsh", "ksh")
-# Stays as the job's parent, to tell its exit status. The shell is interactive, as conda's set-up is read only then.
-_KEEPER = """exec 3>&1 4<&0 </dev/null; set -C; exec >"$2" || exit; exec 2>&1; echo started >&3
-"$1" -lic 'exec >&5 2>&1 5>&-; eval "$(cat <&4)"' 5>&1 3>&- >/dev/null 2>&1; echo "exit $?" >&3"""
+# As root: the limits, of which one that the kernel refuses is skipped as by PAM, and then the change of user.
+_LIMITS = 'for limit in $2; do "$1" --pid $$ "$limit"; done 2>/dev/null; shift 2; exec "$@"'
+# As the user. Its input has one line to run before the shell, and then the script for that shell.
+_KEEPER = """exec 3>&1 4<&0 </dev/null; set -C; exec >"$3" || exit; exec 2>&1
+trap 'echo signalled >&3' INT TERM; IFS= read -r line <&4; eval "$line"; echo started >&3
+"$1" $2 'exec >&5 2>&1 5>&-; eval "$(cat <&4)"' 5>&1 3>&- >/dev/null 2>&1; echo "exit $?" >&3"""
 _EXPORT_CONDA = (
     'for f in $(compgen -A function); do case $f in *conda*|*mamba*|module|_module*) export -f "$f";; esac; done'
 )
+# The container never has the file itself, with which it could fill the node's /run.
+_LISTENER = ("dd", "bs=1", "count=4096", "status=none")
+_MOST_BYTES = 1 << 16
 
 
-class LaunchPlace(NamedTuple):
-    """Where and as whom a command runs, all of it checked with that user's rights."""
-
-    user: str
-    uid: int
-    gid: int
-    home: str
-    shell: str
-    folder: str
-    log: str
-    tools: tuple[str, ...]  # setsid and setpriv
-
-
-def find_place(container: Container, user: str, folder: str | None, log: str | None) -> LaunchPlace:
-    name = f"gpu-launch-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}.log"
-    return container.call(lambda: _place(user, folder or "~", log or f"~/{name}"))
-
-
-def _place(user: str, folder: str, log: str) -> LaunchPlace:
-    rows = [row for row in table("/etc/passwd", 7) if user in (row[0], row[2]) and row[3].isdecimal()]
-    if not rows:
-        raise bad_input(f"gpu_launch_user: the container's /etc/passwd has no user {shortened(user, 40)}")
-    name, _, uid, gid, _, home, shell = rows[0][:7]
-    tools = [find_program(tool) for tool in ("setsid", "setpriv")]
-    if not all(tools):
-        raise bad_input("a launch needs setsid and setpriv in the container", "install util-linux there")
-    become(int(uid))
-
-    def resolved(path: str, base: str) -> str:
-        return posixpath.join(base, re.sub("^~(?=/|$)", lambda _: home, path))
-
-    folder = resolved(folder, home)
-    if not (os.path.isdir(folder) and os.access(folder, os.X_OK)):
-        raise bad_input(f"gpu_launch_chdir: {folder} is no folder that {name} can enter")
-    log = resolved(log, folder)
-    parent = posixpath.dirname(log)
-    if not (os.path.isdir(parent) and os.access(parent, os.W_OK | os.X_OK)):
-        raise bad_input(f"gpu_launch_log: {parent} is no folder in which {name} can write")
-    if paths.trace(parent).steered_by not in (0, int(uid)):
-        raise bad_input(f"gpu_launch_log: {parent} leads through a link that another user has made")
-    if os.path.lexists(log):
-        old, shared = os.lstat(log), os.stat(parent).st_mode & stat.S_ISVTX
-        if not stat.S_ISREG(old.st_mode) or not os.access(log, os.W_OK) or (shared and int(uid) not in (0, old.st_uid)):
-            raise bad_input(f"gpu_launch_log: {log} is no plain file that {name} can write")
-    usable = posixpath.basename(shell) in _LOGIN_SHELLS and os.access(shell, os.X_OK)
-    return LaunchPlace(
-        name, int(uid), int(gid), home, shell if usable else "/bin/sh", folder, log, tuple(filter(None, tools))
-    )
-
-
-def set_log_aside(container: Container, place: LaunchPlace) -> str | None:
-    """The new name of an earlier run's log, if there is one."""
+def set_log_aside(target: Target, run: Run) -> str | None:
+    """Rename an earlier run's log, if there is one, and return its new name."""
 
     def rename() -> str | None:
-        become(place.uid)
-        if not os.path.lexists(place.log):
+        rehearsal.become(run.recipe)
+        if not os.path.lexists(run.log):
             return None
-        name = next(name for n in range(1, 1 << 31) if not os.path.lexists(name := f"{place.log}.{n}"))
-        os.rename(place.log, name)
+        name = next(name for n in range(1, 1 << 31) if not os.path.lexists(name := f"{run.log}.{n}"))
+        os.rename(run.log, name)
         return name
 
-    return container.call(rename)
+    return target.call(rename)
 
 
-class Started:
-    """What the keeper tells. That is the container's word, and decides nothing but a failure."""
+def start(target: Target, run: Run, tools: Sequence[str], variables: Mapping[str, str]) -> None:
+    """Save the record, and then start the run. Killed in between, we leave the record of a run that has crashed."""
+    recipe, (setsid, prlimit, setpriv) = run.recipe, tools
+    if recipe.inherited is None:
+        # The shell is interactive, as conda's set-up is read only then.
+        (first_line, limits), flags, rights = _login(target, recipe), "-lic", ["--init-groups"]
+        names = {"HOME": recipe.home, "USER": recipe.user, "LOGNAME": recipe.user, "SHELL": recipe.shell}
+    else:
+        first_line, limits, flags, rights, names = "", recipe.limits, "-c", _rights(recipe), {}
+    argv = [setsid, "-f", "/bin/sh", "-c", _LIMITS, "sh", prlimit, " ".join(limits)]
+    argv += [setpriv, f"--reuid={recipe.uid}", f"--regid={recipe.gid}", *rights]
+    argv += ["/bin/sh", "-c", _KEEPER, recipe.mark, recipe.shell, flags, run.log]
+    # Through a file in memory, as variables may be secrets and a command line is public.
+    feed = os.fsencode("\n".join([first_line, *_script(recipe, variables)]))
+    with open(_start_listener(run), "wb") as said:
+        run.save()
+        children.start(target.as_root(argv, {**names, MARK: recipe.mark}), feed, stdout=said)
 
-    def __init__(
-        self, container: Container, place: LaunchPlace, command: str, variables: Mapping[str, str], mark: str
-    ) -> None:
-        # Through a file in memory, as variables may be secrets and a command line is public.
-        script = [
-            "exec 4<&-",
-            *[_EXPORT_CONDA] * place.shell.endswith("/bash"),
-            *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
-            f"cd {shlex.quote(place.folder)} || exit",
-            f"exec {shlex.quote(place.shell)} -c {shlex.quote(command)}",
+
+def _start_listener(run: Run) -> int:
+    """Start the node's process that writes down what the keeper says, and return the pipe to it."""
+    heard, said = os.pipe()
+    with open(heard, "rb") as source, state.new_file(run.exit_path) as file:
+        pid = children.start(_LISTENER, b"", stdin=source, stdout=file, stderr=subprocess.DEVNULL).pid
+    stat = procfs.stat(pid)
+    run.listener = [pid, stat.start if stat else 0]
+    return said
+
+
+def _rights(recipe: Recipe) -> list[str]:
+    groups = f"--groups={','.join(map(str, recipe.groups))}" if recipe.groups else "--clear-groups"
+    return [groups, "--no-new-privs"] if recipe.no_new_privileges else [groups]
+
+
+def _login(target: Target, recipe: Recipe) -> tuple[str, list[str]]:
+    """Return a line that sets a login's variables, and the options that set its limits."""
+
+    def read() -> tuple[str, str, list[str]]:
+        def texts(*paths: str) -> str:
+            return "\n".join(files.small_file(path, _MOST_BYTES) for path in paths)
+
+        rows = files.table("/etc/group", 4)
+        groups = [row[0] for row in rows if int(row[2]) == recipe.gid or recipe.user in row[3].split(",")]
+        limits = texts("/etc/security/limits.conf", *sorted(glob.glob("/etc/security/limits.d/*.conf")))
+        return texts("/etc/environment", "/etc/default/locale"), limits, groups
+
+    environment, limits, groups = target.call(read)
+    wanted = login.configured_limits(limits, recipe.user, recipe.uid, groups)
+    of_init = login.limits_in_proc(procfs.text(f"/proc/{target.init}/limits"))
+    options = login.prlimit_options(wanted, of_init, may_raise=not target.id_map())
+    return "; ".join(_exports(login.variables(environment))), options
+
+
+def _script(recipe: Recipe, variables: Mapping[str, str]) -> list[str]:
+    lines = ["exec 4<&-", f"cd {shlex.quote(recipe.folder)} || exit"]
+    if recipe.inherited is not None:
+        lines += [
+            f"umask {recipe.umask}",
+            "unset PATH OLDPWD",
+            *_exports({**recipe.inherited, **recipe.env, **variables}),
         ]
-        setsid, setpriv = place.tools
-        argv = [setsid, "-f", setpriv, f"--reuid={place.uid}", f"--regid={place.gid}", "--init-groups", "/bin/sh", "-c"]
-        login = {"HOME": place.home, "USER": place.user, "LOGNAME": place.user, "SHELL": place.shell, MARK: mark}
-        attached = container.as_root([*argv, _KEEPER, mark, place.shell, place.log], login)
-        self._process, self._pipe = children.start(attached, os.fsencode("\n".join(script)))
-        self._said, self.gone = "", False
+        return [*lines, f"exec {recipe.command}"]
+    if recipe.shell.endswith("/bash"):
+        lines.append(_EXPORT_CONDA)
+    return [
+        *lines,
+        *_exports({**recipe.env, **variables}),
+        f"exec {shlex.quote(recipe.shell)} -c {shlex.quote(recipe.command)}",
+    ]
 
-    def listen(self, seconds: float) -> None:
-        if self.gone:
-            time.sleep(seconds)
-        elif children.readable([self._pipe.fileno()], seconds):
-            chunk = os.read(self._pipe.fileno(), 4096)
-            self._said, self.gone = (self._said + chunk.decode(errors="replace"))[-4096:], not chunk
 
-    @property
-    def status(self) -> int | None:
-        found = re.search(r"^exit (\d{1,3})$", self._said, re.MULTILINE)
-        return int(found[1]) if found else None
-
-    @property
-    def complaint(self) -> str:
-        """Why it did not get as far as the command."""
-        return "" if "started\n" in self._said else self._said.strip()[-300:]
+def _exports(variables: Mapping[str, str]) -> list[str]:
+    named = ((name, value) for name, value in variables.items() if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name))
+    return [f"export {name}={shlex.quote(value)}" for name, value in named if name != MARK]

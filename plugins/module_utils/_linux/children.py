@@ -105,27 +105,21 @@ class Ran(NamedTuple):
         return "no answer in time" if self.status is None else self.output.strip().rpartition("\n")[2][:300]
 
 
-def start(argv: Sequence[str], feed: bytes, **options: Any) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
-    """With nothing of our environment and no terminal. Returns its output too."""
+def start(argv: Sequence[str], feed: bytes, **options: Any) -> subprocess.Popen[bytes]:
+    """Start it with nothing of our environment and no terminal. `options` are Popen's."""
     with open(os.memfd_create("input"), "w+b") as source:
         source.write(feed)
         source.seek(0)
-        process = subprocess.Popen(
-            argv,
-            stdin=source,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            cwd="/",
-            start_new_session=True,
-            **{"env": {"PATH": SEARCH_PATH, "LC_ALL": "C"}, **options},
-        )
-    return process, cast("IO[bytes]", process.stdout)
+        usual = {"stdin": source, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        settings: dict[str, Any] = {**usual, "env": {"PATH": SEARCH_PATH, "LC_ALL": "C"}, **options}
+        return subprocess.Popen(argv, cwd="/", start_new_session=True, **settings)
 
 
 def run(argv: Sequence[str], seconds: float, feed: bytes = b"", **options: Any) -> Ran:
     """With bounded output and a deadline."""
     deadline = Deadline(seconds)
-    process, stream = start(argv, feed, **options)
+    process = start(argv, feed, **options)
+    stream = cast("IO[bytes]", process.stdout)
     pipe, exited = stream.fileno(), os.pidfd_open(process.pid)
     watched, output = [pipe, exited], bytearray()
     while not deadline.passed:

@@ -131,6 +131,12 @@ def stat(pid: int) -> Stat | None:
     return parse_stat(read(f"/proc/{pid}/task/{pid}/stat"))
 
 
+def is_running(pid: int, start: int) -> bool:
+    """Tell whether that very process is still there, and its main thread too."""
+    now = stat(pid)
+    return now is not None and now.start == start and not now.dead
+
+
 def threads(pid: int) -> Iterator[tuple[int, Stat]]:
     """The threads that have not ended."""
     for tid in numbered(f"/proc/{pid}/task"):

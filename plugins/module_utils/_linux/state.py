@@ -8,7 +8,7 @@ import fcntl
 import json
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import IO, Any
 
 from .._model.errors import Reason, Refusal
 from .clock import Deadline
@@ -23,6 +23,14 @@ def private_directory(path: str) -> str:
     with contextlib.suppress(FileExistsError):
         os.mkdir(path, 0o700)
     return path
+
+
+def new_file(path: str) -> IO[bytes]:
+    """Open an empty one in place of any other, which its writer may still have open."""
+    private_directory(os.path.dirname(path))
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+    return open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
 
 
 def write_json(path: str, value: Any, *, synced: bool = True) -> None:

@@ -51,6 +51,14 @@ class ClaimOwner(NamedTuple):
     vmid: int | None
 
 
+class ClaimingRun(NamedTuple):
+    """A launched run that may yet take a card. It lives as long as that process of the node."""
+
+    mark: str
+    pid: int
+    start: int
+
+
 class Claim(NamedTuple):
     """A card that is held for a launch. Times are seconds since the boot."""
 
@@ -58,6 +66,7 @@ class Claim(NamedTuple):
     until: float
     settled: float | None  # when its gate passed
     known: list[int]  # the kept jobs that had the card already
+    run: ClaimingRun | None = None
 
     def seconds_left(self, now: float) -> int:
         return round(self.until - now)

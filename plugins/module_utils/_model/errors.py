@@ -14,6 +14,10 @@ class Reason(Enum):
     CLEAN = "clean"
     KEPT = "kept"
     LAUNCHED = "launched"
+    RUNNING = "running"
+    FINISHED = "finished"
+    NO_RUN = "no_run"
+    GAVE_UP = "gave_up"
     DIRTY = "dirty"
     BUSY = "busy"
     CLAIMED = "claimed"
@@ -37,6 +41,8 @@ class Reason(Enum):
 
 KEEP_DEVICES = "without persistence mode (`systemctl enable --now nvidia-persistenced`) it is missing after each boot"
 
+# Of a watchdog's pass that has nothing to do, or waits for cards.
+QUIET_PASS = tuple(each.value for each in (Reason.RUNNING, Reason.FINISHED, Reason.NO_RUN, Reason.BUSY, Reason.CLAIMED))
 # The only failures for those who just list holders.
 FAILURES_TO_LOOK = (Reason.CANNOT_VERIFY.value, Reason.API_ERROR.value, Reason.BAD_INPUT.value)
 

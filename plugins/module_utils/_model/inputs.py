@@ -35,6 +35,7 @@ _RANGES = {
     "expect_gpus": (0, _MOST_GPUS),
     "need_gpus": (1, _MOST_GPUS),
     "limit": (1, 1000),
+    "retries": (0, 1000),
 }
 _UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hrs?|hours?": 3600, "d|days?": 24 * 3600}
 _SPAN = rf"([0-9]{{1,9}}(?:\.[0-9]{{1,9}})?) ?({'|'.join(_UNITS)})(?![a-z]) ?"

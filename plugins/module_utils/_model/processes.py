@@ -67,6 +67,7 @@ class Process:
     rank: Rank | None = None
     frozen: bool = False
     script: str = field(default="", repr=False)  # what a shell is running
+    mark: str = ""  # of the launch of ours from which it has its environment
     notebook: str = ""  # the path of a Jupyter kernel's
     secrets: tuple[str, ...] = field(default=(), repr=False)  # that our launches have put into its container
 

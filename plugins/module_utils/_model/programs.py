@@ -128,6 +128,16 @@ def is_our_wrapper(process: Process) -> bool:
     return "".join(process.argv[3:4]).startswith(LAUNCH_PREFIX)
 
 
+def launch_mark(process: Process, processes: ProcessTable) -> str:
+    """Return the mark of the launch of ours that it belongs to, if any. What a service starts is that service's."""
+    for each in (process, *processes.ancestors(process)):
+        if is_our_wrapper(each):
+            return each.argv[3]
+        if each is not process and service_of(each):
+            return "" if each.mark else process.mark
+    return process.mark
+
+
 def is_mps_server(process: Process) -> bool:
     return program_of(process.argv).script == "nvidia-cuda-mps-server"
 

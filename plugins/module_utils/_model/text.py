@@ -19,6 +19,7 @@ _TELLING_WORD = (
     rf"(?:token|secret|passw(?:or)?d|passphrase|{_WORD_START}(?:pass|pwd|key|auth)|(?:api|access|private|secret)key"
     rf"|credentials?|authorization|cookie){_WORD_END}[\w.-]{{0,32}}"
 )
+_ORDINARY_VARIABLES = re.compile(r"_|USER|LOGNAME|LANG|LC_\w+|TERM|STY|CUDA_VISIBLE_DEVICES|_?CONDA_\w+|container")
 _SCHEME = r"(?:(?:bearer|basic|token|digest|negotiate|api-?key|key) +)?"
 _VALUE = rf"""{_SCHEME}(?:(?P<escape>\\+)["'].*?(?:(?<!\\)(?P=escape)["']|$)|"(?:\\.|[^"\\])*"?|'[^']*'?|[^\s"']+)"""
 _OPTION = rf"--?[\w.-]{{0,64}}?{_TELLING_WORD}"
@@ -87,6 +88,17 @@ def possible_secrets(variables: Mapping[str, str]) -> tuple[str, ...]:
     # A log is masked line by line, and a key file has many.
     lines = ((name, line.strip()) for name, value in variables.items() for line in value.splitlines())
     return tuple(line for name, line in lines if could_be_one(name, line))
+
+
+def inherited_secrets(variables: Mapping[str, str]) -> tuple[str, ...]:
+    """Return the same for a process's whole environment, of which paths and the login's own variables are none."""
+    return possible_secrets(
+        {
+            name: value
+            for name, value in variables.items()
+            if is_secret(name) or not (value.startswith("/") or _ORDINARY_VARIABLES.fullmatch(name))
+        }
+    )
 
 
 def masked(text: str, secrets: Sequence[str] = ()) -> str:

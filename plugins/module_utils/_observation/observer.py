@@ -59,10 +59,13 @@ class Observer:
         self._claims: dict[str, Claim] = {}
         self._ended_claims: dict[str, Claim] = {}
         self._read_at = 0.0
+        self.is_for_a_retry = sensors.is_for_a_retry
         self._stranded: set[tuple[int, int]] = set()
         self._standing: list[int] = []  # the memory that was last waited for in vain
         self._relatives = Relatives(target.vmid, self.target.id_map())
-        self.keeping = Keeping(sensors.options.keep, sensors.options.only, target.vmid)
+        self.keeping = Keeping(
+            sensors.options.keep, sensors.options.only, target.vmid, sees_neighbours=not target.vantage.hides_hold
+        )
         if any(item.kind == "user" for item in (*self.keeping.keep, *self.keeping.only)):
             self.keeping = replace(self.keeping, user_names=self._user_names)
             self.keeping.require_known_users()
@@ -98,12 +101,12 @@ class Observer:
     def diagnosed(self, seen: Observation) -> Observation:
         """Return it with each job's state and stacks. That costs nothing without a live job or a stack to read."""
         sensors, jobs = self._sensors, self._worth_a_closer_look(seen)
-        if not sensors.check_mode:
+        if sensors.leaves_notes:
             notes.drop_those_of_ended_jobs()
         if not jobs or (not self._findings_last.passed and all(job.key in self._findings for job in jobs)):
             return seen
         diagnosis = self.diagnosis(seen)
-        found = diagnosis.of(jobs, self._baseline_for(jobs, seen), leaves_notes=not sensors.check_mode)
+        found = diagnosis.of(jobs, self._baseline_for(jobs, seen), leaves_notes=sensors.leaves_notes)
         self._findings = dict(zip((job.key for job in jobs), found))
         self._findings_last = Deadline(_FRESH_FINDINGS_SECONDS)
         if diagnosis.problem:
@@ -263,7 +266,11 @@ class Observer:
         self._read_at = uptime()
         self._cards = self._nvml.read(self._grant.minors)
         stored, by_uuid = claims.load(), {card.uuid: card for card in self._cards}
-        ended = [uuid for uuid, each in stored.items() if has_ended(each, by_uuid.get(uuid), self._read_at)]
+        ended = [
+            uuid
+            for uuid, each in stored.items()
+            if has_ended(each, by_uuid.get(uuid), self._read_at) or claims.has_lost_its_run(each)
+        ]
         self._ended_claims, self._claims = {uuid: stored.pop(uuid) for uuid in ended}, stored
 
     def _drop_ended_claims(self) -> None:

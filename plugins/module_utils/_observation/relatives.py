@@ -68,6 +68,7 @@ class Relatives:
             "ports": process.sockets & ports,
             "listens_locally": bool(process.sockets & local),
             "rank": rank_of(variables),
+            "mark": variables.get(runs.MARK, ""),
             "notebook": variables.get("JPY_SESSION_NAME", "") if service_of(process) is Service.KERNEL else "",
             "script": _script(process) if process.name in SHELLS else "",
         }

@@ -30,6 +30,8 @@ class Sensors:
     def __init__(self, request: Request) -> None:
         self.options, self.stacks, self.check_mode = request.cards, request.stacks, request.check_mode
         self.by_contexts = bool(request.checks.need_gpus)
+        self.leaves_notes = not request.check_mode or request.role.first_pass
+        self.is_for_a_retry = request.role.watches
         self.scanner = Scanner()
         self.baseline: Baseline | None = None
         self.would_end: set[int] = set()  # in check mode, what the containers so far would be rid of

@@ -45,7 +45,7 @@ class EndedJobs:
 
     def rows_with(self, others: Mapping[tuple[int, int], Row]) -> list[Row]:
         """Return `others` and the listed ones, each once and with the key `ended`."""
-        rows = {key: {**row, "ended": False} for key, row in others.items()}
+        rows = {key: {**row, "ended": False, "ended_because": None} for key, row in others.items()}
         for key, entry in self._entries.items():
             rows[key] = {
                 **rows.get(key, entry.row),

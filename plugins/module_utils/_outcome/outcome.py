@@ -44,6 +44,7 @@ class Handover:
     ends_live_job: bool = False
     ends_hung_job: bool = False
     ends_idle_job: bool = False
+    events: list[dict[str, Any]] = field(default_factory=list)  # for the controller to deliver
     acted: bool = False  # something was ended, so a job that is there afterwards has come back
     would_lose: list[str] = field(default_factory=list)  # `shm` and `tmp`, if a restart would take their data
     is_here: bool = False  # the node has this container

@@ -25,6 +25,12 @@ class Launched(NamedTuple):
     launch: dict[str, Any]
 
 
+class RunsFound(NamedTuple):
+    """The runs that we have launched there, newest first."""
+
+    runs: list[dict[str, Any]]
+
+
 class Listed(NamedTuple):
     """What was ended there, newest first."""
 
@@ -61,4 +67,4 @@ class Unverified(NamedTuple):
     verified: bool = False
 
 
-Result = Union[Passed, Purged, Launched, Listed, RestartEnds, Carried, Parked, LeftDown, Unverified]
+Result = Union[Passed, Purged, Launched, RunsFound, Listed, RestartEnds, Carried, Parked, LeftDown, Unverified]

@@ -84,7 +84,8 @@ def _state_of_unoccupied(card: Card, one: Observation) -> str:
 def launch_sentence(launch: Mapping[str, Any]) -> str:
     cards = f"has {launch['used_mib']:,} MiB on GPU {ranges(launch['gpus'])}" if launch["gpus"] else "has no card yet"
     earlier = "it was running already; " if launch["state"] == "already_running" else ""
-    return f"{earlier}pid {launch['container_pid']} in the container {cards}; its log is {launch['log']}"
+    place = " in the container" if launch["node_pid"] else ""
+    return f"{earlier}pid {launch['container_pid']}{place} {cards}; its log is {launch['log']}"
 
 
 def holder(holder: Holder, seen: Observation) -> dict[str, Any]:
@@ -103,7 +104,7 @@ def holder(holder: Holder, seen: Observation) -> dict[str, Any]:
 
 
 def process(process: Process, seen: Observation) -> dict[str, Any]:
-    return {**_pids(process, seen), "name": process.name, "command": process.command}
+    return {**pids(process, seen), "name": process.name, "command": process.command}
 
 
 def job(job: Job, seen: Observation) -> dict[str, Any]:
@@ -117,7 +118,7 @@ def job(job: Job, seen: Observation) -> dict[str, Any]:
         "age_seconds": max(0, seen.now - job.head.start) // TICKS_PER_SECOND,
         "gpus": [card.index for card in seen.cards_of(job)],
         "used_mib": _used_mib(job, seen),
-        "pids": [_pids(each, seen) for each in sorted(job.processes, key=lambda p: p is not job.head)[:_MOST_PIDS]],
+        "pids": [pids(each, seen) for each in sorted(job.processes, key=lambda p: p is not job.head)[:_MOST_PIDS]],
         "launcher": process(launcher[0], seen) if launcher else None,
         "manager": process(job.manager, seen) if job.manager else None,
         "unit": next((unit for unit in reversed(units_of(job.head)) if unit.endswith(".service")), None),
@@ -157,7 +158,7 @@ def kept_sentence(seen: Observation) -> str:
     return f"{total} MiB stay on GPU {ranges(card.index for card in cards)}, for {who}"
 
 
-def _pids(process: Process, seen: Observation) -> dict[str, int | None]:
+def pids(process: Process, seen: Observation) -> dict[str, int | None]:
     inner = process.inner_pids[0] if process.inner_pids else None
     return (
         {"node_pid": process.pid, "container_pid": inner}

@@ -97,8 +97,7 @@ def tasks(vmid: int) -> list[Upid]:
 
 
 def is_running(upid: Upid) -> bool:
-    worker = procfs.stat(upid.pid)
-    return bool(worker and worker.start == upid.process_start and not worker.dead)
+    return procfs.is_running(upid.pid, upid.process_start)
 
 
 def task(upid: Upid) -> Task:

@@ -3,9 +3,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 from .._model import inputs
@@ -109,6 +110,8 @@ class LaunchOptions:
     log: str | None
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     wait: float = 0
+    same: bool = False
+    retries: int | None = None
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,9 @@ class RoleInput:
     hold_was_read: bool = False  # from inside: the API has shown that the container is not held
     restarted: bool = False  # from inside: the controller has just restarted it
     playbook: str = ""
+    watches: bool = False  # a pass of the watchdog
+    first_pass: bool = False  # its count, which is a real look: it leaves notes, and may have something to tell
+    notifies: bool = False  # the controller delivers events
     gates: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # the cards and the claim that have passed
     gated: bool = False  # launch only in those containers
 
@@ -166,6 +172,10 @@ class Request:
             own = {name: value for name, value in steps.get(module, {}).items() if value is not None}
             return inputs.parse_options({**raw, **own}) if own else options
 
+        launch = _group(LaunchOptions, options_of("pct_gpu_launch"))
+        checks = _group(CheckOptions, options_of("gpu_memory_assert"))
+        if not checks.claim and ("pct_gpu_launch" in steps or "command" in given):
+            checks = replace(checks, claim=_claim_for(launch))
         selection = None if options["vmid"] is None else Selection.parse(options)
         return cls(
             check_mode=check_mode,
@@ -176,11 +186,11 @@ class Request:
             role=RoleInput(**options["_role"] or {}),
             cards=_group(CardOptions, options),
             stacks=StackOptions(options["stacks"], options["py_spy"], sent.get("py_spy", ""), options["_py_spy"]),
-            checks=_group(CheckOptions, options_of("gpu_memory_assert")),
+            checks=checks,
             release=_group(ReleaseOptions, options),
             restart=_group(RestartOptions, options),
             purge=_group(PurgeOptions, options_of("torchinductor_cache_purge")),
-            launch=_group(LaunchOptions, options_of("pct_gpu_launch")),
+            launch=launch,
             history_limit=options["limit"],
             asked_by=sent.get("asked_by", {}),
             then=frozenset(steps),
@@ -189,6 +199,11 @@ class Request:
     @property
     def means_all(self) -> bool:
         return self.selection is not None and self.selection.containers is None
+
+
+def _claim_for(launch: LaunchOptions) -> str:
+    """Return a name that the same command gets again, so that what an interrupted launch has claimed is its own."""
+    return f"launch-{hashlib.sha256(repr([launch.command, launch.user, launch.chdir]).encode()).hexdigest()[:8]}"
 
 
 def _group(kind: type[T], options: Mapping[str, Any]) -> T:

@@ -55,12 +55,13 @@ _CLAIM = {
     "claim_seconds": {"type": "raw", "default": 300},
 }
 _LAUNCH = {
-    "command": {"type": "str", "required": True, "no_log": True},
+    "command": {"type": "str", "no_log": True},
     "user": {"type": "str", "default": "root"},
     "chdir": {"type": "str"},
     "env": {"type": "dict", "no_log": True},
     "log": {"type": "str"},
     "wait": {"type": "raw", "default": 300},
+    "retries": {"type": "int"},
 }
 _LIVE_JOBS = ["end", "end_hung", "end_idle", "fail", "wait"]
 _RELEASE = {
@@ -105,7 +106,7 @@ _STEPS = {
     "torchinductor_cache_purge": {"type": "dict", "options": _PURGE},
     "gpu_memory_assert": {"type": "dict", "options": {**_WAIT, **_OF_THE_RESET}},
 }
-_LAUNCH_STEP = {"pct_gpu_launch": {"type": "dict", "options": _LAUNCH}}
+_LAUNCH_STEP = {"pct_gpu_launch": {"type": "dict", "options": {**_LAUNCH, "same": {"type": "bool", "default": False}}}}
 
 SPECS: dict[str, dict[str, Any]] = {
     "pct_gpu_reset": {
@@ -124,9 +125,10 @@ SPECS: dict[str, dict[str, Any]] = {
         **_CARDS,
         **_STACKS,
         **_CHECKS,
+        **_CLAIM,
         **_RELEASE,
         "live_jobs": {"type": "str", "choices": _LIVE_JOBS},  # in a container, it matters whether it is given
-        "then": {"type": "dict", "options": _STEPS},
+        "then": {"type": "dict", "options": {**_STEPS, **_LAUNCH_STEP}},
     },
     "gpu_memory_assert": {**_INTERNAL, **_PROXMOX, **_CARDS, **_CHECKS, **_CLAIM, **_WAIT},
     "gpu_holder_info": {**_INTERNAL, **_PROXMOX, **_CARDS, **_STACKS},
@@ -135,7 +137,6 @@ SPECS: dict[str, dict[str, Any]] = {
         **_INTERNAL,
         **_PROXMOX,
         **_LAUNCH,
-        "vmid": {"type": "raw", "required": True},
         "gpus": _CARDS["gpus"],
         "nvml_timeout": _CARDS["nvml_timeout"],
         "claim": _CLAIM["claim"],

@@ -85,11 +85,18 @@ def next_step_among_claims(
     seen: Observation, policy: Policy, tried: Attempts, owner: ClaimOwner | None, need: int | None
 ) -> Step | Refusal:
     """Return the next step where others may have claimed cards, or where the caller needs only some."""
+    if _signals_may_help(seen, policy, tried) and _is_claimed_only_by_own_runs(seen, owner):
+        return unreadable(seen) or Step.RELEASE  # their claims end with them
     step = _next_step_for_some(seen, policy, tried, owner, need) if need else choice.claimed(seen, owner)
     if step is None:
         return next_step(seen, policy, tried)
     passes = isinstance(step, Refusal) and step.reason in (Reason.BUSY, Reason.CLAIMED)
     return Step.WAIT if passes and policy.live_jobs == "wait" and not tried.waited else step
+
+
+def _is_claimed_only_by_own_runs(seen: Observation, owner: ClaimOwner | None) -> bool:
+    claims = [seen.claims[card.uuid] for card in choice.claimed_by_others(seen, owner)]
+    return bool(claims) and all(claim.run and claim.owner.vmid == seen.vmid for claim in claims)
 
 
 def _next_step_for_some(

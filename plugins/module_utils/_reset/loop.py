@@ -19,6 +19,7 @@ from .._model.errors import Reason, Refusal
 from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.processes import Process
+from .._model.programs import launch_mark
 from .._model.selectors import Selector
 from .._model.text import listing
 from .._observation.arrivals import await_arrivals, young
@@ -165,7 +166,7 @@ class ResetLoop:
     def _hand_over(self, jobs: Sequence[Job], *, others: bool = False) -> None:
         """Tell the controller's count what kind of live work is about to be ended."""
         handover, live = self._outcome.handover, [job for job in jobs if job.live]
-        if self._policy.live_jobs == "end":
+        if self._policy.live_jobs == "end" and not self._policy.for_a_retry:
             handover.ends_live_job |= bool(live) or others
         else:
             handover.ends_hung_job |= any(job.is_hung for job in live)
@@ -187,7 +188,7 @@ class ResetLoop:
             outcome.predict(f"would stop {stop['program']} of {stop['manager']}")
         gone = {process.pid for process in (*holders, *chosen.rest)}
         self._would_end |= gone
-        return seen.without(gone), tried.after_release()
+        return _without_runs_claims(seen, chosen.processes).without(gone), tried.after_release()
 
     def _wait(self, seen: Observation, tried: Attempts) -> Next | None:
         def in_the_way(now: Observation) -> list[Job]:
@@ -274,6 +275,13 @@ class ResetLoop:
         )
 
 
+def _without_runs_claims(seen: Observation, ended: Sequence[Process]) -> Observation:
+    marks = {launch_mark(each, seen.processes) for each in ended}
+    return replace(
+        seen, claims={uuid: each for uuid, each in seen.claims.items() if not (each.run and each.run.mark in marks)}
+    )
+
+
 def _policy(request: Request, observer: Observer) -> Policy:
     options, role, target = request.release, request.role, observer.target
     live_jobs = options.live_jobs or "end"
@@ -286,6 +294,7 @@ def _policy(request: Request, observer: Observer) -> Policy:
         end_pattern=options.end_pattern,
         keeping=observer.keeping,
         idle_after=options.idle_after,
+        for_a_retry=role.watches,
         lets_save=options.grace > 0,
         may_be_held=options.live_jobs != "end" and not role.hold_was_read and target.vantage.hides_hold,
     )

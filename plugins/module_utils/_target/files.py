@@ -50,16 +50,21 @@ def crontabs() -> str:
     return "\n".join(line for line in lines if not line.lstrip().startswith("@reboot"))
 
 
-def become(uid: int) -> None:
-    """Go on with no more rights than this user has. Only ever done in a child."""
+def become(uid: int, groups: tuple[int, Sequence[int]] | None = None) -> None:
+    """Go on with no more rights than this user has, with a login's `groups` or these. Only ever done in a child."""
     if uid == 0 or os.geteuid() != 0:
         return
-    name, gid = next(((row[0], row[3]) for row in table("/etc/passwd", 7) if row[2] == str(uid)), ("", ""))
-    groups = [int(row[2]) for row in table("/etc/group", 4) if name and name in row[3].split(",")]
-    os.setgroups(groups)
-    os.setgid(int(gid) if re.fullmatch(_ID, gid) else paths.NOBODY)
+    gid, others = groups or _login_groups(uid)
+    os.setgroups(others)
+    os.setgid(gid)
     os.setuid(uid)
     syscalls.die_with_parent()  # a change of user clears it
+
+
+def _login_groups(uid: int) -> tuple[int, list[int]]:
+    name, gid = next(((row[0], row[3]) for row in table("/etc/passwd", 7) if row[2] == str(uid)), ("", ""))
+    others = [int(row[2]) for row in table("/etc/group", 4) if name and name in row[3].split(",")]
+    return int(gid) if re.fullmatch(_ID, gid) else paths.NOBODY, others
 
 
 def table(path: str, columns: int) -> list[list[str]]:

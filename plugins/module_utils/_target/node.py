@@ -36,7 +36,7 @@ class Node:
         if not node_files.is_node():
             raise bad_input(
                 f"{os.uname().nodename} is not a Proxmox node, and a vmid can be used only on one",
-                "give the node as the host; or, to act on this machine itself, leave vmid out",
+                "give the node as the host; or, for this machine itself, put -e gpu_reset_via=host in place of vmid",
             )
         if os.geteuid() != 0:
             raise bad_input("with a vmid, the module must run as root on the node", "add -u root, or --become")

@@ -13,6 +13,7 @@ from ...module_utils._model.errors import NotATarget, Reason, Refusal, bad_input
 from ...module_utils._model.inputs import parse_vmids
 from ...module_utils._proxmox.guest_config import parse_tags
 from ...module_utils._proxmox.selection import Selection, require_not_held
+from .._output.delivery import parse_urls
 from .._planning.rows import problem_of
 from .._planning.run import Problem
 from .settings import Lookup, Settings, credentials, resolve
@@ -53,6 +54,8 @@ def make_request(
 ) -> HostRequest:
     request = HostRequest(resolve(setting, defaults), credentials(setting, environment))
     request.names_live_jobs = setting("live_jobs") is not None
+    if request.settings["notify"] is not None:  # its URLs are secrets, and go no further
+        request.settings["notify"] = bool(parse_urls(request.settings["notify"]))
     for name in ("command", "env"):
         if (value := request.settings[f"launch_{name}"]) is not None:
             # Hosts share a call only if their settings are equal, so these keep a digest.
@@ -60,7 +63,7 @@ def make_request(
             request.settings[f"launch_{name}"] = hmac.new(_SALT, repr(value).encode(), "sha256").hexdigest()
     if (asked := variable("vmid")) is not None:
         request.vmids = [str(each) for each in parse_vmids(asked) or [ALL]]
-    if variable("proxmox_vmid") is not None:
+    if variable("proxmox_vmid") is not None and request.settings["via"] != "host":
         try:
             _describe_container(request, host, variable)
         except Refusal as refusal:

@@ -68,7 +68,7 @@ def refuse_cut_value(typed: Iterable[str]) -> None:
         for piece, following in zip(pieces, pieces[1:]):
             name = piece.partition("=")[0]
             if _is_ours(name) and _may_continue(piece, following):
-                shown = "" if re.search("launch|pass|secret|token|otp", argument) else f", before '{following}'"
+                shown = "" if re.search("notify|launch|pass|secret|token|otp", argument) else f", before '{following}'"
                 raise bad_input(
                     f"Ansible cuts the value of -e {name} at a space{shown}",
                     "write lists without spaces, as in -e vmid=200,201; a text with spaces as JSON, "

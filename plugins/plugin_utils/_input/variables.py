@@ -31,7 +31,7 @@ def reader(variables: Mapping[str, Any], templar: Any) -> Lookup:
         try:
             return templar.template(variables[name]) if name in variables else None
         except AnsibleError as error:
-            secret = name.removeprefix(PREFIX) in ENVIRONMENT or name == "gpu_launch_env"
+            secret = name.removeprefix(PREFIX) in ENVIRONMENT or name in ("gpu_launch_env", "gpu_reset_notify")
             raise bad_input(f"{name} cannot be evaluated" + ("" if secret else f": {error}")) from None
 
     return variable

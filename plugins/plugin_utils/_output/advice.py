@@ -22,6 +22,7 @@ _TEMPLATES = {
     "reset_fleet": "GPU fleet reset",
     "prelaunch": "GPU pre-launch",
     "gpu_status": "GPU status",
+    "watchdog": "GPU watchdog",
 }
 
 

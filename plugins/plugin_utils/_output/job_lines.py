@@ -11,6 +11,7 @@ from ...module_utils._model.text import ranges, shortened, spoken
 
 Job = dict[str, Any]
 _COMMAND_WIDTH, _LABEL_WIDTH, _MOST_STACKS = 60, 40, 8
+_MOST_RUNS = 3
 _NEEDS_NO_ATTENTION = 4
 
 
@@ -95,6 +96,16 @@ def ends(processes: Iterable[dict[str, Any]]) -> list[str]:
     return [
         ", ".join([*(f"{name} (pid {', '.join(pids)})" for name, pids in named.items()), *filter(None, [condition])])
         for condition, named in groups.items()
+    ]
+
+
+def ended_runs(runs: Iterable[dict[str, Any]]) -> list[str]:
+    """Return how and when the latest launched runs have ended."""
+    ended = [run for run in runs if run["state"] not in ("running", "stuck")][:_MOST_RUNS]
+    return [
+        f"{shortened(run['command'], _COMMAND_WIDTH)}  {run['user']}  {run['ended'] or 'since ' + run['started']}: "
+        f"{run['why']}; log {run['log']}"
+        for run in ended
     ]
 
 

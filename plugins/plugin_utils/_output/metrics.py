@@ -14,12 +14,16 @@ from .._planning.rows import Row
 _HELP = {
     "run_finished": "Whether the run came to its end.",
     "run_ready": "Whether every container that was not skipped is ready.",
+    "run_failed": "Whether it was refused, or failed for a container.",
     "run_timestamp_seconds": "When the run ended.",
     "run_duration_seconds": "How long the run took.",
     "container_ready": "Whether the container is ready.",
     "container_reason_info": "The container's reason code.",
     "container_reachable": "Whether its host answered.",
     "container_left_down": "Whether a restart of ours has stopped it, and not started it.",
+    "container_unverifiable": "Whether its cards could not be read or verified.",
+    "runs_given_up": "Whether the watchdog has given up on a run there.",
+    "host_reachable": "Whether the host answered.",
     "container_restarted": "Whether this run restarted it.",
     "container_broken_cards": "Cards that are lost, unfit or unreadable.",
     "card_used_bytes": "Memory in use at the last reading.",
@@ -37,10 +41,12 @@ def text(report: dict[str, Any], *, finished: bool = True) -> str:
     samples: list[Sample] = [("run_finished", {}, finished), ("run_ready", {}, report["ready"])]
     if finished and not report["check_mode"]:
         began = calendar.timegm(time.strptime(report["started"], "%Y-%m-%dT%H:%M:%SZ"))
-        samples += [("run_timestamp_seconds", {}, began + report["seconds"])]
+        failed = bool(report["error"]) or any(row["failed"] for row in report["containers"])
+        samples += [("run_timestamp_seconds", {}, began + report["seconds"]), ("run_failed", {}, failed)]
     if finished:
         samples.append(("run_duration_seconds", {}, report["seconds"]))
     samples += [each for row in report["containers"] if row["state"] != "skipped" for each in _of_row(row)]
+    samples += _of_hosts(report["containers"])
     lines: dict[str, list[str]] = {name: [] for name in _HELP}
     for name, labels, value in samples:
         every = {"playbook": report["playbook"] or "role", **labels}
@@ -53,15 +59,33 @@ def text(report: dict[str, Any], *, finished: bool = True) -> str:
     )
 
 
+def _of_hosts(rows: Sequence[Row]) -> list[Sample]:
+    """A host that is down names no containers, so theirs would be other series than those of a host that is up."""
+    tried = [row for row in rows if row["state"] != "not_reached"]
+    silent = {row["host"] for row in tried if row["state"] == "unreachable"}
+    return [("host_reachable", {"host": host}, host not in silent) for host in sorted({row["host"] for row in tried})]
+
+
 def _of_row(row: Row) -> Iterator[Sample]:
     place = {"host": row["host"], "vmid": row["vmid"] or row["name"] or "all"}
     yield "container_ready", place, row["ready"]
     yield "container_reason_info", {**place, "reason": row["reason"]}, 1
+    if row["state"] == "not_reached":
+        return
     yield "container_reachable", place, row["state"] != "unreachable"
-    yield "container_left_down", place, bool(row.get("left_down"))
+    if row["state"] != "unreachable":
+        yield "container_left_down", place, bool(row.get("left_down"))
+        yield "container_unverifiable", place, row["reason"] == "cannot_verify"
+    if any("retries_left" in run for run in row.get("runs", ())):
+        yield "runs_given_up", place, row["reason"] == "gave_up"
     yield "container_restarted", place, row["action"] == "restarted"
+    yield from _of_cards(row, place)
+
+
+def _of_cards(row: Row, place: dict[str, Any]) -> Iterator[Sample]:
     broken = sum(gpu["state"] == "broken" for gpu in row["gpus"])
-    yield "container_broken_cards", place, broken + len(row["lost_gpus"])
+    if row["gpus"] or row["lost_gpus"]:  # cards that were not read are not thereby sound
+        yield "container_broken_cards", place, broken + len(row["lost_gpus"])
     for gpu in (gpu for gpu in row["gpus"] if gpu["used_bytes"] is not None):
         yield "card_used_bytes", {**place, "gpu": gpu["index"], "uuid": gpu["uuid"]}, gpu["used_bytes"]
     if row["gpus"]:

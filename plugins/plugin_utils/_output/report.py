@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...module_utils._model.errors import FAILURES_TO_LOOK, Reason, bad_input
+from ...module_utils._model.errors import FAILURES_TO_LOOK, QUIET_PASS, Reason, bad_input
 from ...module_utils._model.text import listing, printable_tree
 from ...module_utils._outcome.shown import OPTIONAL_KEYS
 from .._planning.calls import Call
@@ -34,7 +34,11 @@ ROW_KEYS = (
 def entries_of(calls: Sequence[tuple[Run, Call]], run: Run, inventory: Inventory, advise: Adviser) -> list[Entry]:
     """Return one for each container, also for those that the run never got to. Each call comes with its own run."""
     rows = (row for _, call in calls for row in call.rows.values())
-    halted = breaker(rows, run.settings["max_fail_percent"]) if run.playbook == "reset_fleet" and not run.error else ""
+    halted = (
+        breaker(rows, run.settings["max_fail_percent"])
+        if run.playbook in ("reset_fleet", "watchdog") and not run.error
+        else ""
+    )
     found = [entry for own, call in calls for entry in _entries(call, replace(own, error=run.error), halted)]
     # Two hosts may have asked for the same container. The worse news counts, and else the call that did something.
     found.sort(key=lambda each: (each.row["state"] != "not_reached", each.row["failed"], each.row["changed"]))
@@ -50,7 +54,10 @@ def entries_of(calls: Sequence[tuple[Run, Call]], run: Run, inventory: Inventory
 
 
 def build(rows: Sequence[Row], run: Run, advise: Callable[[str], str] = str) -> dict[str, Any]:
-    error, counts = run.error or nothing_matched(rows), Counter(row["state"] for row in rows)
+    error, counts = (
+        run.error or (None if run.name == "watchdog.yml" and rows else nothing_matched(rows)),
+        Counter(row["state"] for row in rows),
+    )
     if error:
         error = {**error, "message": error["message"] + _already_ended(rows, run), "advice": advise(error["advice"])}
     return {
@@ -114,6 +121,8 @@ def _fails(row: Row, call: Call, run: Run) -> bool:
     if run.kind.looks:
         broken = has_broken_card(row) or bool(row.get("left_down"))
         return row["reason"] in FAILURES_TO_LOOK or (broken and call.settings["fail_on_broken"])
+    if run.kind.watches:
+        return row["reason"] not in QUIET_PASS or has_broken_card(row)
     excused = run.playbook == "reset_fleet" and call.settings["busy_ok"]
     return not (excused and row["reason"] in (Reason.BUSY.value, Reason.CLAIMED.value) and not has_broken_card(row))
 

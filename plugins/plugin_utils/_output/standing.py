@@ -14,7 +14,14 @@ from .layout import aligned
 WORST_FIRST = ("broken", "hung", "leftover", "idle", "working", "claimed", "kept", "free", "skipped")
 _BY_REASON = {"busy": "working", "foreign_holder": "working", "in_progress": "working", "launched": "working"}
 _BY_REASON |= {"dirty": "leftover", "respawning": "leftover", "restart_needed": "leftover", "clean": "free"}
-_BY_REASON |= {"kept": "kept", "claimed": "claimed"}
+_BY_REASON |= {
+    "running": "working",
+    "finished": "free",
+    "no_run": "free",
+    "gave_up": "hung",
+    "kept": "kept",
+    "claimed": "claimed",
+}
 _COMMAND_WIDTH = 40
 
 

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,6 +15,13 @@ from .layout import aligned, labelled
 _MOST_BLOCKS = 4
 _MOST_HOLDERS = 8
 _COMMAND_WIDTH = 60
+_OWN_VERDICTS = {
+    "launched": "RUNNING",
+    "running": "RUNNING",
+    "finished": "FINISHED",
+    "no_run": "NO RUN",
+    "gave_up": "GAVE UP",
+}
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 
 
@@ -39,7 +47,11 @@ def of_run(report: dict[str, Any], files: Sequence[str]) -> str:
 
 def _status(rows: Sequence[Row], shown: Sequence[Row]) -> list[str]:
     """Of many containers, only those in trouble get a block. The table comes last, where the eye lands."""
-    troubled = [row for row in shown if standing.standing(row) in standing.WORST_FIRST[:3] or row["warnings"]]
+    troubled = [
+        row
+        for row in shown
+        if standing.standing(row) in standing.WORST_FIRST[:3] or row["warnings"] or _has_crashed(row)
+    ]
     lines = [line for row in (shown if len(shown) <= _MOST_BLOCKS else troubled) for line in (*block(row), "")]
     reserve = max((gpu.get("reserved_mib", 0) for row in shown for gpu in row["gpus"]), default=0)
     if reserve:
@@ -50,15 +62,23 @@ def _status(rows: Sequence[Row], shown: Sequence[Row]) -> list[str]:
     return [*lines, "", *standing.table(shown)] if len(shown) > 1 else lines
 
 
+def _has_crashed(row: Row) -> bool:
+    return any(run["state"] == "crashed" for run in row.get("runs", ()))
+
+
 def counts(report: dict[str, Any]) -> str:
+    if report["playbook"] == "watchdog":  # it verifies only where it acts
+        return ", ".join(
+            f"{count} {reason}" for reason, count in Counter(row["reason"] for row in report["containers"]).items()
+        )
     return ", ".join(f"{count} {state.replace('_', ' ')}" for state, count in report["counts"].items() if count)
 
 
 def verdict(row: Row) -> str:
     if row["plan"] and not row["failed"]:
         return "WOULD ACT"
-    if row["reason"] == "launched":
-        return "RUNNING"
+    if row["reason"] in _OWN_VERDICTS:
+        return _OWN_VERDICTS[row["reason"]]
     return "READY" if row["ready"] else row["state"].replace("_", " ").upper()
 
 
@@ -73,6 +93,7 @@ def block(row: Row) -> Iterator[str]:
     )
     yield from labelled("claimed", _claims(row["gpus"]))
     yield from _occupants(row)
+    yield from labelled("runs", [] if "launch" in row else job_lines.ended_runs(row.get("runs", ())))
     yield from labelled("monitors", [listing(f"{each['name']} (pid {each['pid']})" for each in row["monitors"])])
     yield from labelled("plan", row["plan"])
     yield from labelled("ends", job_lines.ends(row.get("ends", ())) if row["plan"] else [])

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...module_utils._model.errors import Reason, Refusal
-from .calls import Call
+from .calls import LOCAL, Call
 from .rows import Row, followed_by
 
 Answer = Mapping[str, Any]
@@ -41,7 +41,7 @@ def with_reset_from_inside(call: Call, answers: Mapping[str, Answer | None], *, 
             call = replace(call, names={key: row["name"]}, identity=row["identity"], rows={}, answered=False)
     call = with_answer(call, answers["release"], {})
     if answers["restart"] is None:
-        return call if counting or answers["release"] is None else _without_restart(call)
+        return call if counting or call.on_host or answers["release"] is None else _without_restart(call)
     call = with_answer(call, answers["restart"], call.rows)
     for row in call.rows.values():
         if row["plan"] and row["_handover"]["awaits_verification"]:
@@ -57,7 +57,7 @@ def _whole(call: Call, key: str, row: Row) -> Row:
 def _rows_in(call: Call, answer: Answer) -> dict[str, Row]:
     """Return a module's answer as rows by vmid, also when it never got as far as any container."""
     if "containers" in answer:
-        return {str(row["vmid"]): row for row in map(call.adopt, answer["containers"])}
+        return {str(row["vmid"] or LOCAL): row for row in map(call.adopt, answer["containers"])}
     lost = answer.get("lost") or (answer.get("unreachable") and answer.get("msg"))
     said = " ".join(str(answer.get(key, "")) for key in ("msg", "module_stderr")).strip()[:1000]
     if lost:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...module_utils._request.specs import SPECS
 from .._input.settings import credentials, options_for
-from .calls import Call
+from .calls import LOCAL, Call
 from .run import LAUNCH, PURGE, RESET, VERIFY, Run
 
 _STEPS = SPECS[RESET]["then"]["options"]
@@ -19,7 +19,9 @@ def of_call(call: Call, run: Run, confirmed: Collection[str] | None, *, counting
     """After a count, `confirmed` has the containers whose live jobs may be ended, as HOST/VMID."""
     module = "gpu_release" if call.inside and run.kind.module == RESET else run.kind.module
     options, settings = _options(module, call), call.settings
-    if counting:  # stacks help to tell a job's state
+    if run.kind.watches:
+        options["then"] = _then(call, run)
+    elif counting:  # stacks help to tell a job's state
         options.update(stacks=settings["stacks"] and settings["live_jobs"] in ("end_hung", "end_idle"))
         options.update({} if call.inside else {"restart": "never", "start_stopped": False})
     elif run.then:
@@ -75,7 +77,7 @@ def _verification_wait(call: Call) -> Any:
 
 def _role(call: Call, run: Run, confirmed: Collection[str] | None, *, counting: bool) -> dict[str, Any]:
     def key(vmid: str) -> str:
-        return "local" if call.inside else vmid
+        return LOCAL if call.inside else vmid
 
     places = (place.rpartition("/") for place in confirmed or ())
     return {
@@ -85,7 +87,10 @@ def _role(call: Call, run: Run, confirmed: Collection[str] | None, *, counting: 
         "counts": counting,
         "confirmed": None if confirmed is None else [key(vmid) for host, _, vmid in places if host == call.host],
         "earlier": {key(vmid): row["_handover"] for vmid, row in call.earlier.items()},
-        "hold_was_read": call.has_credentials,
+        "watches": run.kind.watches,
+        "first_pass": run.kind.watches and counting and not run.check_mode,
+        "notifies": bool(call.settings["notify"]) and run.kind.module == RESET,
+        "hold_was_read": call.has_credentials and not call.on_host,
         "playbook": run.name if run.playbook else "",
         **(_gates(call) if run.kind.module == LAUNCH else {}),
     }
@@ -96,7 +101,7 @@ def _gates(call: Call) -> dict[str, Any]:
     baseline = call.settings["launch_baseline"]
     named = {key.partition("/")[2]: row for key, row in (baseline or {}).items() if key.partition("/")[0] == call.host}
     gates = {
-        key: {"cards": row["cuda_visible_devices"], "claim": row.get("claim", "")}
+        LOCAL if call.inside else key: {"cards": row["cuda_visible_devices"], "claim": row.get("claim", "")}
         for key, row in {**named, **call.earlier}.items()
         if isinstance(row, Mapping) and row.get("ready") and row.get("cuda_visible_devices")
     }
@@ -107,7 +112,15 @@ def _for_the_api(call: Call, *, counting: bool) -> dict[str, Any]:
     """Return what the controller needs to look a container up, and to restart it."""
     settings = call.settings
     may_restart = (
-        call.has_credentials and settings["remote_restart"] and settings["restart"] != "never" and not counting
+        call.has_credentials
+        and not call.on_host
+        and settings["remote_restart"]
+        and settings["restart"] != "never"
+        and not counting
     )
     options = {name: settings[name] for name in _FOR_THE_API if settings[name] is not None}
-    return {"has_token": call.has_credentials, "may_restart": may_restart, "api": {**options, "vmid": call.vmids}}
+    return {
+        "has_token": call.has_credentials and not call.on_host,
+        "may_restart": may_restart,
+        "api": {**options, "vmid": call.vmids},
+    }

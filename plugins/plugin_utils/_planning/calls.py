@@ -15,6 +15,8 @@ from . import rows
 from .inventory import Inventory
 from .rows import Row
 
+LOCAL = "local"  # in place of an id, where a module works on the machine where it runs
+
 
 @dataclass
 class Call:
@@ -25,6 +27,7 @@ class Call:
     node: str
     settings: Settings
     inside: bool = False
+    on_host: bool = False  # besides `inside`: the host is no container of the inventory, and has no id
     has_credentials: bool = False
     names_live_jobs: bool = False
     asks_every_node: bool = False
@@ -58,6 +61,8 @@ class Call:
 
     def adopt(self, row: Row) -> Row:
         """From inside, a container knows neither its id nor its node."""
+        if self.on_host:
+            return {**row, "host": self.host, "node": self.host, "vmid": None, "name": LOCAL, "backend": "host"}
         own = {"node": self.node, "vmid": int(self.vmids[0]), "backend": "inside"} if self.inside else {}
         if self.identity:
             own["identity"] = self.identity
@@ -129,6 +134,8 @@ def _draft(
         request.names_live_jobs,
         request.asks_every_node and bool(request.vmids),
     )
+    if request.settings["via"] == "host":
+        return _on_host(call, request), [LOCAL]
     asked = request.vmids or []
     if not request.is_container:
         return call, _of_node(host, asked, ids)
@@ -143,6 +150,14 @@ def _draft(
         call.rule_out(word, refusal, skipped=not wanted)
         return call, [word]
     return call, [word] if wanted and (request.matches or not call.inside) else []
+
+
+def _on_host(call: Call, request: HostRequest) -> Call:
+    if request.vmids:
+        raise bad_input("gpu_reset_via=host means the host itself, so vmid cannot choose a container", "leave one out")
+    if request.settings["restart"] == "always":
+        raise bad_input("gpu_reset_restart is always, but a host is never restarted", "reboot it yourself")
+    return replace(call, inside=True, on_host=True)
 
 
 def _of_node(host: str, asked: Sequence[str], ids: Mapping[str, tuple[str, str]]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 from ...module_utils._model.errors import Reason, Refusal, bad_input
 from ...module_utils._model.text import counted, listing
 from .._input.request import ALL
-from .calls import Call, ambiguous
+from .calls import LOCAL, Call, ambiguous
 from .rows import Row, problem_of
 from .run import Run
 
@@ -23,6 +23,8 @@ _COMMON_CAUSE = "so many hung jobs may have one cause, such as storage that is a
 
 def needs_count(run: Run, calls: Sequence[Call]) -> bool:
     """Tell whether live jobs could be ended in more than one container, or a name could mean more than one."""
+    if run.kind.watches:
+        return True
     asked = {(call.host, word): call for call in calls if not call.ruled_out for word in call.vmids}
     ending = [word for (_, word), call in asked.items() if call.settings["live_jobs"] in _ENDING]
     names = Counter(word for _, word in asked if _is_a_name(word))
@@ -32,7 +34,7 @@ def needs_count(run: Run, calls: Sequence[Call]) -> bool:
 
 
 def _is_a_name(word: str) -> bool:
-    return not word.isdigit() and word != ALL
+    return not word.isdigit() and word not in (ALL, LOCAL)
 
 
 def count(surveys: Iterable[Mapping[str, Any]], own: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,8 +52,13 @@ def count(surveys: Iterable[Mapping[str, Any]], own: Mapping[str, Any]) -> dict[
     return {
         "runs": {each["host"]: Run(**each["run"]).id for each in surveys},
         "confirmed": live + hung + idle,
+        "due": [each["host"] for each in surveys if _has_work(each, hung)],
         "error": refusal and problem_of(refusal),
     }
+
+
+def _has_work(survey: Mapping[str, Any], places: Sequence[str]) -> bool:
+    return any(f"{call['host']}/{key}" in places for call in survey["calls"] for key in call["rows"])
 
 
 def _ending(rows: Mapping[str, Row], kind: str) -> list[str]:
@@ -70,7 +77,8 @@ def breaker(rows: Iterable[Row], max_fail_percent: float) -> str:
     """Return why the rollout must stop, if it must. It counts harm that we may have done, not what we found."""
     tried = [row for row in rows if not any(map(row.get, ("skippable", "unreachable", "unreached", "moved_to")))]
     harmed = sum(map(_may_be_harmed, tried))
-    hung = sum(row["_handover"]["ends_hung_job"] for row in tried if not _may_be_harmed(row))
+    # Where the watchdog has looked at all runs first, that look has counted the hung ones.
+    hung = sum(row["_handover"]["ends_hung_job"] and "runs" not in row for row in tried if not _may_be_harmed(row))
     if harmed * 100 > max_fail_percent * len(tried):
         return (
             f"{harmed} of the first {len(tried)} containers failed after we acted, which is over {max_fail_percent:g}%"
@@ -91,7 +99,7 @@ def _ambiguity(calls: Sequence[Call], at_risk: Sequence[str]) -> Refusal | None:
     for call in calls:
         for key, row in call.rows.items():
             words = {row["name"].lower(), key if call.asks_every_node else ""} & call.owners.keys()
-            if not (row["_handover"]["is_here"] or call.inside):
+            if call.on_host or not (row["_handover"]["is_here"] or call.inside):
                 continue
             for word in words:
                 found.setdefault(word, {})[f"{call.host}/{key}"] = ",".join(call.owners[word])
@@ -107,7 +115,7 @@ def _ambiguity(calls: Sequence[Call], at_risk: Sequence[str]) -> Refusal | None:
 
 
 def _too_many_hung(run: Run, hung: Sequence[str], rows: Mapping[str, Row]) -> Refusal | None:
-    seen = sum(bool(row["gpus"]) for row in rows.values())
+    seen = sum(bool(row.get("runs") if run.kind.watches else row["gpus"]) for row in rows.values())
     if len(hung) <= _PLAUSIBLY_HUNG or len(hung) * 100 <= run.settings["max_fail_percent"] * seen:
         return None
     return Refusal(

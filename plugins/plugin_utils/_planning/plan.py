@@ -58,9 +58,10 @@ def _calls(run: Run, checked: Sequence[Mapping[str, Any]], inventory: Inventory)
 
 
 def nothing_named(hosts: Sequence[str], run: Run) -> Refusal:
+    command = f"ansible-playbook -i {hosts[0]}, -u root {run.playbook or 'PLAYBOOK'}.yml"
     return bad_input(
         f"no container is named for {listing(hosts)}: a node needs vmid, and a container proxmox_vmid and proxmox_node",
-        f"ansible-playbook -i {hosts[0]}, -u root {run.playbook or 'PLAYBOOK'}.yml -e vmid=200",
+        f"for a container on that node: {command} -e vmid=200 ; for that machine itself: {command} -e gpu_reset_via=host",
     )
 
 

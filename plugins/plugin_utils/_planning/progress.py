@@ -11,8 +11,9 @@ from typing import Any
 from ...module_utils._model.errors import Reason, Refusal
 from . import arguments, moves
 from .answers import Answer, answer_to, with_answer, with_reset_from_inside
-from .calls import Call
+from .calls import LOCAL, Call
 from .inventory import Inventory
+from .rows import title
 from .run import PURGE, RESET, Problem, Run
 
 _FROM_INSIDE = ("lookup", "release", "restart", "recheck")
@@ -45,9 +46,19 @@ class Progress:
     def calls(self) -> list[Call]:
         """Return its calls with their rows. One whose task has not run has none."""
         calls = self._first_answers()
-        if self.error and not any(call.answered for call in calls):
+        if self.error and (self.run.kind.watches or not any(call.answered for call in calls)):
             return self._as_counted() or calls
         return calls + [with_answer(call, self._answer("moved", at), {}) for at, call in self._journeys(calls).items()]
+
+    def events(self) -> list[dict[str, Any]]:
+        """Return what the nodes have handed out to be delivered, each with where it comes from."""
+        return [
+            {**event, "host": call.host, "key": LOCAL if call.inside else key, "place": title(row)}
+            for call in self.calls()
+            if call.answered and not self.error
+            for key, row in call.rows.items()
+            for event in row["_handover"]["events"]
+        ]
 
     @cached_property
     def _planned(self) -> list[Call]:
@@ -62,7 +73,20 @@ class Progress:
     def _is_due(self, call: Call) -> bool:
         switched_off = self.run.kind.module == PURGE and call.settings["purge"] == "never"
         only_planned = set(call.vmids) <= set(arguments.planned(call, self.run))
-        return not (self.error or call.ruled_out or switched_off or only_planned)
+        return not (self.error or call.ruled_out or switched_off or only_planned or self._is_quiet(call))
+
+    def _is_quiet(self, call: Call) -> bool:
+        """Tell whether the watchdog's look has found nothing to do there, and so has the last word."""
+        if not self.run.kind.watches or self._counting:
+            return False
+        return not any(f"{call.host}/{key}" in self._count.get("confirmed", ()) for key in self._as_surveyed(call).rows)
+
+    def _as_surveyed(self, call: Call) -> Call:
+        """Return it with the rows of the count, whose events have been delivered."""
+        calls = (Call(**each) for each in self._variables["_gpu_survey"]["calls"]) if self._count else iter(())
+        found = next((each for each in calls if (each.host, each.owners) == (call.host, call.owners)), call)
+        rows = {key: {**row, "_handover": {**row["_handover"], "events": []}} for key, row in found.rows.items()}
+        return replace(found, rows=rows)
 
     def _arguments(self, call: Call, position: int | str) -> dict[str, Any]:
         # If the count has failed, no live job is ended.
@@ -79,6 +103,8 @@ class Progress:
         return [call if call.ruled_out else self._answered(call, at) for at, call in enumerate(self._planned)]
 
     def _answered(self, call: Call, at: int) -> Call:
+        if self._is_quiet(call):
+            return self._as_surveyed(call)
         if call.inside and self.run.kind.module == RESET:
             answers = {task: self._answer(task, at) for task in _FROM_INSIDE}
             return with_reset_from_inside(call, answers, counting=self._counting)
@@ -98,6 +124,8 @@ class Progress:
     def _as_counted(self) -> list[Call]:
         """Return the calls as the count saw them, after it has refused the run."""
         calls = [Call(**call) for call in self._variables["_gpu_survey"]["calls"]] if self._count else []
+        if self.run.kind.watches:
+            return list(map(self._as_surveyed, self._planned))
         spared, refused = Refusal(Reason.BUSY, "its live job was left alone"), "the run was refused"
         for call in (each for each in calls if not each.ruled_out):
             call.rows = {

@@ -21,6 +21,8 @@ def problem_of(refusal: Refusal) -> Problem:
 
 
 def title(row: Row) -> str:
+    if row.get("backend") == "host":
+        return str(row["host"])
     if row["vmid"] is None:
         return f"{row['host']}/{row['name'] or 'all'}"
     return f"{row['host']}/{row['vmid']} {row['name']}".rstrip()

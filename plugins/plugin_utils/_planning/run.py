@@ -19,6 +19,7 @@ class Kind:
     looks: bool = False  # a dirty card is no failure
     skips: bool = False  # guests that are no targets are counted, not failed
     follows: bool = False  # containers that have moved
+    watches: bool = False  # it looks first, and calls again only where a run must be started again
     continues: tuple[str, ...] = ()  # the roles on whose findings it builds
 
 
@@ -27,6 +28,7 @@ KINDS = {
     "reset_fleet.yml": Kind(RESET, skips=True, follows=True),
     "prelaunch.yml": Kind(RESET, follows=True),
     "relaunch.yml": Kind(RESET),
+    "watchdog.yml": Kind(RESET, skips=True, watches=True),
     "gpu_status.yml": Kind("gpu_holder_info", looks=True, skips=True),
     "gpu_history.yml": Kind("gpu_history_info", looks=True, skips=True),
     "gpu_targets": Kind(RESET),  # it only counts

@@ -7,7 +7,7 @@ argument_specs:
     options:
       gpu_reset_purge:
         description: V(if_corrupt) keeps a cache in which no entry looks broken, and so saves the next run a cold
-          compile. C(reset_fleet.yml) and C(prelaunch.yml) default to it.
+          compile. All playbooks but C(reset_training_node.yml) default to it.
         type: str
         choices: [always, if_corrupt, never]
         default: always

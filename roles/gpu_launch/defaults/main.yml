@@ -7,3 +7,5 @@ gpu_launch_env:
 gpu_launch_log:
 gpu_launch_wait: 300
 gpu_launch_baseline:
+gpu_launch_retries:
+gpu_launch_same: false

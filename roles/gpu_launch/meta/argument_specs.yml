@@ -32,3 +32,11 @@ argument_specs:
         description: The artifact C(gpu_baseline) of an earlier job. If given, a run starts only in containers that it
           has as ready, on their cards and under their claim.
         type: dict
+      gpu_launch_retries:
+        description: How often C(watchdog.yml) may start the run again. Given at the launch, it stays with the run; given
+          to the watchdog, it serves the runs that have none. Without either, it is 0.
+        type: int
+      gpu_launch_same:
+        description: For C(relaunch.yml), in place of a command. Start the one job that it ends again, as it ran.
+        type: bool
+        default: false

@@ -80,3 +80,6 @@ argument_specs:
           wakes, it gets the whole grace.
         type: raw
         default: 2
+      gpu_reset_notify:
+        description: Apprise URLs to tell of each event, from the controller. They are secrets.
+        type: raw

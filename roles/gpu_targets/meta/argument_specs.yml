@@ -63,9 +63,9 @@ argument_specs:
           All if not given.
         type: raw
       gpu_reset_keep:
-        description: Jobs to leave running. Each item is a text in the job's command line, V(user:NAME),
+        description: Jobs to leave running. Each item is a text in the job's command line, a notebook's name, V(user:NAME),
           V(unit:NAME), V(container:VMID) or V(container:node). If nothing else holds the cards, the result is ready
-          with the reason V(kept).
+          with the reason V(kept). An item that matches nothing is refused, unless it is written V(optional:ITEM).
         type: raw
       gpu_reset_only:
         description: The only jobs to end, named as in O(gpu_reset_keep) but never by container. All other live jobs
@@ -82,8 +82,9 @@ argument_specs:
       gpu_reset_via:
         description: How a container of the inventory is reached. V(node) is as root on its node, V(container)
           from inside. V(auto) is from inside only if there are credentials and the node is not in the inventory.
+          With V(host), the inventory host itself has the cards, as a VM or a machine without Proxmox.
         type: str
-        choices: [auto, node, container]
+        choices: [auto, node, container, host]
         default: auto
       gpu_reset_node:
         description: For a container of the inventory, the host by which its node is reached, if that is not named
@@ -91,6 +92,7 @@ argument_specs:
         type: str
       gpu_reset_confirm:
         description: The number of containers in which live jobs are to be ended. Needed if it is more than one.
+          Under C(serial) or C(free) in a play of your own, it is a ceiling, and is needed for one too.
         type: int
       gpu_reset_canary:
         description: Nodes in the first batch of C(reset_fleet.yml), or a share such as V(5%). V(0) for no canary.

@@ -1,0 +1,18 @@
+---
+- name: Tell people
+  check_mode: false  # a node hands out no event in a check, and the watchdog's count is none
+  block:
+    - name: Send a message for each event
+      cleanslate.gpu._notify:
+        events: "{{ _gpu_events }}"
+      delegate_to: localhost
+      become: false
+      register: _gpu_told
+
+    - name: Tell the node what has arrived
+      cleanslate.gpu._settle_events:
+        receipts: "{{ _gpu_receipts.value }}"
+      loop: "{{ _gpu_told.receipts | default({}) | dict2items }}"
+      loop_control: {loop_var: _gpu_receipts, label: "{{ _gpu_receipts.key }}"}
+      delegate_to: "{{ _gpu_receipts.key }}"
+      delegate_facts: true

@@ -1,0 +1,3 @@
+---
+- name: Bring stuck and crashed runs back
+  ansible.builtin.import_playbook: playbooks/watchdog.yml
