@@ -71,7 +71,7 @@ job_templates:
             variable: gpu_survey_live_jobs
             question_name: If a job is still running
             type: multiplechoice
-            choices: [as in the inventory, fail, wait, end_hung]
+            choices: [as in the inventory, fail, wait, end_hung, end_idle]
             default: as in the inventory
             required: true
           - variable: gpu_survey_cuda_probe
@@ -153,6 +153,25 @@ job_templates:
       survey_spec: {name: GPU status, description: This changes nothing., spec: [*vmid, *tags]}
     natural_key: {name: GPU status, organization: *organization, type: job_template}
 
+  - name: GPU watchdog
+    playbook: watchdog.yml
+    project: *project
+    inventory: *inventory
+    execution_environment: *environment
+    ask_limit_on_launch: true
+    ask_variables_on_launch: true
+    ask_job_type_on_launch: true
+    ask_verbosity_on_launch: true
+    forks: 32
+    natural_key: &watchdog {name: GPU watchdog, organization: *organization, type: job_template}
+    related:
+      schedules:
+        - name: Every five minutes
+          rrule: DTSTART:20260101T000000Z RRULE:FREQ=MINUTELY;INTERVAL=5
+          enabled: true
+          unified_job_template: *watchdog
+          natural_key: {name: Every five minutes, unified_job_template: *watchdog, type: schedule}
+
   - name: GPU launch
     playbook: awx/playbooks/launch.yml
     project: *project
@@ -192,6 +211,7 @@ workflow_job_templates:
         spec:
           - *vmid
           - {variable: gpu_survey_launch_command, question_name: Command, type: textarea, required: false}
+          - {variable: gpu_survey_launch_retries, question_name: Retries by the watchdog, type: text, required: false}
           - *need
           - *keep
           - *live_jobs

@@ -6,3 +6,6 @@ DOCUMENTATION:
   description:
     - From a host's variables to the events that it is to deliver.
   author: The cleanslate.gpu maintainers (!UNKNOWN)
+  options:
+    _input: {type: dict, description: "The host's variables."}
+    counting: {type: bool, description: "For the look that only counts live jobs."}

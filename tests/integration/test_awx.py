@@ -150,6 +150,16 @@ def test_a_job_cancelled_between_stop_and_start_leaves_the_container_up(node, ct
     assert ct.sh("cat /dev/shm/model") == "weights\n"
 
 
+def test_the_watchdogs_template_has_a_schedule_and_is_green_over_a_healthy_run(node, ct, awx):
+    job = ct.holder("job")
+    node.call("pct_gpu_launch", vmid=200, command=job.command, wait=0)
+    job.wait()
+    status, output, _ = awx.launch("GPU watchdog", {"vmid": "200"})
+    assert status == "successful", output
+    assert "RUNNING (running)" in output
+    assert "FREQ=MINUTELY" in TEMPLATES["GPU watchdog"]["related"]["schedules"][0]["rrule"]
+
+
 def test_the_execution_environment_has_the_libraries(lab, tmp_path):
     definition = PROJECT / "awx/execution-environment.yml"
     done = subprocess.run(["ansible-builder", "create", "-f", definition, "-c", tmp_path], **lab.process_options())

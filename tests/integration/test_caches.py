@@ -190,6 +190,10 @@ def test_if_corrupt_purges_just_the_broken_caches(ct, purge):
         "pickle": {caches.GRAPH: caches.PICKLE[:30]},
         "header": {caches.HEADER: b""},
         "binary": {f"triton/0/{'B2' * 26}/{name}": b"{}" for name in ("__grp__k.json", "k.json")},
+        "old_draft": {
+            f"triton/0/{'B2' * 26}/{name}": b"{}"
+            for name in ("__grp__k.json", "k.json", "k.llir.tmp.pid_99999_0c2f5d1e-7b1a-4f7e-9d38-5a1c2b3d4e5f")
+        },
     }
     broken = [plant_tree(ct, f"/tmp/torchinductor_{name}", {**INDUCTOR, **files}) for name, files in damage.items()]
     healthy = plant_inductor(ct, "/root/custom")

@@ -27,18 +27,16 @@ def until_quiet(look, seconds):
 
 
 @pytest.mark.parametrize(
-    ("does", "card", "where"),
+    ("does", "where"),
     [
-        ("deadlock", {}, "in deadlock"),
-        ("empty_queue", {}, "in empty_queue -> Queue.get"),
-        ("silent_child", {}, "in silent_child -> Queue.get"),
-        ("own_connection", {}, "in own_connection"),
-        ("progress_bar", {}, "in empty_queue -> Queue.get"),
-        ("spin", POLLING, "in spin"),
+        ("deadlock", "in deadlock"),
+        ("empty_queue", "in empty_queue -> Queue.get"),
+        ("silent_child", "in silent_child -> Queue.get"),
+        ("own_connection", "in own_connection"),
+        ("progress_bar", "in empty_queue -> Queue.get"),
     ],
 )
-def test_a_hang_is_told_with_its_place_and_no_more_time_than_it_has_had(node, ct, look, does, card, where):
-    play_card(node, card)
+def test_a_hang_is_told_with_its_place_and_no_more_time_than_it_has_had(ct, look, does, where):
     began = time.monotonic()
     ct.plant("job", does=does, log="/root/log")
     job = until_quiet(look, 2)
@@ -57,10 +55,12 @@ def test_a_hang_is_told_with_its_place_and_no_more_time_than_it_has_had(node, ct
         ("spin", {**POLLING, "math": 1}, "working"),
         ("spin", {}, "working"),
         ("spin", {**POLLING, "no_power": 1}, "unknown"),
+        ("spin", POLLING, "unknown"),
+        ("spin", {**POLLING, "watts": 36, "limit": 70}, "unknown"),
         ("empty_queue", {"utilisation": 100, "watts": 460, "sm": 810}, "working"),
         ("compile_in_a_child", {}, "working"),
         *((does, {}, "idle") for does in ("sleep_in_a_child", "sleep_in_a_thread", "serve", "serve_in_a_thread")),
-        *((does, {}, "idle") for does in ("download", "alarm", "trickle")),
+        *((does, {}, "idle") for does in ("download", "alarm", "trickle", "on_cue", "message_server")),
     ],
 )
 def test_a_look_alike_is_never_stalled_and_gets_no_signal(node, ct, look, reset, does, card, state):
@@ -80,7 +80,14 @@ def test_a_wait_that_another_process_can_end_is_no_stall(ct, look):
     job = ct.holder("job", does="read_input")
     ct.spawn("sh", "-c", f"setsid -f sleep 1000 | {job.command}")
     job.wait()
-    until(lambda: look()["jobs"][0]["why"] == "it waits for input", seconds=20)
+    until(lambda: look()["jobs"][0]["why"].startswith("it waits for input"), seconds=20)
+
+
+def test_a_job_that_is_fed_from_the_node_is_no_stall(node, ct, look):
+    job = ct.holder("job", does="read_input")
+    node.spawn("sh", "-c", f"sleep 1000 | lxc-attach -n 200 -- {job.command}")
+    job.wait()
+    until(lambda: look()["jobs"][0]["why"].startswith("it waits for input"), seconds=20)
 
 
 def test_workers_that_wait_for_their_common_parent_are_not_stalled(ct, look):
@@ -124,9 +131,16 @@ def test_ranks_elsewhere_leave_the_state_unknown(ct, look):
     assert "15 of its ranks" in job["why"]
 
 
+def test_a_rank_that_waits_for_one_that_has_exited_here_is_hung_and_300_threads_hide_no_stack(ct, look):
+    ct.plant("job", does="among_many_threads", env={"RANK": 1, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2})
+    job = until(lambda: next((each for each in look(hung_after=1)["jobs"] if each["state"] == "hung"), None))
+    assert any(stack["main"] and "empty_queue" in stack["where"] for stack in job["stacks"])
+
+
 @pytest.mark.parametrize(("on_term", "step"), [("flag", "hung_grace"), ("save:3", "woke"), ("write:3", "woke")])
 def test_a_stalled_job_gets_the_short_grace_unless_it_wakes(ct, look, reset, on_term, step):
     ct.plant("job", does="deadlock", on_term=on_term, events=1, log="/root/log")
+    until(lambda: "step 1" in ct.sh("cat /root/log"))
     ct.sh("echo 'step 7, HF_TOKEN=hunter2 \033[2J' >>/root/log")
     until_quiet(look, 7)
     answer = reset(grace=6, hung_grace=1)

@@ -84,3 +84,20 @@ def test_check_mode_agrees_with_the_run_on_a_shared_card(node, ct, kinds):
     ct.plant(kinds[0]), node.container(201).plant(kinds[1])
     planned, done = (node.call("pct_gpu_reset", vmid="200,201", check=check) for check in (True, False))
     assert (planned["failed"], done["failed"]) == (False, False), (planned, done)
+
+
+def test_the_history_of_one_user_or_since_a_time(lab, node, ct, reset):
+    for uid in (1000, 0):
+        ct.plant("job", uid=uid), reset()
+    first = min(node.path("/var/lib/cleanslate-gpu/history/200").iterdir())
+    first.rename(first.with_name("20200102T030405.000Z.json"))
+
+    def users(**options):
+        entries = node.call("gpu_history_info", vmid=200, **options)["history"]
+        return [job["user"] for entry in entries for job in entry["jobs"]]
+
+    assert users(since="12h") == users(since="2020-01-03") == users(since="2020-01-02T03:05:00Z") == ["root"]
+    assert users(since="2020-01-02") == ["root", "alice"]
+    assert node.call("gpu_history_info", vmid=200, since="lately")["reason"] == "bad_input"
+    play = lab.play("gpu_history.yml", vmid=200, gpu_reset_history_user="alice", gpu_reset_history_limit=1)
+    assert [job["user"] for entry in play.row["history"] for job in entry["jobs"]] == ["alice"]

@@ -1,8 +1,11 @@
 """From the gate to a running job."""
 
 import json
+import shlex
+import time
 
 import pytest
+from lab.containers import until
 from lab.toolbox import PROJECT
 
 SECRET = "correct-horse"
@@ -107,24 +110,97 @@ def test_a_run_that_dies_is_told(ct, launch, command, status, signal, last):
 
 def test_a_slow_run_is_left_running_and_one_in_the_background_is_found(node, ct, launch):
     slow, detached = ct.holder("job", imports=1000), ct.holder("job")
-    answer = launch(slow.command, wait=1)
+    answer = launch(slow.command, wait=1, gpus=0)
     assert answer["reason"] == "launch_failed"
     assert "left running" in answer["msg"]
     assert node.pids_of(slow.argv[-2])
-    assert launch(f"setsid nohup {detached.command} &")["launch"]["node_pid"] == detached.pid
+    assert launch(f"setsid nohup {detached.command} &", gpus=1)["launch"]["node_pid"] == detached.pid
 
 
 def test_bad_input_is_refused_before_the_old_job_is_ended(lab, node, ct, launch, reset):
     old, asked = ct.plant("job"), {"command": "true", "user": "alice", "chdir": None, "log": None}
     ct.as_alice("ln -s /etc /home/alice/logs")
     wrongs = [{"user": "ann"}, {"chdir": "/nowhere"}, {"log": "/etc/log"}, {"log": "/dev/null"}, {"command": ""}]
+    wrongs.append({"log": "x" * 300})
     for wrong in (*wrongs, {"user": "root", "log": "/home/alice/logs/passwd"}):
         answer = reset(then={"pct_gpu_launch": {**asked, **wrong}})
         assert answer["reason"] == "bad_input", answer
         assert f"gpu_launch_{list(wrong)[-1]}" in answer["msg"]
+    ct.give_cards_to_root_alone()
+    assert "mode=0666" in reset(then={"pct_gpu_launch": asked})["advice"]
     assert launch("true", env={"A B": "1"})["reason"] == "bad_input"
     token = {f"gpu_reset_{name}": value for name, value in node.cluster.api.token().items()}
     play = lab.play("relaunch.yml", vmid=200, gpu_launch_command="true", **token)
     assert play.row["reason"] == "api_error", play
     assert "--privs VM.Console;" in play.output
     assert old.alive
+
+
+@pytest.mark.parametrize("some", [{}, {"need_gpus": 1}])
+def test_a_second_relaunch_leaves_one_run_whose_claim_lasts_until_it_is_ended(node, ct, reset, verify, some):
+    slow = ct.holder("job", imports=1000)
+    for _ in range(2):
+        reset(then={"pct_gpu_launch": {"command": slow.command, "wait": 0}}, claim_seconds=1, **some)
+        assert len(node.pids_of("count=4096")) == 1  # the node has one such process for each run
+    time.sleep(1)
+    assert verify(claim="bob")["reason"] == "claimed"
+    assert reset()["ready"]
+    assert node.pids_of(slow.argv[-2]) == []
+
+
+def test_a_launch_that_is_interrupted_does_not_stand_in_its_own_way(node, ct, reset):
+    job = ct.holder("job")
+    relaunch = {"then": {"pct_gpu_launch": {"command": job.command}}}
+    first = node.start_module("pct_gpu_reset", vmid=200, **relaunch)
+    until(node.path("/run/cleanslate-gpu/claims.json").exists)
+    node.kill(node.pids_of("modules.pct_gpu_reset")[0])
+    first.communicate()
+    assert reset(**relaunch)["reason"] == "launched"
+    assert sum(map(node.is_alive, job.pids)) == 1
+
+
+def test_a_run_gets_what_a_login_gets_and_not_a_kept_jobs_card(node, ct, reset):
+    kept, job = ct.plant("job", gpus=[0], role="colleague"), ct.holder("job")
+    ct.write("/etc/environment", 'HF_HOME="/data/my hf"\r\n')
+    ct.write("/etc/security/limits.conf", "* soft nofile 4000\n@alice hard nproc 500\n")
+    reset(keep="role=colleague", then={"pct_gpu_launch": {"command": job.command, "user": "alice", "wait": 0}})
+    process = node.path(f"/proc/{job.wait().pid}")
+    assert "HF_HOME=/data/my hf" in (process / "environ").read_text().split("\0")
+    limits = " ".join((process / "limits").read_text().split())
+    assert "open files 4000 " in limits
+    assert "processes 500 500 " in limits
+    assert (kept.alive, node.used()) == (True, [1024, 1024])
+    assert node.sh("stat -c %a /run/cleanslate-gpu/runs/200/*.json").strip() == "600"
+
+
+def test_same_starts_a_job_again_with_each_argument_its_user_folder_and_variables(lab, node, ct):
+    job, odd = ct.holder("job"), ["a b", "$(touch /tmp/ran)", "it's", ""]
+    ct.as_alice(
+        f"mkdir /home/alice/w; cd /home/alice/w; RATE='1 2' setsid -f {job.command} {shlex.join(odd)} >log 2>&1"
+    )
+
+    def how_it_runs(pid):
+        process = node.path(f"/proc/{pid}")
+        rate = [each for each in (process / "environ").read_text().split("\0") if each.startswith("RATE")]
+        return (process / "cmdline").read_text(), process.stat().st_uid, (process / "cwd").readlink(), rate
+
+    before = how_it_runs(job.wait().pid)
+    play = lab.play("relaunch.yml", vmid=200, gpu_launch_same="Yes")
+    assert (play.status, [node.is_alive(pid) for pid in job.pids]) == (0, [False, True]), play
+    assert how_it_runs(job.pids[1]) == before
+    assert not ct.path("/tmp/ran").exists()
+
+
+def test_same_is_refused_before_anything_ends_unless_one_job_of_nobodys_is_meant(node, reset):
+    ct, same = node.container(200, systemd=True), {"then": {"pct_gpu_launch": {"same": True}}}
+    assert "there is none" in reset(**same)["msg"]
+    managed, titled = ct.holder("job", role="managed"), ct.plant("engine", workers=1, title="VLLM::Worker")
+    ct.unit("train", managed.command)
+    managed.wait()
+    assert "there are 2" in reset(**same)["msg"]
+    assert "systemctl restart train" in reset(only="role=managed", **same)["advice"]
+    ct.write("/root/gone.py", f"import subprocess; subprocess.run({(orphaned := ct.holder('job')).argv})")
+    ct.spawn("python3", "/root/gone.py")
+    orphaned.wait(), ct.sh("rm /root/gone.py")
+    assert "cannot be started again" in reset(only="gone.py", **same)["msg"]
+    assert (managed.alive, titled.alive, orphaned.alive) == (True, True, True)

@@ -58,7 +58,7 @@ def test_a_container_cannot_hide_a_card_by_removing_its_device_node(node, verify
         ("init", 9, "Driver Not Loaded"),
         ("init", 18, "different versions"),
         ("hang", 1, "no answer within 3 s"),
-        ("memory", 3, "shares system memory"),
+        ("memory", 3, "shares the system's"),
         ("memory", 999, "Unknown Error"),
         ("mig", 1, "MIG"),
     ],

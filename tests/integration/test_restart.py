@@ -132,7 +132,8 @@ def test_a_lock_is_waited_for(node, ct, login):
     progress = node.path("/tmp/cleanslate-gpu-test")
     until(lambda: progress.exists() and "locked (backup)" in progress.read_text())
     ct.unconfigure("lock")
-    assert answer_of(running)["action"] == "restarted"
+    answer = answer_of(running)
+    assert answer["action"] == "restarted", answer
     assert not progress.exists()
 
 

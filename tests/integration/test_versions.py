@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 from lab import extras
+from lab.containers import until
+from lab.inbox import Inbox
 
 
 @pytest.mark.as_shipped
@@ -42,3 +44,20 @@ def test_a_restart_on_other_releases_of_python(lab, minor):
 
     play = lab.play("reset_training_node.yml", vmid=200, ansible_python_interpreter="/run/python")
     assert (play.status, play.row["action"], play.row["caches"][0]["entries"]) == (0, "restarted", 1), play
+
+
+@pytest.mark.thorough
+@pytest.mark.as_shipped
+def test_each_library_at_its_lowest_version(lab, node, ct):
+    program = extras.with_lowest_versions()
+    login = {f"gpu_reset_{option}": value for option, value in node.cluster.api.token().items()}
+    asked = {"program": program, "vmid": 200, "gpu_reset_hung_after": 1, **login}
+    ct.plant("stuck"), ct.plant("job", does="deadlock")
+    until(lambda: "hung" in [job["state"] for job in node.call("gpu_holder_info", vmid=200, hung_after=1)["jobs"]])
+    node.nvml_fault("fabric_state", 3)
+    with Inbox() as inbox:
+        play = lab.play("reset_training_node.yml", gpu_reset_notify=inbox.url, **asked)
+    assert (play.status, play.row["action"], inbox.titles) == (0, "restarted", ["a job was ended"]), play
+    assert "in deadlock" in play.output
+    assert {"fabric", "recovery_action"}.isdisjoint(check["name"] for check in play.row["checks"])
+    assert any(job["unused_seconds"] for job in play.row["jobs"])

@@ -147,7 +147,7 @@ observations = st.builds(
 )
 policies = st.builds(
     Policy,
-    st.sampled_from(["end", "end", "end_hung", "fail", "wait"]),
+    st.sampled_from(["end", "end_hung", "fail", "wait"]),
     st.sampled_from(["if_needed", "never", "always"]),
     spare_after=st.none() | st.integers(0, 3),
 )
@@ -158,12 +158,17 @@ def judged(seen, states):
     return replace(seen, jobs=tuple(replace(job, findings=each) for job, each in zip(seen.jobs, found)))
 
 
+with_a_live_job = st.just(observe([cuda(20)], listed=[20]))
 any_states = st.lists(st.sampled_from([State.HUNG, State.HUNG, *State]), min_size=8, max_size=8)
 
 
 @must_reach(*Step, "a hung job ended")
-@settings(max_examples=800)
-@given(st.builds(judged, observations, any_states), policies, st.tuples(*[st.sampled_from([False, False, True])] * 3))
+@settings(max_examples=400)
+@given(
+    st.builds(judged, observations | with_a_live_job, any_states),
+    policies,
+    st.tuples(*[st.sampled_from([False, False, True])] * 3),
+)
 def test_no_decision_breaks_a_promise(seen, policy, so_far):
     released, waited, restarted = so_far
     survivors = frozenset(holder.process.key for holder in seen.ours if released)

@@ -11,6 +11,7 @@ from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs.states impor
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.cards import Gauge
 from hypothesis import given
 from hypothesis import strategies as st
+from reach import must_reach, reached
 
 RECORDED = sorted((Path(__file__).parents[1] / "recorded/signs").glob("*.json"))
 
@@ -34,6 +35,13 @@ def load(path):
 @pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.stem)
 def test_a_real_cards_signs(path):
     assert judge(load(path), hung_after=1).state.value == path.stem.partition(".")[2]
+
+
+def test_a_collective_is_hung_only_if_nccl_says_that_it_waits_and_a_rank_stays_away():
+    signs = load(next(path for path in RECORDED if path.name.startswith("collective_without")))
+    assert judge(signs._replace(in_collective=True), 60).state.value == "hung"
+    spinning = tuple(each for each in signs.members if each.kernel or not each.holder)
+    assert judge(signs._replace(in_collective=True, members=spinning), 60).state.value == "unknown"
 
 
 @given(st.sampled_from(RECORDED), st.sets(st.sampled_from(["asleep", "files", "log", "busy", "power", "sm", "math"])))
@@ -65,26 +73,45 @@ threads = st.builds(
 members = st.lists(threads, min_size=1, max_size=3).map(lambda each: Member(tuple(each), holder=True))
 
 
-@given(st.lists(members, min_size=1, max_size=2), st.integers(0, 1))
+@must_reach(True, False)
+@given(st.lists(members, min_size=1, max_size=2), st.sampled_from([0, 0, 0, 1]))
 def test_a_job_is_stuck_only_if_every_thread_waits_for_it_and_no_longer_than_the_last_to_sleep(members, elsewhere):
     condition = judge(Signs(0.4, tuple(members), (Gauge(0, 0, 17),), ranks_elsewhere=elsewhere, log_silence=9999), 600)
     every = [thread for member in members for thread in member.threads]
     parked = all((thread.wait, thread.cpu, thread.wakes) == (waits.ITSELF, 0, 0) for thread in every)
+    reached(condition.is_stuck)
     assert condition.is_stuck == (parked and not elsewhere)
     assert condition.quiet_seconds == (min(thread.asleep or 0 for thread in every) if condition.is_stuck else 0)
 
 
-@given(
-    st.recursive(
-        st.none() | st.integers() | st.text(max_size=3),
-        lambda inner: (
-            st.lists(inner, max_size=2)
-            | st.dictionaries(
-                st.sampled_from(["thread_name", "thread_id", "frames", "filename", "line", "name"]), inner
-            )
-        ),
-    )
+junk = st.none() | st.integers() | st.text(max_size=3) | st.lists(st.none(), max_size=1)
+
+
+def mostly(fitting):
+    return st.integers(0, 9).flatmap(lambda roll: junk if roll == 9 else fitting)
+
+
+frames = st.fixed_dictionaries(
+    {"filename": mostly(st.text()), "line": mostly(st.integers()), "name": mostly(st.text())}
 )
+dumped = st.fixed_dictionaries(
+    {
+        "thread_name": mostly(st.text()),
+        "thread_id": mostly(st.integers()),
+        "frames": mostly(st.lists(frames, max_size=2)),
+    }
+)
+
+
+@must_reach("stacks", "none")
+@given(mostly(st.lists(mostly(dumped), min_size=1, max_size=2)))
 def test_any_output_of_py_spy_is_stacks_or_none(value):
     found = stacks.parse(json.dumps(value))
-    assert found is None or all(isinstance(stack.files[0], str) for stack in found)
+    reached("stacks" if found else "none")
+    assert all(isinstance(stack.files[0], str) for stack in found or ())
+
+
+def test_a_very_deep_stack_keeps_its_ends():
+    deep = [{"filename": "/a.py", "line": line, "name": "f"} for line in range(5000)]
+    (stack,) = stacks.parse(json.dumps([{"thread_name": "MainThread", "thread_id": 1, "frames": deep}]))
+    assert (stack.frames[0].line, stack.frames[-1].line) == (0, 4999)

@@ -15,8 +15,12 @@ _VLLM_DEPTH = 12
 _WEIGHTS = r".*\.(safetensors|pt|pth|pt2|bin|gguf|ckpt|onnx|npy|npz|blob|wrapper\.so)"
 _BUILD_FILES = r"build\.ninja|\.ninja_(log|deps|lock)|lock|main\.cpp|cuda\.cu|[\w.-]+\.(o|o\.d|so)"
 _VLLM_MARK = r"vllm_compile_cache\.py|computation_graph\.py|inductor_cache"
-_TRITON_FILE = r"[\w.<>-]+\.(json|cubin|ptx|ttir|ttgir|llir|glir|source|sass|hsaco|amdgcn|so)|lock"
 _TRITON_DRAFT = rf"tmp\.(pid_[0-9]+_)?{_UUID}"
+# Until mid-2024 a draft was a file beside its entry, with a UUID or, earlier, a random number.
+_TRITON_FILE = (
+    r"[\w.<>-]+\.(json|cubin|ptx|ttir|ttgir|llir|glir|source|sass|hsaco|amdgcn|so)"
+    rf"(\.tmp(\.pid_[0-9]+_({_UUID}|[0-9]+))?)?|lock"
+)
 _TRITON_MARK = r"__grp__.+\.json|.+\.tt(g)?ir|(cuda_utils|__triton_launcher).*\.so"
 
 # A directory's name, the names in it, and a reader for the start of its files.
@@ -57,7 +61,7 @@ def shape_of(kinds: Collection[str], *, dedicated: bool) -> Shape:
 
 def writer_pid(name: str) -> int | None:
     """The container's pid that a temporary file or directory is named after."""
-    match = re.match(r"\.([0-9]{1,8})\.[0-9]+\.tmp$|tmp\.pid_([0-9]{1,8})_", name)
+    match = re.search(r"^\.([0-9]{1,8})\.[0-9]+\.tmp$|(?:^|\.)tmp\.pid_([0-9]{1,8})_", name)
     return int(match.group(1) or match.group(2)) if match else None
 
 

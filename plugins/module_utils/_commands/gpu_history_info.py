@@ -4,12 +4,13 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from .._history import history, past
 from .._outcome.outcome import Outcome
 from .._outcome.results import Listed
-from .._request.request import Request
+from .._request.request import HistoryOptions, Request
 from .._target.target import Target
 from .answer import of_history
 from .session import Session
@@ -22,13 +23,19 @@ def run(request: Request) -> dict[str, Any]:
 
 
 def list_history(session: Session, target: Target, outcome: Outcome) -> None:
-    events: list[dict[str, Any]] = []
-    outcome.add(Listed(events))
-    entries = history.entries(target.vmid)
-    for path, entry in itertools.islice(entries, session.request.history_limit):
+    options, events = session.request.history, _events(target, outcome, session.request.history)
+    outcome.add(Listed(list(itertools.islice(events, options.limit))))
+    if next(events, None):
+        outcome.warn("there are older entries; raise gpu_reset_history_limit to see them")
+
+
+def _events(target: Target, outcome: Outcome, options: HistoryOptions) -> Iterator[dict[str, Any]]:
+    for path, entry in history.entries(target.vmid, options.since):
         try:
-            events.append(past.event(path, entry))
+            event = past.event(path, entry)
         except (KeyError, TypeError, ValueError):
             outcome.warn(f"{path} is damaged, or of a newer release")
-    if next(entries, None):
-        outcome.warn("there are older entries; raise gpu_reset_history_limit to see them")
+            continue
+        own = [job for job in event["jobs"] if job["user"] == options.user]
+        if not options.user or own:
+            yield {**event, "jobs": own} if options.user else event

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import time
 from collections.abc import Iterator
 
@@ -37,7 +38,7 @@ def reset_all(request: Request) -> list[Outcome]:
         if not (request.role.watches and request.role.counts):
             session.sensors.ask_for_py_spy([target.vmid for target, _ in session.visits], for_leftovers=False)
         if request.role.watches:
-            session.each(lambda *visit: watch(*visit, take_steps=_take_steps))
+            session.each(functools.partial(watch, take_steps=_take_steps))
         else:
             _take_steps(session)
     return session.outcomes

@@ -16,6 +16,7 @@ from .._linux import state
 from .._linux.clock import Deadline
 from .._model.cards import ClaimOwner
 from .._model.errors import Reason, Refusal
+from .._model.jobs import Holder, Job
 from .._model.observation import Observation
 from .._model.processes import TICKS_PER_SECOND
 from .._model.selectors import Selector
@@ -71,26 +72,30 @@ def _named_jobs(observer: Observer, outcome: Outcome, request: Request) -> Itera
     """Yield the live jobs that `only` names and that we did not launch, as runs that have no record yet."""
     seen, target = observer.latest, observer.target
     known = {job.head.pid for each in following.standings(target, seen) for job in each.jobs}
-    for job in (
-        job for job in seen.jobs if request.cards.only and job.live and not job.named and job.head.pid not in known
-    ):
+    named = [job for job in seen.jobs if job.live and not job.named] if request.cards.only else []
+    for job in (job for job in named if job.head.pid not in known):
         why = fate.trouble([job], request.release.idle_after)
         try:
-            recipe = same.recipe_of(job, seen, target)
+            run = _adopted(job, seen, target)
         except Refusal as refusal:
             if why:
                 raise
             outcome.warn(refusal.message)
-            continue
-        cards = seen.cards_of(job)
-        run = Run(
-            target.vmid, recipe, following.boot_of(target), [card.uuid for card in cards], adopted=list(job.head.key)
-        )
-        run.sharers, run.started = (
-            [pid for card in cards for pid in card.clients],
-            time.time() - (seen.now - job.head.start) / TICKS_PER_SECOND,
-        )
-        yield Standing(run, Exit(awaited=True), [job], Fate.STUCK if why else Fate.RUNNING, why or "it is running")
+        else:
+            yield Standing(run, Exit(awaited=True), [job], Fate.STUCK if why else Fate.RUNNING, why or "it is running")
+
+
+def _adopted(job: Job, seen: Observation, target: Target) -> Run:
+    cards = seen.cards_of(job)
+    return Run(
+        target.vmid,
+        same.recipe_of(job, seen, target),
+        following.boot_of(target),
+        cards=[card.uuid for card in cards],
+        sharers=[pid for card in cards for pid in card.clients],
+        started=time.time() - (seen.now - job.head.start) / TICKS_PER_SECOND,
+        adopted=list(job.head.key),
+    )
 
 
 def _is_kept(found: Standing, observer: Observer) -> bool:
@@ -115,20 +120,21 @@ def _obstacle(found: Standing, seen: Observation) -> Refusal | None:
     """Return why the run could not be started again just now. It is then not ended either."""
     its = _on_its_cards(found, seen)
     if len(its.cards) < len(found.run.cards):
-        return fitness.health_refusal(seen) or Refusal(
-            Reason.GPU_UNHEALTHY, "a card of the run is not there", "nvidia-smi -L"
-        )
-    own = {*found.run.sharers, *(each.pid for job in found.jobs for each in job.processes)}
-    others = [each for each in its.holders if each.process.pid not in own and (each.owner or 0) not in own]
-    if busy := [each for each in others if each.live or each.process.container != seen.vmid]:
-        return Refusal(
-            Reason.BUSY, f"{found.why}, and its cards are in use by {listing(busy)}", "a later pass tries again"
-        )
-    claims = {
-        uuid: each for uuid, each in its.claims.items() if not (each.run and each.run.mark == found.run.recipe.mark)
-    }
-    owner = ClaimOwner(_CLAIM, seen.vmid)
+        missing = Refusal(Reason.GPU_UNHEALTHY, "a card of the run is not there", "nvidia-smi -L")
+        return fitness.health_refusal(seen) or missing
+    if busy := _newcomers(found, its):
+        message = f"{found.why}, and its cards are in use by {listing(busy)}"
+        return Refusal(Reason.BUSY, message, "a later pass tries again")
+    mark, owner = found.run.recipe.mark, ClaimOwner(_CLAIM, seen.vmid)
+    claims = {uuid: each for uuid, each in its.claims.items() if not (each.run and each.run.mark == mark)}
     return unreadable(its) or fitness.health_refusal(its) or choice.claimed(replace(its, claims=claims), owner)
+
+
+def _newcomers(found: Standing, its: Observation) -> list[Holder]:
+    """Return those who have come to the run's cards since its launch, and may not be ended."""
+    own = {*found.run.sharers, *(each.pid for job in found.jobs for each in job.processes)}
+    others = [each for each in its.holders if own.isdisjoint((each.process.pid, each.owner))]
+    return [each for each in others if each.live or each.process.container != its.vmid]
 
 
 def _verdict(

@@ -89,11 +89,21 @@ def _bad_node(name: str, devices: Mapping[str, DeviceNode], config: GuestConfig)
     )
 
 
-def library_refusal(library_version: str, driver_version: str) -> Refusal | None:
-    if library_version == driver_version:
+def library_refusal(versions: Mapping[str, str], driver_version: str) -> Refusal | None:
+    wrong = [f"{library} is {version}" for library, version in versions.items() if version != driver_version]
+    if not wrong:
         return None
     return Refusal(
         Reason.CONTAINER_GPU_BROKEN,
-        f"the container's NVIDIA library is {library_version}, but the node's driver is {driver_version}",
-        f"install the {driver_version} libraries in the container (the .run installer with --no-kernel-modules)",
+        f"the container's {' and its '.join(wrong)}, but the node's driver is {driver_version}",
+        f"install the {driver_version} libraries in the container (the .run installer with --no-kernel-modules); "
+        "with packages, `apt-mark hold` them",
+    )
+
+
+def fabric_manager_refusal(driver_version: str) -> Refusal:
+    return Refusal(
+        Reason.GPU_UNHEALTHY,
+        "the node has NVSwitches and no Fabric Manager runs, so CUDA would fail with error 802",
+        f"on the node, install version {driver_version} of it, and: systemctl enable --now nvidia-fabricmanager",
     )

@@ -62,7 +62,7 @@ def _is_dead(job: Job) -> bool:
 
 def _plain_reset(jobs: Sequence[Job], healthy: Sequence[Job], seen: Observation) -> str:
     advice = f"end it with {seen.vantage.reset}"
-    if seen.vantage.hides_hold and any(job.live for job in jobs):
+    if seen.vantage.hides_node and any(job.live for job in jobs):
         advice += " -e gpu_reset_live_jobs=end"
     return patience(healthy) + advice if healthy else advice
 
@@ -134,7 +134,7 @@ def foreign_use(seen: Observation) -> Refusal:
         Reason.FOREIGN_HOLDER,
         f"{listing(shared)} is used by {listing(f'{holder} of {place(holder)}' for holder in seen.foreign)}",
         f"ask its owner ({look}), or share the card {share}"
-        if not seen.vantage.hides_hold
+        if not seen.vantage.hides_node
         else f"ask its owner ({look})",
     )
 

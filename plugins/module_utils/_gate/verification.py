@@ -14,14 +14,14 @@ from .._model.errors import Reason, Refusal
 from .._model.observation import Observation
 from .._model.programs import launcher_name
 from .._model.text import listing
-from .._nvidia import probes
-from .._nvidia.devices import nvml_library_version, uvm_major
+from .._nvidia import driver, probes
+from .._nvidia.devices import library_versions, uvm_major
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
 from .._request.request import CheckOptions
 from .._target.files import find_program
 from .._target.target import User
-from . import fitness
+from . import fitness, pitfalls
 from .gate import Gate
 from .verdict import STOP_LAUNCHER, verdict
 
@@ -82,7 +82,7 @@ class Verification:
             outcome.waiting("waiting for the NVLink fabric")
             seen = observer.observe_until(fabric_deadline, lambda now: not any(c.fabric_pending for c in now.cards))
         self._judge("memory", verdict(seen, self._tolerance))
-        self._judge("health", fitness.health_refusal(seen, self._options.expect_gpus))
+        self._judge("health", fitness.health_refusal(seen, self._options.expect_gpus) or self._fabric_manager(seen))
         for card in seen.cards:
             for name in card.unsupported:
                 outcome.check(name, "not_run", "the driver or the card does not report it")
@@ -93,16 +93,30 @@ class Verification:
             denied = self._target.denied(fitness.needed_devices(seen, observer.devices))
             refusal = fitness.denial_refusal(denied, observer.devices, config)
         self._judge("devices", refusal)
-        if from_outside_only:
-            return
+        if not from_outside_only:
+            self._check_inside(seen)
 
-        library, smi, python = self._target.call(
-            lambda: (nvml_library_version(), find_program("nvidia-smi"), find_program("python3"))
-        )
-        if library:
-            self._judge("library", fitness.library_refusal(library, observer.driver))
+    def _fabric_manager(self, seen: Observation) -> Refusal | None:
+        missing = not seen.vantage.hides_node and driver.lacks_fabric_manager()  # a container cannot see the node's
+        return fitness.fabric_manager_refusal(self._observer.inventory.driver) if missing else None
+
+    def _check_inside(self, seen: Observation) -> None:
+        inventory, needed = self._observer.inventory, fitness.needed_devices(seen, self._observer.devices)
+        privileged = not self._target.id_map()
+
+        def look() -> tuple[dict[str, str], str | None, str | None, list[str]]:
+            warnings = pitfalls.of_container(needed, privileged=privileged) if seen.from_node else []
+            return library_versions(), find_program("nvidia-smi"), find_program("python3"), warnings
+
+        libraries, smi, python, warnings = self._target.call(look)
+        for warning in warnings:
+            self._outcome.warn(warning)
+        if inventory.lacks_persistence:
+            self._outcome.warn(pitfalls.NO_PERSISTENCE)
+        if libraries:
+            self._judge("library", fitness.library_refusal(libraries, inventory.driver))
         else:
-            outcome.check("library", "not_run", "no versioned libnvidia-ml in the usual places")
+            self._outcome.check("library", "not_run", "no versioned libnvidia-ml or libcuda in the usual places")
         if seen.from_node:
             self._read_inside(seen, smi, python)
         if self._options.cuda_probe:

@@ -38,9 +38,10 @@ def write(vmid: int | None, entry: Mapping[str, Any], path: str | None = None) -
     return path
 
 
-def entries(vmid: int | None) -> Iterator[tuple[str, Any]]:
+def entries(vmid: int | None, since: float | None = None) -> Iterator[tuple[str, Any]]:
     """Each file with its content, newest first; None for one that is damaged, or of another format."""
-    for path in _newest_first(vmid):
+    earliest = time.strftime(_STAMP, time.gmtime(since or 0))
+    for path in (path for path in _newest_first(vmid) if os.path.basename(path) >= earliest):
         try:
             entry = json.loads(procfs.read(path))
             yield path, entry if entry["format"] == FORMAT else None

@@ -14,7 +14,7 @@ from .._gate.verdict import unreadable
 from .._linux import caller, procfs
 from .._linux.clock import Deadline, uptime
 from .._linux.reading import read_each
-from .._model.cards import Claim, ClaimingRun, ClaimOwner
+from .._model.cards import Card, Claim, ClaimingRun, ClaimOwner
 from .._model.errors import Reason, Refusal, bad_input
 from .._model.inputs import MAX_SECONDS
 from .._model.observation import Observation
@@ -115,14 +115,16 @@ class Launch:
         cards = [card for card in seen.cards if card.uuid in wanted]
         if not cards or len(cards) < len(wanted):
             raise Refusal(Reason.GPU_UNHEALTHY, "a card that it was to get is not there", "run prelaunch.yml again")
-        if not (self._run.cards or self._request.cards.gpus):
-            cards = [
-                card for card in cards if not seen.kept_on(card) and not self._has_stayed(card.clients, seen)
-            ] or cards
-        seen = self._observer.narrow({card.minor for card in cards})
+        seen = self._observer.narrow({card.minor for card in self._without_kept(cards, seen)})
         if refusal := (None if self._outcome.is_prediction else choice.claimed(seen, self._owner)) or unreadable(seen):
             raise refusal
         return seen
+
+    def _without_kept(self, cards: list[Card], seen: Observation) -> list[Card]:
+        """Leave out the cards of kept jobs, unless they were asked for or there is no other."""
+        if self._run.cards or self._request.cards.gpus:
+            return cards
+        return [card for card in cards if not (seen.kept_on(card) or self._has_stayed(card.clients, seen))] or cards
 
     def _has_stayed(self, clients: Collection[int], seen: Observation) -> bool:
         """Tell whether a card that has passed a gate has a live job, which that gate has then kept."""

@@ -28,7 +28,8 @@ _ROOM_FOR_A_NUMBER = 8  # which an earlier log gets behind its name
 def recipe_of(target: Target, options: LaunchOptions) -> Recipe:
     if not options.command:
         example = """-e '{"gpu_launch_command": "python train.py"}'"""
-        raise bad_input("gpu_launch_command is empty", f"give it as in {example}, or use -e gpu_launch_same=true")
+        advice = f"give it as in {example}; in a relaunch, -e gpu_launch_same=true takes that of the job that runs"
+        raise bad_input("gpu_launch_command is empty", advice)
     rows = target.call(lambda: files.table("/etc/passwd", 7))
     row = next((row for row in rows if options.user in (row[0], row[2]) and row[3].isdecimal()), None)
     if row is None:

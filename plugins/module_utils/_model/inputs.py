@@ -6,6 +6,7 @@ from __future__ import annotations
 import contextlib
 import math
 import re
+import time
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -53,6 +54,7 @@ def parse_options(options: Mapping[str, Any]) -> dict[str, Any]:
         "gpus": parse_gpus(options.get("gpus")),
         **{name: parse_selectors(options.get(name), name) for name in ("keep", "only")},
         "spare_newer_than": parse_moment(options.get("spare_newer_than"), "spare_newer_than"),
+        "since": parse_since(options.get("since")),
         "end_pattern": parse_pattern(options.get("end_pattern"), "end_pattern"),
         "paths": parse_paths(options.get("paths")),
         "claim": parse_claim(options.get("claim")),
@@ -150,6 +152,14 @@ def parse_moment(value: Any, option: str) -> float | None:
     if moment.tzinfo is None:
         raise bad_input(f"{option}: '{text}' has no time zone, so it could mean several moments", advice)
     return moment.timestamp()
+
+
+def parse_since(value: Any) -> float | None:
+    """Return seconds since the epoch, from a time, a day in UTC as the history shows it, or a span before now."""
+    text = str(value or "").strip().lower().removesuffix(" ago")
+    if re.fullmatch(f"(?:{_SPAN})+", text):
+        return time.time() - parse_seconds(text, "since")
+    return parse_moment(f"{text}T00:00Z" if re.fullmatch(r"\d{4}-\d\d-\d\d", text) else value, "since")
 
 
 def parse_pattern(value: str | None, option: str) -> re.Pattern[str] | None:

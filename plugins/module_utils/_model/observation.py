@@ -24,7 +24,7 @@ class Vantage(NamedTuple):
     restart: str = ""
     nobody: str = "no process"
     prefix: tuple[str, ...] = ()  # the words before a command with which a person runs it there
-    hides_hold: bool = False  # it could have the tag gpu-hold without our seeing it
+    hides_node: bool = False  # its tag gpu-hold, its neighbours and the node's processes
 
     def command(self, *argv: str) -> str:
         return shlex.join([*self.prefix, *argv])

@@ -56,14 +56,16 @@ def device_nodes() -> dict[str, DeviceNode]:
     return found
 
 
-def nvml_library_version() -> str | None:
-    """From the library's file name; loading it would run the container's code."""
-    for directory in _LIBRARY_DIRECTORIES:
-        path = os.path.realpath(f"{directory}/libnvidia-ml.so.1")
-        match = re.search(r"\.so\.([0-9]+\.[0-9.]+)$", path)
-        if match and os.path.isfile(path):
-            return match.group(1)
-    return None
+def library_versions() -> dict[str, str]:
+    """Return those of the driver's libraries, by their file names. Loading one would run the container's code."""
+    found: dict[str, str] = {}
+    for library in ("libnvidia-ml", "libcuda"):
+        for directory in _LIBRARY_DIRECTORIES:
+            path = os.path.realpath(f"{directory}/{library}.so.1")
+            match = re.search(r"\.so\.([0-9]{3,}\.[0-9.]+)$", path)
+            if match and os.path.isfile(path) and "/compat/" not in path:  # that one is meant to be newer
+                found.setdefault(library, match[1])
+    return found
 
 
 def uvm_major() -> int | None:

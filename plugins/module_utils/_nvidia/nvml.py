@@ -14,6 +14,7 @@ from .._linux.children import Child
 from .._linux.clock import Deadline
 from .._model.cards import Card, Gauge
 from .._model.errors import Reason, Refusal
+from . import driver
 
 _RECOVERY_ACTIONS = {1: "reset the GPU", 2: "reboot the node", 3: "drain peer traffic", 4: "drain and reset"}
 _RECENT_SECONDS = 2
@@ -30,6 +31,7 @@ class Inventory:
     driver: str
     cards: tuple[Card, ...]  # named, not yet read
     failures: tuple[str, ...]  # cards that NVML counts and cannot open
+    lacks_persistence: bool = False
 
     @property
     def minors(self) -> set[int]:
@@ -111,6 +113,9 @@ class _Driver:
 
     def serve(self, request: tuple[Any, ...]) -> Any:
         self._nvml = libraries.load("pynvml", Reason.CANNOT_VERIFY)
+        if not hasattr(self._nvml, "NVML_FI_DEV_GET_GPU_RECOVERY_ACTION"):
+            advice = "on the controller: pip install --upgrade nvidia-ml-py"
+            raise Refusal(Reason.CANNOT_VERIFY, "nvidia-ml-py is older than 12.570, and lacks health checks", advice)
         try:
             return getattr(self, request[0])(*request[1:])
         except Exception as error:
@@ -120,7 +125,13 @@ class _Driver:
                     "NVML's library and the loaded driver have different versions",
                     "compare /proc/driver/nvidia/version with libnvidia-ml.so.*; after an upgrade, reboot the node",
                 ) from None
-            raise Refusal(Reason.CANNOT_VERIFY, f"NVML failed: {error}", "see whether `nvidia-smi` works") from None
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> Refusal:
+        cause = None if self._cards else driver.cause(driver.read(), Reason.CANNOT_VERIFY)
+        if cause:
+            return Refusal(cause.reason, f"NVML failed ({error}): {cause.message}", cause.advice)
+        return Refusal(Reason.CANNOT_VERIFY, f"NVML failed: {error}", "see whether `nvidia-smi` works")
 
     def inventory(self) -> Inventory:
         nvml, failures = self._nvml, []
@@ -133,8 +144,9 @@ class _Driver:
             except nvml.NVMLError as error:
                 if error.value != self._nvml.NVML_ERROR_NO_PERMISSION:  # from inside a container, somebody else's card
                     failures.append(f"GPU {index}: {error}")
-        driver = nvml.nvmlSystemGetDriverVersion()
-        return Inventory(driver, tuple(card for card, _ in self._cards), tuple(failures))
+        modes = [self._if_given(nvml.nvmlDeviceGetPersistenceMode, handle) for _, handle in self._cards]
+        cards = tuple(card for card, _ in self._cards)
+        return Inventory(nvml.nvmlSystemGetDriverVersion(), cards, tuple(failures), lacks_persistence=0 in modes)
 
     def read(self, minors: set[int], memory_only: bool) -> tuple[Card, ...]:
         return tuple(self._read(card, handle, memory_only) for card, handle in self._cards if card.minor in minors)

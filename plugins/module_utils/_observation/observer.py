@@ -25,6 +25,7 @@ from .._model.jobs import Findings, Job
 from .._model.observation import Observation
 from .._model.processes import Process
 from .._model.text import listing
+from .._nvidia.nvml import Inventory
 from .._outcome.outcome import Outcome
 from .._target.files import accounts
 from .._target.target import Grant, Target
@@ -64,7 +65,7 @@ class Observer:
         self._standing: list[int] = []  # the memory that was last waited for in vain
         self._relatives = Relatives(target.vmid, self.target.id_map())
         self.keeping = Keeping(
-            sensors.options.keep, sensors.options.only, target.vmid, sees_neighbours=not target.vantage.hides_hold
+            sensors.options.keep, sensors.options.only, target.vmid, sees_neighbours=not target.vantage.hides_node
         )
         if any(item.kind == "user" for item in (*self.keeping.keep, *self.keeping.only)):
             self.keeping = replace(self.keeping, user_names=self._user_names)
@@ -75,8 +76,8 @@ class Observer:
         self._find_cards()
 
     @property
-    def driver(self) -> str:
-        return self._nvml.inventory().driver
+    def inventory(self) -> Inventory:
+        return self._nvml.inventory()
 
     def observe(self, *, reread: bool = True, locked: bool = False) -> Observation:
         """Without `reread`, only the processes are read again: NVML can block while memory is being released.

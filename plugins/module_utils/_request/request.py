@@ -17,7 +17,12 @@ from .specs import SPECS
 
 T = TypeVar("T")
 
-_UNLESS_IT_HAS_THEM = {"restart": "never", "stacks": False, "wait": 0}  # for the modules without these options
+_UNLESS_IT_HAS_THEM = {
+    "restart": "never",
+    "stacks": False,
+    "wait": 0,
+    "same": False,
+}  # for the modules without these options
 
 
 @dataclass(frozen=True)
@@ -115,6 +120,15 @@ class LaunchOptions:
 
 
 @dataclass(frozen=True)
+class HistoryOptions:
+    """Which entries of the history are listed."""
+
+    limit: int
+    user: str | None
+    since: float | None  # seconds since the epoch
+
+
+@dataclass(frozen=True)
 class RoleInput:
     """What a role knows from the inventory and from its earlier steps. Containers are keyed by `key_of`."""
 
@@ -156,7 +170,7 @@ class Request:
     restart: RestartOptions
     purge: PurgeOptions
     launch: LaunchOptions
-    history_limit: int
+    history: HistoryOptions
     asked_by: Mapping[str, str]
     then: frozenset[str]  # the modules whose work follows the reset
 
@@ -191,7 +205,7 @@ class Request:
             restart=_group(RestartOptions, options),
             purge=_group(PurgeOptions, options_of("torchinductor_cache_purge")),
             launch=launch,
-            history_limit=options["limit"],
+            history=_group(HistoryOptions, options),
             asked_by=sent.get("asked_by", {}),
             then=frozenset(steps),
         )

@@ -100,6 +100,12 @@ _PURGE = {
     "timeout": {"type": "raw", "default": 300},
 }
 
+_HISTORY = {
+    "limit": {"type": "int", "default": 20},
+    "user": {"type": "str"},
+    "since": {"type": "raw"},
+}
+
 _WAIT = {"wait": {"type": "raw", "default": 0}}
 _OF_THE_RESET = {"expect_gpus": {"type": "int"}, "cuda_probe": {"type": "bool"}}  # its own, unless given
 _STEPS = {
@@ -141,5 +147,5 @@ SPECS: dict[str, dict[str, Any]] = {
         "nvml_timeout": _CARDS["nvml_timeout"],
         "claim": _CLAIM["claim"],
     },
-    "gpu_history_info": {**_INTERNAL, **_PROXMOX, "limit": {"type": "int", "default": 20}},
+    "gpu_history_info": {**_INTERNAL, **_PROXMOX, **_HISTORY},
 }

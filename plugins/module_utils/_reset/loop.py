@@ -296,5 +296,5 @@ def _policy(request: Request, observer: Observer) -> Policy:
         idle_after=options.idle_after,
         for_a_retry=role.watches,
         lets_save=options.grace > 0,
-        may_be_held=options.live_jobs != "end" and not role.hold_was_read and target.vantage.hides_hold,
+        may_be_held=options.live_jobs != "end" and not role.hold_was_read and target.vantage.hides_node,
     )

@@ -15,7 +15,7 @@ from .._linux.children import SEARCH_PATH
 from .._linux.mounts import MountTable
 from .._model.errors import KEEP_DEVICES, Reason, Refusal
 from .._model.text import listing
-from .._nvidia.devices import nvml_library_version
+from .._nvidia.devices import library_versions
 from .._proxmox import node_files
 from .._proxmox.guest_config import GuestConfig, main_value
 from .._proxmox.tasks import CONSOLES, Upid
@@ -161,7 +161,7 @@ def _hook_script(config: GuestConfig) -> Iterator[Blocker]:
 def hook_blockers(config: GuestConfig, driver_version: str) -> Iterator[Blocker]:
     if not config.nvidia_hook:
         return
-    library = nvml_library_version()
+    library = library_versions().get("libnvidia-ml")
     if library and library != driver_version:
         yield Blocker(
             f"the NVIDIA hook would fail: the node's library is {library} and the loaded driver is {driver_version}",

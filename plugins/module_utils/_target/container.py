@@ -12,6 +12,7 @@ from .._linux.children import SEARCH_PATH, Ran
 from .._linux.mounts import MountTable
 from .._model.errors import NotATarget, Reason, Refusal
 from .._model.observation import Vantage
+from .._nvidia import driver
 from .._nvidia.devices import DeviceNode, card_minor, device_nodes
 from .._nvidia.nvml import Inventory
 from .._proxmox import node_files
@@ -141,6 +142,8 @@ class Container(Target):
         # NVML does not tell which device a card that it cannot open has.
         if missing and inventory.failures:
             missing[-1] += f" ({'; '.join(inventory.failures)})"
+        elif missing and (cause := driver.cause(driver.read(), Reason.GPU_UNHEALTHY)):
+            missing[-1] += f" ({cause.message}; if it is that one, {cause.advice})"
         elif "all" in self.config.hook_cards:
             missing += inventory.failures
         return require_some(Grant(minors & inventory.minors, tuple(missing)))

@@ -36,7 +36,8 @@ class Node:
         if not node_files.is_node():
             raise bad_input(
                 f"{os.uname().nodename} is not a Proxmox node, and a vmid can be used only on one",
-                "give the node as the host; or, for this machine itself, put -e gpu_reset_via=host in place of vmid",
+                "give the node as the host; or for this machine itself, leave vmid out, as in: "
+                "ansible-playbook -i THIS_HOST, -u root gpu_status.yml -e gpu_reset_via=host",
             )
         if os.geteuid() != 0:
             raise bad_input("with a vmid, the module must run as root on the node", "add -u root, or --become")

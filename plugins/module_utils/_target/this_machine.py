@@ -23,7 +23,7 @@ _FROM_INSIDE = Vantage(
     find_owner="only the node can see other containers; "
     "its admin can look with `ansible-playbook -i NODE, -u root gpu_status.yml -e vmid=all`",
     restart="restart the container, in Proxmox or with `pct reboot VMID` on its node",
-    hides_hold=True,
+    hides_node=True,
 )
 _ON_A_HOST = Vantage(
     reset=_RESET,

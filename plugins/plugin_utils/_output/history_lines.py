@@ -27,7 +27,7 @@ def lines(rows: Sequence[Row]) -> Iterator[str]:
         notes = row["warnings"] if "history" in row else [row["message"], row["advice"]]
         yield from (f"{title(row)}: {note}" for note in notes if note)
     if not events and all("history" in row for row in rows):
-        yield "Nothing has been ended."
+        yield "The history has no such entry."
 
 
 def _outcome(outcome: dict[str, Any] | None) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ...module_utils._request.specs import SPECS
-from .._input.settings import credentials, options_for
+from .._input.settings import credentials, options_for, setting_of
 from .calls import LOCAL, Call
 from .run import LAUNCH, PURGE, RESET, VERIFY, Run
 
@@ -56,15 +56,11 @@ def _options(module: str, call: Call) -> dict[str, Any]:
 
 
 def _then(call: Call, run: Run) -> dict[str, Any]:
-    steps = {
-        module: {
-            name: value
-            for name, value in options_for(module, call.settings).items()
-            if name in _STEPS[module]["options"]
-        }
-        for module in run.then
-        if module != PURGE or call.settings["purge"] != "never"
-    }
+    def options(module: str) -> dict[str, Any]:
+        values = {name: call.settings.get(setting_of(module, name)) for name in _STEPS[module]["options"]}
+        return {name: value for name, value in values.items() if value is not None}
+
+    steps = {module: options(module) for module in run.then if module != PURGE or call.settings["purge"] != "never"}
     steps[VERIFY]["wait"] = _verification_wait(call)
     return steps
 

@@ -66,7 +66,7 @@ class Call:
         own = {"node": self.node, "vmid": int(self.vmids[0]), "backend": "inside"} if self.inside else {}
         if self.identity:
             own["identity"] = self.identity
-        merged = {**row, **own, "host": self.host}
+        merged = {**row, **own, "host": self.host, "advice": row["advice"].replace("THIS_HOST", self.host)}
         if self.inside:
             merged["advice"] = row["advice"].replace("NODE", self.node).replace("VMID", self.vmids[0])
         return {**merged, "name": row.get("name") or self.names.get(str(merged["vmid"]), "")}

@@ -61,7 +61,8 @@ def nothing_named(hosts: Sequence[str], run: Run) -> Refusal:
     command = f"ansible-playbook -i {hosts[0]}, -u root {run.playbook or 'PLAYBOOK'}.yml"
     return bad_input(
         f"no container is named for {listing(hosts)}: a node needs vmid, and a container proxmox_vmid and proxmox_node",
-        f"for a container on that node: {command} -e vmid=200 ; for that machine itself: {command} -e gpu_reset_via=host",
+        f"for a container on that node: {command} -e vmid=200 ; "
+        f"for that machine itself: {command} -e gpu_reset_via=host",
     )
 
 

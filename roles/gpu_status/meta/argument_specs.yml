@@ -14,3 +14,10 @@ argument_specs:
         description: The most entries that C(gpu_history.yml) shows for each container.
         type: int
         default: 20
+      gpu_reset_history_user:
+        description: Show only the jobs of this user of the container, by name.
+        type: str
+      gpu_reset_history_since:
+        description: Show only entries from then on. A span such as V(12h), a day in UTC such as V(2026-01-31),
+          or a time with its zone.
+        type: raw

@@ -195,6 +195,12 @@ class Container(Host):
         """By the kernel's own answer. With no driver behind it, an open that is allowed fails with ENXIO."""
         return "not permitted" not in self.sh(f"(: <>{device}) 2>&1 || true")
 
+    def give_cards_to_root_alone(self):
+        """As a devN line does unless it has `mode` or `gid`."""
+        for device in self.path("/dev").glob("nvidia*"):
+            os.chown(device, self._owner, self._owner)
+            device.chmod(0o660)
+
     def as_alice(self, script, **options):
         return self.run("setpriv", "--reuid=1000", "--regid=1000", "--clear-groups", "sh", "-ec", script, **options)
 

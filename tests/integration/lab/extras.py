@@ -10,6 +10,7 @@ import sys
 import zipfile
 from unittest import SkipTest
 
+from . import toolbox
 from .toolbox import PROJECT
 
 DEV = PROJECT / ".dev"
@@ -62,6 +63,12 @@ def ansible_playbook(name):
     return environment(name, python, requirement, "-r", PROJECT / "requirements.txt") / "ansible-playbook"
 
 
+def with_lowest_versions():
+    """An ansible-playbook beside the oldest release of each library that the docs allow."""
+    pins = [line.replace(">=", "==") for line in (PROJECT / "requirements.txt").read_text().split()]
+    return environment("lowest", sys.executable, "ansible-core==2.15.0", "apprise==1.2.0", *pins) / "ansible-playbook"
+
+
 def other_collections():
     """A collections path with community.proxmox and ansible.posix, from the `ansible` package."""
     target = DEV / "collections"
@@ -74,3 +81,11 @@ def other_collections():
                 archive.extractall(target, [name for name in archive.namelist() if name.startswith(wanted)])
             wheel.unlink()
     return target
+
+
+def promtool():
+    """Debian's build, which needs none of its package's dependencies."""
+    with _once("prometheus") as missing:
+        if missing:
+            toolbox.fetch_alone("prometheus", DEV / "prometheus")
+    return DEV / "prometheus/usr/bin/promtool"

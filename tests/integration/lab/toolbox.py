@@ -90,6 +90,15 @@ def _install_managers(usr):
         shutil.rmtree(TOOLS / "npm")
 
 
+def fetch_alone(package, tree):
+    """Unpack one package, without its dependencies."""
+    shutil.rmtree(tree, ignore_errors=True)
+    tree.mkdir()
+    _download(tree / "debs", [package, "--reinstall"])
+    subprocess.run(["dpkg", "-x", *(tree / "debs").glob(f"{package}_*.deb"), tree], check=True)
+    shutil.rmtree(tree / "debs")
+
+
 def _unpack(usr, debs, packages):
     if not debs.exists():
         _download(debs, packages)
@@ -106,7 +115,7 @@ def _unpack(usr, debs, packages):
 
 def _download(debs, packages):
     """The packages, and whatever they need that this machine lacks."""
-    apt = TOOLS / "apt"
+    apt = debs.with_suffix(".apt")
     for directory in ("lists/partial", "archives/partial"):
         (apt / directory).mkdir(parents=True, exist_ok=True)
     private = [

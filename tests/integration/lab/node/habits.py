@@ -42,6 +42,12 @@ def empty_queue():
     queue.Queue().get()
 
 
+def among_many_threads():
+    for _ in range(300):
+        _beside(threading.Event().wait)
+    empty_queue()
+
+
 def silent_child():
     batches = multiprocessing.Queue()
     multiprocessing.Process(target=deadlock).start()

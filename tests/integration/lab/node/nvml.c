@@ -151,6 +151,11 @@ int nvmlDeviceGetMigMode(void *card, unsigned *current, unsigned *pending) {
     return OK;
 }
 
+int nvmlDeviceGetPersistenceMode(void *card, unsigned *mode) {
+    *mode = !fault("no_persistence", INDEX(card));
+    return OK;
+}
+
 int nvmlDeviceGetUtilizationRates(void *card, unsigned rates[2]) {
     rates[0] = fault("utilisation", INDEX(card)), rates[1] = fault("memory_utilisation", INDEX(card));
     return OK;

@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Set-ups in which root can use the cards, and Docker or another user cannot. They are warnings."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+
+from .._target import files
+
+NO_PERSISTENCE = (
+    "persistence mode is off, so each first client waits 1 to 3 s for each card; "
+    "on the node: systemctl enable --now nvidia-persistenced"
+)
+_TOOLKIT = "/etc/nvidia-container-runtime/config.toml"
+_PEOPLES_UIDS = range(1000, 60000)
+
+
+def of_container(devices: Sequence[str], *, privileged: bool) -> list[str]:
+    """Return its warnings. Pass this to `Target.call`."""
+    people = [name for uid, (name, _) in files.accounts().items() if uid in _PEOPLES_UIDS]
+    modes = {name: os.stat(f"/dev/{name}") for name in devices}
+    closed = [name for name, each in modes.items() if each.st_mode & 0o006 != 0o006 and not each.st_uid + each.st_gid]
+    found = [of_docker(files.small_file(_TOOLKIT, 1 << 16), privileged=privileged)]
+    if closed and people:
+        found.append(
+            f"only root may open /dev/{closed[0]}, and not {people[0]}; "
+            "add `,mode=0666` or `,gid=GROUP` to each devN line of the container's config, and restart it"
+        )
+    return list(filter(None, found))
+
+
+def of_docker(toolkit_config: str, *, privileged: bool) -> str:
+    """Return what is wrong with NVIDIA's toolkit, which may set device rules only in a privileged container."""
+    settings = dict(re.findall(r"""^[ \t]*([\w-]+)[ \t]*=[ \t]*["']?([\w-]+)""", toolkit_config, re.MULTILINE))
+    if not toolkit_config or settings.get("mode") == "cdi" or (settings.get("no-cgroups") == "true") != privileged:
+        return ""
+    if privileged:
+        return f"Docker gets `Unknown Error` from NVML in a privileged container; set no-cgroups = false in {_TOOLKIT}"
+    return (
+        "`docker run --gpus` fails on bpf_prog_query in an unprivileged container; "
+        f"set no-cgroups = true in {_TOOLKIT}, or use CDI"
+    )
