@@ -2,6 +2,7 @@
 
 import pytest
 from lab.campaign import play, snapshot
+from lab.night import Night
 from lab.scenarios import Scenario, generate
 
 # For each promise: a scenario, and a function of the product with a wrong one to take its place. `real` is the old one.
@@ -31,6 +32,12 @@ SABOTAGE = {
 }
 
 
+def sabotage(directory, place, wrong):
+    module, function = place.split(":")
+    with open(snapshot(directory) / f"module_utils/{module.replace('.', '/')}.py", "a") as source:
+        source.write(f"\nreal = {function}\n{function} = {wrong}\n")
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_seed(tmp_path, seed):
     snapshot(tmp_path)
@@ -41,9 +48,7 @@ def test_seed(tmp_path, seed):
 @pytest.mark.parametrize("promise", SABOTAGE)
 def test_the_oracle_sees_each_promise_broken(tmp_path, promise):
     scenario, place, wrong = SABOTAGE[promise]
-    module, function = place.split(":")
-    with open(snapshot(tmp_path) / f"module_utils/{module.replace('.', '/')}.py", "a") as source:
-        source.write(f"\nreal = {function}\n{function} = {wrong}\n")
+    sabotage(tmp_path, place, wrong)
     broken, _ = play(scenario, tmp_path, patience=10 if promise == 6 else 90)
     assert promise in dict(broken), broken
 
@@ -52,3 +57,9 @@ def test_saves_and_peoples_programs_beside_a_slip(tmp_path):
     snapshot(tmp_path)
     broken, answers = play(Scenario(("under_way", "through_the_parent", "console"), slip="pattern"), tmp_path)
     assert broken == [], answers
+
+
+def test_the_oracle_sees_the_watchdog_end_a_healthy_run(tmp_path):
+    sabotage(tmp_path, "_launch.fate:_lies_unused", "lambda job, idle_after: job.is_unused_for(idle_after)")
+    broken, _ = play(Night("serve"), tmp_path)
+    assert 3 in dict(broken), broken

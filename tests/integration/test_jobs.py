@@ -432,3 +432,17 @@ def test_memory_that_was_passed_as_a_descriptor_needs_no_restart(node, ct, reset
     assert (answer["ready"], answer["action"], importer.alive, monitor.alive) == (True, "signalled", False, True), (
         answer
     )
+
+
+@pytest.mark.parametrize("where", ["beside it", "on the node"])
+def test_a_quick_return_that_no_ancestor_in_the_container_brings_is_respawning(node, ct, reset, where):
+    job = ct.holder("job")
+    if where == "beside it":
+        ct.spawn(*job.argv), job.wait()
+        gone = f"[ ! -e /dev/.gpu/proc/{job.pid} ]"
+        ct.write("/root/guard.sh", f"until {gone}; do sleep 0.5; done; sleep 0.3; exec {job.command}")
+        ct.spawn("sh", "/root/guard.sh")
+    else:
+        node.spawn("sh", "-c", f"for try in 1 2; do lxc-attach -n 200 -- {job.command}; sleep 0.5; done")
+        job.wait()
+    assert reset(then={"gpu_memory_assert": {}})["reason"] == "respawning"

@@ -76,7 +76,8 @@ ONLY_THE_DEAD = f"end what is hung or left over, and no healthy job, with {RESET
     ("states", "kept", "advice"),
     [
         (["hung", None], (), f"end it with {RESET}"),
-        (["working", "stalled"], (), f"let it finish, or end it with {RESET}"),
+        (["working"], (), f"let it finish, or end it with {RESET}"),
+        (["working", "stalled"], (), f"a later look can tell whether it uses its cards; or end it with {RESET}"),
         (["working", "hung"], (), ONLY_THE_DEAD),
         (["idle", None], [0], ONLY_THE_DEAD),
         (["hung", None], [0], f"{ONLY_THE_DEAD}; that ends job (pid 20) too, unless gpu_reset_keep names it"),

@@ -10,8 +10,10 @@ from .._gate import choice
 from .._gate.gate import Gate
 from .._gate.verdict import live_in_the_way, respawning
 from .._gate.verification import Verification, require_no_copy
+from .._hangs.stillness import stirs
 from .._linux.clock import Deadline
 from .._model.errors import Reason, Refusal
+from .._model.observation import Observation
 from .._observation.arrivals import await_arrivals, young
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
@@ -40,8 +42,10 @@ def verify(session: Session, target: Target, outcome: Outcome) -> None:
     observer, options = Observer(target, session.sensors, outcome), session.request.checks
     gate = Gate(observer, outcome, options)
     outcome.withdraw(Passed)
-    watch = outcome.acted_at + RETURN_SECONDS - time.monotonic() if outcome.action != "none" else 0
-    seen = observer.observe_until(Deadline(watch), lambda now: gate.refusal(now) is not None)
+    seen = observer.observe()
+    if outcome.action != "none" and _may_come_back(seen, outcome):
+        watch = Deadline(outcome.acted_at + RETURN_SECONDS - time.monotonic())
+        seen = observer.observe_until(watch, lambda now: gate.refusal(now) is not None)
     if seen.ours:
         seen = observer.diagnosed(seen)
     else:
@@ -58,3 +62,11 @@ def verify(session: Session, target: Target, outcome: Outcome) -> None:
         if refusal.reason is Reason.DIRTY and outcome.handover.acted and returned:
             raise respawning(returned, observer.latest) from None
         raise
+
+
+def _may_come_back(seen: Observation, outcome: Outcome) -> bool:
+    """Tell whether something stirs in the container, or an ended job had been started from outside it."""
+    first = outcome.readings.first or seen
+    lines = ({each.pid for each in (job.head, *first.processes.ancestors(job.head))} for job in first.jobs)
+    others = [each for each in seen.members if each.pid != seen.init]  # what init starts again, the reset has watched
+    return any(first.init not in line for line in lines) or stirs(others, RETURN_SECONDS)

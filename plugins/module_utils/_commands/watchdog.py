@@ -177,6 +177,7 @@ def _retry(
     if not request.check_mode:
         with runs.locked(target.vmid):
             replace(run, ended_by=runs.FOR_A_RETRY, retries_used=used - 1).save()
+    outcome.finish(None)  # each step keeps its own time
     take_steps(session.narrowed(visit, _for_this_run(request, found, seen)))
     if launched := outcome.result(Launched):
         outcome.add(Launched({**launched.launch, "because": found.why, "where": following.row(found)["where"]}))

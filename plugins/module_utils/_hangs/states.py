@@ -18,8 +18,7 @@ _MOST_WAKES_OF_A_SPIN = 2
 # On an H100, a kernel that only polls uses 1.5% of the SMs, and light training 18%.
 _IDLE_SM, _IDLE_MATH, _ALWAYS_BUSY = 5, 0.001, 99
 _MOST_IDLE_POWER = 60  # a T4 with a context and no work draws 53% of its limit
-_NCCL = re.compile(r"pt_nccl_.*|NCCL.*")
-_COLLECTIVES = re.compile(rf"pt_gloo_.*|gloo_.*|{_NCCL.pattern}")
+_COLLECTIVES = re.compile(r"pt_gloo_.*|gloo_.*|pt_nccl_.*|NCCL.*")
 _HEARTBEAT_THREADS = re.compile(rf"cuda-EvtHandlr|cuda[0-9a-f]+|pt_tcpstore.*|jemalloc_bg_thd|{_COLLECTIVES.pattern}")
 # Threads that begin in these files only draw, or serve the job's own processes. Others may wake it, and are left to
 # its unused time.
@@ -90,7 +89,7 @@ def _is_heartbeat(member: Member, thread: Thread) -> bool:
         return False
     if thread.files and thread.files[0]:
         return bool(_HOUSEKEEPING.search(thread.files[0]))
-    return bool(_HEARTBEAT_THREADS.fullmatch(thread.name)) or _is_of_nccl(member, thread)
+    return bool(_HEARTBEAT_THREADS.fullmatch(thread.name)) or _is_of_collectives(member, thread)
 
 
 def _is_an_idle_loader(thread: Thread) -> bool:
@@ -98,10 +97,10 @@ def _is_an_idle_loader(thread: Thread) -> bool:
     return thread.main and thread.name == "pt_data_worker" and thread.wait == waits.POLLS
 
 
-def _is_of_nccl(member: Member, thread: Thread) -> bool:
-    """NCCL leaves its threads with the name of the process. Other libraries, such as ZeroMQ, name theirs."""
+def _is_of_collectives(member: Member, thread: Thread) -> bool:
+    """NCCL and gloo leave their threads with the name of the process. Other libraries, such as ZeroMQ, name theirs."""
     unnamed = any(each.main and each.name == thread.name for each in member.threads)
-    return thread.files == ("", "") and unnamed and thread.wait != waits.ITSELF and _has_thread(member, _NCCL)
+    return thread.files == ("", "") and unnamed and thread.wait != waits.ITSELF and _has_thread(member, _COLLECTIVES)
 
 
 def _has_thread(member: Member, names: re.Pattern[str]) -> bool:

@@ -10,7 +10,7 @@ from .._model.cards import MIB, Card
 from .._model.jobs import Holder, Job, Kind, State
 from .._model.observation import Observation
 from .._model.processes import TICKS_PER_SECOND, Process
-from .._model.programs import units_of
+from .._model.programs import is_our_wrapper, units_of
 from .._model.text import listing, ranges
 
 CPU_JOB = "cpu_job"
@@ -108,7 +108,7 @@ def process(process: Process, seen: Observation) -> dict[str, Any]:
 
 
 def job(job: Job, seen: Observation) -> dict[str, Any]:
-    launcher, uid = (*job.launchers, *job.shared)[-1:], job.first.uid
+    launcher, uid = [each for each in (*job.launchers, *job.shared) if not is_our_wrapper(each)][-1:], job.first.uid
     return {
         "command": job.head.command,
         "kind": next(each.kind.value for each in job.holders if each.process is job.first),

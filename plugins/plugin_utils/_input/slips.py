@@ -18,7 +18,14 @@ from .settings import DECLARED, PREFIX, PREFIXES, Settings, variable_of
 _LIKENESS, _LAUNCH_LIKENESS = 0.8, 0.65
 _VARIABLES = frozenset(map(variable_of, DECLARED))
 _LAUNCH = sorted(name for name in _VARIABLES if not name.startswith(PREFIX))
-_LAUNCH_SYNONYMS = {"cmd": "command", "cwd": "chdir", "dir": "chdir", "environment": "env", "timeout": "wait"}
+_LAUNCH_SYNONYMS = {
+    "cmd": "command",
+    "cwd": "chdir",
+    "dir": "chdir",
+    "environment": "env",
+    "timeout": "wait",
+    "username": "user",
+}
 _TEXTS = frozenset(map(variable_of, ("only", "keep", "end_pattern", "boot_command", "launch_command", "launch_env")))
 _HARDLY_ANYBODY_ELSES = ("live_jobs", "keep", "only", "spare_newer_than", "need_gpus", "match_tags", "match_names")
 _STEM = PREFIX.replace("_", "")

@@ -267,6 +267,15 @@ def sampling(lab):
     show("a job in each, with stacks", py_spy=NODES_PY_SPY)
 
 
+def watchdog(lab):
+    node = lab.node()
+    job = node.container(200).holder("job", does="rare_steps")
+    node.call("pct_gpu_launch", vmid=200, command=job.command)
+    plays = {name: lab.command(name, vmid=200) for name in ("gpu_status.yml", "watchdog.yml")}
+    contenders = {name: functools.partial(timed, lab, command) for name, command in plays.items()}
+    contest("A healthy run", contenders, lambda: lambda: [] if job.alive else ["ended"], "gpu_status.yml")
+
+
 def purge(lab):
     node = lab.node()
     ct = node.container(200)
@@ -302,6 +311,7 @@ PARTS = {
     "stuck": reset_contest("stuck", "A holder that survives SIGKILL", "restart recipe"),
     "clean": against_pings(1, RESET, "A clean container"),
     "fleet": against_pings(32, "reset_fleet.yml", "32 nodes, each with a clean container"),
+    "watchdog": watchdog,
     "inventory": inventory,
     "scan": scan,
     "sampling": sampling,

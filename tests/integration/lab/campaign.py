@@ -10,10 +10,16 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
+from . import night, scenarios
 from .core import Lab
-from .scenarios import generate
+from .night import Night, NightTrial
 from .toolbox import PROJECT
 from .trial import Trial
+
+
+def generate(seed):
+    """Every eighth is a night with the watchdog."""
+    return night.generate(seed) if seed % 8 == 7 else scenarios.generate(seed)
 
 
 def snapshot(directory):
@@ -31,11 +37,11 @@ def snapshot(directory):
 def play(scenario, product, **options):
     """The broken promises, and all that the modules answered."""
     with Lab() as lab:
-        trial = Trial(
-            lab.node(gpus=4, binds=[product], managers=bool({"managed", "editor"} & set(scenario.holders))),
-            scenario,
-            **options,
-        )
+        if isinstance(scenario, Night):
+            trial = NightTrial(lab.node(gpus=4, binds=[product]), scenario)
+        else:
+            managers = bool({"managed", "editor"} & set(scenario.holders))
+            trial = Trial(lab.node(gpus=4, binds=[product], managers=managers), scenario, **options)
         return trial.run(), trial.answers
 
 

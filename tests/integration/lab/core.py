@@ -133,12 +133,13 @@ class Lab:
         extra = ["-e", f"@{self.write('variables.json', json.dumps(variables))}"] if variables else []
         return [program, *(["-i", str(inventory)] if inventory else []), str(path), *extra, *arguments]
 
-    def play(self, playbook, *arguments, env=None, **options):
+    def play(self, playbook, *arguments, env=None, quiet=False, **options):
         report = self.write("report.json", "{}")
         command = self.command(playbook, *arguments, "-e", f"gpu_reset_report={report}", **options)
         began = time.monotonic()
         done = subprocess.run(command, **self.process_options(env), timeout=600)
-        print(done.stdout)  # pytest shows it whole if the test fails
+        if not quiet:
+            print(done.stdout)  # pytest shows it whole if the test fails
         return Play(done.returncode, done.stdout, json.loads(report.read_text()), time.monotonic() - began)
 
     def process_options(self, env=None):

@@ -1,25 +1,44 @@
-"""./dev demo: a run hangs in an 8-GPU lab container. The real playbooks show where, and get the cards back."""
+"""./dev demo: a night in an 8-GPU lab container. A run hangs, and the real playbooks bring it back."""
 
-import subprocess
+import re
+import time
 
 from . import story
+from .containers import until
 from .core import Lab
+from .inbox import Inbox
+
+RUN = {"gpu_launch_command": "python3 finetune.py", "gpu_launch_user": "alice", "gpu_launch_retries": 2}
+IDLE_AFTER = 8
 
 
 def main():
-    with Lab() as lab:
+    with Lab() as lab, Inbox() as inbox:
         node = lab.node("pve1")
-        container = node.container(200, hostname="train")
-        jupyter = container.plant("bystander", name="jupyter-lab")
-        print("Lab node pve1, container 200. A run starts, and hangs. Here 5 s of that count as hung, not ten minutes.")
-        story.furnish(container)
-        story.hang(container)
-        print(f"The cards' ledger has, in MiB: {node.used()}")
-        statuses = []
-        for playbook in ("gpu_status.yml", "reset_training_node.yml"):
-            print(f"\n$ ansible-playbook -i pve1, -u root {playbook} -e vmid=200", flush=True)
-            command = lab.command(playbook, "-u", "root", "-e", "vmid=200", **story.SETTINGS)
-            options = lab.process_options({"ANSIBLE_DISPLAY_OK_HOSTS": "no", "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "no"})
-            statuses.append(subprocess.run(command, **{**options, "stdout": None}).returncode)
-        print(f"The ledger has {node.used()}. Jupyter lives: {jupyter.alive}.")
-        return int(any(statuses) or any(node.used()) or not jupyter.alive)
+        story.furnish(ct := node.container(200, hostname="train"))
+        jupyter = ct.plant("bystander", name="jupyter-lab")
+
+        def play(when, playbook, **variables):
+            print(f"\n# {when}\n$ ansible-playbook -i pve1, -u root {playbook} -e vmid=200", flush=True)
+            told, settings = len(inbox.messages), {**story.SETTINGS, "gpu_reset_idle_after": IDLE_AFTER}
+            done = lab.play(playbook, quiet=True, vmid=200, gpu_reset_notify=inbox.url, **settings, **variables)
+            summary = re.search(r"^pve1/200 train .*?(?=^Report: )", done.output, re.MULTILINE | re.DOTALL)
+            print(summary[0].rstrip() if summary and not done.status else done.output)
+            for message in inbox.messages[told:]:
+                print("\nA message arrives:", message["title"], *message["message"].splitlines(), sep="\n  | ")
+            return done.row["reason"]
+
+        print(f"Lab node pve1, container 200. Here {IDLE_AFTER} s of unused cards count as stuck, not 30 minutes.")
+        reasons = [play("In the evening, alice starts her run.", "relaunch.yml", gpu_launch_log="run.log", **RUN)]
+        reasons.append(play("It hangs, while a thread keeps logging. One look proves nothing.", "watchdog.yml"))
+        time.sleep(IDLE_AFTER)
+        reasons.append(play("The next pass has measured how long its cards lay unused.", "watchdog.yml"))
+        until(lambda: not any(node.used()), "the run to finish")
+        reasons.append(play("By morning it has finished.", "watchdog.yml"))
+        reasons.append(play("The next pass leaves it, and tells nobody again.", "watchdog.yml"))
+
+        steps = [re.findall(r"step (\d+)", ct.sh(f"cat /home/alice/{name}")) for name in ("run.log.1", "run.log")]
+        print(f"\nIts logs have the steps {','.join(steps[0])} and then {','.join(steps[1])}.")
+        print(f"The cards' ledger has {node.used()} MiB. Jupyter lives: {jupyter.alive}.")
+        as_told = reasons == ["launched", "running", "launched", "finished", "finished"] and len(inbox.messages) == 2
+        return int(not (as_told and jupyter.alive and [*map(int, steps[0] + steps[1])] == [*range(1, 13)]))

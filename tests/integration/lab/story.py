@@ -28,6 +28,27 @@ holder.take_cards(12288, listed=True), holder.handle_term(), holder.born()
 def all_reduce(data):
     threading.Event().wait()
 """,
+    "/home/alice/finetune.py": _HOLDER.format(arguments='["job", "minors=0", "on_term=flag", "tag=finetune"]')
+    + """import pathlib, queue, threading, time
+holder.take_cards(12288, listed=True), holder.handle_term(), holder.born()
+checkpoint = pathlib.Path("last.ckpt")
+
+def heartbeat():
+    while True:
+        print("still alive", flush=True)
+        time.sleep(1)
+
+def fetch(step):
+    if step == 4 and os.environ["GPU_LAUNCH_ATTEMPT"] == "1":
+        queue.Queue().get()
+
+threading.Thread(target=heartbeat, daemon=True).start()
+for step in range(int(checkpoint.read_text()) + 1 if checkpoint.exists() else 1, 13):
+    fetch(step)
+    time.sleep(1)
+    checkpoint.write_text(str(step))
+    print("step", step, flush=True)
+""",
     "/home/alice/loader.py": "import queue" + "\n" * 29 + "def fetch():\n    return queue.Queue().get()\n",
     "/home/alice/train.py": "import os, collectives, loader"
     + "\n" * 85
