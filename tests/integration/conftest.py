@@ -28,7 +28,7 @@ def ct(node):
     return node.container(200)
 
 
-@pytest.fixture(params=["local", "https"])
+@pytest.fixture(params=["local", pytest.param("https", marks=pytest.mark.thorough)])
 def login(request, node):
     """Module options for each back end."""
     return node.cluster.api.token() if request.param == "https" else {}

@@ -112,6 +112,7 @@ def test_an_unanswered_survey_leaves_it_to_the_inventory(node, awx):
     assert {key: row["reason"] for key, row in artifacts["gpu_baseline"].items()} == {"pve1/200": "restart_needed"}
 
 
+@pytest.mark.thorough
 def test_a_slice_ends_no_job_unconfirmed_and_vouches_only_for_its_own(node, ct, awx):
     job, answers = ct.plant("job"), {"vmid": "200", "awx_workflow_job_name": "GPU reset"}
     assert awx.launch("GPU reset", answers)[0] == "failed"
@@ -150,6 +151,7 @@ def test_a_job_cancelled_between_stop_and_start_leaves_the_container_up(node, ct
     assert ct.sh("cat /dev/shm/model") == "weights\n"
 
 
+@pytest.mark.thorough
 def test_the_watchdogs_template_has_a_schedule_and_is_green_over_a_healthy_run(node, ct, awx):
     job = ct.holder("job")
     node.call("pct_gpu_launch", vmid=200, command=job.command, wait=0)

@@ -45,6 +45,7 @@ def test_seed(tmp_path, seed):
     assert broken == [], (generate(seed), answers)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("promise", SABOTAGE)
 def test_the_oracle_sees_each_promise_broken(tmp_path, promise):
     scenario, place, wrong = SABOTAGE[promise]
@@ -59,6 +60,7 @@ def test_saves_and_peoples_programs_beside_a_slip(tmp_path):
     assert broken == [], answers
 
 
+@pytest.mark.thorough
 def test_the_oracle_sees_the_watchdog_end_a_healthy_run(tmp_path):
     sabotage(tmp_path, "_launch.fate:_lies_unused", "lambda job, idle_after: job.is_unused_for(idle_after)")
     broken, _ = play(Night("serve"), tmp_path)

@@ -35,7 +35,7 @@ def test_a_claim_is_renewed_shown_and_ended_by_the_job_that_takes_the_card(node,
     assert node.tasks() == []
     job = ct.plant("job", gpus=[0])
     status = node.call("gpu_holder_info", vmid=200)
-    assert [gpu["state"] for gpu in status["gpus"]] == ["working", *["claimed"] * 7]
+    assert [gpu["state"] for gpu in status["gpus"]] == ["idle", *["claimed"] * 7]
     node.kill(job.pid)
     until(lambda: not job.alive)
     assert cards(verify(need_gpus=1)) == [0]

@@ -60,6 +60,7 @@ def test_32_nodes_with_mixed_faults(lab, tmp_path):
     assert not any(outside in html for outside in ("<script", "http:", "https:", " src="))
 
 
+@pytest.mark.thorough
 def test_the_real_inventory_plugin_selection_and_a_migration(lab):
     first, second = lab.node("pve1", gpus=2), lab.node("pve2", gpus=2)
     mover = first.container(202, gpus=[1], tags="team-a")
@@ -129,6 +130,7 @@ def test_the_breaker_stops_after_a_canary_that_we_harmed_but_not_after_one_that_
     assert zombie.alive
 
 
+@pytest.mark.thorough
 def test_two_inventories_with_the_same_node_name_and_vmid(lab):
     sources, zombies = [], []
     for site in ("east", "west"):

@@ -178,6 +178,7 @@ def test_a_zombie_has_a_stack_too(ct, reset):
     assert job["stacks"][0]["where"].endswith("in zombie")
 
 
+@pytest.mark.thorough
 def test_the_breaker_stops_a_run_that_finds_job_after_job_hung(lab):
     node = lab.node("pve2", gpus=4)
     jobs = [node.container(200 + gpu, gpus=[gpu]).plant("job", does="deadlock") for gpu in range(4)]

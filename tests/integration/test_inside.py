@@ -37,6 +37,7 @@ def test_holders_end_caches_go_and_the_token_stays_outside(node, ct, play, token
     assert token["api_token_secret"] not in payloads
 
 
+@pytest.mark.thorough
 def test_the_restart_is_opt_in_and_refused_if_it_would_lose_dev_shm(node, ct, play):
     ct.plant("stuck")
     ct.sh("touch /dev/shm/model")
@@ -69,6 +70,7 @@ def test_the_api_is_asked_before_anything_ends(node, ct, play, obstacle, reason)
     assert (refused.status, refused.row["reason"], job.alive) == (2, reason, True), refused
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("lines", [["[pve:pending]", "memory: 64"], ["lock: backup"]])
 def test_the_checks_that_the_token_allows(node, ct, play, lines):
     ct.configure(*lines)
@@ -77,6 +79,7 @@ def test_the_checks_that_the_token_allows(node, ct, play, lines):
     assert node.tasks() == []
 
 
+@pytest.mark.thorough
 def test_a_neighbours_memory_is_no_pass_and_causes_no_restart(node, ct, play):
     theirs = node.container(201).plant("job")
     failed = play(gpu_reset_remote_restart=True)

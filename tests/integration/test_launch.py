@@ -60,6 +60,7 @@ def test_relaunch_replaces_a_hung_run_by_one_in_the_users_own_environment(lab, n
     assert node.call("gpu_memory_assert", vmid=200)["ready"]
 
 
+@pytest.mark.thorough
 def test_the_roles_launch_once_on_the_cards_that_have_passed(lab, node, ct):
     busy, job = ct.plant("job", gpus=[0]), ct.holder("job")
     env = {"ANSIBLE_COLLECTIONS_PATH": str(PROJECT / "collections")}

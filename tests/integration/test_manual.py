@@ -16,11 +16,13 @@ def sections():
         for heading, text in re.findall(r"^#+ (.*)\n((?:(?!#+ ).*\n)*)", (PROJECT / page).read_text(), re.MULTILINE):
             blocks = "".join(re.findall(r"```console\n(.*?)```", text, re.DOTALL)).replace("\\\n", "")
             if blocks:
-                yield pytest.param(heading, blocks.split(_PROMPT)[1:], id=heading)
+                marks = [] if page == "README.md" else [pytest.mark.thorough]
+                yield pytest.param(heading, blocks.split(_PROMPT)[1:], id=heading, marks=marks)
 
 
 def outline(line):
-    return " ".join(re.sub(r"\d+", "0", re.sub(r"\w+@[\w.-]+ with", "WHO with", line)).split())
+    line = re.sub(r"\w+@[\w.-]+ with", "WHO with", re.sub(r"\d+ (s|min)\b", "TIME", line))
+    return " ".join(re.sub(r"\d+", "0", line).split())
 
 
 def train(node, **options):
@@ -39,16 +41,22 @@ def fleet(node):
     train(node, gpus=range(6))
 
 
+def launched(node):
+    train(node)
+    node.lab.play("relaunch.yml", "-e", "@run.yml")  # it watches the run for longer than a hang takes here
+
+
 def killed(node):
     story.hang(train(node))
     node.lab.play("reset_training_node.yml", vmid=200, **story.SETTINGS)
 
 
 SCENES = {
-    "cleanslate.gpu": lambda node: story.hang(train(node)),
+    "cleanslate.gpu": launched,
     "Install": train,
     "My run hangs": lambda node: story.hang(train(node)),
     "Keep my ollama": ollama,
+    "Start a run, and have it looked after": train,
     "Restart my training": lambda node: story.hang(train(node)),
     "Two free cards": lambda node: story.serve(train(node)),
     "A nightly fleet run": fleet,
@@ -59,16 +67,21 @@ SCENES = {
 
 @pytest.mark.parametrize(("heading", "examples"), list(sections()))
 def test_example(lab, heading, examples):
+    settings_file = re.search(r"```yaml\n(# run.yml\n.*?)```", (PROJECT / "docs/tasks.md").read_text(), re.DOTALL)
+    (lab.directory / "run.yml").write_text(settings_file[1])
     SCENES[heading](lab.node("pve1"))
     for example in examples:
         typed, *shown = example.splitlines()
-        words = [str(PROJECT / word) if word.endswith(".yml") else word for word in shlex.split(typed)]
+        words = [str(PROJECT / word) if re.fullmatch(r"\w+\.yml", word) else word for word in shlex.split(typed)]
         settings = [f"-e{name}={value}" for name, value in story.SETTINGS.items()]
         done = subprocess.run(["ansible-playbook", *words, *settings], **lab.process_options())
         print(done.stdout)
         printed = [outline(line) for line in done.stdout.splitlines()]
         missing = [
-            line for line in shown if not any(each.startswith(outline(line.removesuffix("..."))) for each in printed)
+            line
+            for line in shown
+            if line.strip() not in ("", "...")
+            and not any(each.startswith(outline(line.removesuffix("..."))) for each in printed)
         ]
         assert missing == []
         assert bool(done.returncode) == ("NOT READY (" in example and "gpu_status.yml" not in typed)

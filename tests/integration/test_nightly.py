@@ -27,7 +27,7 @@ def test_the_status_ends_with_the_worst_first_and_has_metrics(lab, tmp_path):
     metrics, asked = tmp_path / "gpu.prom", {"vmid": "all", "gpu_reset_hung_after": 1}
     play = lab.play("gpu_status.yml", gpu_reset_metrics=str(metrics), gpu_reset_html_report=str(page), **asked)
     html = page.read_text()
-    assert re.findall(r'class="card (\w+)', html) == ["broken", "hung", "leftover", "working", "free"]
+    assert re.findall(r'class="card (\w+)', html) == ["broken", "hung", "leftover", "idle", "free"]
     assert "&lt;script&gt;" in html
     assert "<script" not in html
     table = re.findall(r"^pve1/(\d+) .*  (\S.*)$", play.output.partition("CARDS USED")[2], re.MULTILINE)

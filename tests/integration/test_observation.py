@@ -154,7 +154,7 @@ def test_fewer_cards_than_expected(ct, verify):
             "is a plain file, not a device inside the container; the config has `lxc.mount.entry: /dev/nvidia-uvm",
         ),
         ("stale major", "`lxc.cgroup2.devices.allow: c 511:* rwm`"),
-        ("library", "library is 580.178.04, but the node's driver is 590.44.01"),
+        ("library", "libnvidia-ml is 580.178.04, but the node's driver is 590.44.01"),
     ],
 )
 def test_a_card_that_the_container_cannot_use(node, reset, verify, breakage, expected):

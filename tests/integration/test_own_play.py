@@ -89,6 +89,7 @@ def test_a_variable_wins_over_module_defaults_and_the_rest_of_them_hold(node, ct
     assert defaults["group/cleanslate.gpu.proxmox"]["api_token_secret"] not in play.output
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "how",
     [

@@ -155,6 +155,7 @@ def test_no_inventory_fails_and_shows_the_command(lab, inventory, limit):
     assert (play.report["ready"], play.report["error"]["reason"]) == (False, "bad_input")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("playbook", "ending"),
     [(RESET, {}), pytest.param("reset_fleet.yml", {"gpu_reset_live_jobs": "end"}, marks=pytest.mark.thorough)],
@@ -212,6 +213,7 @@ def test_a_module_takes_its_credentials_from_module_defaults(lab, node, ct):
     assert play.status == 0, play
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("source", ["clone", "tarball", "git"])
 def test_it_runs_from_a_clone_of_any_name_and_installed(lab, node, ct, tmp_path, source):
     clone = tmp_path / "some name"

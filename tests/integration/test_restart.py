@@ -361,6 +361,7 @@ def test_a_unit_that_takes_the_card_after_the_boot_is_respawning(node, reset):
     assert "train.service" in answer["msg"]
 
 
+@pytest.mark.thorough
 def test_memory_without_a_holder_gets_one_restart_and_no_second(node, ct, reset):
     login = node.cluster.api.token()
     ct.plant("unowned")
@@ -676,6 +677,7 @@ def test_once_its_caller_has_gone_a_run_sends_no_further_signal(lab, node, ct, n
     assert node.tasks() == []
 
 
+@pytest.mark.thorough
 def test_a_connection_that_goes_silent_is_an_unreachable_row(lab, node, ct):
     ct.plant("job", on_term="save:600")
 

@@ -150,6 +150,7 @@ def test_a_job_that_only_names_is_started_again_as_it_ran(node, ct, one_pass):
     assert ([node.is_alive(pid) for pid in job.pids], other.alive) == ([False, True], True)
 
 
+@pytest.mark.thorough
 def test_many_runs_that_crash_at_once_trip_the_breaker(lab):
     node, jobs = lab.node("pve1", gpus=4), []
     for gpu in range(4):

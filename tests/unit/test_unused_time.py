@@ -13,7 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from reach import must_reach, reached
 
-PARKED, TICKING, SPINNING = MainThread(signs.ITSELF), MainThread(signs.POLLS, timed=True), MainThread(signs.RUNS)
+PARKED, TICKING, SPINNING = (
+    MainThread(signs.ITSELF),
+    MainThread(signs.POLLS, timed=True),
+    MainThread(signs.RUNS, spin=7),
+)
+NAPPING = MainThread(signs.TIMER, timed=True, naps=True)
 NO_TOTALS = CardTotals(used=False)
 POLLING = CardTotals(idle_seconds=0, joules=0, watts=120, used=True, polls=True)
 
@@ -50,6 +55,11 @@ def look(at, main=PARKED, card=None, **more):
         pytest.param(look(0), look(300, checkpoint_bytes=1), 0, id="a slow save"),
         pytest.param(
             look(0, SPINNING), look(300, SPINNING._replace(runnable_seconds=300, faults=10**5)), 0, id="tokens"
+        ),
+        pytest.param(look(0, SPINNING), look(300, SPINNING._replace(runnable_seconds=300, spin=8)), 0, id="evaluation"),
+        pytest.param(look(0, NAPPING), look(300, NAPPING._replace(wakes=150, cpu_seconds=0.01)), 400, id="only sleeps"),
+        pytest.param(
+            look(0, NAPPING), look(300, NAPPING._replace(wakes=150, cpu_seconds=0.045)), 0, id="small kernels"
         ),
         pytest.param(look(300), look(299), 100, id="overtaken"),
     ],

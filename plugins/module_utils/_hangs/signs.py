@@ -33,6 +33,7 @@ class Thread(NamedTuple):
     # The outermost and the innermost Python file outside the standard library; both empty for a native thread.
     files: tuple[str, str] | None = None
     timed: bool = False  # its wait has a time limit
+    naps: bool = False  # it is in a plain sleep
     listens: bool = False  # for a main thread: a new connection would end its wait
 
 

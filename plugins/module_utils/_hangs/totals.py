@@ -3,7 +3,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
+import zlib
 from collections.abc import Mapping, Sequence
 
 from .._linux import procfs, traffic
@@ -13,10 +16,11 @@ from .._saves import saves
 from .._saves.saves import Content
 from .._saves.saving import files_being_written
 from .sampling import Counters
-from .signs import Member, Thread
+from .signs import RUNS, Member, Thread
 from .unused import CardTotals, MainThread, Totals
 
 _MOST_SLEEPERS = 16
+_LARGEST_STACK = 8 << 20
 _UNREAD = Thread("", "unknown")
 
 
@@ -58,7 +62,21 @@ def _main_thread(owner: Process, member: Member, counters: Counters) -> MainThre
         totals.wakes,
         totals.stat.faults,
         int(io.get("rchar", 0)) + int(io.get("wchar", 0)),
+        _spin_mark(owner, member) if thread.wait == RUNS else None,
+        thread.naps,
     )
+
+
+def _spin_mark(owner: Process, member: Member) -> int | None:
+    """Return a checksum of its native stack. An evaluation on the CPU has a spin's totals, but its stack changes."""
+    if member.kernel:  # it waits for the card, whose own totals decide
+        return 0
+    stack = re.search(rb"^(\w+)-(\w+) .* \[stack\]$", procfs.read(f"/proc/{owner.pid}/maps"), re.MULTILINE)
+    if stack is None or (size := int(stack[2], 16) - int(stack[1], 16)) > _LARGEST_STACK:
+        return None
+    with contextlib.suppress(OSError), open(f"/proc/{owner.pid}/mem", "rb", 0) as memory:
+        return zlib.crc32(os.pread(memory.fileno(), size, int(stack[1], 16)))
+    return None
 
 
 def _quietest_threads(owners: Sequence[Process], watched: Mapping[int, tuple[Member, Counters]]) -> dict[str, int]:

@@ -16,8 +16,10 @@ MOST_SECONDS_WITHOUT_TOTALS = 600
 _IDLE_SLACK_SECONDS = 0.5  # on an H100, 0.2 s of work takes 1.8 s off the idle total
 _POWER_SLACK = 1.05
 _SPINNING_SHARE = 0.9
-_TICK_CPU_SECONDS = 0.0005  # to wake, find nothing to do, and wait again
-_THAW_CPU_SECONDS = 0.002
+# To wake, find nothing to do, and wait again. Beside an H200, time.sleep took 0.06 ms and a timed Queue.get 0.15 ms.
+# Launching one small kernel took 0.3 ms, and shows in none of the card's totals.
+_NAP_CPU_SECONDS, _TICK_CPU_SECONDS = 0.0002, 0.0005
+_THAW_CPU_SECONDS, _ROUNDING_SECONDS = 0.002, 0.0001
 _WAKES_FOR_A_FREEZE = 2
 _SECONDS_BETWEEN_FREEZES = 60  # replication's shortest schedule
 # In a second, what threads that log, tick or serve metrics stay below.
@@ -35,6 +37,8 @@ class MainThread(NamedTuple):
     wakes: int = 0
     faults: int = 0
     moved: int = 0  # bytes read and written
+    spin: int | None = None  # while it runs: a number that stays the same if it only spins
+    naps: bool = False  # it is in a plain sleep
 
 
 class CardTotals(NamedTuple):
@@ -131,12 +135,18 @@ def _main_has_worked(before: MainThread, now: MainThread, seconds: float, freeze
     wakes, cpu = now.wakes - before.wakes - freezes, now.cpu_seconds - before.cpu_seconds
     if now.moved != before.moved or now.faults - before.faults > _MAIN_FAULTS * (1 + seconds):
         return True
-    if before.wait == now.wait == signs.RUNS:  # a spin never pauses
-        return now.runnable_seconds - before.runnable_seconds < _SPINNING_SHARE * seconds - 1
+    if before.wait == now.wait == signs.RUNS:
+        pauses = now.runnable_seconds - before.runnable_seconds < _SPINNING_SHARE * seconds - 1
+        return pauses or now.spin is None or now.spin != before.spin
     may_tick = all(each.wait == signs.RUNS or (each.timed and each.wait != signs.PEER) for each in (before, now))
     if wakes > 0 and not may_tick:
         return True
-    return cpu > max(0, wakes) * _TICK_CPU_SECONDS + (1 + freezes) * _THAW_CPU_SECONDS
+    return (
+        cpu
+        > max(0, wakes) * (_NAP_CPU_SECONDS if now.naps else _TICK_CPU_SECONDS)
+        + freezes * _THAW_CPU_SECONDS
+        + _ROUNDING_SECONDS
+    )
 
 
 def _exceeds_chores(before: Totals, now: Totals, traffic: int) -> bool:

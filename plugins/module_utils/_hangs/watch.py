@@ -182,6 +182,7 @@ class JobWatch:
             main,
             asleep=self._clocks.asleep(process.pid, counters) if sleeps else None,
             timed=bool(call and call.timed),
+            naps=bool(call and call.kind == "sleep"),
             listens=bool(main and call and self._waits.awaits_clients(process, call)),
         )
 

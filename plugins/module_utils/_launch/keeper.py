@@ -7,6 +7,7 @@ import glob
 import os
 import re
 import shlex
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 
@@ -60,7 +61,13 @@ def start(target: Target, run: Run, tools: Sequence[str], variables: Mapping[str
     feed = os.fsencode("\n".join([first_line, *_script(recipe, variables)]))
     with open(_start_listener(run), "wb") as said:
         run.save()
-        children.start(target.as_root(argv, {**names, MARK: recipe.mark}), feed, stdout=said)
+        children.start(target.as_root(argv, {**names, MARK: recipe.mark}), feed, stdout=said, preexec_fn=_heed_signals)
+
+
+def _heed_signals() -> None:
+    """Undo what `nohup` or `&` has done to our own caller. No shell can."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def _start_listener(run: Run) -> int:

@@ -18,10 +18,8 @@ def lines(rows: Sequence[Row]) -> Iterator[str]:
         yield f"{event['time']}  {title(row)}  {_outcome(event['outcome'])}"
         yield from labelled("asked by", [past.asker(event["asked_by"]) if event["asked_by"] else "not recorded"])
         for job in event["jobs"]:
-            yield from labelled(
-                "job" if job["live"] else "leftover",
-                [job_lines.headline(job), job.get("ended_because") or "", *job_lines.stacks(job)],
-            )
+            yield from labelled("job" if job["live"] else "leftover", [job_lines.headline(job), *job_lines.stacks(job)])
+            yield from labelled("because", [job.get("ended_because") or ""])
         yield from (*labelled("evidence", [event["file"]]), "")
     for row in rows:
         notes = row["warnings"] if "history" in row else [row["message"], row["advice"]]

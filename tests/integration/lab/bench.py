@@ -75,6 +75,8 @@ def timed(lab, command, env=None):
 
 def contest(title, contenders, arrange, baseline):
     """`arrange()` sets the scene and returns a judge of the result. The contenders take turns."""
+    if only := os.environ.get("BENCH_ONLY"):
+        contenders = {name: run for name, run in contenders.items() if name in (baseline, *only.split(","))}
     times, verdicts = {name: [] for name in contenders}, {name: set() for name in contenders}
     for _ in range(ROUNDS):
         for name, run in contenders.items():

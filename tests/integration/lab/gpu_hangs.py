@@ -116,6 +116,18 @@ def a_relaunch_replaces_a_hung_run_and_reports_a_death(rig):
         assert error in row["launch"]["log_tail"][-1]
 
 
+def the_watchdog_brings_a_hang_in_nccl_back(rig):
+    hang = " ".join([rig.torch.python, *TORCHRUN, HABITS, "collective"])
+    command = f'[ "$GPU_LAUNCH_ATTEMPT" = 1 ] && exec {hang}; exec {rig.torch.python} {HABITS} training'
+    settings = {"gpu_reset_hung_after": 3600, "gpu_reset_idle_after": 8, "gpu_reset_grace": 4}
+    assert rig.play("relaunch.yml", gpu_launch_command=command, gpu_launch_retries=1)["reason"] == "launched"
+    until(lambda: rig.play("watchdog.yml", **settings)["reason"] == "launched", "the retry", 90)
+    for _ in range(3):
+        assert rig.play("watchdog.yml", show=False, **{**settings, "gpu_reset_idle_after": 1})["reason"] == "running"
+    assert rig.node.pids_of(f"{HABITS} training")
+    rig.reset()
+
+
 CASES = [
     programs_that_leave_the_card_alone,
     stuck_ranks,
@@ -123,4 +135,5 @@ CASES = [
     a_healthy_lightning_run_saves,
     hangs_get_the_short_grace,
     a_relaunch_replaces_a_hung_run_and_reports_a_death,
+    the_watchdog_brings_a_hang_in_nccl_back,
 ]

@@ -66,7 +66,7 @@ class Rig:
             print(output.partition("Report] ")[2].partition("\n\n")[2].partition("\nReport:")[0] or output)
         return json.loads(report.read_text())["containers"][0]
 
-    def reset(self, action="signalled", **variables):
+    def reset(self, action="signalled", floor=0, **variables):
         """Also measures the time from the memory's return to the product's note of it."""
         returned = []
 
@@ -80,7 +80,8 @@ class Rig:
 
         threading.Thread(target=watch, daemon=True).start()
         row = self.play(**variables)
-        assert (row["ready"], row["action"], int(smi("memory.used"))) == (True, action, self.idle), row["message"]
+        assert (row["ready"], row["action"]) == (True, action), row["message"]
+        assert int(smi("memory.used")) <= self.idle + floor
         noticed = [row["started"] + event["at"] for event in row["timeline"] if event["step"] == "released"]
         if noticed and returned:
             print(
@@ -153,7 +154,7 @@ def mps_clients_are_jobs_and_only_the_server_ends(rig):
     rig.ct.spawn(control, "-d", env={"PATH": f"{control.parent}:/usr/bin"})
     until(rig.ct.path("/tmp/nvidia-mps/control").exists, "MPS", 10)
     rig.torch.start(rig.ct, JOBS, "live")
-    row = rig.reset()
+    row = rig.reset(floor=1)  # the control daemon keeps the card open
     assert sorted(holder["kind"] for holder in row["holders"]) == ["job", "mps_server"]
     assert not rig.node.pids_of("nvidia-cuda-mps-server")
     (daemon,) = rig.node.pids_of("nvidia-cuda-mps-control")

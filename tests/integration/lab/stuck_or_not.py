@@ -27,6 +27,7 @@ WORKING = [
     "rare_steps",
     "silent_steps",
     "tokenise",
+    "count",
     "compile_in_a_child",
     "save_in_a_thread",
     "slow_download",

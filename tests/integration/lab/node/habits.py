@@ -85,6 +85,12 @@ def spin():
     while True: pass  # fmt: skip  # noqa: E701 (one line, so one stack)
 
 
+def count():
+    """It has a spin's totals: no output, no I/O and no new memory."""
+    while True:
+        sum(each * each for each in range(10**9))
+
+
 def compile_in_a_child():
     _beside(subprocess.run, ["sh", "-c", "while :; do :; done"]).join()
 
