@@ -46,3 +46,74 @@ releases:
     modules:
       - {name: gpu_history_info, namespace: "", description: "List what was ended in a container, and who asked for it."}
       - {name: pct_gpu_launch, namespace: "", description: Start a run in a Proxmox container and see it take the cards.}
+  1.2.0:
+    release_date: "2026-12-31"
+    changes:
+      release_summary: >-
+        Safe to leave alone at night: a watchdog brings a stuck run back, unused cards are measured, and a slip never
+        widens what is ended. Reports, journals, histories and claims of earlier releases still open. Run
+        ``pip install -r requirements.txt`` again, and read the breaking changes.
+      breaking_changes:
+        - An item of ``gpu_reset_keep`` that matches nothing now refuses a run that would end a live job that is not hung.
+          Write ``optional:ITEM`` for what may not be running.
+        - An empty ``gpu_reset_only``, ``gpu_reset_gpus``, ``gpu_reset_match_tags``, ``gpu_reset_match_names``,
+          ``gpu_reset_spare_newer_than``, ``gpu_reset_need_gpus``, ``gpu_reset_live_jobs`` or ``gpu_reset_restart`` is
+          refused, and an empty ``gpu_reset_keep`` matches nothing. Leave the variable out, or set it to null.
+        - A text for ``gpu_reset_only`` in which a comma could be part of an argument is refused. Write it as a list.
+        - A value that Ansible has cut at a space, as in ``-e gpu_launch_command="./run.sh a=b"``, is refused. Put it in a
+          file, and pass ``-e @FILE``.
+        - With ``-e vmid=200``, no live job is ended if several nodes have a container 200. Choose one with ``--limit``.
+        - A module's option name among a role's ``vars``, such as ``keep`` or ``live_jobs``, lets no live job be ended.
+          Add the prefix ``gpu_reset_``.
+        - Inside an LXC container and without a token, the tag ``gpu-hold`` cannot be read, so no live job is ended. Pass
+          ``gpu_reset_live_jobs=end``, or ``live_jobs=end`` to ``gpu_release``.
+        - Under ``serial`` or ``free`` in a play of your own, ``gpu_reset_confirm`` is a ceiling, and is needed for a single
+          live job too. Set it to the most containers in which you mean to end one.
+        - A restart keeps the files in ``/tmp``, and is refused where it cannot, as from the controller. Pass
+          ``gpu_reset_tmp=discard``, or ``tmp=discard`` to the module, to give them up.
+        - "``relaunch.yml`` purges only broken caches. Set ``gpu_reset_purge=always`` to purge all."
+        - A reset no longer sends py-spy for leftovers alone. For their stacks, run ``gpu_status.yml`` first, or install py-spy
+          on the node.
+        - A stuck job with a logger's thread, such as wandb's, is ``idle``, and a lone kernel at idle power is ``unknown``,
+          as healthy jobs can look the same. ``end_hung`` leaves them. Use ``gpu_reset_live_jobs=end_idle`` for the first.
+        - A claim belongs to its name and its container. To renew or use one, give the same ``vmid`` too.
+        - The controller needs nvidia-ml-py 12.570.86, proxmoxer 2.3.0, requests 2.28.1 and py-spy 0.4.2. Nodes on
+          ppc64le are not served.
+        - AWX - build the execution environment again, now on CentOS Stream 9, and import again. The import adds a
+          schedule that runs the watchdog every five minutes.
+      major_changes:
+        - "``watchdog.yml`` starts a hung, unused or crashed run again, up to ``gpu_launch_retries`` times. Its reasons are
+          ``running``, ``finished``, ``gave_up`` and ``no_run``. ``systemd/`` has a timer for it."
+        - Each job has ``unused_seconds``, and ``gpu_reset_live_jobs=end_idle`` ends jobs that have left their cards unused
+          for ``gpu_reset_idle_after``.
+        - "``gpu_reset_notify`` tells of each event through Apprise, which the controller then needs."
+        - "``gpu_launch_same=true`` starts the job that ``relaunch.yml`` ends again, as it ran."
+        - "``gpu_reset_via=host`` serves a VM, or a machine without Proxmox."
+        - Each playbook is one module run for each node, and a reset takes about half the time. ``pct_gpu_reset`` and
+          ``gpu_release`` take further steps in ``then``.
+      minor_changes:
+        - "``gpu_reset_keep`` takes a notebook's name, and the name of the script or server that runs a job."
+        - "``gpu_reset_history_user`` and ``gpu_reset_history_since`` filter the history."
+        - A launched run gets ``/etc/environment`` and ``limits.conf``, and not the cards of a kept job. Its claim lasts until
+          it takes a card, and the status says how it ended. The container needs ``prlimit``.
+        - The verification names more causes for cards that cannot be used, such as a ``libcuda`` of another version.
+        - Rows have ``runs``, and a card's ``state`` can be ``idle``.
+        - "``monitoring/alerts.yml`` has rules for unreadable cards, unreachable nodes, failed runs, unused cards and the
+          watchdog. Load it again."
+        - The breaker counts only containers that failed after we had changed something.
+      security_fixes:
+        - Values of ``gpu_launch_env`` in a log's tail, and signed URLs, no longer reach the report, the history or syslog.
+          Entries that 1.1.0 wrote to ``/var/lib/cleanslate-gpu/history/`` may still have them.
+      bugfixes:
+        - A checkpoint that is being written is waited for before the first signal. A job that ignores SIGTERM, uploads, or
+          saves through its launcher gets its time.
+        - IPython, an editor, another user's run on the same port and another pm2 app are no longer ended or stopped.
+          MPS keeps its control daemon.
+        - An idle ZeroMQ server, and a job that waits for a pipe, a signal or a thread of its own, are never ``hung``. A
+          deadlocked ``DataLoader`` worker is, and so are ranks whose rank 0 has exited.
+        - The history lists each job that was ended, and no other, with the true outcome.
+        - A second ``relaunch.yml`` never leaves two copies of a run.
+        - A Triton entry with a temporary file of an older release is recognised.
+    objects:
+      playbook:
+        - {name: watchdog, namespace: null, description: Start a hung or crashed run again.}
