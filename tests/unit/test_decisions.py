@@ -58,12 +58,14 @@ def test_no_restart_for_less_than_a_context(mib):
     assert f"`gpu_reset_tolerance_mib: {mib}` in the inventory" in refusal.advice
 
 
-def in_states(*states, kept=()):
+def in_states(*states, kept=(), on_cards=True):
     """A job in each state; for None, a zombie."""
     pids = range(20, 20 + len(states))
     seen = observe([cuda(pid, leader_dead=state is None, name="job") for pid, state in zip(pids, states)], listed=pids)
     jobs = (
-        replace(job, named=at in kept, findings=Findings(state and Condition(State(state), 700, "")))
+        replace(
+            job, named=at in kept, findings=Findings(state and Condition(State(state), 700, ""), has_kernel=on_cards)
+        )
         for at, (job, state) in enumerate(zip(sorted(seen.jobs, key=lambda job: job.head.pid), states))
     )
     return replace(seen, jobs=tuple(jobs))
@@ -86,6 +88,10 @@ ONLY_THE_DEAD = f"end what is hung or left over, and no healthy job, with {RESET
 )
 def test_advice_ends_no_other_job_unsaid(states, kept, advice):
     assert verdict(in_states(*states, kept=kept), 4).advice == advice
+
+
+def test_a_job_that_may_only_spin_on_the_cpu_is_not_said_to_finish():
+    assert verdict(in_states("working", on_cards=False), 4).advice.startswith("a later look can tell")
 
 
 def test_a_gate_is_not_told_to_wait_for_a_hung_job():

@@ -17,18 +17,11 @@ RECORDED = sorted((Path(__file__).parents[1] / "recorded/signs").glob("*.json"))
 
 
 def load(path):
+    def thread(fields):
+        return Thread(**{**fields, "files": fields.get("files") and tuple(fields["files"])})
+
     plain = json.loads(path.read_text())
-    members = [
-        Member(
-            **{
-                **each,
-                "threads": tuple(
-                    Thread(**{**t, "files": t.get("files") and tuple(t["files"])}) for t in each["threads"]
-                ),
-            }
-        )
-        for each in plain["members"]
-    ]
+    members = [Member(**{**each, "threads": tuple(map(thread, each.get("threads", ())))}) for each in plain["members"]]
     return Signs(**{**plain, "members": tuple(members), "gauges": tuple(Gauge(**each) for each in plain["gauges"])})
 
 

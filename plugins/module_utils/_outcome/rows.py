@@ -124,13 +124,17 @@ def job(job: Job, seen: Observation) -> dict[str, Any]:
         "unit": next((unit for unit in reversed(units_of(job.head)) if unit.endswith(".service")), None),
         "log": log_of(job, seen),
         "notebook": job.first.notebook or None,
-        "state": job.condition.state.value if job.live else None,
-        "quiet_seconds": job.condition.quiet_seconds if job.live else None,
-        "why": job.condition.why if job.live else None,
-        "unused_seconds": job.findings.unused_seconds if job.live else None,
+        **_condition(job),
         "abandoned": job.abandoned,
         "stacks": list(job.findings.stacks),
     }
+
+
+def _condition(job: Job) -> dict[str, Any]:
+    """A leftover has none."""
+    state, quiet, why = job.condition
+    found = {"state": state.value, "quiet_seconds": quiet, "why": why, "unused_seconds": job.findings.unused_seconds}
+    return found if job.live else dict.fromkeys(found)
 
 
 def cpu_job(process: Process, seen: Observation) -> dict[str, Any]:
