@@ -64,7 +64,7 @@ def _plain_reset(jobs: Sequence[Job], healthy: Sequence[Job], seen: Observation)
     advice = f"end it with {seen.vantage.reset}"
     if seen.vantage.hides_node and any(job.live for job in jobs):
         advice += " -e gpu_reset_live_jobs=end"
-    return patience(healthy) + advice if healthy else advice
+    return patience([job for job in jobs if job.live]) + advice if healthy else advice
 
 
 def unreadable(seen: Observation) -> Refusal | None:
