@@ -79,7 +79,7 @@ CASES = {
         [("busy", "-e gpu_reset_live_jobs=end"), ("busy", "-e gpu_reset_confirm=2")],
         variables="vmid=all",
     ),
-    "claimed": Case(STATUS, claim, [("claimed", f"{GATE} waits for it with -e gpu_reset_live_jobs=wait")]),
+    "claimed": Case(STATUS, claim, [("claimed", f"{GATE} -e vmid=200 -e gpu_reset_live_jobs=wait")]),
     "neighbours": Case(
         RESET, neighbours, [("foreign_holder", "-e gpu_reset_keep=container:node,container:201,container:202")], ON_NODE
     ),

@@ -9,11 +9,13 @@ from lab import story
 from lab.toolbox import PROJECT
 
 _PROMPT = "$ ansible-playbook "
+_SETTINGS_FILE = r"(?s)```yaml\n(# run.yml\n.*?)```"
 
 
 def sections():
     for page in ("README.md", "docs/tasks.md"):
-        for heading, text in re.findall(r"^#+ (.*)\n((?:(?!#+ ).*\n)*)", (PROJECT / page).read_text(), re.MULTILINE):
+        whole = re.sub(_SETTINGS_FILE, "", (PROJECT / page).read_text())
+        for heading, text in re.findall(r"^#+ (.*)\n((?:(?!#+ ).*\n)*)", whole, re.MULTILINE):
             blocks = "".join(re.findall(r"```console\n(.*?)```", text, re.DOTALL)).replace("\\\n", "")
             if blocks:
                 marks = [] if page == "README.md" else [pytest.mark.thorough]
@@ -67,7 +69,7 @@ SCENES = {
 
 @pytest.mark.parametrize(("heading", "examples"), list(sections()))
 def test_example(lab, heading, examples):
-    settings_file = re.search(r"```yaml\n(# run.yml\n.*?)```", (PROJECT / "docs/tasks.md").read_text(), re.DOTALL)
+    settings_file = re.search(_SETTINGS_FILE, (PROJECT / "docs/tasks.md").read_text())
     (lab.directory / "run.yml").write_text(settings_file[1])
     SCENES[heading](lab.node("pve1"))
     for example in examples:
