@@ -4,8 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs import signs as waits
-from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs import stacks
+from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs import stacks, wait_kinds
 from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs.signs import Member, Signs, Thread
 from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs.states import judge
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.cards import Gauge
@@ -54,7 +53,8 @@ threads = st.builds(
     Thread,
     st.just("python3"),
     st.sampled_from(
-        [waits.ITSELF] * 6 + [waits.RUNS, waits.TIMER, waits.PEER, waits.DISK, waits.CLIENTS, waits.UNKNOWN]
+        [wait_kinds.ITSELF] * 6
+        + [wait_kinds.RUNS, wait_kinds.TIMER, wait_kinds.PEER, wait_kinds.DISK, wait_kinds.CLIENTS, wait_kinds.UNKNOWN]
     ),
     main=st.booleans(),
     faults=st.just(0),
@@ -71,7 +71,7 @@ members = st.lists(threads, min_size=1, max_size=3).map(lambda each: Member(tupl
 def test_a_job_is_stuck_only_if_every_thread_waits_for_it_and_no_longer_than_the_last_to_sleep(members, elsewhere):
     condition = judge(Signs(0.4, tuple(members), (Gauge(0, 0, 17),), ranks_elsewhere=elsewhere, log_silence=9999), 600)
     every = [thread for member in members for thread in member.threads]
-    parked = all((thread.wait, thread.cpu, thread.wakes) == (waits.ITSELF, 0, 0) for thread in every)
+    parked = all((thread.wait, thread.cpu, thread.wakes) == (wait_kinds.ITSELF, 0, 0) for thread in every)
     reached(condition.is_stuck)
     assert condition.is_stuck == (parked and not elsewhere)
     assert condition.quiet_seconds == (min(thread.asleep or 0 for thread in every) if condition.is_stuck else 0)

@@ -1,7 +1,7 @@
 """Unused time, from the totals of two looks."""
 
 import pytest
-from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs import signs
+from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs import wait_kinds
 from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs.unused import (
     CardTotals,
     MainThread,
@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from reach import must_reach, reached
 
 PARKED, TICKING, SPINNING = (
-    MainThread(signs.ITSELF),
-    MainThread(signs.POLLS, timed=True),
-    MainThread(signs.RUNS, spin=7),
+    MainThread(wait_kinds.ITSELF),
+    MainThread(wait_kinds.POLLS, timed=True),
+    MainThread(wait_kinds.RUNS, spin=7),
 )
-NAPPING = MainThread(signs.TIMER, timed=True, naps=True)
+NAPPING = MainThread(wait_kinds.TIMER, timed=True, naps=True)
 NO_TOTALS = CardTotals(used=False)
 POLLING = CardTotals(idle_seconds=0, joules=0, watts=120, used=True, polls=True)
 

@@ -1,7 +1,7 @@
 """Observations made of plain values."""
 
+from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.grouping import group
 from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.holders import classify
-from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.jobs import group
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.cards import MIB, Card
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.observation import Observation, Vantage
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.processes import Process, ProcessTable

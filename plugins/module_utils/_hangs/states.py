@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from .._model.cards import MIB, Gauge
 from .._model.jobs import Condition, State
 from .._model.text import spoken
-from . import signs as waits
+from . import wait_kinds
 from .signs import Member, Signs, Thread
 
 _WORKING_CPU = 0.05
@@ -30,13 +30,13 @@ _HOUSEKEEPING = re.compile(
 # Their time limit only ends in an error, or in another wait.
 _WAITS_FOR_THE_JOB = re.compile(r"/torch/(?:distributed/distributed_c10d|utils/data/dataloader)\.py$")
 _AWAITED = {
-    waits.STOPPED: "is stopped",
-    waits.DISK: "waits for a disk",
-    waits.CLIENTS: "waits for clients",
-    waits.PEER: "waits for a network peer",
-    waits.OUTSIDE: "waits for input",
-    waits.TIMER: "waits for a timer",
-    waits.POLLS: "waits for a timer",
+    wait_kinds.STOPPED: "is stopped",
+    wait_kinds.DISK: "waits for a disk",
+    wait_kinds.CLIENTS: "waits for clients",
+    wait_kinds.PEER: "waits for a network peer",
+    wait_kinds.OUTSIDE: "waits for input",
+    wait_kinds.TIMER: "waits for a timer",
+    wait_kinds.POLLS: "waits for a timer",
 }
 
 
@@ -66,7 +66,7 @@ def _on_cards(signs: Signs) -> bool:
 
 
 def _quiet_seconds(signs: Signs, own: Sequence[Thread]) -> float:
-    proofs = [thread.asleep or 0 for thread in own if thread.wait == waits.ITSELF]
+    proofs = [thread.asleep or 0 for thread in own if thread.wait == wait_kinds.ITSELF]
     if _on_cards(signs) or len(proofs) < len(own):  # no clock says since when a thread has spun or polled
         proofs.append(signs.log_silence or 0)
     return min(proofs)
@@ -81,7 +81,7 @@ def _why_stuck(signs: Signs, quiet: int) -> str:
 
 def _is_heartbeat(member: Member, thread: Thread) -> bool:
     """Tell whether it is a thread that wakes in every job, hung or not."""
-    if thread.wait in (waits.DISK, waits.UNKNOWN):
+    if thread.wait in (wait_kinds.DISK, wait_kinds.UNKNOWN):
         return False
     if member.helper or any(map(_is_an_idle_loader, member.threads)):
         return True
@@ -94,13 +94,15 @@ def _is_heartbeat(member: Member, thread: Thread) -> bool:
 
 def _is_an_idle_loader(thread: Thread) -> bool:
     """A DataLoader's worker asks for its next batch every 5 s."""
-    return thread.main and thread.name == "pt_data_worker" and thread.wait == waits.POLLS
+    return thread.main and thread.name == "pt_data_worker" and thread.wait == wait_kinds.POLLS
 
 
 def _is_of_collectives(member: Member, thread: Thread) -> bool:
     """NCCL and gloo leave their threads with the name of the process. Other libraries, such as ZeroMQ, name theirs."""
     unnamed = any(each.main and each.name == thread.name for each in member.threads)
-    return thread.files == ("", "") and unnamed and thread.wait != waits.ITSELF and _has_thread(member, _COLLECTIVES)
+    return (
+        thread.files == ("", "") and unnamed and thread.wait != wait_kinds.ITSELF and _has_thread(member, _COLLECTIVES)
+    )
 
 
 def _has_thread(member: Member, names: re.Pattern[str]) -> bool:
@@ -110,11 +112,11 @@ def _has_thread(member: Member, names: re.Pattern[str]) -> bool:
 def _spins(member: Member, thread: Thread) -> bool:
     """As CUDA and NCCL do while they wait for the card."""
     steady = thread.wakes <= _MOST_WAKES_OF_A_SPIN and not thread.faults
-    return thread.wait == waits.RUNS and member.kernel is not False and steady
+    return thread.wait == wait_kinds.RUNS and member.kernel is not False and steady
 
 
 def _polls_the_job(thread: Thread) -> bool:
-    timed = thread.wait in (waits.POLLS, waits.TIMER)
+    timed = thread.wait in (wait_kinds.POLLS, wait_kinds.TIMER)
     return timed and thread.files is not None and bool(_WAITS_FOR_THE_JOB.search(thread.files[1]))
 
 
@@ -140,7 +142,7 @@ def _host_work(signs: Signs, resting: Sequence[Thread]) -> str:
     hot = [each for m in members for each in m.threads if each.cpu >= _HEARTBEAT_CPU and not _spins(m, each)]
     if hot or sum(thread.cpu for thread in resting) >= _WORKING_CPU:
         return _on_the_cpu(signs)
-    if any(thread.wait == waits.RUNS and not thread.wakes for thread in resting):
+    if any(thread.wait == wait_kinds.RUNS and not thread.wakes for thread in resting):
         return "it is ready to compute, and waits for a free core"
     return ""
 
@@ -156,7 +158,11 @@ def _elsewhere(signs: Signs) -> str:
     if signs.ranks_elsewhere:
         return f"{signs.ranks_elsewhere} of its ranks run elsewhere or have ended, and cannot be seen from here"
     peers = (
-        each for m in signs.members if _has_thread(m, _COLLECTIVES) for each in m.threads if each.wait == waits.PEER
+        each
+        for m in signs.members
+        if _has_thread(m, _COLLECTIVES)
+        for each in m.threads
+        if each.wait == wait_kinds.PEER
     )
     remote = any(not thread.main and not any(thread.files or ()) for thread in peers)
     return "it is connected to ranks that cannot be seen from here" if remote else ""
@@ -181,12 +187,12 @@ def _slept(members: Sequence[Member]) -> str:
 
 
 def _doubt_of_threads(signs: Signs, own: Sequence[Thread]) -> str:
-    if not own or any(thread.wait == waits.UNKNOWN for thread in own):
+    if not own or any(thread.wait == wait_kinds.UNKNOWN for thread in own):
         return "the kernel does not say what its threads wait for"
     others = [thread for thread in own if not _polls_the_job(thread)]
     if any(thread.wait in _AWAITED for thread in others):
         return "a thread may still wake, and without Python's stacks its purpose is not known"
-    restless = any(each.wakes and (each.wait != waits.RUNS or each.cpu < _WORKING_CPU) for each in others)
+    restless = any(each.wakes and (each.wait != wait_kinds.RUNS or each.cpu < _WORKING_CPU) for each in others)
     return "it has only just come to rest" if restless or any(member.new for member in signs.members) else ""
 
 
@@ -204,4 +210,4 @@ def _doubt_of_cards(signs: Signs) -> str:
 
 def _stays_away(member: Member) -> bool:
     """Tell whether it is a rank that has no part in the collective for which the others wait."""
-    return member.holder and any(each.main and each.wait != waits.RUNS for each in member.threads)
+    return member.holder and any(each.main and each.wait != wait_kinds.RUNS for each in member.threads)

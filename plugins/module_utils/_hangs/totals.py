@@ -16,8 +16,9 @@ from .._saves import saves
 from .._saves.saves import Content
 from .._saves.saving import files_being_written
 from .sampling import Counters
-from .signs import RUNS, Member, Thread
+from .signs import Member, Thread
 from .unused import CardTotals, MainThread, Totals
+from .wait_kinds import RUNS
 
 _MOST_SLEEPERS = 16
 _LARGEST_STACK = 8 << 20

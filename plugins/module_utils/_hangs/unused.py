@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from . import signs
+from . import wait_kinds
 
 MOST_SECONDS_WITHOUT_TOTALS = 600
 
@@ -135,10 +135,12 @@ def _main_has_worked(before: MainThread, now: MainThread, seconds: float, freeze
     wakes, cpu = now.wakes - before.wakes - freezes, now.cpu_seconds - before.cpu_seconds
     if now.moved != before.moved or now.faults - before.faults > _MAIN_FAULTS * (1 + seconds):
         return True
-    if before.wait == now.wait == signs.RUNS:
+    if before.wait == now.wait == wait_kinds.RUNS:
         pauses = now.runnable_seconds - before.runnable_seconds < _SPINNING_SHARE * seconds - 1
         return pauses or now.spin is None or now.spin != before.spin
-    may_tick = all(each.wait == signs.RUNS or (each.timed and each.wait != signs.PEER) for each in (before, now))
+    may_tick = all(
+        each.wait == wait_kinds.RUNS or (each.timed and each.wait != wait_kinds.PEER) for each in (before, now)
+    )
     if wakes > 0 and not may_tick:
         return True
     return (

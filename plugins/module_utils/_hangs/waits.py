@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from .._linux import procfs, sockets
 from .._model.processes import Process, is_terminal
-from . import signs
+from . import wait_kinds
 
 _CALLS = {
     "x86_64": {
@@ -43,7 +43,14 @@ _KINDS = {number: kind for kind, numbers in _CALLS.get(os.uname().machine, {}).i
 _FUTEX_PRIVATE, _FUTEX_COMMAND, _FUTEX_WAITS = 128, 127, (0, 9)
 _POLLS = ("poll", "ppoll", "select", "epoll")
 _MOST_DESCRIPTORS = 4096
-_WORST_FIRST = (signs.UNKNOWN, signs.PEER, signs.OUTSIDE, signs.CLIENTS, signs.TIMER, signs.ITSELF)
+_WORST_FIRST = (
+    wait_kinds.UNKNOWN,
+    wait_kinds.PEER,
+    wait_kinds.OUTSIDE,
+    wait_kinds.CLIENTS,
+    wait_kinds.TIMER,
+    wait_kinds.ITSELF,
+)
 
 
 class Call(NamedTuple):
@@ -92,48 +99,50 @@ class Waits:
             return self._on_futex(process, *call.arguments[:2], timed=call.timed)
         if call.kind in ("descriptor", *_POLLS):
             return self._on_descriptors(process, _awaited(process, call), timed=call.timed)
-        kinds = {"child": signs.ITSELF, "sleep": signs.TIMER, "signal": signs.OUTSIDE}
-        return kinds.get(call.kind or "", signs.UNKNOWN)
+        kinds = {"child": wait_kinds.ITSELF, "sleep": wait_kinds.TIMER, "signal": wait_kinds.OUTSIDE}
+        return kinds.get(call.kind or "", wait_kinds.UNKNOWN)
 
     def awaits_clients(self, process: Process, call: Call) -> bool:
         """Tell whether a new connection would end the wait, whatever else would."""
-        return any(self._on(process, target) == signs.CLIENTS for target in _awaited(process, call) or ())
+        return any(self._on(process, target) == wait_kinds.CLIENTS for target in _awaited(process, call) or ())
 
     def _on_futex(self, process: Process, address: int, operation: int, *, timed: bool) -> str:
         if operation & _FUTEX_COMMAND not in _FUTEX_WAITS:
-            return signs.UNKNOWN
+            return wait_kinds.UNKNOWN
         if not operation & _FUTEX_PRIVATE:
             pattern = r"^(\w+)-(\w+) ...s \S+ (\S+ \d+ ).*$"
             for found in re.finditer(pattern, procfs.text(f"/proc/{process.thread}/maps"), re.MULTILINE):
                 if int(found[1], 16) <= address < int(found[2], 16):
                     named = not found.group().endswith("(deleted)")
                     if named or found[3] in self._shared_by_others:
-                        return signs.OUTSIDE
-        return signs.TIMER if timed else signs.ITSELF
+                        return wait_kinds.OUTSIDE
+        return wait_kinds.TIMER if timed else wait_kinds.ITSELF
 
     def _on_descriptors(self, process: Process, targets: list[str] | None, *, timed: bool) -> str:
         if not targets:
-            return signs.UNKNOWN if targets is None else signs.TIMER if timed else signs.OUTSIDE
+            return wait_kinds.UNKNOWN if targets is None else wait_kinds.TIMER if timed else wait_kinds.OUTSIDE
         worst = min((self._on(process, target) for target in targets), key=_WORST_FIRST.index)
-        return signs.POLLS if worst == signs.ITSELF and timed else worst
+        return wait_kinds.POLLS if worst == wait_kinds.ITSELF and timed else worst
 
     def _on(self, process: Process, target: str) -> str:
         if target.startswith("pipe:"):
-            return signs.ITSELF if target in self._own_pipes else signs.OUTSIDE
+            return wait_kinds.ITSELF if target in self._own_pipes else wait_kinds.OUTSIDE
         if target.startswith("socket:"):
             network = procfs.link(f"/proc/{process.thread}/ns/net")
             if network not in self._tables:
                 self._tables[network] = self._connections(process.thread)
-            return self._tables[network].get(target, signs.OUTSIDE)
-        return signs.TIMER if target == "anon_inode:[timerfd]" else signs.OUTSIDE
+            return self._tables[network].get(target, wait_kinds.OUTSIDE)
+        return wait_kinds.TIMER if target == "anon_inode:[timerfd]" else wait_kinds.OUTSIDE
 
     def _connections(self, tid: int) -> dict[str, str]:
         """Return what a wait on each socket means. A connection with both ends in the job is the job's own."""
         table = sockets.table(tid)
         ours = {(each.near, each.far) for each in table if each.name in self._sockets}
-        connected = {each.name: signs.ITSELF if (each.far, each.near) in ours else signs.PEER for each in table}
+        connected = {
+            each.name: wait_kinds.ITSELF if (each.far, each.near) in ours else wait_kinds.PEER for each in table
+        }
         listening = {each.name for each in table if each.listens} | sockets.local_listeners(tid)
-        return {**connected, **dict.fromkeys(listening, signs.CLIENTS)}
+        return {**connected, **dict.fromkeys(listening, wait_kinds.CLIENTS)}
 
     @cached_property
     def _own_pipes(self) -> set[str]:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from .._jobs.jobs import launches_ranks
+from .._jobs.grouping import launches_ranks
 from .._linux import procfs, sockets
 from .._linux.reading import read_each
 from .._model.cards import Card
@@ -19,7 +19,7 @@ from .._model.programs import SHELLS, is_pause
 from .._nvidia.nvml import Load, Nvml
 from .._saves import saving
 from .._saves.saves import OpenFile
-from . import nccl, sampling, signs, states, totals
+from . import nccl, sampling, states, totals, wait_kinds
 from .sampling import Counters, SchedulerClocks, ThreadCounters
 from .signs import Member, Signs, Thread
 from .stacks import Stack
@@ -33,8 +33,8 @@ HELPERS = re.compile(
 _STALE_SECONDS = 10
 _DEEPEST_STACK = 1 << 18
 _FIRST_RANDOM_PORT = 32768
-_STATES = {"R": signs.RUNS, "D": signs.DISK, "T": signs.STOPPED, "t": signs.STOPPED}
-_UNREAD = Member((Thread("", signs.UNKNOWN, main=True),))
+_STATES = {"R": wait_kinds.RUNS, "D": wait_kinds.DISK, "T": wait_kinds.STOPPED, "t": wait_kinds.STOPPED}
+_UNREAD = Member((Thread("", wait_kinds.UNKNOWN, main=True),))
 
 Stacks = Mapping[int, Sequence[Stack]]
 
@@ -90,14 +90,14 @@ class JobWatch:
         calls = [self._main_calls.get(owner.pid) for owner in self.job.owners]
         places = tuple(call.stack_pointer for call in calls if call and not call.timed)
         waits = {thread.wait for member in self.signs.members for thread in member.threads if thread.main}
-        return places if len(places) == len(calls) and signs.DISK not in waits else ()
+        return places if len(places) == len(calls) and wait_kinds.DISK not in waits else ()
 
     def is_out_of_reach(self) -> bool:
         """Tell whether it only waits for clients, has none, and listens where nobody would look: on a random port."""
         names, mains = {name for each in self._kin.values() for name in each.sockets}, self._owners_main_threads()
         own = [each for each in sockets.table(self.job.first.thread) if each.name in names]
         hidden = all(each.listens and each.on_loopback and each.port >= _FIRST_RANDOM_PORT for each in own)
-        waits = all(main.listens or main.wait == signs.ITSELF for main in mains)
+        waits = all(main.listens or main.wait == wait_kinds.ITSELF for main in mains)
         return bool(own) and hidden and waits and not any(each.listens_locally for each in self._kin.values())
 
     def _owners_main_threads(self) -> list[Thread]:
@@ -124,7 +124,7 @@ class JobWatch:
         if not busy or not all(map(states.may_poll, busy)):
             return False
         members = (self._watched[owner.pid][0] for owner in self.job.owners if owner.pid in self._watched)
-        spinning = [each for member in members for each in member.threads if each.main and each.wait == signs.RUNS]
+        spinning = [each for member in members for each in member.threads if each.main and each.wait == wait_kinds.RUNS]
         by_stacks = bool(spinning) and all(each.files and "/torch/distributed/" in each.files[1] for each in spinning)
         return by_stacks or nccl.counts_differ(self.job.owners)
 
@@ -173,9 +173,9 @@ class JobWatch:
         return member, now
 
     def _thread(self, process: Process, tid: int, counters: ThreadCounters, call: Call | None) -> Thread:
-        wait = signs.STOPPED if process.frozen else _STATES.get(counters.stat.state)
-        wait, main = wait or (self._waits.of(process, call) if call else signs.UNKNOWN), tid == process.pid
-        sleeps = wait == signs.ITSELF or (main and wait != signs.RUNS)
+        wait = wait_kinds.STOPPED if process.frozen else _STATES.get(counters.stat.state)
+        wait, main = wait or (self._waits.of(process, call) if call else wait_kinds.UNKNOWN), tid == process.pid
+        sleeps = wait == wait_kinds.ITSELF or (main and wait != wait_kinds.RUNS)
         return Thread(
             counters.stat.name,
             wait,

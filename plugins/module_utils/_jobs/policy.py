@@ -14,7 +14,7 @@ from .._model.processes import Process
 from .._model.programs import Service, is_our_wrapper, is_pause, launch_mark, service_of
 from .._model.text import spoken
 from .._proxmox.guest_config import HOLD_TAG
-from .jobs import dependants
+from .grouping import dependants
 from .keeping import Keeping
 
 _PART_OF_THE_SYSTEM = (Service.INIT, Service.SYSTEMD, Service.CRON, Service.LOGIN, Service.PROMPT)

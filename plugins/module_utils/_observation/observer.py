@@ -14,8 +14,8 @@ from .._hangs import notes
 from .._hangs.diagnosis import Diagnosis
 from .._hangs.watch import Baseline
 from .._jobs import abandoned
+from .._jobs.grouping import group
 from .._jobs.holders import by_contexts, classify
-from .._jobs.jobs import group
 from .._jobs.keeping import Keeping
 from .._linux import caller
 from .._linux.clock import Deadline, ticks_at, uptime

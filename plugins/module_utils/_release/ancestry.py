@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from .._jobs.jobs import after_job_in, dependants, launches_ranks
+from .._jobs.grouping import after_job_in, dependants, launches_ranks
 from .._jobs.policy import Targets
 from .._jobs.scripts import AfterJob, asks_its_user
 from .._model.jobs import Job, Kind

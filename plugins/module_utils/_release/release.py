@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from .._hangs import signs, waits
+from .._hangs import wait_kinds, waits
 from .._history.record import Record
 from .._jobs import scripts
 from .._jobs.holders import may_have_imported
@@ -35,7 +35,7 @@ from .signaller import Signaller
 
 _BLOCKED_SECONDS = 1.0
 _BUSY_CPU_SECONDS = 0.05
-_ON_ITS_JOB = (signs.ITSELF, signs.POLLS, signs.OUTSIDE)
+_ON_ITS_JOB = (wait_kinds.ITSELF, wait_kinds.POLLS, wait_kinds.OUTSIDE)
 
 
 class Release:
