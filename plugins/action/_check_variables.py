@@ -15,9 +15,9 @@ from ..plugin_utils._input import slips, survey
 from ..plugin_utils._input.request import HostRequest
 from ..plugin_utils._input.variables import ControllerAction
 from ..plugin_utils._output import files
-from ..plugin_utils._planning.progress import Progress
+from ..plugin_utils._planning.progress import HostProgress
 from ..plugin_utils._planning.rows import problem_of
-from ..plugin_utils._planning.run import LAUNCH, Run
+from ..plugin_utils._planning.run import LAUNCH, PlayRun
 
 
 class ActionModule(ControllerAction):
@@ -44,11 +44,13 @@ class ActionModule(ControllerAction):
             "neighbours": {} if run.playbook or not request.vmids or request.is_container else self._containers(),
         }
 
-    def _new_run(self) -> Run:
+    def _new_run(self) -> PlayRun:
         variables, arguments = self.variables, self._task.args
         hosts = variables["ansible_play_hosts_all"]
         play = hashlib.sha256(" ".join([variables["ansible_play_name"], *hosts]).encode(errors="replace")).hexdigest()
-        run = Run(str(arguments["run"]), time.time(), bool(self._task.check_mode), list(arguments["then"]), play[:12])
+        run = PlayRun(
+            str(arguments["run"]), time.time(), bool(self._task.check_mode), list(arguments["then"]), play[:12]
+        )
         run.awx_job, run.sliced, run.has_other_hosts = (
             survey.job_of(variables),
             survey.is_slice(variables),
@@ -58,18 +60,18 @@ class ActionModule(ControllerAction):
         run.in_turns = in_batches or (run.has_other_hosts and not self.in_lockstep)
         return run
 
-    def _continue_earlier_role(self, run: Run) -> list[dict[str, Any]]:
+    def _continue_earlier_role(self, run: PlayRun) -> list[dict[str, Any]]:
         """Number the run, and return the calls of the role before it if it builds on those."""
         if "_gpu_plan" not in self.variables:
             return []
-        before = Progress(self.variables)
+        before = HostProgress(self.variables)
         run.number = before.run.number + 1
         if before.run.play != run.play or before.run.name not in run.kind.continues:
             return []
         run.started = before.run.started
         return list(map(vars, before.calls()))
 
-    def _checked_request(self, run: Run) -> HostRequest:
+    def _checked_request(self, run: PlayRun) -> HostRequest:
         slips.refuse_cut_value(context.CLIARGS.get("extra_vars") or ())
         slips.refuse_misspelt(self.variables)
         request = self.request(self.host, self._task.args["defaults"])

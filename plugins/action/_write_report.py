@@ -20,9 +20,9 @@ from ..plugin_utils._output.terminal import show
 from ..plugin_utils._planning.calls import Call, make_calls
 from ..plugin_utils._planning.inventory import Inventory
 from ..plugin_utils._planning.plan import nothing_named
-from ..plugin_utils._planning.progress import Progress
+from ..plugin_utils._planning.progress import HostProgress
 from ..plugin_utils._planning.rows import problem_of
-from ..plugin_utils._planning.run import Run
+from ..plugin_utils._planning.run import PlayRun
 
 _MOST_SINGLE_FAILURES = 300  # for each host that fails, Ansible compares every host with every failed one
 _NOT_PLANNED = Refusal(Reason.CANNOT_VERIFY, "no container was chosen, so nothing is verified", "run it from its start")
@@ -63,12 +63,12 @@ class ActionModule(ControllerAction):
             "fails_all": f"{len(failures)} hosts are not ready" if len(failures) > _MOST_SINGLE_FAILURES else "",
         }
 
-    def _whole_run(self, inventory: Inventory) -> tuple[Run, list[tuple[Run, Call]]]:
+    def _whole_run(self, inventory: Inventory) -> tuple[PlayRun, list[tuple[PlayRun, Call]]]:
         """Return the run, and each call with its own: the hosts of somebody's play may be at different roles."""
         hosts = self._progress_of_hosts()
         own = next((each for each in hosts if each.host == self.host), next(iter(hosts), None))
         if own is None:
-            return Run("gpu_targets", time.time(), bool(self._task.check_mode), error=problem_of(_NOT_PLANNED)), []
+            return PlayRun("gpu_targets", time.time(), bool(self._task.check_mode), error=problem_of(_NOT_PLANNED)), []
         hosts = [each for each in hosts if each.run.play == own.run.play]
         run, calls = _joint_run(own, hosts), [(each.run, call) for each in hosts for call in each.calls()]
         if not run.playbook and own.host == self.host:
@@ -77,13 +77,13 @@ class ActionModule(ControllerAction):
             run.error = problem_of(nothing_named(self.variables["ansible_play_hosts_all"], run))
         return run, calls
 
-    def _progress_of_hosts(self) -> list[Progress]:
+    def _progress_of_hosts(self) -> list[HostProgress]:
         """The role gpu_report may run in a later play, on a host that took no part."""
         everyone, plan = self.variables["hostvars"], self.variables.get("_gpu_plan")
-        if plan and Run(**plan["run"]).playbook:
-            return [Progress(everyone[host], plan) for host in dict.fromkeys([self.host, *plan["calls"]])]
+        if plan and PlayRun(**plan["run"]).playbook:
+            return [HostProgress(everyone[host], plan) for host in dict.fromkeys([self.host, *plan["calls"]])]
         hosts: Sequence[str] = self.variables["ansible_play_hosts_all"] if plan else self.variables["groups"]["all"]
-        return [Progress(theirs) for theirs in (everyone[host] for host in hosts) if "_gpu_plan" in theirs]
+        return [HostProgress(theirs) for theirs in (everyone[host] for host in hosts) if "_gpu_plan" in theirs]
 
     def _foreseen_calls(self, arrived: set[str], inventory: Inventory) -> list[Call]:
         """Return those of the hosts that have not got to a role yet, as in a later batch."""
@@ -95,7 +95,7 @@ class ActionModule(ControllerAction):
         return calls
 
 
-def _joint_run(own: Progress, hosts: Sequence[Progress]) -> Run:
+def _joint_run(own: HostProgress, hosts: Sequence[HostProgress]) -> PlayRun:
     """Return this host's run, with the earliest start and the first refusal of any host in it."""
     errors = (each.error for each in hosts if each.run.id == own.run.id)
     started = min(each.run.started for each in hosts)

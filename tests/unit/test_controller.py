@@ -10,8 +10,8 @@ from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning import gu
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.calls import make_calls
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.inventory import Inventory
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.plan import plan as make_plan
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.progress import Progress
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.run import Run
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.progress import HostProgress
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.run import PlayRun
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -37,7 +37,7 @@ def row(vmid, reason=None, **more):
 
 def planned(name, hosts, number=0, earlier=()):
     """Each host's variables after the plan."""
-    run, groups = vars(Run(name, 0, number=number)), {"all": list(hosts)}
+    run, groups = vars(PlayRun(name, 0, number=number)), {"all": list(hosts)}
     checked = [
         {"host": host, "run": run, "request": vars(request(host, own)), "neighbours": {}, "earlier": earlier}
         for host, own in hosts.items()
@@ -48,13 +48,13 @@ def planned(name, hosts, number=0, earlier=()):
 def answered(hosts, answer):
     """Register as the tasks do. `answer(call)` is the module's result, or None if the task never ran."""
     for host in hosts:
-        results = [(call, answer(call)) for call in Progress(host).due()]
+        results = [(call, answer(call)) for call in HostProgress(host).due()]
         host["_gpu_answer"] = {"results": [{"_gpu_call": call, **each} for call, each in results if each is not None]}
     return hosts
 
 
 def report_of(hosts):
-    progress = list(map(Progress, hosts))
+    progress = list(map(HostProgress, hosts))
     calls, run = [(each.run, call) for each in progress for call in each.calls()], progress[0].run
     entries = report.entries_of(calls, run, Inventory(hosts[0]["groups"]), Adviser(hosts[0], {}))
     return report.build([entry.row for entry in entries], run)
@@ -123,7 +123,7 @@ def test_a_row_is_ready_only_if_the_module_says_so(fate, vmid):
 @given(st.sampled_from(list(ANSWERS)), st.sampled_from(list(ANSWERS)), st.sampled_from([200, "all", "train"]))
 def test_a_verification_decides_whatever_an_earlier_role_found(before, after, vmid):
     (reset,) = answered(planned("gpu_reset", {"pve1": {"vmid": vmid}}), lambda _: ANSWERS[before])
-    hosts = planned("gpu_verify", {"pve1": {"vmid": vmid}}, 1, list(map(vars, Progress(reset).calls())))
+    hosts = planned("gpu_verify", {"pve1": {"vmid": vmid}}, 1, list(map(vars, HostProgress(reset).calls())))
     assert report_of(answered(hosts, lambda _: ANSWERS[after]))["ready"] is (after == "ready")
 
 
@@ -135,14 +135,14 @@ def test_the_results_of_an_earlier_run_are_not_this_ones():
 
 def test_without_its_count_a_run_may_end_no_live_job():
     (host,) = planned("gpu_reset", {"pve1": {"vmid": "200,201"}})
-    assert Progress(host).due()[0]["role"]["confirmed"] == []
+    assert HostProgress(host).due()[0]["role"]["confirmed"] == []
 
 
 @pytest.mark.parametrize(("asked", "followed"), [({}, ["pve2"]), ({"vmid": "all"}, []), ({"vmid": 200}, [])])
 def test_a_moved_container_is_followed_unless_its_node_is_asked_anyway(asked, followed):
     moved = {"containers": [row(200, Reason.BAD_INPUT, moved_to="pve2")]}
     first, _ = answered(planned("prelaunch.yml", {"pve1": {"vmid": 200}, "pve2": asked}), lambda _: moved)
-    assert [call["host"] for call in Progress(first).due_elsewhere()] == followed
+    assert [call["host"] for call in HostProgress(first).due_elsewhere()] == followed
 
 
 def test_a_moved_container_that_its_new_node_does_not_report_still_fails():

@@ -53,7 +53,7 @@ _WORST_FIRST = (
 )
 
 
-class Call(NamedTuple):
+class Syscall(NamedTuple):
     """The system call in which a thread sleeps."""
 
     kind: str | None
@@ -69,7 +69,7 @@ class Call(NamedTuple):
         return bool(self.arguments[3]) if self.kind == "futex" else self.kind in ("sleep", None)
 
 
-def call_of(pid: int, tid: int) -> Call | None:
+def call_of(pid: int, tid: int) -> Syscall | None:
     """Return None if it runs, or may not be read."""
     words = procfs.text(f"/proc/{pid}/task/{tid}/syscall").split()
     if not words[2:]:
@@ -77,7 +77,7 @@ def call_of(pid: int, tid: int) -> Call | None:
     kind = _KINDS.get(int(words[0]))
     if kind == "restart":  # after a freeze, a call goes on under this number with its old arguments
         kind = "poll" if "poll" in procfs.text(f"/proc/{pid}/task/{tid}/wchan") else "sleep"
-    return Call(kind, tuple(int(word, 16) for word in words[1:-2]), int(words[-2], 16))
+    return Syscall(kind, tuple(int(word, 16) for word in words[1:-2]), int(words[-2], 16))
 
 
 def reads_a_terminal(process: Process) -> bool:
@@ -94,7 +94,7 @@ class Waits:
         self._sockets = {socket for process in self._job for socket in process.sockets}
         self._tables: dict[str, Mapping[str, str]] = {}
 
-    def of(self, process: Process, call: Call) -> str:
+    def of(self, process: Process, call: Syscall) -> str:
         if call.kind == "futex":
             return self._on_futex(process, *call.arguments[:2], timed=call.timed)
         if call.kind in ("descriptor", *_POLLS):
@@ -102,7 +102,7 @@ class Waits:
         kinds = {"child": wait_kinds.ITSELF, "sleep": wait_kinds.TIMER, "signal": wait_kinds.OUTSIDE}
         return kinds.get(call.kind or "", wait_kinds.UNKNOWN)
 
-    def awaits_clients(self, process: Process, call: Call) -> bool:
+    def awaits_clients(self, process: Process, call: Syscall) -> bool:
         """Tell whether a new connection would end the wait, whatever else would."""
         return any(self._on(process, target) == wait_kinds.CLIENTS for target in _awaited(process, call) or ())
 
@@ -162,7 +162,7 @@ class Waits:
         return {file for text in maps for file in re.findall(r"^\S+ ...s \S+ (\S+ \d+ )", text, re.MULTILINE)}
 
 
-def _awaited(process: Process, call: Call) -> list[str] | None:
+def _awaited(process: Process, call: Syscall) -> list[str] | None:
     """Return what the descriptors of the call lead to, or None if they cannot be read."""
     if call.kind not in ("descriptor", *_POLLS):
         return []

@@ -24,7 +24,7 @@ from .sampling import Counters, SchedulerClocks, ThreadCounters
 from .signs import Member, Signs, Thread
 from .stacks import Stack
 from .unused import CardTotals, Totals
-from .waits import Call, Waits, call_of
+from .waits import Syscall, Waits, call_of
 
 HELPERS = re.compile(
     r"torch/_inductor/compile_worker/__main__\.py|torch/bin/torch_shm_manager|/wandb-core |wandb/bin/gpu_stats"
@@ -79,7 +79,7 @@ class JobWatch:
         insiders = {**self._kin, **{each.pid: each for each in job.launchers}}
         self._waits = Waits(insiders.values(), (each for each in seen.members if each.pid not in insiders))
         self._clocks = SchedulerClocks()
-        self._main_calls: dict[int, Call | None] = {}
+        self._main_calls: dict[int, Syscall | None] = {}
         self._watched = read_each(self._kin, lambda pid: self._member(self._kin[pid]))[0]
         self.signs = self._signs()
         self.totals = self._totals()
@@ -172,7 +172,7 @@ class JobWatch:
         )
         return member, now
 
-    def _thread(self, process: Process, tid: int, counters: ThreadCounters, call: Call | None) -> Thread:
+    def _thread(self, process: Process, tid: int, counters: ThreadCounters, call: Syscall | None) -> Thread:
         wait = wait_kinds.STOPPED if process.frozen else _STATES.get(counters.stat.state)
         wait, main = wait or (self._waits.of(process, call) if call else wait_kinds.UNKNOWN), tid == process.pid
         sleeps = wait == wait_kinds.ITSELF or (main and wait != wait_kinds.RUNS)
@@ -186,7 +186,7 @@ class JobWatch:
             listens=bool(main and call and self._waits.awaits_clients(process, call)),
         )
 
-    def _files(self, process: Process, calls: Mapping[int, Call | None]) -> dict[int, tuple[str, str]]:
+    def _files(self, process: Process, calls: Mapping[int, Syscall | None]) -> dict[int, tuple[str, str]]:
         """Return those of each thread. Before Python 3.11 py-spy has no id, but a stack lies below its pthread."""
         if process.pid not in self._stacks:
             return {}

@@ -25,7 +25,7 @@ class DriverMismatch(Refusal):
 
 
 @dataclass(frozen=True)
-class Inventory:
+class CardInventory:
     """The driver's version and the machine's cards."""
 
     driver: str
@@ -59,11 +59,11 @@ class Nvml:
         self._seconds = seconds
         self._child = Child(_Driver().serve)
         self._child.send(("inventory",))  # the child loads the library while the caller does other work
-        self._inventory: Inventory | None = None
+        self._inventory: CardInventory | None = None
         self._failure: Refusal | None = None
         self.pid = self._child.pid
 
-    def inventory(self) -> Inventory:
+    def inventory(self) -> CardInventory:
         if self._inventory is None:
             self._inventory = self._answer()
         return self._inventory
@@ -133,7 +133,7 @@ class _Driver:
             return Refusal(cause.reason, f"NVML failed ({error}): {cause.message}", cause.advice)
         return Refusal(Reason.CANNOT_VERIFY, f"NVML failed: {error}", "see whether `nvidia-smi` works")
 
-    def inventory(self) -> Inventory:
+    def inventory(self) -> CardInventory:
         nvml, failures = self._nvml, []
         nvml.nvmlInit()
         for index in range(nvml.nvmlDeviceGetCount()):
@@ -146,7 +146,7 @@ class _Driver:
                     failures.append(f"GPU {index}: {error}")
         modes = [self._if_given(nvml.nvmlDeviceGetPersistenceMode, handle) for _, handle in self._cards]
         cards = tuple(card for card, _ in self._cards)
-        return Inventory(nvml.nvmlSystemGetDriverVersion(), cards, tuple(failures), lacks_persistence=0 in modes)
+        return CardInventory(nvml.nvmlSystemGetDriverVersion(), cards, tuple(failures), lacks_persistence=0 in modes)
 
     def read(self, minors: set[int], memory_only: bool) -> tuple[Card, ...]:
         return tuple(self._read(card, handle, memory_only) for card, handle in self._cards if card.minor in minors)

@@ -25,7 +25,7 @@ from .._model.jobs import Findings, Job
 from .._model.observation import Observation
 from .._model.processes import Process
 from .._model.text import listing
-from .._nvidia.nvml import Inventory
+from .._nvidia.nvml import CardInventory
 from .._outcome.outcome import Outcome
 from .._target.files import accounts
 from .._target.target import Grant, Target
@@ -76,7 +76,7 @@ class Observer:
         self._find_cards()
 
     @property
-    def inventory(self) -> Inventory:
+    def inventory(self) -> CardInventory:
         return self._nvml.inventory()
 
     def observe(self, *, reread: bool = True, locked: bool = False) -> Observation:

@@ -14,7 +14,7 @@ from .._model.errors import NotATarget, Reason, Refusal
 from .._model.observation import Vantage
 from .._nvidia import driver
 from .._nvidia.devices import DeviceNode, card_minor, device_nodes
-from .._nvidia.nvml import Inventory
+from .._nvidia.nvml import CardInventory
 from .._proxmox import node_files
 from .._proxmox.guest_config import GuestConfig
 from .node import Node
@@ -136,7 +136,7 @@ class Container(Target):
                 Reason.NO_GPU, f"container {self.vmid} has no NVIDIA GPU", f"check the id, and `pct config {self.vmid}`"
             )
 
-    def grant(self, devices: Devices, inventory: Inventory) -> Grant:
+    def grant(self, devices: Devices, inventory: CardInventory) -> Grant:
         minors = granted_minors(self.config, devices, inventory)
         missing = [f"/dev/nvidia{minor} has no working card behind it" for minor in sorted(minors - inventory.minors)]
         # NVML does not tell which device a card that it cannot open has.
@@ -148,7 +148,7 @@ class Container(Target):
             missing += inventory.failures
         return require_some(Grant(minors & inventory.minors, tuple(missing)))
 
-    def sharers(self, inventory: Inventory) -> dict[int, list[int]]:
+    def sharers(self, inventory: CardInventory) -> dict[int, list[int]]:
         found: dict[int, list[int]] = {}
         for vmid in self.node.containers():
             if vmid != self.vmid and (other := Container(self.node, vmid, GuestConfig()).running()):

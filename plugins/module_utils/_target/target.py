@@ -14,7 +14,7 @@ from .._linux.mounts import MountTable
 from .._model.errors import Reason, Refusal
 from .._model.observation import Vantage
 from .._nvidia.devices import DeviceNode, card_minor
-from .._nvidia.nvml import Inventory
+from .._nvidia.nvml import CardInventory
 from .._proxmox.guest_config import GuestConfig
 from .._proxmox.selection import require_not_held
 from .files import find_program
@@ -88,10 +88,10 @@ class Target(ABC):
     def require_gpu(self, devices: Devices) -> None: ...
 
     @abstractmethod
-    def grant(self, devices: Devices, inventory: Inventory) -> Grant: ...
+    def grant(self, devices: Devices, inventory: CardInventory) -> Grant: ...
 
     @abstractmethod
-    def sharers(self, inventory: Inventory) -> dict[int, list[int]]:
+    def sharers(self, inventory: CardInventory) -> dict[int, list[int]]:
         """Return the other running containers that have each card."""
 
     @abstractmethod
@@ -148,7 +148,7 @@ def require_some(grant: Grant) -> Grant:
     return grant
 
 
-def granted_minors(config: GuestConfig, devices: Devices, inventory: Inventory) -> set[int]:
+def granted_minors(config: GuestConfig, devices: Devices, inventory: CardInventory) -> set[int]:
     """Return what the config grants as well as what /dev shows: a container can delete its device nodes."""
     minors = {node.card for node in devices.values()}
     for path in config.device_lines:

@@ -12,7 +12,7 @@ from .._linux.mounts import MountTable
 from .._model.errors import NotATarget, Reason, bad_input
 from .._model.observation import Vantage
 from .._nvidia.devices import DeviceNode, device_nodes
-from .._nvidia.nvml import Inventory
+from .._nvidia.nvml import CardInventory
 from .._proxmox.guest_config import GuestConfig
 from .target import Devices, Grant, Target, User, granted_minors, require_some
 
@@ -73,13 +73,13 @@ class ThisMachine(Target):
     def require_gpu(self, devices: Devices) -> None:
         """Only NVML can tell, in `grant`."""
 
-    def grant(self, devices: Devices, inventory: Inventory) -> Grant:
+    def grant(self, devices: Devices, inventory: CardInventory) -> Grant:
         if not inventory.cards and not inventory.failures:
             raise NotATarget(Reason.NO_GPU, f"{os.uname().nodename} has no NVIDIA GPU", "nvidia-smi -L")
         minors = granted_minors(self.config, devices, inventory) & inventory.minors
         return require_some(Grant(minors, inventory.failures))
 
-    def sharers(self, inventory: Inventory) -> dict[int, list[int]]:  # noqa: ARG002
+    def sharers(self, inventory: CardInventory) -> dict[int, list[int]]:  # noqa: ARG002
         return {}
 
     def require_right_to_launch(self) -> None:

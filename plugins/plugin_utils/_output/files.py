@@ -14,7 +14,7 @@ from typing import Any
 from ...module_utils._model.errors import Reason, Refusal, bad_input
 from .._input.settings import PREFIX, Lookup
 from .._planning.rows import problem_of
-from .._planning.run import Run
+from .._planning.run import PlayRun
 from . import metrics
 from .page import page
 from .report import build
@@ -34,7 +34,7 @@ def paths(variable: Lookup) -> dict[str, str]:
 
 def write_refusal(wanted: Mapping[str, str], name: str, refusal: Refusal, *, check_mode: bool = False) -> None:
     """Take the place of an earlier run's report, which must never pass for this one's."""
-    run = Run(name, time.time(), check_mode, error=problem_of(refusal))
+    run = PlayRun(name, time.time(), check_mode, error=problem_of(refusal))
     write(wanted, build([], run), final=refusal is not UNFINISHED)
 
 

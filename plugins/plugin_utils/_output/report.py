@@ -18,7 +18,7 @@ from .._planning.guards import breaker
 from .._planning.inventory import Inventory
 from .._planning.moves import Entry, without_phantoms
 from .._planning.rows import Row, problem_of, title
-from .._planning.run import Problem, Run
+from .._planning.run import PlayRun, Problem
 from .advice import Adviser
 from .standing import has_broken_card
 
@@ -31,7 +31,9 @@ ROW_KEYS = (
 )
 
 
-def entries_of(calls: Sequence[tuple[Run, Call]], run: Run, inventory: Inventory, advise: Adviser) -> list[Entry]:
+def entries_of(
+    calls: Sequence[tuple[PlayRun, Call]], run: PlayRun, inventory: Inventory, advise: Adviser
+) -> list[Entry]:
     """Return one for each container, also for those that the run never got to. Each call comes with its own run."""
     rows = (row for _, call in calls for row in call.rows.values())
     halted = (
@@ -53,7 +55,7 @@ def entries_of(calls: Sequence[tuple[Run, Call]], run: Run, inventory: Inventory
     return sorted(kept, key=lambda each: (_natural(each.row["host"]), each.row["vmid"] or 0))
 
 
-def build(rows: Sequence[Row], run: Run, advise: Callable[[str], str] = str) -> dict[str, Any]:
+def build(rows: Sequence[Row], run: PlayRun, advise: Callable[[str], str] = str) -> dict[str, Any]:
     error, counts = (
         run.error or (None if run.name == "watchdog.yml" and rows else nothing_matched(rows)),
         Counter(row["state"] for row in rows),
@@ -93,7 +95,7 @@ def nothing_matched(rows: Sequence[Row]) -> Problem | None:
     )
 
 
-def _already_ended(rows: Sequence[Row], run: Run) -> str:
+def _already_ended(rows: Sequence[Row], run: PlayRun) -> str:
     """Return what a refusal must add. Under `serial` or `free`, earlier hosts have done their work by then."""
     if not (rows and run.error):
         return ""
@@ -103,7 +105,7 @@ def _already_ended(rows: Sequence[Row], run: Run) -> str:
     return "; no live job was ended" if run.in_turns or any(row["changed"] for row in rows) else "; nothing was touched"
 
 
-def _entries(call: Call, run: Run, halted: str) -> Iterator[Entry]:
+def _entries(call: Call, run: PlayRun, halted: str) -> Iterator[Entry]:
     rows = call.rows
     if not rows and not call.answered:
         why = f"the breaker stopped the rollout: {halted}" if halted else "the run was refused" if run.error else ""
@@ -115,7 +117,7 @@ def _entries(call: Call, run: Run, halted: str) -> Iterator[Entry]:
         yield Entry(final, list(call.owners_of(key)))
 
 
-def _fails(row: Row, call: Call, run: Run) -> bool:
+def _fails(row: Row, call: Call, run: PlayRun) -> bool:
     if row["state"] == "skipped" or not row["refused"]:
         return False
     if run.kind.looks:
@@ -127,7 +129,7 @@ def _fails(row: Row, call: Call, run: Run) -> bool:
     return not (excused and row["reason"] in (Reason.BUSY.value, Reason.CLAIMED.value) and not has_broken_card(row))
 
 
-def _state(row: Row, run: Run) -> str:
+def _state(row: Row, run: PlayRun) -> str:
     if row.get("unreached"):
         return "not_reached"
     if row.get("unreachable"):

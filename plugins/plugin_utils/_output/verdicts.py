@@ -10,7 +10,7 @@ from ...module_utils._model.text import listing
 from .._planning.calls import Call
 from .._planning.moves import Entry
 from .._planning.rows import Row, title
-from .._planning.run import PURGE, Problem, Run
+from .._planning.run import PURGE, PlayRun, Problem
 from . import summary
 from .report import all_ready, public
 
@@ -31,7 +31,7 @@ def result(rows: Sequence[Row], error: Problem | None) -> dict[str, Any]:
 
 
 def failures(
-    run: Run, rows: Mapping[str, Sequence[Row]], error: Problem | None, calls: Sequence[Call], *, whole: bool
+    run: PlayRun, rows: Mapping[str, Sequence[Row]], error: Problem | None, calls: Sequence[Call], *, whole: bool
 ) -> dict[str, str]:
     """Return a short message for each host that fails. The summary tells the rest."""
     if error:
@@ -50,7 +50,7 @@ def _failure(rows: Sequence[Row], *, whole: bool, has_asked: bool) -> str:
     return "no container matched" if has_asked and all(row["state"] == "skipped" for row in rows) else ""
 
 
-def after_role(run: Run, rows: Mapping[str, Sequence[Row]], hosts: Iterable[str]) -> str:
+def after_role(run: PlayRun, rows: Mapping[str, Sequence[Row]], hosts: Iterable[str]) -> str:
     """Return what one role shows: its own findings, for the hosts that have just taken it."""
     shown = {
         title(row): row

@@ -9,13 +9,13 @@ from typing import Any
 from ...module_utils._request.specs import SPECS
 from .._input.settings import credentials, options_for, setting_of
 from .calls import LOCAL, Call
-from .run import LAUNCH, PURGE, RESET, VERIFY, Run
+from .run import LAUNCH, PURGE, RESET, VERIFY, PlayRun
 
 _STEPS = SPECS[RESET]["then"]["options"]
 _FOR_THE_API = ("match_tags", "match_names", "restart", "remote_restart", "shm", "tmp", "allow_pending", "timeout")
 
 
-def of_call(call: Call, run: Run, confirmed: Collection[str] | None, *, counting: bool) -> dict[str, Any]:
+def of_call(call: Call, run: PlayRun, confirmed: Collection[str] | None, *, counting: bool) -> dict[str, Any]:
     """After a count, `confirmed` has the containers whose live jobs may be ended, as HOST/VMID."""
     module = "gpu_release" if call.inside and run.kind.module == RESET else run.kind.module
     options, settings = _options(module, call), call.settings
@@ -36,7 +36,7 @@ def of_call(call: Call, run: Run, confirmed: Collection[str] | None, *, counting
     }
 
 
-def planned(call: Call, run: Run) -> list[str]:
+def planned(call: Call, run: PlayRun) -> list[str]:
     """Return the containers that cannot be verified: in check mode, a reset has only planned to clear them."""
     rows = call.earlier.items() if run.kind.module == VERIFY else ()
     return [key for key, row in rows if row["plan"] and not row["refused"]]
@@ -55,7 +55,7 @@ def _options(module: str, call: Call) -> dict[str, Any]:
     return options
 
 
-def _then(call: Call, run: Run) -> dict[str, Any]:
+def _then(call: Call, run: PlayRun) -> dict[str, Any]:
     def options(module: str) -> dict[str, Any]:
         values = {name: call.settings.get(setting_of(module, name)) for name in _STEPS[module]["options"]}
         return {name: value for name, value in values.items() if value is not None}
@@ -71,7 +71,7 @@ def _verification_wait(call: Call) -> Any:
     return max(settings["verify_wait"], settings["timeout"] if may_be_overtaken else 0)
 
 
-def _role(call: Call, run: Run, confirmed: Collection[str] | None, *, counting: bool) -> dict[str, Any]:
+def _role(call: Call, run: PlayRun, confirmed: Collection[str] | None, *, counting: bool) -> dict[str, Any]:
     def key(vmid: str) -> str:
         return LOCAL if call.inside else vmid
 

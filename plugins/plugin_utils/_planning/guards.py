@@ -12,7 +12,7 @@ from ...module_utils._model.text import counted, listing
 from .._input.request import ALL
 from .calls import LOCAL, Call, ambiguous
 from .rows import Row, problem_of
-from .run import Run
+from .run import PlayRun
 
 _ENDING = ("end", "end_hung", "end_idle")  # the values of live_jobs that are counted
 # Somebody's work is in the way, which says nothing against going on.
@@ -21,7 +21,7 @@ _PLAUSIBLY_HUNG = 3
 _COMMON_CAUSE = "so many hung jobs may have one cause, such as storage that is away"
 
 
-def needs_count(run: Run, calls: Sequence[Call]) -> bool:
+def needs_count(run: PlayRun, calls: Sequence[Call]) -> bool:
     """Tell whether live jobs could be ended in more than one container, or a name could mean more than one."""
     if run.kind.watches:
         return True
@@ -39,7 +39,7 @@ def _is_a_name(word: str) -> bool:
 
 def count(surveys: Iterable[Mapping[str, Any]], own: Mapping[str, Any]) -> dict[str, Any]:
     """Return the containers in which a live job may be ended, as HOST/VMID, or why none may be."""
-    run = Run(**own["run"])
+    run = PlayRun(**own["run"])
     surveys = [each for each in surveys if (each["run"]["play"], each["run"]["name"]) == (run.play, run.name)]
     calls = [Call(**call) for each in surveys for call in each["calls"]]
     rows = {f"{call.host}/{key}": row for call in calls for key, row in call.rows.items()}
@@ -50,7 +50,7 @@ def count(surveys: Iterable[Mapping[str, Any]], own: Mapping[str, Any]) -> dict[
         or _unconfirmed(run, live)
     )
     return {
-        "runs": {each["host"]: Run(**each["run"]).id for each in surveys},
+        "runs": {each["host"]: PlayRun(**each["run"]).id for each in surveys},
         "confirmed": live + hung + idle,
         "due": [each["host"] for each in surveys if _has_work(each, hung)],
         "error": refusal and problem_of(refusal),
@@ -65,7 +65,7 @@ def _ending(rows: Mapping[str, Row], kind: str) -> list[str]:
     return sorted(place for place, row in rows.items() if row["_handover"][f"ends_{kind}_job"])
 
 
-def _at_risk(run: Run, live: list[str], hung: list[str]) -> list[str]:
+def _at_risk(run: PlayRun, live: list[str], hung: list[str]) -> list[str]:
     """Return the containers in which an id that several nodes have must not end a job."""
     if len(live) > 1 and run.settings["confirm"] == len(live):  # the caller means them all
         return []
@@ -114,7 +114,7 @@ def _ambiguity(calls: Sequence[Call], at_risk: Sequence[str]) -> Refusal | None:
     return None
 
 
-def _too_many_hung(run: Run, hung: Sequence[str], rows: Mapping[str, Row]) -> Refusal | None:
+def _too_many_hung(run: PlayRun, hung: Sequence[str], rows: Mapping[str, Row]) -> Refusal | None:
     seen = sum(bool(row.get("runs") if run.kind.watches else row["gpus"]) for row in rows.values())
     if len(hung) <= _PLAUSIBLY_HUNG or len(hung) * 100 <= run.settings["max_fail_percent"] * seen:
         return None
@@ -126,7 +126,7 @@ def _too_many_hung(run: Run, hung: Sequence[str], rows: Mapping[str, Row]) -> Re
     )
 
 
-def _unconfirmed(run: Run, live: Sequence[str]) -> Refusal | None:
+def _unconfirmed(run: PlayRun, live: Sequence[str]) -> Refusal | None:
     """Where some hosts have not looked yet, even one live job needs the confirmation, and that is a ceiling."""
     confirm, number = run.settings["confirm"], len(live)
     if run.in_turns:

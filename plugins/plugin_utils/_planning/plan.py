@@ -14,7 +14,7 @@ from . import guards
 from .calls import Call, make_calls
 from .inventory import Inventory
 from .rows import problem_of
-from .run import RESET, Run
+from .run import RESET, PlayRun
 
 _WHOLE_RUN = ("confirm", "canary", "batch", "max_fail_percent")
 _SCOPE = ("match_tags", "match_names", "gpus", "keep", "only")
@@ -22,7 +22,7 @@ _SCOPE = ("match_tags", "match_names", "gpus", "keep", "only")
 
 def plan(checked: Sequence[Mapping[str, Any]], groups: Mapping[str, Sequence[str]]) -> dict[str, Any]:
     """Plan for the hosts whose results of `_check_variables` these are: all in our playbooks, and one in a role."""
-    runs = [Run(**each["run"]) for each in checked]
+    runs = [PlayRun(**each["run"]) for each in checked]
     run = replace(runs[0], error=next((each.error for each in runs if each.error), None))
     run.notes = list(dict.fromkeys(note for each in runs for note in each.notes))
     calls: list[Call] = []
@@ -47,7 +47,7 @@ def plan(checked: Sequence[Mapping[str, Any]], groups: Mapping[str, Sequence[str
     }
 
 
-def _calls(run: Run, checked: Sequence[Mapping[str, Any]], inventory: Inventory) -> list[Call]:
+def _calls(run: PlayRun, checked: Sequence[Mapping[str, Any]], inventory: Inventory) -> list[Call]:
     own = {each["host"]: each["request"] for each in checked}
     requests = {host: HostRequest(**request) for host, request in {**checked[0]["neighbours"], **own}.items()}
     calls = make_calls(requests, inventory, shared=bool(run.playbook), launches=run.launches)
@@ -57,7 +57,7 @@ def _calls(run: Run, checked: Sequence[Mapping[str, Any]], inventory: Inventory)
     return [replace(call, earlier=earlier.get(_scope(call), {})) for call in calls if call.caller in own]
 
 
-def nothing_named(hosts: Sequence[str], run: Run) -> Refusal:
+def nothing_named(hosts: Sequence[str], run: PlayRun) -> Refusal:
     command = f"ansible-playbook -i {hosts[0]}, -u root {run.playbook or 'PLAYBOOK'}.yml"
     return bad_input(
         f"no container is named for {listing(hosts)}: a node needs vmid, and a container proxmox_vmid and proxmox_node",
@@ -71,7 +71,7 @@ def _scope(call: Call) -> str:
     return repr([call.host, call.vmids, *(call.settings[name] for name in _SCOPE)])
 
 
-def _rollout(run: Run, calls: Sequence[Call]) -> dict[str, Any]:
+def _rollout(run: PlayRun, calls: Sequence[Call]) -> dict[str, Any]:
     """Return a fleet's `hosts` and `serial`, which repeats its last number."""
     callers = list(dict.fromkeys(call.caller for call in calls if not call.ruled_out))
     if not callers:

@@ -14,12 +14,12 @@ from .answers import Answer, answer_to, with_answer, with_reset_from_inside
 from .calls import LOCAL, Call
 from .inventory import Inventory
 from .rows import title
-from .run import PURGE, RESET, Problem, Run
+from .run import PURGE, RESET, PlayRun, Problem
 
 _FROM_INSIDE = ("lookup", "release", "restart", "recheck")
 
 
-class Progress:
+class HostProgress:
     """`variables` are the host's. roles/gpu_common/README.md lists what the tasks leave there."""
 
     def __init__(
@@ -28,7 +28,7 @@ class Progress:
         self._variables, self._counting = variables, counting
         self.host = str(variables["inventory_hostname"])
         self.plan = plan or variables["_gpu_plan"]
-        self.run = Run(**self.plan["run"])
+        self.run = PlayRun(**self.plan["run"])
 
     @property
     def error(self) -> Problem | None:

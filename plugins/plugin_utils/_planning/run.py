@@ -12,7 +12,7 @@ Problem = dict[str, str]  # a refusal as plain values: reason, message, advice
 
 
 @dataclass(frozen=True)
-class Kind:
+class RunKind:
     """What sets one playbook or role apart."""
 
     module: str
@@ -24,24 +24,24 @@ class Kind:
 
 
 KINDS = {
-    "reset_training_node.yml": Kind(RESET),
-    "reset_fleet.yml": Kind(RESET, skips=True, follows=True),
-    "prelaunch.yml": Kind(RESET, follows=True),
-    "relaunch.yml": Kind(RESET),
-    "watchdog.yml": Kind(RESET, skips=True, watches=True),
-    "gpu_status.yml": Kind("gpu_holder_info", looks=True, skips=True),
-    "gpu_history.yml": Kind("gpu_history_info", looks=True, skips=True),
-    "gpu_targets": Kind(RESET),  # it only counts
-    "gpu_reset": Kind(RESET),
-    "cache_purge": Kind(PURGE, continues=("gpu_reset",)),
-    "gpu_verify": Kind(VERIFY, continues=("gpu_reset", "cache_purge")),
-    "gpu_launch": Kind(LAUNCH, continues=("gpu_reset", "cache_purge", "gpu_verify")),
-    "gpu_status": Kind("gpu_holder_info", looks=True, skips=True),
+    "reset_training_node.yml": RunKind(RESET),
+    "reset_fleet.yml": RunKind(RESET, skips=True, follows=True),
+    "prelaunch.yml": RunKind(RESET, follows=True),
+    "relaunch.yml": RunKind(RESET),
+    "watchdog.yml": RunKind(RESET, skips=True, watches=True),
+    "gpu_status.yml": RunKind("gpu_holder_info", looks=True, skips=True),
+    "gpu_history.yml": RunKind("gpu_history_info", looks=True, skips=True),
+    "gpu_targets": RunKind(RESET),  # it only counts
+    "gpu_reset": RunKind(RESET),
+    "cache_purge": RunKind(PURGE, continues=("gpu_reset",)),
+    "gpu_verify": RunKind(VERIFY, continues=("gpu_reset", "cache_purge")),
+    "gpu_launch": RunKind(LAUNCH, continues=("gpu_reset", "cache_purge", "gpu_verify")),
+    "gpu_status": RunKind("gpu_holder_info", looks=True, skips=True),
 }
 
 
 @dataclass
-class Run:
+class PlayRun:
     """What all hosts of one run have in common."""
 
     name: str  # a key of KINDS
@@ -60,7 +60,7 @@ class Run:
     error: Problem | None = None  # a refusal of the whole run
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> RunKind:
         return KINDS[self.name]
 
     @property
