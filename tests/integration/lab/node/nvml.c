@@ -192,7 +192,10 @@ struct process_sample { unsigned pid; uint64_t time; unsigned sm, memory, encode
 
 int nvmlDeviceGetSamples(void *card, int kind, uint64_t since, int *type, unsigned *count, struct sample *samples) {
     *type = *count = 1;
-    if (samples) *samples = (struct sample){time(NULL) * 1000000, fault("utilisation", INDEX(card)) ?: fault("was_busy", INDEX(card))};
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    uint64_t microseconds = now.tv_sec * 1000000 + now.tv_nsec / 1000;
+    if (samples) *samples = (struct sample){microseconds, fault("utilisation", INDEX(card)) ?: fault("was_busy", INDEX(card))};
     return OK;
 }
 
