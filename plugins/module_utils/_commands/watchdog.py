@@ -43,10 +43,8 @@ def watch(session: Session, target: Target, outcome: Outcome, take_steps: Callab
     with _one_pass_at_a_time(session, target, outcome):
         observer = Observer(target, session.sensors, outcome, by_contexts=True)
         seen = observer.diagnosed(observer.observe())
-        found = [
-            *following.standings(target, seen, request.release.idle_after),
-            *_named_jobs(observer, outcome, request),
-        ]
+        launched = following.standings(target, seen, request.release.idle_after)
+        found = [*launched, *_named_jobs(observer, outcome, request, launched)]
         found = [each for each in found if not _is_kept(each, observer)]
         outcome.add(RunsFound([_row(each, request) for each in found]))
         due = [each for each in found if each.needs_a_retry and _retries_left(each, request)]
@@ -68,10 +66,12 @@ def _one_pass_at_a_time(session: Session, target: Target, outcome: Outcome) -> I
         yield
 
 
-def _named_jobs(observer: Observer, outcome: Outcome, request: Request) -> Iterator[Standing]:
+def _named_jobs(
+    observer: Observer, outcome: Outcome, request: Request, launched: Sequence[Standing]
+) -> Iterator[Standing]:
     """Yield the live jobs that `only` names and that we did not launch, as runs that have no record yet."""
     seen, target = observer.latest, observer.target
-    known = {job.head.pid for each in following.standings(target, seen) for job in each.jobs}
+    known = {job.head.pid for each in launched for job in each.jobs}
     named = [job for job in seen.jobs if job.live and not job.named] if request.cards.only else []
     for job in (job for job in named if job.head.pid not in known):
         why = fate.trouble([job], request.release.idle_after)

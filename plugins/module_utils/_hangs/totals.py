@@ -18,11 +18,11 @@ from .._saves.saving import files_being_written
 from .sampling import Counters
 from .signs import Member, Thread
 from .unused import CardTotals, MainThread, Totals
-from .wait_kinds import RUNS
+from .wait_kinds import RUNS, UNKNOWN
 
 _MOST_SLEEPERS = 16
 _LARGEST_STACK = 8 << 20
-_UNREAD = Thread("", "unknown")
+_UNREAD = Thread("", UNKNOWN)
 
 
 def read(

@@ -14,7 +14,7 @@ from .._linux.clock import uptime
 from .._model.cards import MIB
 from .._model.observation import Observation
 from .._model.processes import TICKS_PER_SECOND, Process
-from .._model.text import printable_tree
+from .._model.text import printable_tree, timestamp
 
 MAX_PROCESSES = 200
 MAX_THREADS = 2000
@@ -36,7 +36,7 @@ def gather(seen: Observation) -> dict[str, Any]:
         rows.append({**row, "kind": kinds.get(process.pid)})
     evidence: dict[str, Any] = printable_tree(
         {
-            "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            "time": timestamp(time.time()),
             "gpus": [{"index": card.index, "uuid": card.uuid, "used_mib": card.used_mib} for card in seen.cards],
             "processes": sorted(rows, key=lambda row: row["pid"]),
             "processes_left_out": len(tree) - len(rows),

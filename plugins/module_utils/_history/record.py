@@ -21,7 +21,7 @@ from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.processes import Process
 from .._model.programs import launch_mark
-from .._model.text import inherited_secrets, is_secret, possible_secrets
+from .._model.text import inherited_secrets, is_secret, possible_secrets, timestamp
 from .._observation.observer import Observer
 from .._outcome import rows, shown
 from .._outcome.ended import Row
@@ -96,7 +96,7 @@ class Record:
         """Say in each log why its job was ended, where that was our judgement and not the caller's."""
         for job, log, cause in self._last_lines:
             if not any(map(is_alive, job.owners)):
-                now, asker = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), past.asker(self._outcome.asked_by)
+                now, asker = timestamp(time.time()), past.asker(self._outcome.asked_by)
                 logs.append(self._observer.target, log, f"{now} cleanslate.gpu ended this job for {asker}: {cause}")
 
     def before_restart(self, seen: Observation, cause: str) -> None:

@@ -3,14 +3,13 @@
 
 from __future__ import annotations
 
-import time
 from typing import Any
 
 from .._linux import procfs
 from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.programs import launch_mark
-from .._model.text import masked
+from .._model.text import masked, timestamp
 from .._runs import runs
 from .._runs.runs import Recipe, Run
 from .._target import logs
@@ -55,12 +54,8 @@ def row(found: Standing) -> dict[str, Any]:
         "state": found.fate.value,
         "why": masked(found.why, run.recipe.secrets),
         "attempt": run.attempt,
-        "started": _time(run.started),
-        "ended": _time(exit.at) if has_ended else None,
+        "started": timestamp(run.started),
+        "ended": timestamp(exit.at) if has_ended else None,
         "exit_status": exit.status,
         "where": next((stack["where"] for job in found.jobs for stack in job.findings.stacks), None),
     }
-
-
-def _time(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))

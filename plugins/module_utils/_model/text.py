@@ -5,11 +5,13 @@ from __future__ import annotations
 
 import itertools
 import re
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 MASK = "********"
 MAX_COMMAND_LENGTH = 2000
+TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 _SHORTEST_SECRET, _SHORTEST_MIXED_SECRET, _SHORTEST_NAMED_SECRET = 8, 6, 4
 
 # Whole words only, in any case or in camelCase: --tokenizer, --max-tokens and --monkey are no secrets.
@@ -129,6 +131,10 @@ def ranges(numbers: Iterable[int]) -> str:
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+def timestamp(epoch: float) -> str:
+    return time.strftime(TIME_FORMAT, time.gmtime(epoch))
 
 
 def spoken(seconds: float) -> str:

@@ -66,10 +66,10 @@ class ResetLoop:
                 state = self._take_step(*state)
 
     def _check_selectors(self, seen: Observation) -> None:
-        keeping, outcome = self._policy.keeping, self._outcome
-        self._unmatched = keeping.unmatched_keep(seen, importing(seen))
+        keeping, outcome, loading = self._policy.keeping, self._outcome, importing(seen)
+        self._unmatched = keeping.unmatched_keep(seen, loading)
         if outcome.action == "none" and not outcome.handover.acted:  # else what they named may have gone
-            for warning in keeping.warnings(seen, importing(seen)):
+            for warning in keeping.warnings(seen, loading):
                 outcome.warn(warning)
 
     def _take_step(self, seen: Observation, tried: Attempts) -> Next | None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...module_utils._model.jobs import State
+from ...module_utils._model.text import TIME_FORMAT
 from .._planning.rows import Row
 
 _HELP = {
@@ -40,7 +41,7 @@ Sample = tuple[str, dict[str, Any], float]
 def text(report: dict[str, Any], *, finished: bool = True) -> str:
     samples: list[Sample] = [("run_finished", {}, finished), ("run_ready", {}, report["ready"])]
     if finished and not report["check_mode"]:
-        began = calendar.timegm(time.strptime(report["started"], "%Y-%m-%dT%H:%M:%SZ"))
+        began = calendar.timegm(time.strptime(report["started"], TIME_FORMAT))
         failed = bool(report["error"]) or any(row["failed"] for row in report["containers"])
         samples += [("run_timestamp_seconds", {}, began + report["seconds"]), ("run_failed", {}, failed)]
     if finished:

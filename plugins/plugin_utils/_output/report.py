@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...module_utils._model.errors import FAILURES_TO_LOOK, QUIET_PASS, Reason, bad_input
-from ...module_utils._model.text import listing, printable_tree
+from ...module_utils._model.text import listing, printable_tree, timestamp
 from ...module_utils._outcome.shown import OPTIONAL_KEYS
 from .._planning.calls import Call
 from .._planning.guards import breaker
@@ -66,7 +66,7 @@ def build(rows: Sequence[Row], run: PlayRun, advise: Callable[[str], str] = str)
         "schema": SCHEMA,
         "playbook": run.playbook,
         "check_mode": run.check_mode,
-        "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(run.started)),
+        "started": timestamp(run.started),
         "seconds": round(time.time() - run.started, 1),
         "ready": error is None and all_ready(rows),
         "counts": {state: counts[state] for state in STATES},

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...module_utils._request.specs import SPECS
 from .._input.settings import credentials, options_for, setting_of
-from .calls import LOCAL, Call
+from .calls import Call
 from .run import LAUNCH, PURGE, RESET, VERIFY, PlayRun
 
 _STEPS = SPECS[RESET]["then"]["options"]
@@ -72,21 +72,19 @@ def _verification_wait(call: Call) -> Any:
 
 
 def _role(call: Call, run: PlayRun, confirmed: Collection[str] | None, *, counting: bool) -> dict[str, Any]:
-    def key(vmid: str) -> str:
-        return LOCAL if call.inside else vmid
-
     places = (place.rpartition("/") for place in confirmed or ())
+    own = [call.key_on_target(vmid) for host, _, vmid in places if host == call.host]
     return {
         "names": call.names,
         "exclude": [*call.exclude, *planned(call, run)],
         "cluster": call.cluster,
         "counts": counting,
-        "confirmed": None if confirmed is None else [key(vmid) for host, _, vmid in places if host == call.host],
-        "earlier": {key(vmid): row["_handover"] for vmid, row in call.earlier.items()},
+        "confirmed": None if confirmed is None else own,
+        "earlier": {call.key_on_target(vmid): row["_handover"] for vmid, row in call.earlier.items()},
         "watches": run.kind.watches,
         "first_pass": run.kind.watches and counting and not run.check_mode,
         "notifies": bool(call.settings["notify"]) and run.kind.module == RESET,
-        "hold_was_read": call.has_credentials and not call.on_host,
+        "hold_was_read": call.asks_the_api,
         "playbook": run.name if run.playbook else "",
         **(_gates(call) if run.kind.module == LAUNCH else {}),
     }
@@ -97,7 +95,7 @@ def _gates(call: Call) -> dict[str, Any]:
     baseline = call.settings["launch_baseline"]
     named = {key.partition("/")[2]: row for key, row in (baseline or {}).items() if key.partition("/")[0] == call.host}
     gates = {
-        LOCAL if call.inside else key: {"cards": row["cuda_visible_devices"], "claim": row.get("claim", "")}
+        call.key_on_target(key): {"cards": row["cuda_visible_devices"], "claim": row.get("claim", "")}
         for key, row in {**named, **call.earlier}.items()
         if isinstance(row, Mapping) and row.get("ready") and row.get("cuda_visible_devices")
     }
@@ -107,16 +105,10 @@ def _gates(call: Call) -> dict[str, Any]:
 def _for_the_api(call: Call, *, counting: bool) -> dict[str, Any]:
     """Return what the controller needs to look a container up, and to restart it."""
     settings = call.settings
-    may_restart = (
-        call.has_credentials
-        and not call.on_host
-        and settings["remote_restart"]
-        and settings["restart"] != "never"
-        and not counting
-    )
+    may_restart = call.asks_the_api and settings["remote_restart"] and settings["restart"] != "never" and not counting
     options = {name: settings[name] for name in _FOR_THE_API if settings[name] is not None}
     return {
-        "has_token": call.has_credentials and not call.on_host,
+        "has_token": call.asks_the_api,
         "may_restart": may_restart,
         "api": {**options, "vmid": call.vmids},
     }

@@ -45,6 +45,15 @@ class Call:
     def vmids(self) -> list[str]:
         return [ALL] if ALL in self.owners else list(self.owners)
 
+    @property
+    def asks_the_api(self) -> bool:
+        """A host is no guest of Proxmox, whatever credentials are set."""
+        return self.has_credentials and not self.on_host
+
+    def key_on_target(self, key: str) -> str:
+        """Return the key by which the module knows a row. From inside, a container does not know its id."""
+        return LOCAL if self.inside else key
+
     def owners_of(self, key: str) -> list[str]:
         """The inventory hosts that a row answers."""
         if key != ALL and key in self.owners:

@@ -11,7 +11,7 @@ from typing import Any
 from ...module_utils._model.errors import Reason, Refusal
 from . import arguments, moves
 from .answers import Answer, answer_to, with_answer, with_reset_from_inside
-from .calls import LOCAL, Call
+from .calls import Call
 from .inventory import Inventory
 from .rows import title
 from .run import PURGE, RESET, PlayRun, Problem
@@ -53,7 +53,7 @@ class HostProgress:
     def events(self) -> list[dict[str, Any]]:
         """Return what the nodes have handed out to be delivered, each with where it comes from."""
         return [
-            {**event, "host": call.host, "key": LOCAL if call.inside else key, "place": title(row)}
+            {**event, "host": call.host, "key": call.key_on_target(key), "place": title(row)}
             for call in self.calls()
             if call.answered and not self.error
             for key, row in call.rows.items()
@@ -81,10 +81,12 @@ class HostProgress:
             return False
         return not any(f"{call.host}/{key}" in self._count.get("confirmed", ()) for key in self._as_surveyed(call).rows)
 
+    def _surveyed(self) -> list[Call]:
+        return [Call(**call) for call in self._variables["_gpu_survey"]["calls"]] if self._count else []
+
     def _as_surveyed(self, call: Call) -> Call:
         """Return it with the rows of the count, whose events have been delivered."""
-        calls = (Call(**each) for each in self._variables["_gpu_survey"]["calls"]) if self._count else iter(())
-        found = next((each for each in calls if (each.host, each.owners) == (call.host, call.owners)), call)
+        found = next((each for each in self._surveyed() if (each.host, each.owners) == (call.host, call.owners)), call)
         rows = {key: {**row, "_handover": {**row["_handover"], "events": []}} for key, row in found.rows.items()}
         return replace(found, rows=rows)
 
@@ -123,9 +125,9 @@ class HostProgress:
 
     def _as_counted(self) -> list[Call]:
         """Return the calls as the count saw them, after it has refused the run."""
-        calls = [Call(**call) for call in self._variables["_gpu_survey"]["calls"]] if self._count else []
         if self.run.kind.watches:
             return list(map(self._as_surveyed, self._planned))
+        calls = self._surveyed()
         spared, refused = Refusal(Reason.BUSY, "its live job was left alone"), "the run was refused"
         for call in (each for each in calls if not each.ruled_out):
             call.rows = {
