@@ -12,9 +12,16 @@ from ..plugin_utils._output import delivery, messages
 class ActionModule(ControllerAction):
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         result = super().run(tmp, task_vars)
-        events, urls = self._task.args["events"], delivery.parse_urls(self.variable("gpu_reset_notify"))
-        sent = delivery.deliver(urls, [(messages.of(event), event["sent_to"]) for event in events])
+        by_owner: dict[str, list[dict[str, Any]]] = {}
+        for event in self._task.args["events"]:
+            by_owner.setdefault(event["settings_of"], []).append(event)
         receipts: dict[str, dict[str, dict[str, list[str] | None]]] = {}
-        for event, arrived in zip(events, sent.arrived):
-            receipts.setdefault(event["host"], {}).setdefault(event["key"], {})[event["id"]] = arrived
-        return {**result, "receipts": receipts, "warnings": sent.warnings}
+        warnings = []
+        for owner, events in by_owner.items():
+            _, variable = self.variables_of(owner)
+            urls = delivery.parse_urls(variable("gpu_reset_notify"))
+            sent = delivery.deliver(urls, [(messages.of(event), event["sent_to"]) for event in events])
+            for event, arrived in zip(events, sent.arrived):
+                receipts.setdefault(event["host"], {}).setdefault(event["key"], {})[event["id"]] = arrived
+            warnings += sent.warnings
+        return {**result, "receipts": receipts, "warnings": warnings}

@@ -40,15 +40,15 @@ class ActionModule(ControllerAction):
         return result
 
     def _report(self) -> dict[str, Any]:
-        inventory, adviser = Inventory(self.variables["groups"]), Adviser(self.variables, context.CLIARGS)
+        inventory, adviser = Inventory(self.variables["groups"]), Adviser(self.variables, context.CLIARGS, self.extra)
         run, calls = self._whole_run(inventory)
         entries = reports.entries_of(calls, run, inventory, adviser)
-        report, paths = reports.build([entry.row for entry in entries], run, adviser), {}
+        report, paths = reports.build([entry.row for entry in entries], run, adviser.spell), {}
         try:
             files.write(paths := files.paths(self.variable), report)
         except Refusal as refusal:
             run.error, paths = run.error or problem_of(refusal), {}
-            report.update(ready=False, error=run.error)
+            report = reports.build([entry.row for entry in entries], run, adviser.spell)
         text, whole = summary.of_run(report, list(paths.values())), bool(run.playbook or self._task.args["whole"])
         error = report["error"] if whole or run.error else None
         batch = self.variables["ansible_play_batch"]

@@ -1,6 +1,12 @@
 """From requests to calls, and from results to the report, on plain values."""
 
 import pytest
+from ansible_collections.cleanslate.gpu.plugins.module_utils._model.advice import (
+    Terminal,
+    extra_vars,
+    install,
+    playbook,
+)
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.errors import Reason, Refusal
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._input.request import make_request
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._modules import libraries
@@ -56,8 +62,8 @@ def answered(hosts, answer):
 def report_of(hosts):
     progress = list(map(HostProgress, hosts))
     calls, run = [(each.run, call) for each in progress for call in each.calls()], progress[0].run
-    entries = report.entries_of(calls, run, Inventory(hosts[0]["groups"]), Adviser(hosts[0], {}))
-    return report.build([entry.row for entry in entries], run)
+    entries = report.entries_of(calls, run, Inventory(hosts[0]["groups"]), Adviser(hosts[0], {}, {}))
+    return report.build([entry.row for entry in entries], run, Terminal().spell)
 
 
 def test_containers_with_equal_settings_share_a_call():
@@ -184,16 +190,19 @@ def test_no_number_of_idle_jobs_hides_a_stuck_one(states):
 @pytest.mark.parametrize(
     ("advice", "under_awx"),
     [
-        ("add -e gpu_reset_confirm=3 to end them", "add the variable `gpu_reset_confirm: 3` to end them"),
-        ("reset_training_node.yml -e vmid=200 starts it", 'the template "GPU reset" (variable `vmid: 200`) starts it'),
         (
-            "on the controller: pip install proxmoxer (with pipx: pipx inject a b)",
+            ["add ", extra_vars(gpu_reset_confirm=3), " to end them"],
+            "add the variable `gpu_reset_confirm: 3` to end them",
+        ),
+        ([playbook("reset_training_node.yml", vmid=200)], 'the template "GPU reset" (with the variable `vmid: 200`)'),
+        (
+            [install("proxmoxer")],
             "add proxmoxer to the execution environment",
         ),
     ],
 )
 def test_advice_fits_awx(advice, under_awx):
-    assert Adviser({"awx_job_id": 7, "groups": {"all": []}}, {})(advice) == under_awx
+    assert Adviser({"awx_job_id": 7, "groups": {"all": []}}, {}, {}).spell(advice) == under_awx
 
 
 def test_a_library_that_the_controller_lacks_is_left_to_the_target():

@@ -55,7 +55,7 @@ def test_a_context_that_nvml_lists_is_no_idle_floor():
 @given(st.integers(5, 256))
 def test_no_restart_for_less_than_a_context(mib):
     refusal = next_step(observe([], mib=mib), Policy(), Attempts())
-    assert f"`gpu_reset_tolerance_mib: {mib}` in the inventory" in refusal.advice
+    assert f"`gpu_reset_tolerance_mib: {mib}` in the inventory" in refusal.plain_advice
 
 
 def in_states(*states, kept=(), on_cards=True):
@@ -87,22 +87,22 @@ ONLY_THE_DEAD = f"end what is hung or left over, and no healthy job, with {RESET
     ],
 )
 def test_advice_ends_no_other_job_unsaid(states, kept, advice):
-    assert verdict(in_states(*states, kept=kept), 4).advice == advice
+    assert verdict(in_states(*states, kept=kept), 4).plain_advice == advice
 
 
 def test_a_job_that_may_only_spin_on_the_cpu_is_not_said_to_finish():
-    assert verdict(in_states("working", on_cards=False), 4).advice.startswith("a later look can tell")
+    assert verdict(in_states("working", on_cards=False), 4).plain_advice.startswith("a later look can tell")
 
 
 def test_a_gate_is_not_told_to_wait_for_a_hung_job():
-    assert shortage(in_states("working", "hung"), 4, None, 1).advice == ONLY_THE_DEAD
+    assert shortage(in_states("working", "hung"), 4, None, 1).plain_advice == ONLY_THE_DEAD
 
 
 def test_advice_to_share_a_card_names_every_neighbour_and_drops_none_that_is_kept():
     seen = observe([cuda(20, container=201, ppid=1), cuda(21, container=None, ppid=1)], listed=[20, 21])
-    assert verdict(seen, 4).advice.endswith("with -e gpu_reset_keep=container:node,container:201")
+    assert verdict(seen, 4).plain_advice.endswith("with -e gpu_reset_keep=container:node,container:201")
     partly = replace(seen, kept_places=frozenset({201}))
-    assert verdict(partly, 4).advice.endswith("by adding container:node to gpu_reset_keep")
+    assert verdict(partly, 4).plain_advice.endswith("by adding container:node to gpu_reset_keep")
 
 
 def test_a_floor_is_no_pass_while_a_process_cannot_be_inspected():
@@ -252,7 +252,7 @@ def test_a_newcomer_is_not_ended_and_only_a_copy_is_blamed_on_its_launcher(argv,
     seen, tried = observe([cuda(21, argv=argv)], listed=[21]), Attempts(releases=1, commands=frozenset({("train",)}))
     refusal = next_step(seen, Policy(), tried)
     assert refusal.reason is Reason.RESPAWNING
-    assert refusal.advice.startswith(advice)
+    assert refusal.plain_advice.startswith(advice)
 
 
 def test_a_restart_is_not_repeated_for_the_same_memory():

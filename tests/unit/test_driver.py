@@ -37,4 +37,4 @@ def test_each_cause_has_its_cure(tmp_path, owners, files, words):
         if owner:
             (tmp_path / f"sys/bus/pci/devices/{slot}/driver").symlink_to(f"../../drivers/{owner}")
     cause = driver.cause(driver.read(str(tmp_path)), Reason.CANNOT_VERIFY)
-    assert words in cause.advice if words else cause is None
+    assert words in cause.plain_advice if words else cause is None

@@ -85,7 +85,7 @@ def test_each_wrong_device_is_named_with_its_cure(name, node, problem):
     refusal = fitness.device_refusal(machine(["free"]), devices, GuestConfig(), 239)
     assert refusal.message.startswith(f"/dev/{name} ")
     assert problem in refusal.message
-    assert f"add `devN: /dev/{name}`" in refusal.advice
+    assert f"add `devN: /dev/{name}`" in refusal.plain_advice
 
 
 def test_sound_devices_and_cards_pass():
@@ -99,4 +99,4 @@ def test_a_device_rule_for_another_major_is_shown_with_the_right_one():
     config = GuestConfig.parse("lxc.cgroup2.devices.allow: c 195:* rwm\nlxc.cgroup2.devices.allow: c 510:* rwm")
     refusal = fitness.denial_refusal(["nvidia-uvm"], DEVICES, config)
     assert refusal.message.endswith("its config has `lxc.cgroup2.devices.allow: c 510:* rwm`")
-    assert "c 239:* rwm" in refusal.advice
+    assert "c 239:* rwm" in refusal.plain_advice

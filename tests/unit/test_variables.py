@@ -94,7 +94,7 @@ def test_a_range_of_cards():
 def test_a_misspelt_variable(name, meant):
     with pytest.raises(Refusal) as refused:
         slips.refuse_misspelt({name: "fail"})
-    assert refused.value.advice == f"did you mean {meant}?"
+    assert refused.value.plain_advice == f"did you mean {meant}?"
 
 
 @pytest.mark.parametrize(

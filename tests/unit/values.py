@@ -19,4 +19,4 @@ def observe(processes, mib=1000, listed=(), cards=(), **card):
     table = ProcessTable({process.pid: process for process in (INIT, *processes)})
     cards = cards or (Card(0, "GPU-0", 0, used_bytes=mib * MIB, clients=dict.fromkeys(listed), **card),)
     users = classify(table, cards, 200, 4)
-    return Observation(200, cards, table, users, init=10, vantage=Vantage(RESET), jobs=group(table, users, 200, 10))
+    return Observation(200, cards, table, users, init=10, vantage=Vantage(200), jobs=group(table, users, 200, 10))

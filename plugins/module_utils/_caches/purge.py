@@ -7,17 +7,17 @@ import functools
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from .._linux import children, procfs
 from .._linux.clock import Deadline, uptime
 from .._linux.mounts import is_within
 from .._model.errors import Reason, Refusal
 from .._model.processes import TICKS_PER_SECOND, Process
+from .._model.row_types import CacheRow
 from .._model.text import listing
 from .._nvidia.scan import Scanner
 from .._outcome.outcome import Outcome
-from .._outcome.results import Purged
 from .._request.request import PurgeOptions
 from .._target.files import become
 from .._target.target import Target
@@ -71,8 +71,8 @@ class Purge:
 
     def run(self) -> None:
         outcome = self._outcome
-        caches: list[dict[str, Any]] = []
-        outcome.add(Purged(caches))
+        caches: list[CacheRow] = []
+        outcome.add({"caches": caches})
         try:
             found, kinds = self._roots(), set(self._options.kinds)
             for chosen, some in ((True, kinds), (False, set(places.KINDS) - kinds)):
@@ -115,10 +115,10 @@ class Purge:
                 why = "its file system does not answer" + (f" (reached from {listing(links, 3)})" if links else "")
                 found.append(Root(point, frozenset(options.kinds), skipped=why))
         for path in sorted({place.path for place in set(absent) & set(named)}):
-            self._outcome.warn(f"paths: {path} is not a directory in the container")
+            self._outcome.warn(f"paths: {path} is not a directory there")
         return [root for root in found if not root.empty]
 
-    def _cache(self, root: Root, *, chosen: bool) -> dict[str, Any] | None:
+    def _cache(self, root: Root, *, chosen: bool) -> CacheRow | None:
         """Of a kind that was not `chosen`, there is a row only if something is broken."""
         row = functools.partial(_row, root.path, "+".join(sorted(root.kinds)))
         if root.skipped:
@@ -171,7 +171,7 @@ class Purge:
             return "skipped", total, "its entries could not be deleted"
         return "purged", total, found.damaged[0] if found.damaged else ""
 
-    def _debris(self) -> dict[str, Any]:
+    def _debris(self) -> CacheRow:
         held = {inode for footprint in self._footprints_left() for inode in footprint.inodes}
         living = set(self._writers())
         try:
@@ -230,7 +230,7 @@ def _has_work(found: Tally, *, chosen: bool, whole: bool) -> bool:
     return bool(found.damaged if chosen else found.dead_builds)
 
 
-def _row(path: str, kind: str, state: str, tally: Tally, why: str) -> dict[str, Any]:
+def _row(path: str, kind: str, state: str, tally: Tally, why: str) -> CacheRow:
     return {
         "path": path,
         "kind": kind,

@@ -4,27 +4,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from .._model.errors import FAILURES_TO_LOOK, Reason, Refusal, unexpected
+from .._model.row_types import Row
 from .._model.text import counted
 from .._outcome import shown
 from .._outcome.outcome import Address, Outcome
-from .._outcome.shown import Row
 from .._request.request import Request
 
+Answer = dict[str, Any]
 
-def answer_to(options: Mapping[str, Any], work: Callable[[Request], Row], *, check_mode: bool) -> Row:
+
+def answer_to(options: Mapping[str, Any], work: Callable[[Request], Answer], *, check_mode: bool) -> Answer:
     try:
         return work(Request.parse(options, check_mode=check_mode))
     except Refusal as refusal:
-        return _of_refusal(refusal)
+        return _of_refusal(refusal, in_role=bool(options["_role"]))
     except Exception as error:
-        return _of_refusal(unexpected(error))
+        return _of_refusal(unexpected(error), in_role=bool(options["_role"]))
 
 
-def of_cards(request: Request, outcomes: Sequence[Outcome], *, only_looks: bool = False) -> Row:
+def of_cards(request: Request, outcomes: Sequence[Outcome], *, only_looks: bool = False) -> Answer:
     """Return the answer of a command that reads the cards. For one that `only_looks`, a dirty card is no failure."""
     rows = _rows(request, outcomes, shown.with_cards)
     failed = [
@@ -38,15 +39,16 @@ def of_cards(request: Request, outcomes: Sequence[Outcome], *, only_looks: bool 
     return {**answer, "ready": bool(judged) and all(row["ready"] for row in judged)}
 
 
-def of_caches(request: Request, outcomes: Sequence[Outcome]) -> Row:
+def of_caches(request: Request, outcomes: Sequence[Outcome]) -> Answer:
     rows = _rows(request, outcomes, shown.without_cards)
     for row in rows:
-        row.update({key: sum(cache[key] for cache in row.get("caches", ())) for key in ("entries", "bytes")})
+        row["entries"] = sum(cache["entries"] for cache in row.get("caches", ()))
+        row["bytes"] = sum(cache["bytes"] for cache in row.get("caches", ()))
     failed = list(filter(_fails, rows))
     return _answer(request, rows, failed, lambda row: f"{row['entries']} cache entries, {row['bytes']} bytes")
 
 
-def of_history(request: Request, outcomes: Sequence[Outcome]) -> Row:
+def of_history(request: Request, outcomes: Sequence[Outcome]) -> Answer:
     rows = _rows(request, outcomes, shown.without_cards)
     failed = list(filter(_fails, rows))
     return _answer(request, rows, failed, lambda row: counted(len(row["history"]), "entry", "entries"))
@@ -57,7 +59,7 @@ def _rows(request: Request, outcomes: Sequence[Outcome], show: Callable[[Outcome
     for outcome in outcomes:
         row = show(outcome)
         row["skipped"] = row["skippable"] and request.means_all
-        rows.append({**row, "_handover": asdict(outcome.handover)} if request.in_role else row)
+        rows.append(shown.with_handover(row, outcome) if request.in_role else row)
     return rows
 
 
@@ -65,16 +67,19 @@ def _fails(row: Row) -> bool:
     return bool(row["refused"] and not row["skipped"])
 
 
-def _answer(request: Request, rows: Sequence[Row], failed: Sequence[Row], success: Callable[[Row], str]) -> Row:
+def _answer(request: Request, rows: Sequence[Row], failed: Sequence[Row], success: Callable[[Row], str]) -> Answer:
     judged = [row for row in rows if not row["skipped"]]
     if not judged:
-        return {**_of_refusal(Refusal(Reason.BAD_INPUT, "no container matched", "pct list")), "containers": rows}
+        return {
+            **_of_refusal(Refusal(Reason.BAD_INPUT, "no container matched", "pct list"), in_role=request.in_role),
+            "containers": rows,
+        }
     worst = min(failed or judged, key=lambda row: (bool(row.get("ready")), row.get("reason") == Reason.CLEAN.value))
     alone = len(rows) == 1 and not request.in_role
     repeated = worst.keys() - {"warnings", "skipped", "started"} if alone else worst.keys() & {"reason"}
     sentences = (_complaint(row) if row["refused"] else f"{_place(row)}: {success(row)}" for row in failed or judged)
     return {
-        **{key: worst[key] for key in repeated},
+        **{key: value for key, value in worst.items() if key in repeated},
         "containers": rows,
         "changed": any(row["changed"] for row in rows) and not request.role.counts,
         "failed": bool(failed),
@@ -83,11 +88,13 @@ def _answer(request: Request, rows: Sequence[Row], failed: Sequence[Row], succes
     }
 
 
-def _of_refusal(refusal: Refusal) -> Row:
+def _of_refusal(refusal: Refusal, *, in_role: bool) -> Answer:
     outcome = Outcome(Address("", None))
     outcome.finish(refusal)
     row = shown.without_cards(outcome)
-    said = {key: row[key] for key in ("reason", "message", "advice")}
+    said: Answer = {"reason": row["reason"], "message": row["message"], "advice": row["advice"]}
+    if in_role:
+        said["_handover"] = shown.with_handover(row, outcome)["_handover"]
     return {**said, "ready": False, "changed": False, "failed": True, "msg": _complaint(row)}
 
 

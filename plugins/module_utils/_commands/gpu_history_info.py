@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._history import history, past
+from .._model.row_types import HistoryRow
 from .._outcome.outcome import Outcome
-from .._outcome.results import Listed
 from .._request.request import HistoryOptions, Request
 from .._target.target import Target
 from .answer import of_history
@@ -24,12 +24,12 @@ def run(request: Request) -> dict[str, Any]:
 
 def list_history(session: Session, target: Target, outcome: Outcome) -> None:
     options, events = session.request.history, _events(target, outcome, session.request.history)
-    outcome.add(Listed(list(itertools.islice(events, options.limit))))
+    outcome.add({"history": list(itertools.islice(events, options.limit))})
     if next(events, None):
         outcome.warn("there are older entries; raise gpu_reset_history_limit to see them")
 
 
-def _events(target: Target, outcome: Outcome, options: HistoryOptions) -> Iterator[dict[str, Any]]:
+def _events(target: Target, outcome: Outcome, options: HistoryOptions) -> Iterator[HistoryRow]:
     for path, entry in history.entries(target.vmid, options.since):
         try:
             event = past.event(path, entry)

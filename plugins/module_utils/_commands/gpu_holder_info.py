@@ -12,7 +12,7 @@ from .._jobs.policy import importing
 from .._launch import following
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
-from .._outcome.results import RunsFound
+from .._proxmox.guest_config import HOLD_TAG
 from .._request.request import Request
 from .._target.target import Target
 from .answer import of_cards
@@ -27,10 +27,12 @@ def run(request: Request) -> dict[str, Any]:
 
 
 def list_holders(session: Session, target: Target, outcome: Outcome) -> None:
+    if HOLD_TAG in target.config.tags:
+        outcome.add({"held": True})
     observer = Observer(target, session.sensors, outcome)
     seen = observer.diagnosed(observer.observe())
     if found := following.standings(target, seen):
-        outcome.add(RunsFound(list(map(following.row, found))))
+        outcome.add({"runs": list(map(following.row, found))})
     for warning in observer.keeping.warnings(seen, importing(seen)):
         outcome.warn(warning)
     warn_of_unseen(outcome, seen)

@@ -17,7 +17,6 @@ from .._model.observation import Observation
 from .._observation.arrivals import await_arrivals, young
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
-from .._outcome.results import Passed
 from .._request.request import Request
 from .._restart.status import require_no_restart
 from .._target.target import Target
@@ -41,7 +40,7 @@ def verify(session: Session, target: Target, outcome: Outcome) -> None:
     require_no_restart(target)
     observer, options = Observer(target, session.sensors, outcome), session.request.checks
     gate = Gate(observer, outcome, options)
-    outcome.withdraw(Passed)
+    outcome.withdraw_pass()
     seen = observer.observe()
     if outcome.action != "none" and _may_come_back(seen, outcome):
         watch = Deadline(outcome.acted_at + RETURN_SECONDS - time.monotonic())

@@ -11,13 +11,15 @@ from typing import NamedTuple
 
 from .._history import events, outbox, record
 from .._linux.progress import Progress
+from .._model.advice import on_host
 from .._model.errors import Refusal, bad_input, unexpected
+from .._model.seam import Handover, key_of
 from .._model.text import listing, printable_tree
 from .._observation.sensors import Sensors
 from .._outcome.outcome import Address, Outcome
 from .._proxmox import node_files
 from .._proxmox.selection import Selection, require_container, require_lxc
-from .._request.request import Request, key_of
+from .._request.request import Request
 from .._restart.status import tell_of_unfinished
 from .._runs.runs import Run
 from .._target.container import Container
@@ -99,7 +101,7 @@ class Session:
         request, outcome = self.request, Outcome(address, self._progress.show)
         playbook = {"playbook": request.role.playbook} if request.role.playbook else {}
         outcome.asked_by = {**printable_tree(dict(request.asked_by)), **playbook, "identity": address.identity}
-        outcome.handover.take_over(request.role.earlier.get(key_of(address.vmid), {}))
+        outcome.handover = Handover(**request.role.earlier.get(key_of(address.vmid), {})).for_next_module()
         return outcome
 
     def _find_containers(self, selection: Selection) -> None:
@@ -126,7 +128,7 @@ class Session:
                 return None
             hint = f"{node.name} has: {listing(node.containers(), 12) or 'none'}"
             address.moved_to = home = require_lxc(vmid, guests, hint)
-            raise bad_input(f"container {vmid} is on node {home}, not on {node.name}", f"run it with -i {home},")
+            raise bad_input(f"container {vmid} is on node {home}, not on {node.name}", ["run it with ", on_host(home)])
         config = node_files.config(vmid)
         address.name, outcome.handover.is_here = config.name(vmid), True
         if not selection.matches(address.name, config.tags):

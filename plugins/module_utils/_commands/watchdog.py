@@ -14,17 +14,19 @@ from .._launch import fate, following, rehearsal, same
 from .._launch.fate import Fate, Standing
 from .._linux import state
 from .._linux.clock import Deadline
+from .._model.advice import Advice, extra_vars, playbook
 from .._model.cards import ClaimOwner
 from .._model.errors import Reason, Refusal
 from .._model.jobs import Holder, Job
 from .._model.observation import Observation
 from .._model.processes import TICKS_PER_SECOND
+from .._model.row_types import RunRow
+from .._model.seam import key_of
 from .._model.selectors import Selector
 from .._model.text import listing, masked, shortened
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
-from .._outcome.results import Launched, RunsFound
-from .._request.request import Request, key_of
+from .._request.request import Request
 from .._restart.status import require_no_restart
 from .._runs import runs
 from .._runs.runs import Exit, Run
@@ -46,7 +48,7 @@ def watch(session: Session, target: Target, outcome: Outcome, take_steps: Callab
         launched = following.standings(target, seen, request.release.idle_after)
         found = [*launched, *_named_jobs(observer, outcome, request, launched)]
         found = [each for each in found if not _is_kept(each, observer)]
-        outcome.add(RunsFound([_row(each, request) for each in found]))
+        outcome.add({"runs": [_row(each, request) for each in found]})
         due = [each for each in found if each.needs_a_retry and _retries_left(each, request)]
         obstacles = [_obstacle(each, seen) for each in due]
         chosen = next((each for each, obstacle in zip(due, obstacles) if obstacle is None), None)
@@ -108,7 +110,7 @@ def _retries_left(found: Standing, request: Request) -> int:
     return max(0, (given or 0) - found.retries_used(time.time()))
 
 
-def _row(found: Standing, request: Request) -> dict[str, object]:
+def _row(found: Standing, request: Request) -> RunRow:
     return {**following.row(found), "retries_left": _retries_left(found, request)}
 
 
@@ -144,9 +146,19 @@ def _verdict(
         return f"{shortened(masked(each.run.recipe.command, each.run.recipe.secrets), 60)}: {each.why}"
 
     if lost := next((each for each in found if each.needs_a_retry and each not in due), None):
-        advice = f"let a pass start it again with -e gpu_launch_retries=N; or end the watch with {seen.vantage.reset}"
+        advice: Advice = [
+            "let a pass start it again with ",
+            extra_vars(gpu_launch_retries="N"),
+            "; or end the watch with ",
+            seen.vantage.reset(),
+        ]
         if lost.run.retries is not None:
-            advice = f"start it again with relaunch.yml; or end the watch with {seen.vantage.reset}"
+            advice = [
+                "start it again with ",
+                playbook("relaunch.yml", vmid=seen.vmid),
+                "; or end the watch with ",
+                seen.vantage.reset(),
+            ]
         return Refusal(Reason.GAVE_UP, f"{sentence(lost)}, and it has no retry left", advice)
     if refusal := obstacle or unreadable(seen):
         return refusal
@@ -179,8 +191,8 @@ def _retry(
             replace(run, ended_by=runs.FOR_A_RETRY, retries_used=used - 1).save()
     outcome.finish(None)  # each step keeps its own time
     take_steps(session.narrowed(visit, _for_this_run(request, found, seen)))
-    if launched := outcome.result(Launched):
-        outcome.add(Launched({**launched.launch, "because": found.why, "where": following.row(found)["where"]}))
+    if launched := outcome.findings.get("launch"):
+        outcome.add({"launch": {**launched, "because": found.why, "where": following.row(found)["where"]}})
     if outcome.refusal:
         raise outcome.refusal
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from .._model.advice import Part, playbook
 from .._model.cards import Card, ClaimOwner
 from .._model.errors import Reason, Refusal
 from .._model.jobs import Kind
@@ -14,7 +15,10 @@ from .._model.text import counted, listing, ranges, spoken
 from .fitness import health_refusal
 from .verdict import clearing, unreadable, verdict
 
-_WAIT = "wait for it, for up to gpu_reset_timeout, with prelaunch.yml -e gpu_reset_live_jobs=wait"
+_WAIT: list[Part] = [
+    "wait for it, for up to gpu_reset_timeout, with ",
+    playbook("prelaunch.yml", gpu_reset_live_jobs="wait"),
+]
 
 
 def claimed_by_others(seen: Observation, owner: ClaimOwner | None) -> list[Card]:
@@ -29,7 +33,7 @@ def claimed(seen: Observation, owner: ClaimOwner | None) -> Refusal | None:
     for card in cards:
         groups.setdefault(_claim_words(seen, card), []).append(card.index)
     message = "; ".join(f"GPU {ranges(indexes)} {words}" for words, indexes in groups.items())
-    return Refusal(Reason.CLAIMED, message, f"{_WAIT}; if the claim is yours, give its name as gpu_reset_claim")
+    return Refusal(Reason.CLAIMED, message, [*_WAIT, "; if the claim is yours, give its name as gpu_reset_claim"])
 
 
 def usable(seen: Observation, owner: ClaimOwner | None) -> Observation:

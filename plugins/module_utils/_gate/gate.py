@@ -16,7 +16,6 @@ from .._model.observation import Observation
 from .._model.text import ranges, spoken
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
-from .._outcome.results import Passed
 from .._request.request import CheckOptions
 from . import choice
 from .verdict import verdict
@@ -63,13 +62,12 @@ class Gate:
 
     def confirm(self, seen: Observation) -> None:
         outcome = self._outcome
-        passed = Passed(",".join(card.uuid for card in seen.cards))
-        outcome.add(passed)
+        outcome.add({"cuda_visible_devices": ",".join(card.uuid for card in seen.cards)})
         if self.owner and self._takes:
             with claims.editing() as standing:
                 self._write(standing, seen, self._seconds, uptime())
             outcome.readings.observed(replace(self._observer.latest, claims=standing, read_at=uptime()))
-            outcome.add(passed._replace(claim=self.owner.name))
+            outcome.add({"claim": self.owner.name})
             outcome.changed |= not self._held.issuperset(card.uuid for card in seen.cards)
             cards = ranges(card.index for card in seen.cards)
             outcome.note("claim", f"GPU {cards} is claimed for {self.owner.name}, for {spoken(self._seconds)}")

@@ -6,6 +6,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._jobs.policy import patience
+from .._model.advice import Part, extra_vars, playbook
 from .._model.cards import Card
 from .._model.errors import Reason, Refusal
 from .._model.jobs import Holder, Job
@@ -38,21 +39,20 @@ def _held(seen: Observation) -> Refusal:
     return Refusal(Reason.DIRTY, f"{_usage(seen.cards)}held by {listing(names or seen.ours)}", clearing(jobs, seen))
 
 
-def clearing(jobs: Sequence[Job], seen: Observation) -> str:
+def clearing(jobs: Sequence[Job], seen: Observation) -> list[Part]:
     """Return how to be rid of `jobs`. A plain reset ends every job, so whatever else it would take is said."""
     heads = {job.head.pid for job in jobs}
     others = [job for job in seen.jobs if job.live and job.head.pid not in heads]
     healthy = [job for job in jobs if job.live and not job.condition.is_stuck]
+    advice: list[Part]
     if any(map(_is_dead, jobs)) and (healthy or others):
-        reset = f"{seen.vantage.reset} -e gpu_reset_live_jobs=end_hung"
-        advice, others = (
-            f"end what is hung or left over, and no healthy job, with {reset}",
-            list(filter(_is_dead, others)),
-        )
+        reset = seen.vantage.reset(gpu_reset_live_jobs="end_hung")
+        advice = ["end what is hung or left over, and no healthy job, with ", reset]
+        others = list(filter(_is_dead, others))
     else:
         advice = _plain_reset(jobs, healthy, seen)
     if others:
-        advice += f"; that ends {listing(others)} too, unless gpu_reset_keep names it"
+        advice.append(f"; that ends {listing(others)} too, unless gpu_reset_keep names it")
     return advice
 
 
@@ -60,11 +60,10 @@ def _is_dead(job: Job) -> bool:
     return job.is_hung or not job.live
 
 
-def _plain_reset(jobs: Sequence[Job], healthy: Sequence[Job], seen: Observation) -> str:
-    advice = f"end it with {seen.vantage.reset}"
-    if seen.vantage.hides_node and any(job.live for job in jobs):
-        advice += " -e gpu_reset_live_jobs=end"
-    return patience([job for job in jobs if job.live]) + advice if healthy else advice
+def _plain_reset(jobs: Sequence[Job], healthy: Sequence[Job], seen: Observation) -> list[Part]:
+    live = [job for job in jobs if job.live]
+    reset = seen.vantage.reset(gpu_reset_live_jobs="end" if seen.vantage.hides_node and live else None)
+    return [patience(live) if healthy else "", "end it with ", reset]
 
 
 def unreadable(seen: Observation) -> Refusal | None:
@@ -124,18 +123,19 @@ def foreign_use(seen: Observation) -> Refusal:
 
     shared = [card for card in seen.cards if any(card.minor in holder.minors for holder in seen.foreign)]
     first = seen.foreign[0].process
-    look = f"run gpu_status.yml -e vmid={first.container}" if first.container else f"on the node: ps -fp {first.pid}"
+    look: list[Part] = [f"on the node: ps -fp {first.pid}"]
+    if first.container:
+        look = ["run ", playbook("gpu_status.yml", vmid=first.container)]
     places = sorted({holder.process.container or 0 for holder in seen.foreign})
     keep = ",".join(f"container:{vmid or 'node'}" for vmid in places)
     # On the command line, it would take the place of what the inventory keeps.
     keeps = seen.kept_places or any(job.named for job in seen.jobs)
-    share = f"by adding {keep} to gpu_reset_keep" if keeps else f"with -e gpu_reset_keep={keep}"
+    share: list[Part] = [f"by adding {keep} to gpu_reset_keep"] if keeps else ["with ", extra_vars(gpu_reset_keep=keep)]
+    advice: list[Part] = ["ask its owner (", *look, ")"]
     return Refusal(
         Reason.FOREIGN_HOLDER,
         f"{listing(shared)} is used by {listing(f'{holder} of {place(holder)}' for holder in seen.foreign)}",
-        f"ask its owner ({look}), or share the card {share}"
-        if not seen.vantage.hides_node
-        else f"ask its owner ({look})",
+        advice if seen.vantage.hides_node else [*advice, ", or share the card ", *share],
     )
 
 

@@ -162,7 +162,7 @@ class Verification:
         user = User(os.geteuid(), os.getegid(), {"CUDA_VISIBLE_DEVICES": ",".join(uuids)})
         ran = self._target.run([python, *probes.PYTHON, probes.USE_CUDA, *uuids], _PROBE_SECONDS, user)
         if ran.status is not None and probes.LOADED not in ran.output:
-            self._outcome.check("cuda_probe", "not_run", "no libcuda in the container")
+            self._outcome.check("cuda_probe", "not_run", "there is no libcuda")
             return
         failure = Refusal(
             Reason.GPU_UNHEALTHY if re.search("ECC|SYSTEM_NOT_READY", ran.last_line) else Reason.CONTAINER_GPU_BROKEN,

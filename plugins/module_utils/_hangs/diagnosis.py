@@ -6,12 +6,12 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from .._linux import procfs
 from .._model.jobs import Findings, Job, Kind
 from .._model.observation import Observation
 from .._model.processes import Process
+from .._model.row_types import StackRow
 from .._nvidia.nvml import Nvml
 from .._target.target import Target
 from . import notes, spy, stacks, states, unused
@@ -86,7 +86,7 @@ class Diagnosis:
         )
 
 
-def _grouped(job: Job, kin: Sequence[Process], found: Stacks) -> tuple[dict[str, Any], ...]:
+def _grouped(job: Job, kin: Sequence[Process], found: Stacks) -> tuple[StackRow, ...]:
     return tuple(stacks.grouped(sorted(kin, key=lambda each: each not in job.owners), found))
 
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._model.processes import Process
+from .._model.row_types import StackRow
 from .._model.text import shortened
 
 _MOST_THREADS, _MOST_FRAMES, _MOST_GROUPS, _LONGEST_NAME = 256, 100, 64, 300
@@ -85,7 +86,7 @@ def where(frames: Sequence[Frame]) -> str:
     return f"{place} -> {called.function}" if called else place
 
 
-def grouped(processes: Sequence[Process], stacks: Mapping[int, Sequence[Stack]]) -> list[dict[str, Any]]:
+def grouped(processes: Sequence[Process], stacks: Mapping[int, Sequence[Stack]]) -> list[StackRow]:
     """Equal stacks of different processes are one entry. The main threads of `processes` come first, in order."""
     groups: dict[tuple[bool, tuple[Frame, ...]], list[tuple[Process, Stack]]] = {}
     for process in processes:

@@ -3,25 +3,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from .._model.row_types import Row, RunRow
 from .._outcome import shown
 from .._outcome.outcome import Outcome
-from .._outcome.shown import Row
+
+Event = dict[str, Any]
 
 
 class Events(NamedTuple):
     """An event has its `kind`, and what is known of `command`, `user`, `why`, `where` and `log`."""
 
-    happened: list[Row]
-    states: dict[str, dict[str, Row]]  # those that last, by subject and id; only the subjects that this run could see
+    happened: list[Event]
+    states: dict[str, dict[str, Event]]  # those that last, by subject and id; only the subjects that this run could see
 
 
 def of(outcome: Outcome, *, watched: bool) -> Events:
     row = shown.with_cards(outcome)
     down = {"down": {"kind": "down", "why": row["message"]}} if row.get("left_down") else {}
-    states: dict[str, dict[str, Row]] = {"container": down} if down or outcome.readings.first else {}
+    states: dict[str, dict[str, Event]] = {"container": down} if down or outcome.readings.first else {}
     if outcome.readings.first:
         faults = [f"{card}: {fault}" for card in outcome.readings.first.cards for fault in card.faults]
         states["cards"] = {why: {"kind": "card_lost", "why": why} for why in (*row["lost_gpus"], *faults)}
@@ -30,7 +32,7 @@ def of(outcome: Outcome, *, watched: bool) -> Events:
     return Events(list(_happened(row)), states)
 
 
-def _of_runs(runs: list[Row]) -> Iterator[tuple[str, Row]]:
+def _of_runs(runs: list[RunRow]) -> Iterator[tuple[str, Event]]:
     for run in runs:
         gave_up = run["state"] in ("stuck", "crashed") and not run["retries_left"]
         if gave_up or run["state"] == "finished":
@@ -38,7 +40,7 @@ def _of_runs(runs: list[Row]) -> Iterator[tuple[str, Row]]:
             yield f"{kind} {run['attempt']} {run['log']} {run['command']}", _event(kind, run)
 
 
-def _happened(row: Row) -> Iterator[Row]:
+def _happened(row: Row) -> Iterator[Event]:
     launch = row.get("launch", {})
     if "because" in launch:
         failure = row["message"] if row["refused"] else None
@@ -49,5 +51,5 @@ def _happened(row: Row) -> Iterator[Row]:
         yield _event("ended", job, why=job["ended_because"] or "it was hung", where=where)
 
 
-def _event(kind: str, source: Row, **more: Any) -> Row:
+def _event(kind: str, source: Mapping[str, Any], **more: Any) -> Event:
     return {"kind": kind, **{key: source.get(key) for key in ("command", "user", "why", "where", "log")}, **more}

@@ -4,8 +4,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
+from .._model.row_types import HistoryRow, JobRow
 from .._model.text import masked
 
 _JOB_KEYS = ("command", "kind", "live", "user", "age_seconds", "gpus", "used_mib", "state", "quiet_seconds", "stacks")
@@ -14,7 +15,7 @@ _JOB_KEYS = ("command", "kind", "live", "user", "age_seconds", "gpus", "used_mib
 _NEWER_KEYS = ("unused_seconds", "ended_because")
 
 
-def event(path: str, entry: Mapping[str, Any]) -> dict[str, Any]:
+def event(path: str, entry: Mapping[str, Any]) -> HistoryRow:
     """Return what an entry has ended. A job's `ended` is None where the entry does not say."""
     jobs = entry["jobs"] if "jobs" in entry else _jobs_of_processes(entry)
     return {
@@ -23,16 +24,14 @@ def event(path: str, entry: Mapping[str, Any]) -> dict[str, Any]:
         "asked_by": entry.get("asked_by"),
         "outcome": entry.get("outcome"),
         "jobs": [
-            {
-                **{key: job[key] for key in _JOB_KEYS},
-                "command": masked(job["command"]),
-                "ended": job["ended"],
-                **{key: job.get(key) for key in _NEWER_KEYS},
-            }
-            for job in jobs
-            if job["ended"] is not False and not _has_survived(job, entry.get("outcome"))
+            _as_shown(job) for job in jobs if job["ended"] is not False and not _has_survived(job, entry.get("outcome"))
         ],
     }
+
+
+def _as_shown(job: Mapping[str, Any]) -> JobRow:
+    stored = {**{key: job[key] for key in _JOB_KEYS}, **{key: job.get(key) for key in _NEWER_KEYS}}
+    return {**cast(JobRow, stored), "command": masked(job["command"]), "ended": job["ended"]}
 
 
 def asker(asked_by: Mapping[str, Any]) -> str:

@@ -21,10 +21,10 @@ from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.processes import Process
 from .._model.programs import launch_mark
+from .._model.row_types import JobRow
 from .._model.text import inherited_secrets, is_secret, possible_secrets, timestamp
 from .._observation.observer import Observer
 from .._outcome import rows, shown
-from .._outcome.ended import Row
 from .._outcome.outcome import MAX_LISTED, Evidence, Outcome, listed_jobs
 from .._runs import runs
 from .._target import logs
@@ -77,7 +77,7 @@ class Record:
             holders = [holder.process for holder in job.holders]
             if any(each.key in keys for each in holders) and not self._outcome.ended.has_any(holders):
                 cause, log = self._cause_to_end(job), _log_of(job, seen)
-                row = {**_described(job, seen, self._observer.target), "ended_because": cause}
+                row: JobRow = {**_described(job, seen, self._observer.target), "ended_because": cause}
                 self._add(row, job.head, holders, job.processes)
                 if cause and log:
                     self._last_lines.append((job, log, cause))
@@ -105,7 +105,7 @@ class Record:
         self._log("restarting it", cause)
         _store(self._outcome)
 
-    def _add(self, row: Row, head: Process, holders: Sequence[Process], processes: Sequence[Process]) -> None:
+    def _add(self, row: JobRow, head: Process, holders: Sequence[Process], processes: Sequence[Process]) -> None:
         self._outcome.ended.add(head, row, holders, processes)
         facts = f"{row['state'] or row['kind']}, user {row['user']}, pid {head.pid}, {row['used_mib']} MiB"
         cause = f", as {row['ended_because']}" if row.get("ended_because") else ""
@@ -120,7 +120,7 @@ def conclude(outcome: Outcome) -> None:
     """Find out which of the listed jobs have really ended, and add that and the run's last word to its history."""
     outcome.ended.find_survivors(is_alive)
     if outcome.evidence_file:
-        row = shown.with_cards(outcome)
+        row = dict(shown.with_cards(outcome))
         _store(outcome, outcome={key: row[key] for key in _OUTCOME_KEYS})
 
 
@@ -134,7 +134,7 @@ def _store(of: Outcome, **more: Any) -> None:
         of.warn(f"the evidence could not be stored on the node: {error}")
 
 
-def _described(job: Job, seen: Observation, target: Target) -> Row:
+def _described(job: Job, seen: Observation, target: Target) -> JobRow:
     log = _log_of(job, seen)
     tail = logs.tail(target, log.path, log.uid, _secrets_of(job)) if log else []
     return {**rows.job(job, seen), "log_tail": tail, "signs": job.findings.signs}

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from .._model.advice import Advice, extra_vars
 from .._model.jobs import Job, Kind, State
 from .._model.observation import Observation
 from .._model.processes import Process
@@ -59,7 +60,7 @@ class Spared(NamedTuple):
 
     job: Job
     why: str  # ends the sentence "a live job ..."
-    cure: str
+    cure: Advice
 
 
 def spared(seen: Observation, policy: Policy) -> list[Spared]:
@@ -78,21 +79,21 @@ def spared(seen: Observation, policy: Policy) -> list[Spared]:
     ]
 
 
-def _why_spared(job: Job, seen: Observation, policy: Policy) -> tuple[str, str] | None:
+def _why_spared(job: Job, seen: Observation, policy: Policy) -> tuple[str, Advice] | None:
     if job.kept:
         return "is kept", "end it first, or run again without gpu_reset_keep and gpu_reset_only"
     if policy.live_jobs != "end" and not policy.cause_to_end(job):
         return _running(job)
     if policy.may_be_held:
         why = f"may be held, as the tag {HOLD_TAG} cannot be read from inside without a token"
-        return why, "give an API token, or end it whatever the tags say with -e gpu_reset_live_jobs=end"
+        return why, ["give an API token, or end it whatever the tags say with ", extra_vars(gpu_reset_live_jobs="end")]
     if not all(map(policy.is_old_enough, job.owners)):
         return "is newer than spare_newer_than", "let it finish, or run again without gpu_reset_spare_newer_than"
     if _works_elsewhere(job, seen):
         return "works on a card that was not chosen", "let it finish, or add its cards to gpu_reset_gpus"
     if policy.lets_save and any(owner.frozen and owner.catches_term for owner in job.owners):
-        cure = "thaw it (docker unpause, systemctl thaw, pct resume), or give its save up with -e gpu_reset_grace=0"
-        return "is frozen, and could not save", cure
+        cure = "thaw it (docker unpause, systemctl thaw, pct resume), or give its save up with "
+        return "is frozen, and could not save", [cure, extra_vars(gpu_reset_grace=0)]
     return None
 
 
@@ -103,12 +104,16 @@ def _works_elsewhere(job: Job, seen: Observation) -> bool:
     return not job.minors & seen.minors or any(owner.pid in elsewhere for owner in job.owners)
 
 
-def _running(job: Job) -> tuple[str, str]:
+def _running(job: Job) -> tuple[str, Advice]:
     state, quiet, _ = job.condition
     if state is State.HUNG:
-        return f"is hung for {spoken(quiet)}", "end it with -e gpu_reset_live_jobs=end_hung, which leaves healthy jobs"
+        cure: Advice = ["end it with ", extra_vars(gpu_reset_live_jobs="end_hung"), ", which leaves healthy jobs"]
+        return f"is hung for {spoken(quiet)}", cure
     how = {State.UNKNOWN: "running, in an unknown state", State.STALLED: f"stalled for {spoken(quiet)}"}
-    return f"is {how.get(state, state.value)}", f"{patience([job])}end it with -e gpu_reset_live_jobs=end"
+    return f"is {how.get(state, state.value)}", [
+        f"{patience([job])}end it with ",
+        extra_vars(gpu_reset_live_jobs="end"),
+    ]
 
 
 def patience(jobs: Sequence[Job]) -> str:

@@ -3,12 +3,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .._linux import procfs
 from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.programs import launch_mark
+from .._model.row_types import RunRow
 from .._model.text import masked, timestamp
 from .._runs import runs
 from .._runs.runs import Recipe, Run
@@ -44,7 +43,7 @@ def log_tail(target: Target, run: Run) -> list[str]:
     return logs.tail(target, run.log, run.recipe.uid, run.recipe.secrets)
 
 
-def row(found: Standing) -> dict[str, Any]:
+def row(found: Standing) -> RunRow:
     run, exit = found.run, found.exit
     has_ended = found.fate not in (Fate.RUNNING, Fate.STUCK) and exit.status is not None
     return {

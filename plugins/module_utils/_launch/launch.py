@@ -14,18 +14,20 @@ from .._gate.verdict import unreadable
 from .._linux import caller, procfs
 from .._linux.clock import Deadline, uptime
 from .._linux.reading import read_each
+from .._model.advice import playbook
 from .._model.cards import Card, Claim, ClaimingRun, ClaimOwner
 from .._model.errors import Reason, Refusal, bad_input
 from .._model.inputs import MAX_SECONDS
 from .._model.observation import Observation
 from .._model.processes import Process
 from .._model.programs import is_our_wrapper
+from .._model.row_types import LaunchRow, Pids
+from .._model.seam import PassedGate, key_of
 from .._model.text import listing, masked
 from .._observation.observer import Observer
 from .._outcome import rows
 from .._outcome.outcome import Outcome
-from .._outcome.results import Launched, Passed
-from .._request.request import Request, key_of
+from .._request.request import Request
 from .._runs import runs
 from .._runs.runs import Exit, Run
 from . import fate, following, keeper, rehearsal, same
@@ -62,16 +64,20 @@ class Launch:
 
     def __init__(self, observer: Observer, outcome: Outcome, request: Request) -> None:
         self._target, self._observer, self._outcome, self._request = observer.target, observer, outcome, request
-        result = outcome.result(Passed)
-        self._gate = (
-            {"cards": result.cuda_visible_devices} if result else request.role.gates.get(key_of(self._target.vmid))
+        passed = outcome.findings.get("cuda_visible_devices")
+        self._gate = PassedGate(cards=passed, claim="") if passed else request.role.gates.get(key_of(self._target.vmid))
+        self._owner = ClaimOwner(
+            (self._gate["claim"] if self._gate else "") or request.checks.claim or "", self._target.vmid
         )
-        self._owner = ClaimOwner((self._gate or {}).get("claim") or request.checks.claim or "", self._target.vmid)
 
     def run(self, planned: Run | None) -> None:
         self._outcome.readings.freeze()
         if self._request.role.gated and not self._gate:
-            raise Refusal(Reason.CANNOT_VERIFY, "no gate has passed this container", "run prelaunch.yml for it first")
+            raise Refusal(
+                Reason.CANNOT_VERIFY,
+                "no gate has passed this container",
+                ["first run ", playbook("prelaunch.yml", vmid=self._target.vmid)],
+            )
         try:
             self._run = replace(planned or plan(self._observer, self._request))
             with contextlib.nullcontext() if self._request.check_mode else runs.locked(self._target.vmid):
@@ -114,7 +120,11 @@ class Launch:
         wanted = set(self._run.cards or passed) or {card.uuid for card in seen.cards}
         cards = [card for card in seen.cards if card.uuid in wanted]
         if not cards or len(cards) < len(wanted):
-            raise Refusal(Reason.GPU_UNHEALTHY, "a card that it was to get is not there", "run prelaunch.yml again")
+            raise Refusal(
+                Reason.GPU_UNHEALTHY,
+                "a card that it was to get is not there",
+                ["run ", playbook("prelaunch.yml", vmid=self._target.vmid), " again"],
+            )
         seen = self._observer.narrow({card.minor for card in self._without_kept(cards, seen)})
         if refusal := (None if self._outcome.is_prediction else choice.claimed(seen, self._owner)) or unreadable(seen):
             raise refusal
@@ -191,7 +201,9 @@ class Launch:
 
     def _death(self, exit: Exit, seen: Observation) -> Refusal:
         tail = following.log_tail(self._target, self._run)
-        self._tell("exited", seen, exit_status=exit.status, signal=fate.signal_name(exit.status), log_tail=tail)
+        self._tell(
+            "exited", seen, {"exit_status": exit.status, "signal": fate.signal_name(exit.status), "log_tail": tail}
+        )
         message = f"the run {fate.how_it_ended(exit)}"
         return Refusal(Reason.LAUNCH_FAILED, message, seen.vantage.command("cat", self._run.log), tail)
 
@@ -209,24 +221,27 @@ class Launch:
         marks = read_each(new, lambda pid: procfs.environment(new[pid].thread).get(runs.MARK))[0]
         return self._run.recipe.mark in marks.values()
 
-    def _tell(self, how: str, seen: Observation, **more: object) -> None:
+    def _tell(self, how: str, seen: Observation, more: LaunchRow | None = None) -> None:
         run, keeper = self._run, self._keeper(seen)
         jobs = [rows.job(job, seen) for job in following.jobs_of(run.recipe, seen)]
-        launch = {
+        pids = jobs[0]["pids"][0] if jobs else self._pids_below(keeper, seen)
+        launch: LaunchRow = {
             "state": how,
             "command": masked(run.recipe.command, run.recipe.secrets),
             "user": run.recipe.user,
-            "log": run.log or (keeper.argv[-1] if keeper else jobs[0]["log"]),
-            **(jobs[0]["pids"][0] if jobs else self._pids_below(keeper, seen)),
+            "log": run.log or (keeper.argv[-1] if keeper else jobs[0]["log"] or ""),
+            "node_pid": pids["node_pid"],
+            "container_pid": pids["container_pid"],
             "gpus": sorted({index for job in jobs for index in job["gpus"]}),
             "used_mib": sum(job["used_mib"] for job in jobs),
             "attempt": run.attempt,
         }
-        self._outcome.add(Launched({**launch, **more}))
+        launch.update(more or {})
+        self._outcome.add({"launch": launch})
         if run.cards:
-            self._outcome.add(Passed(",".join(run.cards)))
+            self._outcome.add({"cuda_visible_devices": ",".join(run.cards)})
 
-    def _pids_below(self, keeper: Process | None, seen: Observation) -> dict[str, int | None]:
+    def _pids_below(self, keeper: Process | None, seen: Observation) -> Pids:
         first = next(iter(seen.processes.children(keeper) if keeper else ()), None)
         if first is None:
             return {"node_pid": None, "container_pid": None}

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .._linux import paths
+from .._model.advice import Advice, extra_vars
 from .._model.errors import bad_input
 from .._model.text import shortened
 from .._nvidia.devices import device_nodes
@@ -27,8 +28,13 @@ _ROOM_FOR_A_NUMBER = 8  # which an earlier log gets behind its name
 
 def recipe_of(target: Target, options: LaunchOptions) -> Recipe:
     if not options.command:
-        example = """-e '{"gpu_launch_command": "python train.py"}'"""
-        advice = f"give it as in {example}; in a relaunch, -e gpu_launch_same=true takes that of the job that runs"
+        advice: Advice = [
+            "give it as in ",
+            extra_vars(gpu_launch_command="python train.py"),
+            "; in a relaunch, ",
+            extra_vars(gpu_launch_same="true"),
+            " takes that of the job that runs",
+        ]
         raise bad_input("gpu_launch_command is empty", advice)
     rows = target.call(lambda: files.table("/etc/passwd", 7))
     row = next((row for row in rows if options.user in (row[0], row[2]) and row[3].isdecimal()), None)

@@ -13,6 +13,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from .._model.advice import Advice, install
 from .._model.errors import Reason, Refusal
 from . import procfs
 
@@ -62,7 +63,7 @@ def load(name: str, reason: Reason) -> Any:
         return importlib.import_module(name)
     except ImportError as error:
         package = _PACKAGES.get(name, name)
-        advice = f"on the controller: pip install {package} (with pipx: pipx inject ansible-core {package})"
+        advice: Advice = [install(package)]
         if name not in _PACKAGES and os.path.isdir("/etc/pve"):  # the controller does not send this one
             advice = f"on the node: apt install python3-{name}"
         raise Refusal(reason, f"the Python library {name} cannot be imported ({error})", advice) from None

@@ -7,6 +7,8 @@ import traceback
 from collections.abc import Sequence
 from enum import Enum
 
+from .advice import Advice, Terminal, parts_of
+
 
 class Reason(Enum):
     """Why a container is or is not ready. docs/reasons.md explains each."""
@@ -50,12 +52,17 @@ FAILURES_TO_LOOK = (Reason.CANNOT_VERIFY.value, Reason.API_ERROR.value, Reason.B
 class Refusal(Exception):
     """Why a container is not ready: what was seen, and what to try next."""
 
-    def __init__(self, reason: Reason, message: str, advice: str = "", details: Sequence[str] = ()) -> None:
+    def __init__(self, reason: Reason, message: str, advice: Advice = "", details: Sequence[str] = ()) -> None:
         super().__init__(reason, message, advice, tuple(details))
         self.reason = reason
         self.message = message
-        self.advice = advice
+        self.advice = parts_of(advice)
         self.details = tuple(details)
+
+    @property
+    def plain_advice(self) -> str:
+        """The advice in words, for a reader of whom nothing is known."""
+        return Terminal().spell(self.advice)
 
     def __str__(self) -> str:
         return self.message
@@ -69,7 +76,7 @@ class PySpyWanted(BaseException):
     """Asks the controller to call again with py-spy, before anything has changed. No refusal, so no Exception."""
 
 
-def bad_input(message: str, advice: str = "") -> Refusal:
+def bad_input(message: str, advice: Advice = "") -> Refusal:
     return Refusal(Reason.BAD_INPUT, message, advice)
 
 

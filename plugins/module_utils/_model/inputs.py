@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from .advice import Advice, extra_vars
 from .cards import MOST_IDLE_MIB
 from .errors import Refusal, bad_input
 from .selectors import parse_selectors
@@ -20,7 +21,11 @@ FIRST_VMID, LAST_VMID = 100, 999_999_999
 MAX_LIST_ITEMS = 10_000
 MAX_PATTERN_LENGTH = 1000
 MAX_SECONDS = 7 * 24 * 3600
-VMID_ADVICE = "pass -e vmid=200, -e vmid=200,201, -e vmid=NAME or -e vmid=all; `pct list` shows ids and names"
+VMID_ADVICE: Advice = [
+    "pass ",
+    extra_vars(vmid=200),
+    ", a list such as 200,201, a name, or all; `pct list` shows ids and names",
+]
 _MOST_GPUS = 254
 _LONGEST_LINE = 100_000
 # Each narrows what is ended, so one that is empty must not pass for one that is not given.

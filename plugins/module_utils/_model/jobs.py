@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from .processes import Process
+from .row_types import StackRow
 
 
 class Kind(Enum):
@@ -66,7 +67,7 @@ class Findings(NamedTuple):
     """What a closer look at a job has shown. A leftover has only stacks."""
 
     condition: Condition | None = None
-    stacks: tuple[dict[str, Any], ...] = ()
+    stacks: tuple[StackRow, ...] = ()
     signs: dict[str, Any] | None = None
     unused_seconds: int | None = None
     untimed_waits: tuple[int, ...] = ()  # where each main thread waits, if all do so with no time limit

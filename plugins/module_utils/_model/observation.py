@@ -4,11 +4,12 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from .advice import Part, Playbook, playbook
 from .cards import MIB, MOST_IDLE_MIB, Card, Claim
 from .jobs import Holder, Job, Kind
 from .processes import Process, ProcessTable
@@ -17,17 +18,21 @@ _OVERHEAD_MIB = 16  # that a card uses for each context, beyond what NVML charge
 
 
 class Vantage(NamedTuple):
-    """From where a target is seen, and the words of advice that fit there."""
+    """From where a target is seen, and the advice that fits there."""
 
-    reset: str = "reset_training_node.yml"  # the command that resets it
-    find_owner: str = ""  # of memory that no process is seen to hold
-    restart: str = ""
+    vmid: int | None = None
+    find_owner: Sequence[Part] = ()  # of memory that no process is seen to hold
+    restart: Sequence[Part] = ()
     nobody: str = "no process"
     prefix: tuple[str, ...] = ()  # the words before a command with which a person runs it there
     hides_node: bool = False  # its tag gpu-hold, its neighbours and the node's processes
 
     def command(self, *argv: str) -> str:
         return shlex.join([*self.prefix, *argv])
+
+    def reset(self, **values: object) -> Playbook:
+        """Return the command that resets the target, with these further variables."""
+        return playbook("reset_training_node.yml", host="", vmid=self.vmid, **values)
 
 
 @dataclass(frozen=True)

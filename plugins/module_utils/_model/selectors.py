@@ -12,7 +12,8 @@ from .text import masked_command, shortened
 
 MAX_ITEMS = 200
 _KINDS = ("user", "unit", "container", "text")
-_KIND = re.compile(r"(?s)([A-Za-z]+) ?:(?![:/])\s*(.*)")
+# Any other word before `:/` or `::` begins a URL, or a title such as vLLM's.
+_KIND = re.compile(rf"(?si)({'|'.join(_KINDS)}|optional|[a-z]+(?! ?:[:/])) ?:\s*(.*)")
 
 
 class Selector(NamedTuple):
@@ -41,10 +42,16 @@ def parse_selectors(value: Any, option: str) -> tuple[Selector, ...]:
     if value is None:
         return ()
     items = _split(value, option) if isinstance(value, str) else value if isinstance(value, (list, tuple)) else [value]
-    texts = [text for item in items for text in _texts(item) if text]
-    if len(texts) > MAX_ITEMS:
-        raise bad_input(f"{option} has {len(texts)} items; the limit is {MAX_ITEMS}")
-    return tuple(dict.fromkeys(_selector(text, option) for text in texts)) or (BLANK,)
+    selectors = [selector for item in items for selector in _selectors_in(item, option)]
+    if len(selectors) > MAX_ITEMS:
+        raise bad_input(f"{option} has {len(selectors)} items; the limit is {MAX_ITEMS}")
+    return tuple(dict.fromkeys(selectors)) or (BLANK,)
+
+
+def _selectors_in(item: Any, option: str) -> list[Selector]:
+    if isinstance(item, Mapping) and item.keys() == set(Selector._fields):  # a role has parsed it already
+        return [_checked(Selector(str(item["kind"]), str(item["value"]), bool(item["optional"])), option)]
+    return [_selector(text, option) for text in _texts(item) if text]
 
 
 def _split(text: str, option: str) -> list[str]:
@@ -54,7 +61,7 @@ def _split(text: str, option: str) -> list[str]:
         if option == "only" and any(map(_may_be_one_item, pieces, pieces[1:])):
             raise bad_input(
                 f"only: {_shown(','.join(pieces))} could be one text with a comma, or several items",
-                """write it as a list, as in -e '{"gpu_reset_only": ["train.py --devices=0,1", "eval.py"]}'""",
+                """write it as a list, as in {"gpu_reset_only": ["train.py --devices=0,1", "eval.py"]}""",
             )
     return [piece for pieces in lines for piece in pieces]
 
@@ -78,19 +85,26 @@ def _texts(item: Any) -> Iterator[str]:
 def _selector(text: str, option: str) -> Selector:
     match = _KIND.fullmatch(text)
     kind, value = (match[1].lower(), match[2]) if match else ("text", text)
-    shown = f"{option}: {_shown(text)}"
+    if kind == "optional" and value and not value.lower().startswith("optional:"):
+        return _selector(value, option)._replace(optional=True)
+    return _checked(Selector(kind, value), option)
+
+
+def _checked(selector: Selector, option: str) -> Selector:
+    kind, value, _ = selector
+    shown = f"{option}: {_shown(f'{kind}:{value}')}"
     if not value:
         raise bad_input(f"{shown} names nothing")
-    if kind == "optional" and not value.lower().startswith("optional:"):
-        return _selector(value, option)._replace(optional=True)
     if kind not in _KINDS:
         advice = "write user:NAME, unit:NAME or container:VMID; for a text that has a colon, put text: before it"
         raise bad_input(f"{shown} is of no known kind", advice)
-    if kind == "container" and option != "keep":
+    if kind != "container":
+        return selector
+    if option != "keep":
         raise bad_input(f"{shown} cannot be: no other container's job is ever ended", "use it in gpu_reset_keep")
-    if kind == "container" and not re.fullmatch(r"(?i)node|[0-9]{3,9}", value):
+    if not re.fullmatch(r"(?i)node|[0-9]{3,9}", value):
         raise bad_input(f"{shown} is neither container:VMID nor container:node", "`pct list` shows the ids")
-    return Selector(kind, value.lower() if kind == "container" else value)
+    return selector._replace(value=value.lower())
 
 
 def _shown(text: str) -> str:

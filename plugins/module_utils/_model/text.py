@@ -7,8 +7,9 @@ import itertools
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
+T = TypeVar("T")
 MASK = "********"
 MAX_COMMAND_LENGTH = 2000
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
@@ -46,13 +47,18 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def printable_tree(value: Any) -> Any:
+def printable_tree(value: T) -> T:
+    """Return plain data with each text in it made printable."""
+    return cast(T, _printable_tree(value))
+
+
+def _printable_tree(value: Any) -> Any:
     if isinstance(value, str):
         return printable(value)
     if isinstance(value, dict):
-        return {printable_tree(key): printable_tree(item) for key, item in value.items()}
+        return {_printable_tree(key): _printable_tree(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return [printable_tree(item) for item in value]
+        return [_printable_tree(item) for item in value]
     return value
 
 

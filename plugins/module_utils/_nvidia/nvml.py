@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from .._linux import libraries
 from .._linux.children import Child
 from .._linux.clock import Deadline
+from .._model.advice import install
 from .._model.cards import Card, Gauge
 from .._model.errors import Reason, Refusal
 from . import driver
@@ -114,7 +115,7 @@ class _Driver:
     def serve(self, request: tuple[Any, ...]) -> Any:
         self._nvml = libraries.load("pynvml", Reason.CANNOT_VERIFY)
         if not hasattr(self._nvml, "NVML_FI_DEV_GET_GPU_RECOVERY_ACTION"):
-            advice = "on the controller: pip install --upgrade nvidia-ml-py"
+            advice = [install("nvidia-ml-py", upgrade=True)]
             raise Refusal(Reason.CANNOT_VERIFY, "nvidia-ml-py is older than 12.570, and lacks health checks", advice)
         try:
             return getattr(self, request[0])(*request[1:])

@@ -19,6 +19,7 @@ from .._jobs.holders import by_contexts, classify
 from .._jobs.keeping import Keeping
 from .._linux import caller
 from .._linux.clock import Deadline, ticks_at, uptime
+from .._model.advice import playbook
 from .._model.cards import Card, Claim
 from .._model.errors import bad_input
 from .._model.jobs import Findings, Job
@@ -296,6 +297,6 @@ class Observer:
         if unknown:
             raise bad_input(
                 f"gpus: {listing(unknown)} is not among its GPUs ({listing((c.index for c in cards), 16)})",
-                "use the indexes or UUIDs that gpu_status.yml shows",
+                ["use the indexes or UUIDs that you see with ", playbook("gpu_status.yml", vmid=self.target.vmid)],
             )
         self._chosen = {names[name] for name in self._wanted} or set(self._grant.minors)

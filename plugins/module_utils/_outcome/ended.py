@@ -5,18 +5,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from .._model.processes import Process
-
-Row = dict[str, Any]
+from .._model.row_types import JobRow
 
 
 @dataclass
 class _Entry:
     """One job on the list."""
 
-    row: Row  # as it was just before
+    row: JobRow  # as it was just before
     holders: Sequence[Process]  # it has ended once these have
     survives: bool = False
 
@@ -31,7 +29,7 @@ class EndedJobs:
     def __bool__(self) -> bool:
         return bool(self._entries)
 
-    def add(self, head: Process, row: Row, holders: Sequence[Process], processes: Iterable[Process]) -> None:
+    def add(self, head: Process, row: JobRow, holders: Sequence[Process], processes: Iterable[Process]) -> None:
         self._entries[head.key] = _Entry(row, holders)
         self._processes.update(each.key for each in processes)
 
@@ -43,9 +41,11 @@ class EndedJobs:
         for entry in self._entries.values():
             entry.survives = any(map(is_alive, entry.holders))
 
-    def rows_with(self, others: Mapping[tuple[int, int], Row]) -> list[Row]:
+    def rows_with(self, others: Mapping[tuple[int, int], JobRow]) -> list[JobRow]:
         """Return `others` and the listed ones, each once and with the key `ended`."""
-        rows = {key: {**row, "ended": False, "ended_because": None} for key, row in others.items()}
+        rows: dict[tuple[int, int], JobRow] = {
+            key: {**row, "ended": False, "ended_because": None} for key, row in others.items()
+        }
         for key, entry in self._entries.items():
             rows[key] = {
                 **rows.get(key, entry.row),

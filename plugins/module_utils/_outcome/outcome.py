@@ -4,22 +4,21 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from .._model.errors import Refusal
 from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.processes import Process
+from .._model.row_types import CheckRow, EndRow, JobRow, Row, StepFindings, StopRow, TimelineRow
+from .._model.seam import Handover
 from . import rows
 from .ended import EndedJobs
 from .readings import Readings
-from .results import Result
 
 MAX_LISTED = 200
-
-R = TypeVar("R", bound=Result)
 
 
 @dataclass
@@ -34,35 +33,26 @@ class Address:
     identity: str | None = None  # who we are to Proxmox
     moved_to: str | None = None
 
-
-@dataclass
-class Handover:
-    """What a role's next step needs to know. It is data, and is never shown."""
-
-    job_caches: list[str] = field(default_factory=list)  # encoded places
-    would_end: list[int] = field(default_factory=list)
-    ends_live_job: bool = False
-    ends_hung_job: bool = False
-    ends_idle_job: bool = False
-    events: list[dict[str, Any]] = field(default_factory=list)  # for the controller to deliver
-    acted: bool = False  # something was ended, so a job that is there afterwards has come back
-    would_lose: list[str] = field(default_factory=list)  # `shm` and `tmp`, if a restart would take their data
-    is_here: bool = False  # the node has this container
-    looked_up: bool = False  # the API has nothing against a reset
-    awaits_verification: bool = False  # restarted through the API
-    peers: dict[str, str] = field(default_factory=dict)  # the cluster's nodes, with their addresses
-
-    def take_over(self, earlier: Mapping[str, Any]) -> None:
-        """Begin with what an earlier module run has handed over."""
-        self.job_caches, self.would_end = list(earlier.get("job_caches", ())), list(earlier.get("would_end", ()))
-        self.acted = bool(earlier.get("acted"))
+    def row(self) -> Row:
+        row: Row = {"node": self.node, "vmid": self.vmid}
+        if self.name is not None:
+            row["name"] = self.name
+        if self.cluster is not None:
+            row["cluster"] = self.cluster
+        if self.backend is not None:
+            row["backend"] = self.backend
+        if self.identity is not None:
+            row["identity"] = self.identity
+        if self.moved_to is not None:
+            row["moved_to"] = self.moved_to
+        return row
 
 
 class Evidence(NamedTuple):
     """What was there before the first signal."""
 
     facts: dict[str, Any]
-    jobs: dict[tuple[int, int], dict[str, Any]]  # by their head's key
+    jobs: dict[tuple[int, int], JobRow]  # by their head's key
 
 
 def listed_jobs(seen: Observation) -> list[Job]:
@@ -100,22 +90,21 @@ class Outcome:
         self._announce = announce
         self._ended = self.started
         self._paused = 0.0  # seconds that went to other containers
-        self._results: dict[type, Result] = {}
+        self.findings: StepFindings = {}
         self._plan: list[str] = []
-        self._stops: dict[str, dict[str, Any]] = {}
-        self._ends: dict[tuple[int, int], dict[str, Any]] = {}
-        self._timeline: list[dict[str, Any]] = []
+        self._stops: dict[str, StopRow] = {}
+        self._ends: dict[tuple[int, int], EndRow] = {}
+        self._timeline: list[TimelineRow] = []
         self._warnings: list[str] = []
-        self._checks: dict[str, dict[str, str]] = {}
+        self._checks: dict[str, CheckRow] = {}
 
-    def add(self, result: Result) -> None:
-        self._results[type(result)] = result
+    def add(self, findings: StepFindings) -> None:
+        self.findings.update(findings)
 
-    def result(self, kind: type[R]) -> R | None:
-        return cast("R | None", self._results.get(kind))
-
-    def withdraw(self, kind: type[Result]) -> None:
-        self._results.pop(kind, None)
+    def withdraw_pass(self) -> None:
+        """Forget that the cards have passed, as they are about to be verified again."""
+        self.findings.pop("cuda_visible_devices", None)
+        self.findings.pop("claim", None)
 
     def predict(self, sentence: str) -> None:
         """Say what would be done, were this not check mode."""
@@ -174,8 +163,8 @@ class Outcome:
         self.refusal = refusal
         self._ended = time.time()
 
-    def story(self) -> dict[str, Any]:
-        """Return what was done and planned, by the keys of a row."""
+    def story(self) -> Row:
+        """Return what was done and planned."""
         return {
             "action": self.action,
             "plan": self._plan,
@@ -185,15 +174,11 @@ class Outcome:
             "checks": list(self._checks.values()),
         }
 
-    def facts(self) -> dict[str, Any]:
-        """Return what every command tells, with its steps' results, by the keys of a row."""
-        given = [
-            *vars(self.address).items(),
-            *(pair for each in self._results.values() for pair in each._asdict().items()),
-        ]
+    def facts(self) -> Row:
+        """Return what every command tells, with the findings of its steps."""
         return {
-            "vmid": None,
-            **{key: value for key, value in given if value is not None},
+            **self.address.row(),
+            **self.findings,
             "changed": self.changed or self.is_prediction,
             "warnings": self._warnings,
             "started": round(self.started, 3),

@@ -3,22 +3,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from .._model.cards import MIB, Card
 from .._model.jobs import Holder, Job, Kind, State
 from .._model.observation import Observation
 from .._model.processes import TICKS_PER_SECOND, Process
 from .._model.programs import is_our_wrapper, units_of
+from .._model.row_types import GpuReading, GpuRow, HolderRow, JobRow, LaunchRow, Pids, ProcessRow
 from .._model.text import listing, ranges
 
 CPU_JOB = "cpu_job"
 _MOST_PIDS = 200
 
 
-def gpu(before: Card, first: Observation, latest: Observation | None) -> dict[str, Any]:
-    row = {
+UNREAD: GpuReading = {
+    "used_mib": None,
+    "used_bytes": None,
+    "kept_mib": 0,
+    "state": "unread",
+    "problem": None,
+    "claim": None,
+}
+
+
+def gpu(before: Card, first: Observation, latest: Observation | None) -> GpuRow:
+    cards = (*latest.cards, *latest.other_cards) if latest else ()
+    after = next((card for card in cards if card.uuid == before.uuid), None)
+    reading: GpuReading = _as_last_read(after, latest) if latest and after else {**UNREAD, "problem": _problem(before)}
+    return {
         "index": before.index,
         "uuid": before.uuid,
         "name": before.name,
@@ -26,16 +39,11 @@ def gpu(before: Card, first: Observation, latest: Observation | None) -> dict[st
         "reserved_mib": before.reserved_bytes // MIB,
         "used_mib_before": before.used_mib,
         "state_before": card_state(before, first),
+        **reading,
     }
-    cards = (*latest.cards, *latest.other_cards) if latest else ()
-    after = next((card for card in cards if card.uuid == before.uuid), None)
-    if latest and after:
-        return {**row, **_as_last_read(after, latest)}
-    unread = {"used_mib": None, "used_bytes": None, "kept_mib": 0, "state": "unread", "claim": None}
-    return {**row, **unread, "problem": _problem(before)}
 
 
-def _as_last_read(card: Card, seen: Observation) -> dict[str, Any]:
+def _as_last_read(card: Card, seen: Observation) -> GpuReading:
     claim = seen.claims.get(card.uuid)
     return {
         "used_mib": card.used_mib,
@@ -43,7 +51,9 @@ def _as_last_read(card: Card, seen: Observation) -> dict[str, Any]:
         "kept_mib": sum(card.clients.get(pid) or 0 for pid in seen.kept_on(card)) // MIB,
         "state": card_state(card, seen),
         "problem": _problem(card),
-        "claim": claim and {**claim.owner._asdict(), "seconds_left": claim.seconds_left(seen.read_at)},
+        "claim": {"name": claim.owner.name, "vmid": claim.owner.vmid, "seconds_left": claim.seconds_left(seen.read_at)}
+        if claim
+        else None,
     }
 
 
@@ -81,14 +91,14 @@ def _state_of_unoccupied(card: Card, one: Observation) -> str:
     return "claimed" if card.uuid in one.claims else "free"
 
 
-def launch_sentence(launch: Mapping[str, Any]) -> str:
+def launch_sentence(launch: LaunchRow) -> str:
     cards = f"has {launch['used_mib']:,} MiB on GPU {ranges(launch['gpus'])}" if launch["gpus"] else "has no card yet"
     earlier = "it was running already; " if launch["state"] == "already_running" else ""
     place = " in the container" if launch["node_pid"] else ""
     return f"{earlier}pid {launch['container_pid']}{place} {cards}; its log is {launch['log']}"
 
 
-def holder(holder: Holder, seen: Observation) -> dict[str, Any]:
+def holder(holder: Holder, seen: Observation) -> HolderRow:
     process = holder.process
     return {
         "pid": process.pid,
@@ -103,11 +113,11 @@ def holder(holder: Holder, seen: Observation) -> dict[str, Any]:
     }
 
 
-def process(process: Process, seen: Observation) -> dict[str, Any]:
+def process(process: Process, seen: Observation) -> ProcessRow:
     return {**pids(process, seen), "name": process.name, "command": process.command}
 
 
-def job(job: Job, seen: Observation) -> dict[str, Any]:
+def job(job: Job, seen: Observation) -> JobRow:
     launcher, uid = [each for each in (*job.launchers, *job.shared) if not is_our_wrapper(each)][-1:], job.first.uid
     return {
         "command": job.head.command,
@@ -130,14 +140,15 @@ def job(job: Job, seen: Observation) -> dict[str, Any]:
     }
 
 
-def _condition(job: Job) -> dict[str, Any]:
-    """A leftover has none."""
+def _condition(job: Job) -> JobRow:
+    """Return the job's state. A leftover has none."""
+    if not job.live:
+        return {"state": None, "quiet_seconds": None, "why": None, "unused_seconds": None}
     state, quiet, why = job.condition
-    found = {"state": state.value, "quiet_seconds": quiet, "why": why, "unused_seconds": job.findings.unused_seconds}
-    return found if job.live else dict.fromkeys(found)
+    return {"state": state.value, "quiet_seconds": quiet, "why": why, "unused_seconds": job.findings.unused_seconds}
 
 
-def cpu_job(process: Process, seen: Observation) -> dict[str, Any]:
+def cpu_job(process: Process, seen: Observation) -> JobRow:
     """Describe a program that has no card, in the form of a job."""
     alone = Job(process, (Holder(process, Kind.JOB, frozenset()),))
     return {**job(alone, seen), "kind": CPU_JOB, "state": None, "quiet_seconds": None, "why": None}
@@ -162,7 +173,7 @@ def kept_sentence(seen: Observation) -> str:
     return f"{total} MiB stay on GPU {ranges(card.index for card in cards)}, for {who}"
 
 
-def pids(process: Process, seen: Observation) -> dict[str, int | None]:
+def pids(process: Process, seen: Observation) -> Pids:
     inner = process.inner_pids[0] if process.inner_pids else None
     return (
         {"node_pid": process.pid, "container_pid": inner}

@@ -3,36 +3,41 @@
 
 from __future__ import annotations
 
-from typing import Any, get_args
+from collections import Counter
+from dataclasses import asdict, replace
+from typing import Any
 
 from .._model.errors import NotATarget, Reason
+from .._model.row_types import JobRow, Row
 from .._model.text import printable_tree
 from . import rows
 from .outcome import MAX_LISTED, Evidence, Outcome, listed_jobs
-from .results import Launched, Result
-
-Row = dict[str, Any]
-
-# In a row only where they apply.
-OPTIONAL_KEYS = (
-    *("name", "cluster", "backend", "identity", "moved_to", "evidence", "evidence_file"),
-    *(key for result in get_args(Result) for key in result._fields),
-)
 
 
 def without_cards(outcome: Outcome) -> Row:
     """Return the row of a command that reads no card. It has a reason only if it has failed."""
     refusal = outcome.refusal
-    row = {**outcome.facts(), "message": "", "details": [], "advice": "", "refused": False, "skippable": False}
+    row: Row = {
+        **outcome.facts(),
+        "message": refusal.message if refusal else "",
+        "details": list(refusal.details) if refusal else [],
+        "advice": refusal.plain_advice if refusal else "",
+        "refused": refusal is not None,
+        "skippable": isinstance(refusal, NotATarget),
+    }
     if refusal:
-        row.update(reason=refusal.reason.value, message=refusal.message, details=refusal.details, advice=refusal.advice)
-        row.update(refused=True, skippable=isinstance(refusal, NotATarget))
-    shown: Row = printable_tree(row)
-    return shown
+        row["reason"] = refusal.reason.value
+    return printable_tree(row)
+
+
+def with_handover(row: Row, outcome: Outcome) -> Row:
+    """Return the row with what the collection's roles need besides."""
+    advice = printable_tree(outcome.refusal.advice) if outcome.refusal else []
+    return {**row, "_handover": asdict(replace(outcome.handover, advice=advice))}
 
 
 def with_cards(outcome: Outcome) -> Row:
-    row = {**outcome.story(), **_cards(outcome), "ready": outcome.ready}
+    row: Row = {**outcome.story(), **_cards(outcome), "ready": outcome.ready}
     if outcome.refusal is None:
         reason, row["message"] = _without_refusal(outcome)
         row["reason"] = reason.value
@@ -43,18 +48,17 @@ def with_cards(outcome: Outcome) -> Row:
     return {**without_cards(outcome), **printable_tree(row)}
 
 
-def evidence(outcome: Outcome) -> Row:
+def evidence(outcome: Outcome) -> dict[str, Any]:
     facts, jobs = outcome.evidence or Evidence({}, {})
-    shown: Row = printable_tree({**facts, "jobs": outcome.ended.rows_with(jobs)})
-    return shown
+    return printable_tree({**facts, "jobs": outcome.ended.rows_with(jobs)})
 
 
 def _without_refusal(outcome: Outcome) -> tuple[Reason, str]:
     latest = outcome.readings.latest
     if outcome.is_prediction:
         return Reason.DIRTY, "; ".join(outcome.story()["plan"])
-    if launched := outcome.result(Launched):
-        return Reason.LAUNCHED, rows.launch_sentence(launched.launch)
+    if launched := outcome.findings.get("launch"):
+        return Reason.LAUNCHED, rows.launch_sentence(launched)
     return (Reason.KEPT, rows.kept_sentence(latest)) if latest and latest.kept else (Reason.CLEAN, "")
 
 
@@ -62,16 +66,26 @@ def _cards(outcome: Outcome) -> Row:
     """Return the cards and what was on them at first, and the jobs with a card that came later and were ended."""
     first = outcome.readings.first
     if first is None:
-        return {key: [] for key in ("gpus", "lost_gpus", "holders", "monitors", "jobs")}
+        return {"gpus": [], "lost_gpus": [], "holders": [], "monitors": [], "jobs": []}
     jobs = outcome.ended.rows_with({job.head.key: rows.job(job, first) for job in listed_jobs(first)})
-    return {
+    listed = {job.head.key for job in listed_jobs(first)}
+    left_out = Counter(
+        job.condition.state.value if job.live else "leftover"
+        for job in first.jobs
+        if job.head.key not in listed and not outcome.ended.has_any(job.processes)
+    )
+    row: Row = {
         "gpus": [rows.gpu(card, first, outcome.readings.latest) for card in first.cards],
         "lost_gpus": list(first.missing),
         "holders": [rows.holder(holder, first) for holder in first.holders[:MAX_LISTED]],
         "monitors": [rows.holder(holder, first) for holder in first.monitors[:MAX_LISTED]],
-        "jobs": [
-            {key: value for key, value in job.items() if key not in ("log_tail", "signs")}
-            for job in jobs
-            if job["kind"] != rows.CPU_JOB
-        ],
+        "jobs": [_without_evidence(job) for job in jobs if job["kind"] != rows.CPU_JOB],
     }
+    return {**row, "jobs_left_out": dict(left_out)} if left_out else row
+
+
+def _without_evidence(job: JobRow) -> JobRow:
+    shown = job.copy()
+    shown.pop("log_tail", None)
+    shown.pop("signs", None)
+    return shown

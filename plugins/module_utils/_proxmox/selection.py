@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .._model.advice import extra_vars
 from .._model.errors import NotATarget, Reason, bad_input
 from .._model.inputs import VMID_ADVICE, parse_vmids, words
 from .._model.text import listing
@@ -42,7 +43,9 @@ def resolve_name(name: str, names: Mapping[int, str]) -> int:
     if not found:
         raise bad_input(f"vmid '{name}' is not a container id, nor the name of a container here", VMID_ADVICE)
     if found[1:]:
-        raise bad_input(f"containers {listing(found)} are all named {name}", f"give the id: -e vmid={found[0]}")
+        raise bad_input(
+            f"containers {listing(found)} are all named {name}", ["give the id, as with ", extra_vars(vmid=found[0])]
+        )
     return found[0]
 
 

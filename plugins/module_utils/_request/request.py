@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 from .._model import inputs
+from .._model.seam import RoleInput
 from .._model.selectors import Selector
 from .._proxmox.credentials import Credentials, parse_credentials
 from .._proxmox.selection import Selection
@@ -129,31 +130,6 @@ class HistoryOptions:
 
 
 @dataclass(frozen=True)
-class RoleInput:
-    """What a role knows from the inventory and from its earlier steps. Containers are keyed by `key_of`."""
-
-    names: Mapping[str, str] = field(default_factory=dict)  # what the inventory calls each container
-    exclude: Sequence[str] = ()  # from `all`: containers that another call serves
-    cluster: str = ""  # the one that a followed container must be in
-    confirmed: Sequence[str] | None = None  # after a count, the only containers whose live jobs may be ended
-    earlier: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # what an earlier module run handed over
-    counts: bool = False  # only look for live jobs, as in check mode
-    remote: bool = False  # use the API alone, even on a node
-    hold_was_read: bool = False  # from inside: the API has shown that the container is not held
-    restarted: bool = False  # from inside: the controller has just restarted it
-    playbook: str = ""
-    watches: bool = False  # a pass of the watchdog
-    first_pass: bool = False  # its count, which is a real look: it leaves notes, and may have something to tell
-    notifies: bool = False  # the controller delivers events
-    gates: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # the cards and the claim that have passed
-    gated: bool = False  # launch only in those containers
-
-
-def key_of(vmid: int | None) -> str:
-    return str(vmid or "local")
-
-
-@dataclass(frozen=True)
 class Request:
     """All that one module run is asked for."""
 
@@ -180,7 +156,9 @@ class Request:
         check_mode = check_mode or bool((given["_role"] or {}).get("counts"))
         raw = {**defaults, **_UNLESS_IT_HAS_THEM, **given, "check_mode": check_mode}
         options, sent = inputs.parse_options(raw), raw["_controller"] or {}
-        steps = {module: own for module, own in (raw["then"] or {}).items() if own is not None}
+        role = RoleInput(**options["_role"] or {})
+        then = {} if role.counts and not role.watches else raw["then"] or {}  # a count only looks
+        steps = {module: own for module, own in then.items() if own is not None}
 
         def options_of(module: str) -> Mapping[str, Any]:
             own = {name: value for name, value in steps.get(module, {}).items() if value is not None}
@@ -197,7 +175,7 @@ class Request:
             credentials=parse_credentials(options, sent.get("ca_text", "")) if selection else None,
             progress_token=sent.get("progress"),
             in_role=bool(options["_role"]),
-            role=RoleInput(**options["_role"] or {}),
+            role=role,
             cards=_group(CardOptions, options),
             stacks=StackOptions(options["stacks"], options["py_spy"], sent.get("py_spy", ""), options["_py_spy"]),
             checks=checks,

@@ -21,6 +21,7 @@ from .._gate.verdict import (
 )
 from .._jobs.holders import may_have_imported
 from .._jobs.policy import Policy, Spared, doomed, doomed_importing, spared
+from .._model.advice import extra_vars
 from .._model.cards import Card, ClaimOwner
 from .._model.errors import Reason, Refusal
 from .._model.jobs import Job
@@ -182,7 +183,7 @@ def _restart_refusal(seen: Observation, policy: Policy, tried: Attempts) -> Refu
         if floor := floor_advice(unowned):
             return Refusal(Reason.UNOWNED_MEMORY, message, floor)
         if not seen.from_node:
-            return Refusal(Reason.UNOWNED_MEMORY, message, f"{seen.vantage.find_owner}; else {advice}")
+            return Refusal(Reason.UNOWNED_MEMORY, message, [*seen.vantage.find_owner, f"; else {advice}"])
         if restart_left_as_much(unowned, tried):
             return Refusal(Reason.UNOWNED_MEMORY, f"{message}, and an earlier restart did not clear it", advice)
         others = sorted({vmid for card in unowned for vmid in tried.sharers.get(card.minor, ())})
@@ -190,7 +191,11 @@ def _restart_refusal(seen: Observation, policy: Policy, tried: Attempts) -> Refu
             return Refusal(
                 Reason.UNOWNED_MEMORY,
                 f"{message}; container {listing(others)} has the card too and may own it",
-                f"if it is container {seen.vmid}'s, run again with -e gpu_reset_restart=always; else {advice}",
+                [
+                    f"if it is container {seen.vmid}'s, run again with ",
+                    extra_vars(gpu_reset_restart="always"),
+                    f"; else {advice}",
+                ],
             )
     if policy.restart == "never":
         return Refusal(

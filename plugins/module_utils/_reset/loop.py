@@ -20,6 +20,7 @@ from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.processes import Process
 from .._model.programs import launch_mark
+from .._model.seam import key_of
 from .._model.selectors import Selector
 from .._model.text import listing
 from .._observation.arrivals import await_arrivals, young
@@ -28,7 +29,7 @@ from .._observation.sensors import Sensors
 from .._outcome.outcome import Outcome
 from .._release.release import Release
 from .._release.signaller import MOST_STRETCH, Signaller, let_save
-from .._request.request import Request, key_of
+from .._request.request import Request
 from .._restart.carry import Carry
 from .._restart.restart import Restart
 from . import decide

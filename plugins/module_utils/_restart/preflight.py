@@ -13,6 +13,7 @@ from typing import NamedTuple
 from .._linux import paths, procfs, syscalls
 from .._linux.children import SEARCH_PATH
 from .._linux.mounts import MountTable
+from .._model.advice import Advice, extra_vars
 from .._model.errors import KEEP_DEVICES, Reason, Refusal
 from .._model.text import listing
 from .._nvidia.devices import library_versions
@@ -29,7 +30,7 @@ class Blocker(NamedTuple):
     """One thing that stands against a restart."""
 
     cause: str
-    cure: str
+    cure: Advice
 
 
 def refusal(blockers: Sequence[Blocker]) -> Refusal:
@@ -42,7 +43,10 @@ def refusal(blockers: Sequence[Blocker]) -> Refusal:
 
 
 def pending_blockers(vmid: int, changes: Sequence[str]) -> list[Blocker]:
-    cure = f"apply or revert them (pct pending {vmid}), or allow it with -e gpu_reset_allow_pending=true"
+    cure: Advice = [
+        f"apply or revert them (pct pending {vmid}), or allow it with ",
+        extra_vars(gpu_reset_allow_pending="true"),
+    ]
     return [Blocker(f"the start would commit pending changes: {listing(changes, 20)}", cure)] if changes else []
 
 
@@ -169,6 +173,6 @@ def hook_blockers(config: GuestConfig, driver_version: str) -> Iterator[Blocker]
         )
 
 
-def discard_advice(point: str) -> str:
+def discard_advice(point: str) -> Advice:
     """For /dev/shm or /tmp."""
-    return f"save its files, then run again with -e gpu_reset_{point.rpartition('/')[2]}=discard"
+    return ["save its files, then run again with ", extra_vars(**{f"gpu_reset_{point.rpartition('/')[2]}": "discard"})]

@@ -5,9 +5,9 @@ from __future__ import annotations
 
 from .._linux import caller
 from .._linux.clock import Deadline
+from .._model.advice import extra_vars
 from .._model.errors import NotATarget, Reason, Refusal, bad_input
 from .._outcome.outcome import Outcome
-from .._outcome.results import Unverified
 from .._proxmox.credentials import Credentials
 from .._proxmox.https import Https
 from .._proxmox.selection import Selection, require_container, require_lxc, require_not_held
@@ -35,7 +35,7 @@ class RemoteRestart:
     def serve(self, vmid: int, outcome: Outcome) -> bool:
         """Return False if the selection leaves it out. Else raise, as nothing is verified even after a restart."""
         api = self._api
-        outcome.add(Unverified())
+        outcome.add({"verified": False})
         api.require_privileges(vmid, to_change=True)
         api.node = outcome.address.node = require_lxc(vmid, api.guests(), "or the API's /cluster/resources")
         status = api.status(vmid)
@@ -62,7 +62,10 @@ class RemoteRestart:
             raise Refusal(
                 Reason.RESTART_NEEDED,
                 "away from the node only a restart is possible, and it is not allowed",
-                "run on the node; or allow it with -e gpu_reset_remote_restart=true -e gpu_reset_restart=if_needed",
+                [
+                    "run on the node; or allow it with ",
+                    extra_vars(gpu_reset_remote_restart="true", gpu_reset_restart="if_needed"),
+                ],
             )
         deadline = Deadline(options.timeout)
         self._check(vmid, outcome, deadline)

@@ -18,7 +18,6 @@ from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.text import counted, listing
 from .._outcome.outcome import Outcome
-from .._outcome.results import Carried, RestartEnds
 from .._proxmox import node_files
 from .._proxmox.tasks import STOPS, Upid
 from .._request.request import RestartOptions
@@ -93,7 +92,11 @@ class Restart:
         holders = {holder.process.pid for holder in seen.ours} | {seen.init}
         others = [process for process in seen.members if process.pid not in holders]
         self._outcome.add(
-            RestartEnds([{"pid": process.pid, "name": process.name, "command": process.command} for process in others])
+            {
+                "restart_ends": [
+                    {"pid": process.pid, "name": process.name, "command": process.command} for process in others
+                ]
+            }
         )
         self._outcome.will_end(seen.members, seen, "by the restart")
         if others:
@@ -266,7 +269,7 @@ class Restart:
 
     def _tell_of_carried(self, size: int) -> None:
         """It stays charged to the old boot, so the container has its whole limit besides."""
-        self._outcome.add(Carried(size))
+        self._outcome.add({"shm_carried_bytes": size})
         memory, total = node_files.config(self._vmid).get("memory"), procfs.total_memory()
         limit = int(memory) if memory.isdigit() else _DEFAULT_MEMORY_MIB
         if size + limit * MIB > total:

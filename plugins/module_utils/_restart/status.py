@@ -8,7 +8,6 @@ import contextlib
 from .._linux import state
 from .._model.errors import NotATarget, Reason, Refusal
 from .._outcome.outcome import Outcome
-from .._outcome.results import LeftDown, Parked
 from .._proxmox.tasks import STOPS
 from .._target.container import Container
 from .._target.target import Target
@@ -30,7 +29,7 @@ def require_no_restart(target: Target) -> None:
         raise Refusal(
             Reason.RESTART_UNSAFE,
             f"a restart of container {target.vmid} is unfinished, and its /dev/shm or /tmp is not back",
-            f"finish it with {target.vantage.reset}",
+            ["finish it with ", target.vantage.reset()],
         )
 
 
@@ -58,7 +57,7 @@ def tell_of_unfinished(container: Container, outcome: Outcome) -> None:
     for parking in Parkings(container.vmid).all:
         for path in reversed(parking.in_use()):
             if parking.point == SHM:
-                outcome.add(Parked(path))
+                outcome.add({"shm_parked_at": path})
             outcome.warn(
                 f"the {parking.point} of an earlier boot is parked on {container.node.name} at {path}, and goes only "
                 f"into a boot that we start; else copy from there what you need, and drop it with `umount {path}`"
@@ -66,7 +65,7 @@ def tell_of_unfinished(container: Container, outcome: Outcome) -> None:
 
 
 def _tell_of_down(container: Container, outcome: Outcome) -> None:
-    outcome.add(LeftDown())
+    outcome.add({"left_down": True})
     if isinstance(outcome.refusal, NotATarget) and outcome.refusal.reason is Reason.CONTAINER_STOPPED:
         message = f"container {container.vmid} is DOWN: a restart of ours stopped it, and has not started it"
-        outcome.refusal = Refusal(Reason.CONTAINER_STOPPED, message, f"start it with {container.vantage.reset}")
+        outcome.refusal = Refusal(Reason.CONTAINER_STOPPED, message, ["start it with ", container.vantage.reset()])

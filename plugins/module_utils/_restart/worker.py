@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from .._linux import children, procfs
 from .._linux.clock import Deadline
+from .._model.advice import on_host
 from .._model.cards import MIB
 from .._model.errors import Reason, Refusal, unexpected
 from .._proxmox import node_files
@@ -203,7 +204,7 @@ class Worker:
                 raise Refusal(
                     Reason.CANNOT_VERIFY,
                     f"HA has moved container {vmid} to node {node}, so nothing was verified here",
-                    f"run again with -i {node},",
+                    ["run again with ", on_host(str(node))],
                 )
         self._journal.phase = STARTING
         self._journal.mark_start(sent=False)

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from .._linux import children, procfs, syscalls
 from .._linux.children import SEARCH_PATH, Ran
 from .._linux.mounts import MountTable
+from .._model.advice import extra_vars
 from .._model.errors import NotATarget, Reason, Refusal
 from .._model.observation import Vantage
 from .._nvidia import driver
@@ -33,11 +34,10 @@ class Container(Target):
         self.node, self.vmid, self.config = node, vmid, config
         self.init = self._init_start = 0
         self._should_run = False
-        reset = f"reset_training_node.yml -e vmid={vmid}"
         self.vantage = Vantage(
-            reset=reset,
-            find_owner=f"run {reset}",
-            restart="run again with -e gpu_reset_restart=if_needed",
+            vmid=vmid,
+            find_owner=["run ", Vantage(vmid).reset()],
+            restart=["run again with ", extra_vars(gpu_reset_restart="if_needed")],
             prefix=("pct", "exec", str(vmid), "--"),
         )
 
@@ -56,7 +56,7 @@ class Container(Target):
             raise NotATarget(
                 Reason.CONTAINER_STOPPED,
                 f"container {self.vmid} is stopped",
-                f"pct start {self.vmid}, or let a reset start it with -e gpu_reset_start_stopped=true",
+                [f"pct start {self.vmid}, or let a reset start it with ", extra_vars(gpu_reset_start_stopped="true")],
             )
         self.init, self._init_start = boot
         self._should_run = not self.has_stopped  # a stop that hangs has its own report
@@ -143,7 +143,7 @@ class Container(Target):
         if missing and inventory.failures:
             missing[-1] += f" ({'; '.join(inventory.failures)})"
         elif missing and (cause := driver.cause(driver.read(), Reason.GPU_UNHEALTHY)):
-            missing[-1] += f" ({cause.message}; if it is that one, {cause.advice})"
+            missing[-1] += f" ({cause.message}; if it is that one, {cause.plain_advice})"
         elif "all" in self.config.hook_cards:
             missing += inventory.failures
         return require_some(Grant(minors & inventory.minors, tuple(missing)))

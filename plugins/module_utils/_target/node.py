@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from .._linux import procfs
 from .._linux.members import find_init
+from .._model.advice import THIS_HOST, playbook
 from .._model.errors import Reason, Refusal, bad_input
 from .._proxmox import node_files
 from .._proxmox.backend import Backend
@@ -36,8 +37,10 @@ class Node:
         if not node_files.is_node():
             raise bad_input(
                 f"{os.uname().nodename} is not a Proxmox node, and a vmid can be used only on one",
-                "give the node as the host; or for this machine itself, leave vmid out, as in: "
-                "ansible-playbook -i THIS_HOST, -u root gpu_status.yml -e gpu_reset_via=host",
+                [
+                    "give the node as the host; or for this machine itself, leave vmid out, as in: ",
+                    playbook("gpu_status.yml", host=THIS_HOST, gpu_reset_via="host"),
+                ],
             )
         if os.geteuid() != 0:
             raise bad_input("with a vmid, the module must run as root on the node", "add -u root, or --become")

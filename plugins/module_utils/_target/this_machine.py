@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from .._linux import children, procfs
 from .._linux.children import SEARCH_PATH, Ran
 from .._linux.mounts import MountTable
+from .._model.advice import ITS_NODE, ITS_VMID, playbook
 from .._model.errors import NotATarget, Reason, bad_input
 from .._model.observation import Vantage
 from .._nvidia.devices import DeviceNode, device_nodes
@@ -16,19 +17,18 @@ from .._nvidia.nvml import CardInventory
 from .._proxmox.guest_config import GuestConfig
 from .target import Devices, Grant, Target, User, granted_minors, require_some
 
-_RESET = "reset_training_node.yml"
 _FROM_INSIDE = Vantage(
     nobody="no process that is visible from here",
-    reset=_RESET,
-    find_owner="only the node can see other containers; "
-    "its admin can look with `ansible-playbook -i NODE, -u root gpu_status.yml -e vmid=all`",
-    restart="restart the container, in Proxmox or with `pct reboot VMID` on its node",
+    find_owner=[
+        "only the node can see other containers; its admin can look with ",
+        playbook("gpu_status.yml", host=ITS_NODE, vmid="all"),
+    ],
+    restart=["restart the container, in Proxmox or with `pct reboot ", ITS_VMID, "` on its node"],
     hides_node=True,
 )
 _ON_A_HOST = Vantage(
-    reset=_RESET,
-    find_owner="see whether `nvidia-smi` lists a process",
-    restart="reboot this machine; nothing here restarts a host",
+    find_owner=["see whether `nvidia-smi` lists a process"],
+    restart=["reboot this machine; nothing here restarts a host"],
 )
 
 

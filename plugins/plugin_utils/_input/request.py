@@ -54,13 +54,7 @@ def make_request(
 ) -> HostRequest:
     request = HostRequest(resolve(setting, defaults), credentials(setting, environment))
     request.names_live_jobs = setting("live_jobs") is not None
-    if request.settings["notify"] is not None:  # its URLs are secrets, and go no further
-        request.settings["notify"] = bool(parse_urls(request.settings["notify"]))
-    for name in ("command", "env"):
-        if (value := request.settings[f"launch_{name}"]) is not None:
-            # Hosts share a call only if their settings are equal, so these keep a digest.
-            request.launch[name] = value
-            request.settings[f"launch_{name}"] = hmac.new(_SALT, repr(value).encode(), "sha256").hexdigest()
+    _set_secrets_apart(request)
     if (asked := variable("vmid")) is not None:
         request.vmids = [str(each) for each in parse_vmids(asked) or [ALL]]
     if variable("proxmox_vmid") is not None and request.settings["via"] != "host":
@@ -69,6 +63,19 @@ def make_request(
         except Refusal as refusal:
             request.unplaced = problem_of(refusal)
     return request
+
+
+def _set_secrets_apart(request: HostRequest) -> None:
+    """Take what may be secret out of the settings, which -v shows.
+
+    Hosts share a call only if their settings are equal, so the settings keep one digest of all that is taken out.
+    """
+    settings = request.settings
+    launch = {name: settings.pop(f"launch_{name}") for name in ("command", "env")}
+    urls = [] if settings["notify"] is None else parse_urls(settings["notify"])
+    request.launch = {name: value for name, value in launch.items() if value is not None}
+    settings["notify"] = bool(urls)
+    settings["digest"] = hmac.new(_SALT, repr([launch, urls]).encode(), "sha256").hexdigest()
 
 
 def _describe_container(request: HostRequest, host: str, variable: Lookup) -> None:

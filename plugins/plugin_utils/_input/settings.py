@@ -32,6 +32,8 @@ _MODULE_PREFIXES = {
     "gpu_history_info": "history_",
 }
 
+_NEVER_BLANK = ("launch_user",)  # its default is root
+
 Settings = dict[str, Any]  # by name, without the prefix
 Lookup = Callable[[str], Any]  # a value by name, or None
 
@@ -66,22 +68,25 @@ def options_for(module: str, settings: Settings) -> dict[str, Any]:
 
 
 def resolve(given: Lookup, defaults: Mapping[str, Any]) -> Settings:
-    """All settings but the credentials. `defaults` are the playbook's."""
-    settings = {}
-    for name, option in DECLARED.items():
-        if name not in ENVIRONMENT:
-            value = given(name)
-            if name in inputs.LIMITS and value is not None and not inputs.words(value, variable_of(name)):
-                raise inputs.empty_limit(variable_of(name))
-            settings[name] = _first(name, value, defaults.get(name), option.get("default"))
-            if name == "keep" and value is not None:  # an empty one is a slip that the node must know of
-                settings[name] = settings[name] or []
+    """Return all settings but the credentials. `defaults` are the playbook's."""
+    settings = {name: _setting(name, given(name), defaults) for name in DECLARED if name not in ENVIRONMENT}
     for module in SPECS:
         inputs.parse_options(options_for(module, settings))
     for name, least in (("canary", 0), ("batch", 1), ("max_fail_percent", 0), ("confirm", 0)):
         if settings[name] is not None and float(str(settings[name]).removesuffix("%")) < least:
             raise bad_input(f"{PREFIX}{name} is {settings[name]}; it must be at least {least}")
     return settings
+
+
+def _setting(name: str, value: Any, defaults: Mapping[str, Any]) -> Any:
+    if name in inputs.LIMITS and value is not None and not inputs.words(value, variable_of(name)):
+        raise inputs.empty_limit(variable_of(name))
+    if name in _NEVER_BLANK and value is not None and not str(value).strip():
+        raise bad_input(f"{variable_of(name)} is given and empty, as from an unset shell variable", "give it a value")
+    typed = _first(name, value, defaults.get(name), DECLARED[name].get("default"))
+    if name == "keep" and value is not None:  # an empty one is a slip that the node must know of
+        return typed or []
+    return typed
 
 
 def credentials(given: Lookup, environment: Mapping[str, str]) -> Settings:
@@ -140,7 +145,7 @@ def _converted(name: str, kind: str, value: Any) -> Any:
             return [str(item).strip() for item in validation.check_type_list(value)]
         return inputs.words(value, PREFIX + name)
     if name in ("keep", "only"):
-        return [str(selector) for selector in parse_selectors(value, name) if selector != BLANK]
+        return [selector._asdict() for selector in parse_selectors(value, name) if selector != BLANK]
     if kind == "dict":
         return json.loads(json.dumps(validation.check_type_dict(value), default=str))
     if kind == "raw":

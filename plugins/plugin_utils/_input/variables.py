@@ -75,10 +75,8 @@ class ControllerAction(ActionBase):
 
     def request(self, host: str, defaults: Mapping[str, Any]) -> HostRequest:
         """Check a host's variables. For another host it is a forecast, as it may not have reached the role."""
-        variables, variable, weak = self.variables, self.variable, self._module_defaults
-        if host != self.host:
-            variables = self._foreseen_variables(host)
-            variable = reader(variables, self._templar.copy_with_new_env(available_variables=variables))
+        variables, variable = self.variables_of(host)
+        weak = self._module_defaults
 
         def answered(name: str, own_name: str) -> Any:
             if survey.is_answer(answer := variable(survey.PREFIX + name)):
@@ -97,6 +95,13 @@ class ControllerAction(ActionBase):
         typed = {"vmid", survey.PREFIX + "vmid"} & self.extra.keys()
         request.asks_every_node = bool(typed) or "vmid" not in self.outside_the_play
         return request
+
+    def variables_of(self, host: str) -> tuple[Mapping[str, Any], Lookup]:
+        """Return a host's variables, and the function that evaluates one of them."""
+        if host == self.host:
+            return self.variables, self.variable
+        variables = self._foreseen_variables(host)
+        return variables, reader(variables, self._templar.copy_with_new_env(available_variables=variables))
 
     def _foreseen_variables(self, host: str) -> dict[str, Any]:
         """Return its own from the inventory, over those that this host has from the play and the roles."""

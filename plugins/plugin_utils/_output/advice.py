@@ -1,35 +1,36 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Advice that works as it is printed: a node names a playbook, and here that becomes a whole command."""
+"""Advice that works as it is printed: as whole commands for a terminal, or in the words of AWX."""
 
 from __future__ import annotations
 
 import os
-import re
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ...module_utils._model.advice import ITS_NODE, THIS_HOST, Advice, Part, Playbook, Terminal, bare_command, parts_of
+from ...module_utils._model.row_types import Row
 from .._input import survey
-from .._planning.rows import Row
 
-_PLAYBOOK = r"(?<![\w/.-])(reset_training_node|reset_fleet|prelaunch|relaunch|gpu_status|gpu_history|watchdog)\.yml"
-_COMMAND = re.compile(rf"(?:(?<=with )|(?<=run )|^){_PLAYBOOK}(?: -e vmid=(\w+))?")
 _THE_WAY = ("gpu_reset_via", "gpu_reset_node")
 _TOP = Path(__file__).resolve().parents[3]
 _TEMPLATES = {
-    "reset_training_node": "GPU reset",
-    "reset_fleet": "GPU fleet reset",
-    "prelaunch": "GPU pre-launch",
-    "gpu_status": "GPU status",
-    "watchdog": "GPU watchdog",
+    "reset_training_node.yml": "GPU reset",
+    "reset_fleet.yml": "GPU fleet reset",
+    "prelaunch.yml": "GPU pre-launch",
+    "relaunch.yml": "GPU gate and launch",
+    "gpu_status.yml": "GPU status",
+    "watchdog.yml": "GPU watchdog",
 }
 
 
 class Adviser:
-    """Fits advice to the way in which this run was started."""
+    """Spells advice for the way in which this playbook was started."""
 
-    def __init__(self, variables: Mapping[str, Any], arguments: Mapping[str, Any]) -> None:
+    def __init__(
+        self, variables: Mapping[str, Any], arguments: Mapping[str, Any], extra_variables: Mapping[str, Any]
+    ) -> None:
+        """`arguments` are those of the command line, and `extra_variables` what its -e options have set."""
         self._under_awx = bool(survey.job_of(variables))
         self._has_one_host = len(variables["groups"]["all"]) == 1
         words = ["ansible-playbook"]
@@ -39,53 +40,69 @@ class Adviser:
             words += ["-u", arguments["remote_user"]]
         if arguments.get("become"):
             words.append("--become")
+        # A file may have the credentials. What was typed beside it is not repeated, but for the way to the target.
         for typed in arguments.get("extra_vars") or ():
-            # A file may have the credentials. What was typed beside it is not repeated, but for the way.
-            way = [f"{name}={value}" for name, value in re.findall(r"(?<!\S)(\w+)=(\S+)", typed) if name in _THE_WAY]
-            words += [word for each in ([typed] if typed.startswith("@") else way) for word in ("-e", each)]
+            if typed.startswith("@"):
+                words += ["-e", typed]
         self._start = words
+        self._way = {name: str(extra_variables[name]) for name in _THE_WAY if name in extra_variables}
 
-    def __call__(self, text: str, row: Row | None = None, owners: Sequence[str] = ()) -> str:
+    def spell(self, advice: Advice, row: Row | None = None, owners: Sequence[str] = ()) -> str:
+        """Spell advice about the container of `row`, for which the inventory hosts `owners` have asked."""
+        parts = [self._fitted(part, row or {}) for part in parts_of(advice)]
+        vmid = str((row or {}).get("vmid") or "")
         if self._under_awx:
-            return _for_awx(text)
+            return "".join(_for_awx(part, vmid) for part in parts)
 
-        def command(match: re.Match[str]) -> str:
-            own = str(row["vmid"]) if row and row["vmid"] else ""
-            vmid = match[2] or own
+        def command(wanted: Playbook) -> list[str]:
+            if wanted["host"]:
+                return [*bare_command(wanted)[:-1], _path_of(wanted["name"])]
             # Another node may have the same id, and only these hosts have the container's own settings.
-            limit = (
-                ["--limit", ",".join(dict.fromkeys(owners))]
-                if owners and vmid == own and not self._has_one_host
-                else []
-            )
-            return shlex.join([*self._start, *limit, _spelled(match[1]), *(["-e", f"vmid={vmid}"] if vmid else [])])
+            is_limited = owners and wanted["variables"].get("vmid", "") == vmid and not self._has_one_host
+            limit = ["--limit", ",".join(dict.fromkeys(owners))] if is_limited else []
+            return [*self._start, *limit, _path_of(wanted["name"])]
 
-        pieces = re.split(r"(ansible-playbook -i \S+ -u root \w+\.yml|\w+\.yml shows)", text)
-        pieces[::2] = [_COMMAND.sub(command, piece) for piece in pieces[::2]]
-        pieces[1::2] = [re.sub(_PLAYBOOK, lambda name: shlex.quote(_spelled(name[1])), piece) for piece in pieces[1::2]]
-        return "".join(pieces)
+        return Terminal(command, vmid or "VMID").spell(parts)
+
+    def _fitted(self, part: Part, row: Row) -> Part:
+        """Return a playbook with the host, the id and the way that lead to the row's container."""
+        if isinstance(part, str) or part["kind"] != "playbook":
+            return part
+        if part["host"]:
+            names = {THIS_HOST: row.get("host", THIS_HOST), ITS_NODE: row.get("node", ITS_NODE)}
+            return {**part, "host": names.get(part["host"], part["host"])}
+        own = {"vmid": str(row["vmid"])} if row.get("vmid") else {}
+        way = {"gpu_reset_via": "host"} if row.get("backend") == "host" else self._way
+        return {**part, "variables": {**own, **way, **part["variables"]}}
 
 
-def _spelled(playbook: str) -> str:
+def _path_of(playbook: str) -> str:
     if not (_TOP / "collections").is_dir():  # only a clone has that folder
-        return f"cleanslate.gpu.{playbook}"
-    path = _TOP / f"{playbook}.yml"
+        return f"cleanslate.gpu.{playbook.removesuffix('.yml')}"
+    path = _TOP / playbook
     return min(os.path.relpath(path), str(path), key=len)
 
 
-def _for_awx(text: str) -> str:
-    """Rewrite it for somebody who has no command line."""
-    text = re.sub(
-        r"(?:on the controller: )?`?pip install ([\w-]+)`?(?: \(with pipx[^)]*\))?",
-        r"add \1 to the execution environment",
-        text,
-    )
-    text = re.sub(r"ansible-playbook -i \S+ -u root ", "", text)
-    text = re.sub(r"-i ([\w.-]+),", r"\1 in the inventory", text)
-    text = re.sub(r"-e '(\{.*?\})'", r"the variables \1", text)
-    text = re.sub(r"-e (\w+)=([\w:,]+)", r"(variable `\1: \2`)", text)
-    text = re.sub(r"(with|add) \((variable `[^`]*`)\)", r"\1 the \2", text)
-    text = text.replace("--limit", "the job's limit").replace("with -vvv", "with verbosity 3")
-    return re.sub(
-        _PLAYBOOK, lambda name: f'the template "{_TEMPLATES[name[1]]}"' if name[1] in _TEMPLATES else name[0], text
-    )
+def _for_awx(part: Part, vmid: str) -> str:
+    """Spell one part for somebody who has no command line."""
+    if isinstance(part, str):
+        return part
+    if part["kind"] == "variables":
+        return _named(part["values"])
+    if part["kind"] == "playbook":
+        template = f'the template "{_TEMPLATES[part["name"]]}"' if part["name"] in _TEMPLATES else part["name"]
+        return f"{template} (with {_named(part['variables'])})" if part["variables"] else template
+    value = part["value"]
+    return {
+        "package": f"add {value} to the execution environment",
+        "upgrade": f"build the execution environment with a newer {value}",
+        "host": f"{value} in the inventory",
+        "limit": f"the job's limit {value}".strip(),
+        "verbosity": "verbosity 3",
+        "vmid": vmid or "VMID",
+    }[part["kind"]]
+
+
+def _named(values: Mapping[str, str]) -> str:
+    pairs = " and ".join(f"`{name}: {value}`" for name, value in values.items())
+    return f"the variables {pairs}" if len(values) > 1 else f"the variable {pairs}"

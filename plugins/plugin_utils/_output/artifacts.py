@@ -6,19 +6,26 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from .report import Report
 
-def of_report(report: dict[str, Any], slice_of: str = "") -> dict[str, Any]:
+
+def of_report(report: Report, slice_of: str = "") -> dict[str, Any]:
     """For set_stats. These become variables of later jobs, so they have no text that a container chose."""
     containers = {
         f"{row['host']}/{row['vmid'] or row['name'] or 'all'}": {
-            **{key: row[key] for key in ("node", "vmid", "ready", "reason", "state", "action")},
+            "node": row["node"],
+            "vmid": row["vmid"],
+            "ready": row["ready"],
+            "reason": row["reason"],
+            "state": row["state"],
+            "action": row["action"],
             "gpu_uuids": [gpu["uuid"] for gpu in row["gpus"] if re.fullmatch(r"[\w-]+", gpu["uuid"])],
             "cuda_visible_devices": re.sub(r"[^\w,-]", "", row.get("cuda_visible_devices", "")) if row["ready"] else "",
             "claim": row.get("claim", "") if row["ready"] else "",
         }
         for row in report["containers"]
     }
-    error = {key: re.sub("[{}]", "", text) for key, text in (report["error"] or {}).items()}
+    error = {key: re.sub("[{}]", "", str(text)) for key, text in (report["error"] or {}).items()}
     if not slice_of:
         return {"gpu_baseline_ready": report["ready"], "gpu_baseline": containers, "gpu_baseline_error": error}
     # Slices overwrite each other's keys, so under a shared key one may only give bad news.

@@ -12,6 +12,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ...module_utils._model.advice import install
 from ...module_utils._model.errors import bad_input
 from .messages import Message
 
@@ -69,7 +70,6 @@ def _apprise() -> Any:
     try:
         apprise = importlib.import_module("apprise")
     except ImportError:
-        advice = "on the controller: pip install apprise (with pipx: pipx inject ansible-core apprise)"
-        raise bad_input("gpu_reset_notify needs the Python library apprise", advice) from None
+        raise bad_input("gpu_reset_notify needs the Python library apprise", [install("apprise")]) from None
     logging.getLogger("apprise").disabled = True  # it quotes URLs
     return apprise

@@ -9,22 +9,26 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
+from ...module_utils._model.advice import Terminal
 from ...module_utils._model.errors import Reason, Refusal, bad_input
 from .._input.settings import PREFIX, Lookup
 from .._planning.rows import problem_of
 from .._planning.run import PlayRun
 from . import metrics
 from .page import page
-from .report import build
+from .report import Report, build
 
 UNFINISHED = Refusal(Reason.CANNOT_VERIFY, "the run has not finished, so nothing is verified", "read its output")
-_FORMATS: dict[str, Callable[[dict[str, Any]], str]] = {
+_FORMATS: dict[str, Callable[[Report], str]] = {
     "report": lambda report: json.dumps(report, indent=1) + "\n",
     "html_report": page,
-    "metrics": lambda report: metrics.text(report, finished=report["error"] != problem_of(UNFINISHED)),
+    "metrics": lambda report: metrics.text(report, finished=_is_finished(report)),
 }
+
+
+def _is_finished(report: Report) -> bool:
+    return not (report["error"] and report["error"]["message"] == UNFINISHED.message)
 
 
 def paths(variable: Lookup) -> dict[str, str]:
@@ -35,10 +39,10 @@ def paths(variable: Lookup) -> dict[str, str]:
 def write_refusal(wanted: Mapping[str, str], name: str, refusal: Refusal, *, check_mode: bool = False) -> None:
     """Take the place of an earlier run's report, which must never pass for this one's."""
     run = PlayRun(name, time.time(), check_mode, error=problem_of(refusal))
-    write(wanted, build([], run), final=refusal is not UNFINISHED)
+    write(wanted, build([], run, Terminal().spell), final=refusal is not UNFINISHED)
 
 
-def write(wanted: Mapping[str, str], report: dict[str, Any], *, final: bool = True) -> None:
+def write(wanted: Mapping[str, str], report: Report, *, final: bool = True) -> None:
     """Write each file that can be written, and refuse if one cannot."""
     problems, written = [], set()
     for name, path in wanted.items():

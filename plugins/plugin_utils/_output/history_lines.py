@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...module_utils._history import past
-from .._planning.rows import Row, title
+from ...module_utils._model.row_types import Row
+from .._planning.rows import title
 from . import job_lines
 from .layout import labelled
 

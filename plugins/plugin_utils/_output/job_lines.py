@@ -5,43 +5,41 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
+from ...module_utils._model.row_types import EndRow, JobRow, Pids, Row, RunRow, StackRow, StopRow
 from ...module_utils._model.text import ranges, shortened, spoken
 
-Job = dict[str, Any]
 _COMMAND_WIDTH, _LABEL_WIDTH, _MOST_STACKS = 60, 40, 8
 _MOST_RUNS = 3
 _NEEDS_NO_ATTENTION = 4
 
 
-def headline(job: Job) -> str:
-    cards = job["gpus"] and f"GPU {ranges(job['gpus'])}"
+def headline(job: JobRow) -> str:
+    cards = f"GPU {ranges(job['gpus'])}" if job["gpus"] else ""
     facts = (command(job), job["user"], spoken(job["age_seconds"]), cards, f"{job['used_mib']:,} MiB", state(job))
     return "  ".join(filter(None, facts))
 
 
-def lines(job: Job) -> list[str]:
+def lines(job: JobRow) -> list[str]:
+    own = job["pids"][0]
+    ancestors = {"launcher": job["launcher"], "manager": job["manager"]}
     above = [
-        f"{role} {job[role]['name']}"
-        for role in ("launcher", "manager")
-        if job[role] and job[role]["container_pid"] not in (1, job["pids"][0]["container_pid"])
+        f"{role} {process['name']}"
+        for role, process in ancestors.items()
+        if process and process["container_pid"] not in (1, own["container_pid"])
     ]
-    places = [
-        _pids(job["pids"][0]),
-        *above,
-        *(f"{key} {job[key]}" for key in ("unit", "notebook", "log") if job.get(key)),
-    ]
-    return [headline(job), *stacks(job), job["why"] or "", "; ".join(filter(None, places))]
+    known = {"unit": job["unit"], "notebook": job.get("notebook"), "log": job["log"]}
+    places = [_pids(own), *above, *(f"{label} {value}" for label, value in known.items() if value)]
+    return [headline(job), *stacks(job), job["why"] or "", "; ".join(places)]
 
 
-def state(job: Job) -> str:
+def state(job: JobRow) -> str:
     stuck = job["state"] in ("stalled", "hung")
-    words = f"{job['state']} for {spoken(job['quiet_seconds'])}" if stuck else str(job["state"] or "")
+    words = f"{job['state']} for {spoken(job['quiet_seconds'] or 0)}" if stuck else str(job["state"] or "")
     if not job["live"]:
         words = str(job["kind"])
     elif job.get("unused_seconds") and job["state"] != "hung":
-        words += f", cards unused for {spoken(job['unused_seconds'])}"
+        words += f", cards unused for {spoken(job['unused_seconds'] or 0)}"
     if job.get("abandoned"):
         words += ", abandoned"
     if job.get("ended"):
@@ -49,15 +47,15 @@ def state(job: Job) -> str:
     if job.get("ended", False) is None:
         return "the record does not say whether it was ended"
     if stuck:
-        words = words.replace(job["state"], job["state"].upper())
+        words = words.replace(str(job["state"]), str(job["state"]).upper())
     return f"KEPT, {words}" if job.get("kept") else words
 
 
-def worth_showing(row: dict[str, Any], most: int) -> list[Job]:
+def worth_showing(row: Row, most: int) -> list[JobRow]:
     """Return all jobs that need attention, the worst first, and then as many of the others as there is room for."""
     doomed = {(each["node_pid"], each["container_pid"]) for each in row.get("ends", ())}
 
-    def rank(job: Job) -> int:
+    def rank(job: JobRow) -> int:
         goes = job.get("ended") or any((each["node_pid"], each["container_pid"]) in doomed for each in job["pids"])
         signs = (job["state"] == "hung", goes, job["state"] == "stalled", not job["live"], job.get("unused_seconds"))
         return next((at for at, holds in enumerate(signs) if holds), len(signs))
@@ -66,10 +64,10 @@ def worth_showing(row: dict[str, Any], most: int) -> list[Job]:
     return [job for at, (place, job) in enumerate(ranked) if at < most or place < _NEEDS_NO_ATTENTION]
 
 
-def stacks(job: Job) -> list[str]:
+def stacks(job: JobRow) -> list[str]:
     """The main threads, and the others that are in the user's own code."""
 
-    def label(group: dict[str, Any]) -> str:
+    def label(group: StackRow) -> str:
         kind, numbers = ("rank", group["ranks"]) if group["ranks"] and group["holder"] else ("pid", group["pids"])
         who = f"{kind}s {ranges(numbers)}" if len(numbers) > 1 else f"{kind} {ranges(numbers)}"
         return shortened(who if group["main"] else f"{who}, {group['thread']}", _LABEL_WIDTH)
@@ -80,7 +78,7 @@ def stacks(job: Job) -> list[str]:
     return [f"{label(group):<{width}}  {group['where']}" for group in shown[:_MOST_STACKS]] + rest
 
 
-def command(job: Job) -> str:
+def command(job: JobRow) -> str:
     """Without the folders of its interpreter and its script, which would leave no room for the rest."""
     words = job["command"].split(" ")
     bare = [word.rpartition("/")[2] if word.startswith("/") else word for word in words[:3]]
@@ -88,7 +86,7 @@ def command(job: Job) -> str:
     return shortened(text, _COMMAND_WIDTH)
 
 
-def ends(processes: Iterable[dict[str, Any]]) -> list[str]:
+def ends(processes: Iterable[EndRow]) -> list[str]:
     groups: dict[str, dict[str, list[str]]] = {}
     for each in processes:
         pid = each["node_pid"] or each["container_pid"]
@@ -99,7 +97,7 @@ def ends(processes: Iterable[dict[str, Any]]) -> list[str]:
     ]
 
 
-def ended_runs(runs: Iterable[dict[str, Any]]) -> list[str]:
+def ended_runs(runs: Iterable[RunRow]) -> list[str]:
     """Return how and when the latest launched runs have ended."""
     ended = [run for run in runs if run["state"] not in ("running", "stuck")][:_MOST_RUNS]
     return [
@@ -109,10 +107,12 @@ def ended_runs(runs: Iterable[dict[str, Any]]) -> list[str]:
     ]
 
 
-def starts(stops: Iterable[dict[str, Any]]) -> list[str]:
+def starts(stops: Iterable[StopRow]) -> list[str]:
     return [f"{each['program']} again: {each['start_again']}" for each in stops if each["stopped"]]
 
 
-def _pids(pids: dict[str, int | None]) -> str:
-    labels = {"container_pid": "in the container", "node_pid": "on the node"}
-    return "pid " + ", ".join(f"{pids[key]} {label}" for key, label in labels.items() if pids[key])
+def _pids(pids: Pids) -> str:
+    inner, outer = pids["container_pid"], pids["node_pid"]
+    if inner and outer:
+        return f"pid {inner} in the container, {outer} on the node"
+    return f"pid {outer} on the node" if outer else f"pid {inner}"

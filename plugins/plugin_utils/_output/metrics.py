@@ -5,12 +5,13 @@ from __future__ import annotations
 
 import calendar
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...module_utils._model.jobs import State
+from ...module_utils._model.row_types import JobRow, Row
 from ...module_utils._model.text import TIME_FORMAT
-from .._planning.rows import Row
+from .report import Report
 
 _HELP = {
     "run_finished": "Whether the run came to its end.",
@@ -38,7 +39,7 @@ _STATES = (*(state.value for state in State), "leftover")
 Sample = tuple[str, dict[str, Any], float]
 
 
-def text(report: dict[str, Any], *, finished: bool = True) -> str:
+def text(report: Report, *, finished: bool = True) -> str:
     samples: list[Sample] = [("run_finished", {}, finished), ("run_ready", {}, report["ready"])]
     if finished and not report["check_mode"]:
         began = calendar.timegm(time.strptime(report["started"], TIME_FORMAT))
@@ -87,24 +88,29 @@ def _of_cards(row: Row, place: dict[str, Any]) -> Iterator[Sample]:
     broken = sum(gpu["state"] == "broken" for gpu in row["gpus"])
     if row["gpus"] or row["lost_gpus"]:  # cards that were not read are not thereby sound
         yield "container_broken_cards", place, broken + len(row["lost_gpus"])
-    for gpu in (gpu for gpu in row["gpus"] if gpu["used_bytes"] is not None):
-        yield "card_used_bytes", {**place, "gpu": gpu["index"], "uuid": gpu["uuid"]}, gpu["used_bytes"]
+    for gpu in row["gpus"]:
+        if gpu["used_bytes"] is not None:
+            yield "card_used_bytes", {**place, "gpu": gpu["index"], "uuid": gpu["uuid"]}, gpu["used_bytes"]
     if row["gpus"]:
-        yield from _of_jobs(row["jobs"], place)
+        yield from _of_jobs(row["jobs"], row.get("jobs_left_out", {}), place)
 
 
-def _of_jobs(every: Sequence[Row], place: dict[str, Any]) -> Iterator[Sample]:
+def _of_jobs(every: Sequence[JobRow], left_out: Mapping[str, int], place: dict[str, Any]) -> Iterator[Sample]:
     for state in _STATES:
         jobs = [job for job in every if (job["state"] or "leftover") == state]
         left = [job for job in jobs if not job["ended"]]
-        yield "jobs", {**place, "state": state}, len(left)
+        yield "jobs", {**place, "state": state}, len(left) + left_out.get(state, 0)
         yield "ended_jobs", {**place, "state": state}, len(jobs) - len(left)
         if state in ("stalled", "hung"):
-            yield "job_quiet_seconds", {**place, "state": state}, max((job["quiet_seconds"] for job in left), default=0)
+            yield (
+                "job_quiet_seconds",
+                {**place, "state": state},
+                max((job["quiet_seconds"] or 0 for job in left), default=0),
+            )
     yield "job_unused_seconds", place, _longest_unused(every)
 
 
-def _longest_unused(jobs: Sequence[Row]) -> int:
+def _longest_unused(jobs: Sequence[JobRow]) -> int:
     return max((job.get("unused_seconds") or 0 for job in jobs if not job["ended"]), default=0)
 
 

@@ -6,10 +6,11 @@ from __future__ import annotations
 import re
 from html import escape
 from itertools import groupby
-from typing import Any
 
-from .._planning.rows import Row, title
+from ...module_utils._model.row_types import GpuRow, JobRow, Row
+from .._planning.rows import title
 from . import job_lines, summary
+from .report import Report
 from .standing import standing, worst_first
 
 _STYLE = """
@@ -51,7 +52,7 @@ _MOST_UNFOLDED = 20
 _IDLE_FLOOR_MIB = 4
 
 
-def page(report: dict[str, Any]) -> str:
+def page(report: Report) -> str:
     groups = {word: list(rows) for word, rows in groupby(worst_first(report["containers"]), standing)}
     error = report["error"] and f'<p class="error broken">✕ {escape(report["error"]["message"])}</p>'
     troubled = sum(len(groups.get(word, ())) for word in ("broken", "hung", "leftover"))
@@ -104,16 +105,17 @@ def _container(row: Row) -> str:
     )
 
 
-def _stuck(job: dict[str, Any]) -> bool:
+def _stuck(job: JobRow) -> bool:
     return job["state"] in ("stalled", "hung")
 
 
-def _card(gpu: dict[str, Any]) -> str:
+def _card(gpu: GpuRow) -> str:
     before, now = gpu["used_mib_before"], gpu["used_mib"]
     # Release 1.0.0 recorded no state.
     state = gpu.get("state") or ("unread" if now is None else "leftover" if now > _IDLE_FLOOR_MIB else "free")
+    claim = gpu.get("claim")
     earlier = f"<s>{before}</s>" if before not in (None, now) else ""
-    hint = escape(" ".join(filter(None, (gpu["uuid"], gpu.get("problem"), (gpu.get("claim") or {}).get("name")))))
+    hint = escape(" ".join(filter(None, (gpu["uuid"], gpu.get("problem"), claim["name"] if claim else ""))))
     return (
         f'<div class="card {state}" title="{hint}"><b>{_SIGNS.get(state, "?")} {gpu["index"]}</b><span>{state}</span>'
         f"{earlier}<span>{'?' if now is None else now}</span></div>"

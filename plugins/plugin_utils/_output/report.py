@@ -8,31 +8,64 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypedDict, cast
 
+from ...module_utils._model.advice import Advice, limit_to
 from ...module_utils._model.errors import FAILURES_TO_LOOK, QUIET_PASS, Reason, bad_input
+from ...module_utils._model.row_types import Row
+from ...module_utils._model.seam import Handover
 from ...module_utils._model.text import listing, printable_tree, timestamp
-from ...module_utils._outcome.shown import OPTIONAL_KEYS
 from .._planning.calls import Call
 from .._planning.guards import breaker
 from .._planning.inventory import Inventory
 from .._planning.moves import Entry, without_phantoms
-from .._planning.rows import Row, problem_of, title
+from .._planning.rows import problem_of, title
 from .._planning.run import PlayRun, Problem
 from .advice import Adviser
 from .standing import has_broken_card
 
 SCHEMA = 1
 STATES = ("ready", "not_ready", "skipped", "unreachable", "not_reached")
-ROW_KEYS = (
-    *("host", "node", "vmid", "state", "ready", "failed", "reason", "message", "details", "advice"),
-    *("action", "changed", "plan", "gpus", "lost_gpus", "holders", "monitors", "jobs", "ends", "stops"),
-    *("timeline", "checks", "warnings", "started", "seconds", *(key for key in OPTIONAL_KEYS if key != "verified")),
+_PRIVATE_KEYS = (
+    "refused",
+    "skippable",
+    "skipped",
+    "verified",
+    "entries",
+    "bytes",
+    "_handover",
+    "unreachable",
+    "unreached",
+    "died",
+    "verdict_is_earlier",
 )
+ROW_KEYS = tuple(key for key in Row.__annotations__ if key not in _PRIVATE_KEYS)
+
+
+class Error(TypedDict):
+    """The refusal of a whole playbook, with its advice spelt out."""
+
+    reason: str
+    message: str
+    advice: str
+
+
+class Report(TypedDict):
+    """What docs/report.md describes."""
+
+    schema: int
+    playbook: str
+    check_mode: bool
+    started: str
+    seconds: float
+    ready: bool
+    counts: dict[str, int]
+    error: Error | None
+    containers: list[Row]
 
 
 def entries_of(
-    calls: Sequence[tuple[PlayRun, Call]], run: PlayRun, inventory: Inventory, advise: Adviser
+    calls: Sequence[tuple[PlayRun, Call]], run: PlayRun, inventory: Inventory, adviser: Adviser
 ) -> list[Entry]:
     """Return one for each container, also for those that the run never got to. Each call comes with its own run."""
     rows = (row for _, call in calls for row in call.rows.values())
@@ -50,18 +83,17 @@ def entries_of(
         unique[key] = Entry(entry.row, entry.owners + unique[key].owners if key in unique else entry.owners)
     kept = without_phantoms(list(unique.values()), [call for _, call in calls], inventory)
     for entry in kept:
-        row = entry.row
-        row.update(advice=advise(row["advice"], row, entry.owners), warnings=list(map(advise, row["warnings"])))
+        entry.row["advice"] = adviser.spell(Handover.of(entry.row).advice, entry.row, entry.owners)
     return sorted(kept, key=lambda each: (_natural(each.row["host"]), each.row["vmid"] or 0))
 
 
-def build(rows: Sequence[Row], run: PlayRun, advise: Callable[[str], str] = str) -> dict[str, Any]:
-    error, counts = (
-        run.error or (None if run.name == "watchdog.yml" and rows else nothing_matched(rows)),
-        Counter(row["state"] for row in rows),
-    )
-    if error:
-        error = {**error, "message": error["message"] + _already_ended(rows, run), "advice": advise(error["advice"])}
+def build(rows: Sequence[Row], run: PlayRun, spell: Callable[[Advice], str]) -> Report:
+    problem = run.error or (None if run.name == "watchdog.yml" and rows else nothing_matched(rows))
+    counts = Counter(row["state"] for row in rows)
+    error: Error | None = None
+    if problem:
+        message = problem["message"] + _already_ended(rows, run)
+        error = {"reason": problem["reason"], "message": message, "advice": spell(problem["advice"])}
     return {
         "schema": SCHEMA,
         "playbook": run.playbook,
@@ -76,8 +108,7 @@ def build(rows: Sequence[Row], run: PlayRun, advise: Callable[[str], str] = str)
 
 
 def public(row: Row) -> Row:
-    shown: Row = printable_tree({key: row[key] for key in ROW_KEYS if key in row})
-    return shown
+    return cast(Row, printable_tree({key: value for key, value in row.items() if key in ROW_KEYS}))
 
 
 def all_ready(rows: Sequence[Row]) -> bool:
@@ -89,9 +120,9 @@ def nothing_matched(rows: Sequence[Row]) -> Problem | None:
     if any(row["state"] != "skipped" for row in rows):
         return None
     skipped = f" (all {len(rows)} were skipped)" if rows else ""
-    advice = rows[0]["advice"] if len(rows) == 1 else ""
+    advice = Handover.of(rows[0]).advice if len(rows) == 1 else []
     return problem_of(
-        bad_input(f"no container matched{skipped}", advice or "check vmid, --limit and gpu_reset_match_*")
+        bad_input(f"no container matched{skipped}", advice or ["check vmid, ", limit_to(), " and gpu_reset_match_*"])
     )
 
 
@@ -112,8 +143,9 @@ def _entries(call: Call, run: PlayRun, halted: str) -> Iterator[Entry]:
         advice = "fix the failures, or raise gpu_reset_max_fail_percent" if halted else ""
         rows = {word: call.unreached_row(word, why, advice) for word in call.vmids}
     for key, row in rows.items():
-        final = {"caches": [], **row, "state": _state(row, run), "ready": row["ready"] and not run.error}
-        final.update(failed=_fails(final, call, run), warnings=list(dict.fromkeys([*run.notes, *row["warnings"]])))
+        final: Row = {"caches": [], **row, "state": _state(row, run), "ready": row["ready"] and not run.error}
+        final["failed"] = _fails(final, call, run)
+        final["warnings"] = list(dict.fromkeys([*run.notes, *row["warnings"]]))
         yield Entry(final, list(call.owners_of(key)))
 
 

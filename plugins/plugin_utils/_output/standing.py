@@ -6,8 +6,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ...module_utils._model.errors import FAILURES_TO_LOOK
+from ...module_utils._model.row_types import Row
 from ...module_utils._model.text import shortened, spoken
-from .._planning.rows import Row, title
+from ...module_utils._proxmox.guest_config import HOLD_TAG
+from .._planning.rows import title
 from . import job_lines
 from .layout import aligned
 
@@ -45,8 +47,12 @@ def worst_first(rows: Sequence[Row]) -> list[Row]:
 
 def table(rows: Sequence[Row]) -> list[str]:
     """A line for each job, and one for a container that has none or is in trouble."""
-    cells = [(title(row), *line) for row in worst_first(rows) for line in _lines(row)]
+    cells = [(_title_with_hold(row), *line) for row in worst_first(rows) for line in _lines(row)]
     return aligned([("CONTAINER", "CARDS USED", "USER", "JOB", "AGE", "STATE"), *cells], "<<<<><")
+
+
+def _title_with_hold(row: Row) -> str:
+    return f"{title(row)} ({HOLD_TAG})" if row.get("held") else title(row)
 
 
 def _rank(word: str) -> int:
@@ -68,7 +74,7 @@ def _lines(row: Row) -> Iterator[tuple[str, ...]]:
 
 
 def _state(row: Row) -> str:
-    claims = sorted({gpu["claim"]["name"] for gpu in row["gpus"] if gpu.get("claim")})
+    claims = sorted({claim["name"] for gpu in row["gpus"] if (claim := gpu.get("claim"))})
     if row["state"] == "unreachable":
         return "!! UNREACHABLE"
     if row.get("left_down"):

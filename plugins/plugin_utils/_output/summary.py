@@ -5,12 +5,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Literal
 
+from ...module_utils._model.row_types import CheckRow, GpuRow, HolderRow, Row
 from ...module_utils._model.text import counted, listing, ranges, shortened, spoken
-from .._planning.rows import Row, title
+from ...module_utils._proxmox.guest_config import HOLD_TAG
+from .._planning.rows import title
 from . import history_lines, job_lines, standing
 from .layout import aligned, labelled
+from .report import Report
 
 _MOST_BLOCKS = 4
 _MOST_HOLDERS = 8
@@ -22,10 +25,11 @@ _OWN_VERDICTS = {
     "no_run": "NO RUN",
     "gave_up": "GAVE UP",
 }
+_HELD = f"it has the tag {HOLD_TAG}, so no reset, launch or watchdog touches it"
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 
 
-def of_run(report: dict[str, Any], files: Sequence[str]) -> str:
+def of_run(report: Report, files: Sequence[str]) -> str:
     rows = report["containers"]
     shown = [row for row in rows if row["state"] != "skipped"]
     if report["playbook"] == "gpu_history":
@@ -66,7 +70,7 @@ def _has_crashed(row: Row) -> bool:
     return any(run["state"] == "crashed" for run in row.get("runs", ()))
 
 
-def counts(report: dict[str, Any]) -> str:
+def counts(report: Report) -> str:
     if report["playbook"] == "watchdog":  # it verifies only where it acts
         return ", ".join(
             f"{count} {reason}" for reason, count in Counter(row["reason"] for row in report["containers"]).items()
@@ -91,6 +95,7 @@ def block(row: Row) -> Iterator[str]:
         "broken",
         [*row.get("lost_gpus", ()), *(f"GPU {g['index']}: {g['problem']}" for g in row["gpus"] if g.get("problem"))],
     )
+    yield from labelled("hold", [_HELD] if row.get("held") else [])
     yield from labelled("claimed", _claims(row["gpus"]))
     yield from _occupants(row)
     yield from labelled("runs", [] if "launch" in row else job_lines.ended_runs(row.get("runs", ())))
@@ -178,8 +183,8 @@ def _back_end(row: Row) -> str:
     return " as ".join(filter(None, (row.get("backend"), row.get("identity"))))
 
 
-def _cards(gpus: Sequence[dict[str, Any]]) -> list[str]:
-    def line(label: str, key: str, unit: str) -> tuple[str, ...]:
+def _cards(gpus: Sequence[GpuRow]) -> list[str]:
+    def line(label: str, key: Literal["index", "used_mib_before", "used_mib"], unit: str) -> tuple[str, ...]:
         return (f"  {label:<8}", *("?" if gpu[key] is None else str(gpu[key]) for gpu in gpus), unit)
 
     lines = [line("GPU", "index", ""), line("before", "used_mib_before", "MiB"), line("after", "used_mib", "MiB")]
@@ -188,8 +193,8 @@ def _cards(gpus: Sequence[dict[str, Any]]) -> list[str]:
     return aligned(lines, "<".ljust(1 + len(gpus), ">") + "<") if gpus else []
 
 
-def _claims(gpus: Sequence[dict[str, Any]]) -> list[str]:
-    claimed = [(gpu["claim"], gpu["index"]) for gpu in gpus if gpu.get("claim")]
+def _claims(gpus: Sequence[GpuRow]) -> list[str]:
+    claimed = [(claim, gpu["index"]) for gpu in gpus if (claim := gpu.get("claim"))]
     return [
         f"GPU {ranges([index for each, index in claimed if each['name'] == name])} by {name}, "
         f"for {spoken(claim['seconds_left'])} more"
@@ -207,7 +212,7 @@ def _occupants(row: Row) -> Iterator[str]:
     yield from labelled("held by", _holders([each for each in row["holders"] if each["foreign"] or not jobs]))
 
 
-def _holders(holders: Sequence[dict[str, Any]]) -> list[str]:
+def _holders(holders: Sequence[HolderRow]) -> list[str]:
     cells = [
         (
             f"pid {holder['pid']}",
@@ -222,13 +227,13 @@ def _holders(holders: Sequence[dict[str, Any]]) -> list[str]:
     return aligned(cells, "<<<<<") + ([f"and {rest} more"] if rest else [])
 
 
-def _owner_of(holder: dict[str, Any]) -> str:
+def _owner_of(holder: HolderRow) -> str:
     if not holder["foreign"]:
         return ""
     return f"[container {holder['container']}] " if holder["container"] else "[node] "
 
 
-def _checks(checks: Sequence[dict[str, str]]) -> list[str]:
+def _checks(checks: Sequence[CheckRow]) -> list[str]:
     groups = {
         result: [each["name"] for each in checks if each["result"] == result]
         for result in ("passed", "failed", "not_run")
@@ -236,6 +241,6 @@ def _checks(checks: Sequence[dict[str, str]]) -> list[str]:
     return ["; ".join(f"{result.replace('_', ' ')}: {', '.join(names)}" for result, names in groups.items() if names)]
 
 
-def _total(row: Row, key: str) -> str:
+def _total(row: Row, key: Literal["used_mib_before", "used_mib"]) -> str:
     values = [gpu[key] for gpu in row["gpus"]]
-    return "-" if not values else "?" if None in values else str(sum(values))
+    return "-" if not values else "?" if None in values else str(sum(filter(None, values)))

@@ -6,13 +6,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ...module_utils._model.row_types import Row
 from ...module_utils._model.text import listing
 from .._planning.calls import Call
 from .._planning.moves import Entry
-from .._planning.rows import Row, title
-from .._planning.run import PURGE, PlayRun, Problem
+from .._planning.rows import title
+from .._planning.run import PURGE, PlayRun
 from . import summary
-from .report import all_ready, public
+from .report import Error, all_ready, public
 
 
 def rows_by_host(entries: Sequence[Entry], hosts: Iterable[str]) -> dict[str, list[Row]]:
@@ -23,7 +24,7 @@ def rows_by_host(entries: Sequence[Entry], hosts: Iterable[str]) -> dict[str, li
     return found
 
 
-def result(rows: Sequence[Row], error: Problem | None) -> dict[str, Any]:
+def result(rows: Sequence[Row], error: Error | None) -> dict[str, Any]:
     """Return a host's gpu_baseline_result."""
     ready, shown = not error and all_ready(rows), [public(row) for row in rows]
     cards = shown[0].get("cuda_visible_devices", "") if ready and len(shown) == 1 else ""
@@ -31,7 +32,7 @@ def result(rows: Sequence[Row], error: Problem | None) -> dict[str, Any]:
 
 
 def failures(
-    run: PlayRun, rows: Mapping[str, Sequence[Row]], error: Problem | None, calls: Sequence[Call], *, whole: bool
+    run: PlayRun, rows: Mapping[str, Sequence[Row]], error: Error | None, calls: Sequence[Call], *, whole: bool
 ) -> dict[str, str]:
     """Return a short message for each host that fails. The summary tells the rest."""
     if error:

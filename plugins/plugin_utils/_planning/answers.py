@@ -7,12 +7,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from ...module_utils._model.advice import VERBOSITY, Part, extra_vars
 from ...module_utils._model.errors import Reason, Refusal
+from ...module_utils._model.row_types import Row
+from ...module_utils._model.seam import Handover
 from .calls import LOCAL, Call
-from .rows import Row, followed_by
+from .rows import followed_by, with_advice
 
 Answer = Mapping[str, Any]
-_UNREAD = {"message": "the cards were not read"}
+_UNREAD: Row = {"message": "the cards were not read"}
 
 
 def answer_to(call_id: str, registered: Answer) -> Answer | None:
@@ -37,21 +40,25 @@ def with_reset_from_inside(call: Call, answers: Mapping[str, Answer | None], *, 
     """Only here does a container take several module runs: the API is asked before, and restarts it between two."""
     call = with_answer(call, answers["lookup"], {})
     for key, row in call.rows.items():
-        if row["_handover"]["looked_up"]:
+        if Handover.of(row).looked_up:
             call = replace(call, names={key: row["name"]}, identity=row["identity"], rows={}, answered=False)
     call = with_answer(call, answers["release"], {})
     if answers["restart"] is None:
         return call if counting or call.on_host or answers["release"] is None else _without_restart(call)
     call = with_answer(call, answers["restart"], call.rows)
-    for row in call.rows.values():
-        if row["plan"] and row["_handover"]["awaits_verification"]:
-            row.update(refused=False, reason=Reason.DIRTY.value, message="; ".join(row["plan"]), advice="")
+    for key, row in call.rows.items():
+        if row["plan"] and Handover.of(row).awaits_verification:
+            planned: Row = {"refused": False, "reason": Reason.DIRTY.value, "message": "; ".join(row["plan"])}
+            call.rows[key] = with_advice({**row, **planned}, "")
     return with_answer(call, answers["recheck"], call.rows)
 
 
 def _whole(call: Call, key: str, row: Row) -> Row:
     """The purge and the history say nothing of the cards."""
-    return row if "ready" in row else {**call.blank_row(key), **row, **({} if row["refused"] else _UNREAD)}
+    if "ready" in row:
+        return row
+    whole: Row = {**call.blank_row(key), **row}
+    return whole if row["refused"] else {**whole, **_UNREAD}
 
 
 def _rows_in(call: Call, answer: Answer) -> dict[str, Row]:
@@ -63,9 +70,10 @@ def _rows_in(call: Call, answer: Answer) -> dict[str, Row]:
     if lost:
         refusal = Refusal(Reason.CANNOT_VERIFY, f"{call.host} is unreachable: {lost}", f"ssh {call.host} true")
     elif "reason" in answer:
-        refusal = Refusal(Reason(answer["reason"]), answer.get("message") or said, answer.get("advice", ""))
+        advice = Handover(**answer.get("_handover", {})).advice
+        refusal = Refusal(Reason(answer["reason"]), answer.get("message") or said, advice)
     else:
-        refusal = Refusal(Reason.CANNOT_VERIFY, f"the task failed: {said}", "run again with -vvv")
+        refusal = Refusal(Reason.CANNOT_VERIFY, f"the task failed: {said}", ["run again with ", VERBOSITY])
     died = not lost and "reason" not in answer
     return {word: {**call.blank_row(word, refusal), "unreachable": bool(lost), "died": died} for word in call.vmids}
 
@@ -76,12 +84,13 @@ def _without_restart(call: Call) -> Call:
     row = call.rows[key]
     if row["reason"] != Reason.RESTART_NEEDED.value and (settings["restart"] != "always" or row["refused"]):
         return call
-    flags = [] if settings["remote_restart"] else ["-e gpu_reset_remote_restart=true"]
+    needed = {} if settings["remote_restart"] else {"gpu_reset_remote_restart": "true"}
     if settings["restart"] == "never":
-        flags.append("-e gpu_reset_restart=if_needed")
-    advice = f"run again with {' '.join(flags)}" if flags else "run again"
+        needed["gpu_reset_restart"] = "if_needed"
+    advice: list[Part] = ["run again with ", extra_vars(**needed)] if needed else ["run again"]
     if not call.has_credentials:
         by_hand = f"restart the container, in Proxmox or with `pct reboot {key}` on its node"
-        advice = f"{by_hand}; or give an API token and {advice}"
-    verdict = {"ready": False, "refused": True, "reason": Reason.RESTART_NEEDED.value, "advice": advice}
-    return replace(call, rows={key: {**row, **verdict, "message": row["message"] or "restart is set to always"}})
+        advice = [f"{by_hand}; or give an API token and ", *advice]
+    message = row["message"] or "restart is set to always"
+    verdict: Row = {"ready": False, "refused": True, "reason": Reason.RESTART_NEEDED.value, "message": message}
+    return replace(call, rows={key: with_advice({**row, **verdict}, advice)})

@@ -6,6 +6,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from ...module_utils._model.seam import PassedGate, RoleInput
 from ...module_utils._request.specs import SPECS
 from .._input.settings import credentials, options_for, setting_of
 from .calls import Call
@@ -31,7 +32,7 @@ def of_call(call: Call, run: PlayRun, confirmed: Collection[str] | None, *, coun
         "host": call.host,
         "way": "inside" if call.inside else "node",
         "options": options,
-        "role": _role(call, run, confirmed, counting=counting),
+        "role": vars(_role(call, run, confirmed, counting=counting)),
         **(_for_the_api(call, counting=counting) if call.inside else {}),
     }
 
@@ -71,35 +72,36 @@ def _verification_wait(call: Call) -> Any:
     return max(settings["verify_wait"], settings["timeout"] if may_be_overtaken else 0)
 
 
-def _role(call: Call, run: PlayRun, confirmed: Collection[str] | None, *, counting: bool) -> dict[str, Any]:
+def _role(call: Call, run: PlayRun, confirmed: Collection[str] | None, *, counting: bool) -> RoleInput:
     places = (place.rpartition("/") for place in confirmed or ())
     own = [call.key_on_target(vmid) for host, _, vmid in places if host == call.host]
-    return {
-        "names": call.names,
-        "exclude": [*call.exclude, *planned(call, run)],
-        "cluster": call.cluster,
-        "counts": counting,
-        "confirmed": None if confirmed is None else own,
-        "earlier": {call.key_on_target(vmid): row["_handover"] for vmid, row in call.earlier.items()},
-        "watches": run.kind.watches,
-        "first_pass": run.kind.watches and counting and not run.check_mode,
-        "notifies": bool(call.settings["notify"]) and run.kind.module == RESET,
-        "hold_was_read": call.asks_the_api,
-        "playbook": run.name if run.playbook else "",
-        **(_gates(call) if run.kind.module == LAUNCH else {}),
-    }
+    launches = run.kind.module == LAUNCH
+    return RoleInput(
+        names=call.names,
+        exclude=[*call.exclude, *planned(call, run)],
+        cluster=call.cluster,
+        counts=counting,
+        confirmed=None if confirmed is None else own,
+        earlier={call.key_on_target(vmid): row["_handover"] for vmid, row in call.earlier.items()},
+        watches=run.kind.watches,
+        first_pass=run.kind.watches and counting and not run.check_mode,
+        notifies=bool(call.settings["notify"]) and run.kind.module == RESET,
+        hold_was_read=call.asks_the_api,
+        playbook=run.name if run.playbook else "",
+        gates=_gates(call) if launches else {},
+        gated=launches and call.settings["launch_baseline"] is not None,
+    )
 
 
-def _gates(call: Call) -> dict[str, Any]:
+def _gates(call: Call) -> dict[str, PassedGate]:
     """Return the cards that have passed: in the role before, or in an earlier job of AWX."""
     baseline = call.settings["launch_baseline"]
     named = {key.partition("/")[2]: row for key, row in (baseline or {}).items() if key.partition("/")[0] == call.host}
-    gates = {
+    return {
         call.key_on_target(key): {"cards": row["cuda_visible_devices"], "claim": row.get("claim", "")}
         for key, row in {**named, **call.earlier}.items()
         if isinstance(row, Mapping) and row.get("ready") and row.get("cuda_visible_devices")
     }
-    return {"gates": gates, "gated": baseline is not None}
 
 
 def _for_the_api(call: Call, *, counting: bool) -> dict[str, Any]:
@@ -110,5 +112,6 @@ def _for_the_api(call: Call, *, counting: bool) -> dict[str, Any]:
     return {
         "has_token": call.asks_the_api,
         "may_restart": may_restart,
+        "api_role": vars(RoleInput(names=call.names, remote=True)),
         "api": {**options, "vmid": call.vmids},
     }

@@ -7,13 +7,14 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from ...module_utils._model.advice import limit_to
 from ...module_utils._model.errors import NotATarget, Reason, Refusal, bad_input
+from ...module_utils._model.row_types import Row
 from ...module_utils._model.text import listing
 from .._input.request import ALL, HostRequest
 from .._input.settings import Settings
 from . import rows
 from .inventory import Inventory
-from .rows import Row
 
 LOCAL = "local"  # in place of an id, where a module works on the machine where it runs
 
@@ -26,6 +27,7 @@ class Call:
     host: str  # where the module runs: the node, or the container itself
     node: str
     settings: Settings
+    settings_of: str = ""  # the inventory host whose settings these are
     inside: bool = False
     on_host: bool = False  # besides `inside`: the host is no container of the inventory, and has no id
     has_credentials: bool = False
@@ -69,16 +71,15 @@ class Call:
         return {**self.blank_row(key, refusal), "unreached": True}
 
     def adopt(self, row: Row) -> Row:
-        """From inside, a container knows neither its id nor its node."""
+        """Return the row with its place. From inside, a container knows neither its id nor its node."""
         if self.on_host:
             return {**row, "host": self.host, "node": self.host, "vmid": None, "name": LOCAL, "backend": "host"}
-        own = {"node": self.node, "vmid": int(self.vmids[0]), "backend": "inside"} if self.inside else {}
-        if self.identity:
-            own["identity"] = self.identity
-        merged = {**row, **own, "host": self.host, "advice": row["advice"].replace("THIS_HOST", self.host)}
+        placed: Row = {**row, "host": self.host}
         if self.inside:
-            merged["advice"] = row["advice"].replace("NODE", self.node).replace("VMID", self.vmids[0])
-        return {**merged, "name": row.get("name") or self.names.get(str(merged["vmid"]), "")}
+            placed.update({"node": self.node, "vmid": int(self.vmids[0]), "backend": "inside"})
+        if self.identity:
+            placed["identity"] = self.identity
+        return {**placed, "name": row.get("name") or self.names.get(str(placed["vmid"]), "")}
 
     def rule_out(self, key: str, refusal: Refusal, *, skipped: bool = False) -> None:
         self.ruled_out, self.rows[key] = True, {**self.blank_row(key, refusal), "skipped": skipped}
@@ -98,7 +99,7 @@ def make_calls(
             first = served.setdefault(draft.host, {}).get(word)
             settings = first.settings if first else draft.settings
             key = json.dumps([draft.host, draft.inside, settings, request.login, shared or host])
-            fresh = replace(draft, settings=settings, owners={}, names={})
+            fresh = replace(draft, settings=settings, settings_of=(first or draft).settings_of, owners={}, names={})
             call = first if first and shared else calls.setdefault(key, fresh)
             served[draft.host].setdefault(word, call)
             call.owners.setdefault(word, []).append(host)
@@ -131,14 +132,14 @@ def _ids_by_name(requests: Mapping[str, HostRequest]) -> dict[str, tuple[str, st
 
 
 def ambiguous(name: str, places: Sequence[str]) -> Refusal:
-    return bad_input(f"containers {listing(places)} are all named {name}", "give the id, or choose with --limit")
+    return bad_input(f"containers {listing(places)} are all named {name}", ["give the id, or choose with ", limit_to()])
 
 
 def _draft(
     host: str, request: HostRequest, inventory: Inventory, ids: Mapping[str, tuple[str, str]], *, launches: bool
 ) -> tuple[Call, list[str]]:
     """The call that a host would make on its own, and what it asks for."""
-    call = Call(host, host, host, request.settings, has_credentials=request.has_credentials)
+    call = Call(host, host, host, request.settings, host, has_credentials=request.has_credentials)
     call.names_live_jobs, call.asks_every_node = (
         request.names_live_jobs,
         request.asks_every_node and bool(request.vmids),

@@ -4,14 +4,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from ...module_utils._model.advice import Part, extra_vars, limit_to, playbook
 from ...module_utils._model.errors import Reason, Refusal, bad_input
+from ...module_utils._model.row_types import Row
+from ...module_utils._model.seam import Handover
 from ...module_utils._model.text import counted, listing
 from .._input.request import ALL
 from .calls import LOCAL, Call, ambiguous
-from .rows import Row, problem_of
+from .rows import problem_of
 from .run import PlayRun
 
 _ENDING = ("end", "end_hung", "end_idle")  # the values of live_jobs that are counted
@@ -43,7 +46,9 @@ def count(surveys: Iterable[Mapping[str, Any]], own: Mapping[str, Any]) -> dict[
     surveys = [each for each in surveys if (each["run"]["play"], each["run"]["name"]) == (run.play, run.name)]
     calls = [Call(**call) for each in surveys for call in each["calls"]]
     rows = {f"{call.host}/{key}": row for call in calls for key, row in call.rows.items()}
-    live, hung, idle = (_ending(rows, kind) for kind in ("live", "hung", "idle"))
+    live = _places_where(rows, lambda handover: handover.ends_live_job)
+    hung = _places_where(rows, lambda handover: handover.ends_hung_job)
+    idle = _places_where(rows, lambda handover: handover.ends_idle_job)
     refusal = (
         _ambiguity(calls, _at_risk(run, live, hung + idle))
         or _too_many_hung(run, hung, rows)
@@ -57,12 +62,12 @@ def count(surveys: Iterable[Mapping[str, Any]], own: Mapping[str, Any]) -> dict[
     }
 
 
+def _places_where(rows: Mapping[str, Row], holds: Callable[[Handover], bool]) -> list[str]:
+    return sorted(place for place, row in rows.items() if holds(Handover.of(row)))
+
+
 def _has_work(survey: Mapping[str, Any], places: Sequence[str]) -> bool:
     return any(f"{call['host']}/{key}" in places for call in survey["calls"] for key in call["rows"])
-
-
-def _ending(rows: Mapping[str, Row], kind: str) -> list[str]:
-    return sorted(place for place, row in rows.items() if row["_handover"][f"ends_{kind}_job"])
 
 
 def _at_risk(run: PlayRun, live: list[str], hung: list[str]) -> list[str]:
@@ -78,7 +83,7 @@ def breaker(rows: Iterable[Row], max_fail_percent: float) -> str:
     tried = [row for row in rows if not any(map(row.get, ("skippable", "unreachable", "unreached", "moved_to")))]
     harmed = sum(map(_may_be_harmed, tried))
     # Where the watchdog has looked at all runs first, that look has counted the hung ones.
-    hung = sum(row["_handover"]["ends_hung_job"] and "runs" not in row for row in tried if not _may_be_harmed(row))
+    hung = sum(Handover.of(row).ends_hung_job and "runs" not in row for row in tried if not _may_be_harmed(row))
     if harmed * 100 > max_fail_percent * len(tried):
         return (
             f"{harmed} of the first {len(tried)} containers failed after we acted, which is over {max_fail_percent:g}%"
@@ -99,7 +104,7 @@ def _ambiguity(calls: Sequence[Call], at_risk: Sequence[str]) -> Refusal | None:
     for call in calls:
         for key, row in call.rows.items():
             words = {row["name"].lower(), key if call.asks_every_node else ""} & call.owners.keys()
-            if call.on_host or not (row["_handover"]["is_here"] or call.inside):
+            if call.on_host or not (Handover.of(row).is_here or call.inside):
                 continue
             for word in words:
                 found.setdefault(word, {})[f"{call.host}/{key}"] = ",".join(call.owners[word])
@@ -107,10 +112,10 @@ def _ambiguity(calls: Sequence[Call], at_risk: Sequence[str]) -> Refusal | None:
         if len(places) > 1 and not word.isdigit():
             return ambiguous(word, sorted(places))
         if len(places) > 1 and places.keys() & at_risk:
-            choices = listing((f"--limit {hosts} for {place}" for place, hosts in sorted(places.items())), 50)
-            return bad_input(
-                f"containers {listing(sorted(places), 50)} all have the id {word}", f"choose one: {choices}"
-            )
+            choices: list[Part] = []
+            for place, hosts in sorted(places.items())[:50]:
+                choices += [", " if choices else "choose one: ", limit_to(hosts), f" for {place}"]
+            return bad_input(f"containers {listing(sorted(places), 50)} all have the id {word}", choices)
     return None
 
 
@@ -122,7 +127,12 @@ def _too_many_hung(run: PlayRun, hung: Sequence[str], rows: Mapping[str, Row]) -
         Reason.BUSY,
         f"the breaker stopped the run: {len(hung)} of {seen} containers have a hung job ({listing(hung, 50)}), "
         f"and {_COMMON_CAUSE}",
-        "gpu_status.yml shows where they hang; to end them all, add -e gpu_reset_max_fail_percent=100",
+        [
+            "see where they hang with ",
+            playbook("gpu_status.yml", vmid=ALL),
+            "; to end them all, add ",
+            extra_vars(gpu_reset_max_fail_percent=100),
+        ],
     )
 
 
@@ -142,5 +152,12 @@ def _unconfirmed(run: PlayRun, live: Sequence[str]) -> Refusal | None:
     return Refusal(
         Reason.BUSY,
         f"this would end live jobs in {counted(number, 'container')} ({listing(live, 50)}){scope}{wrong}",
-        f"add -e gpu_reset_confirm={number} to end them all, or choose with --limit or -e vmid=ID",
+        [
+            "add ",
+            extra_vars(gpu_reset_confirm=number),
+            " to end them all, or choose with ",
+            limit_to(),
+            " or ",
+            extra_vars(vmid="ID"),
+        ],
     )

@@ -6,10 +6,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ...module_utils._model.row_types import Row
+from ...module_utils._model.seam import Handover
 from .._input.request import ALL
 from .calls import Call
 from .inventory import Inventory
-from .rows import Row
 
 
 @dataclass
@@ -69,9 +70,9 @@ def _by_silent_peer(entries: Sequence[Entry]) -> dict[tuple[str, str], Entry]:
     found = {}
     for entry in entries:
         row = entry.row
-        if silent and row["state"] != "unreachable" and row["_handover"]["is_here"]:
+        if silent and row["state"] != "unreachable" and Handover.of(row).is_here:
             domain = row["host"].partition(".")[2]
-            names = (each for node, ip in row["_handover"]["peers"].items() for each in (node, f"{node}.{domain}", ip))
+            names = (each for node, ip in Handover.of(row).peers.items() for each in (node, f"{node}.{domain}", ip))
             for host in silent.intersection(names):
                 found[host, str(row["vmid"])] = found[host, row["name"].lower()] = entry
     return found

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ...module_utils._model.advice import playbook
 from ...module_utils._model.errors import Refusal, bad_input
 from ...module_utils._model.text import listing
 from .._input.request import HostRequest
@@ -58,11 +59,15 @@ def _calls(run: PlayRun, checked: Sequence[Mapping[str, Any]], inventory: Invent
 
 
 def nothing_named(hosts: Sequence[str], run: PlayRun) -> Refusal:
-    command = f"ansible-playbook -i {hosts[0]}, -u root {run.playbook or 'PLAYBOOK'}.yml"
+    name = f"{run.playbook or 'PLAYBOOK'}.yml"
     return bad_input(
         f"no container is named for {listing(hosts)}: a node needs vmid, and a container proxmox_vmid and proxmox_node",
-        f"for a container on that node: {command} -e vmid=200 ; "
-        f"for that machine itself: {command} -e gpu_reset_via=host",
+        [
+            "for a container on that node: ",
+            playbook(name, host=hosts[0], vmid=200),
+            " ; for that machine itself: ",
+            playbook(name, host=hosts[0], gpu_reset_via="host"),
+        ],
     )
 
 

@@ -9,6 +9,8 @@ from functools import cached_property
 from typing import Any
 
 from ...module_utils._model.errors import Reason, Refusal
+from ...module_utils._model.row_types import Row
+from ...module_utils._model.seam import Handover
 from . import arguments, moves
 from .answers import Answer, answer_to, with_answer, with_reset_from_inside
 from .calls import Call
@@ -53,11 +55,17 @@ class HostProgress:
     def events(self) -> list[dict[str, Any]]:
         """Return what the nodes have handed out to be delivered, each with where it comes from."""
         return [
-            {**event, "host": call.host, "key": call.key_on_target(key), "place": title(row)}
+            {
+                **event,
+                "host": call.host,
+                "key": call.key_on_target(key),
+                "place": title(row),
+                "settings_of": call.settings_of,
+            }
             for call in self.calls()
             if call.answered and not self.error
             for key, row in call.rows.items()
-            for event in row["_handover"]["events"]
+            for event in Handover.of(row).events
         ]
 
     @cached_property
@@ -87,7 +95,9 @@ class HostProgress:
     def _as_surveyed(self, call: Call) -> Call:
         """Return it with the rows of the count, whose events have been delivered."""
         found = next((each for each in self._surveyed() if (each.host, each.owners) == (call.host, call.owners)), call)
-        rows = {key: {**row, "_handover": {**row["_handover"], "events": []}} for key, row in found.rows.items()}
+        rows: dict[str, Row] = {
+            key: {**row, "_handover": vars(replace(Handover.of(row), events=[]))} for key, row in found.rows.items()
+        }
         return replace(found, rows=rows)
 
     def _arguments(self, call: Call, position: int | str) -> dict[str, Any]:
@@ -133,7 +143,10 @@ class HostProgress:
             call.rows = {
                 key: {
                     **call.blank_row(key, spared),
-                    **{name: row[name] for name in ("name", "gpus", "holders", "jobs")},
+                    "name": row["name"],
+                    "gpus": row["gpus"],
+                    "holders": row["holders"],
+                    "jobs": row["jobs"],
                 }
                 if f"{call.host}/{key}" in self._count["confirmed"]
                 else call.unreached_row(key, refused)

@@ -3,17 +3,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import replace
 
+from ...module_utils._model.advice import Advice, parts_of
 from ...module_utils._model.errors import Reason, Refusal
+from ...module_utils._model.row_types import GpuRow, Row, TimelineRow
+from ...module_utils._model.seam import Handover
 from ...module_utils._outcome import shown
 from ...module_utils._outcome.outcome import Address, Outcome
+from ...module_utils._outcome.rows import UNREAD
 from .run import Problem
-
-Row = dict[str, Any]
-
-_AS_FIRST_SEEN = ("holders", "monitors", "jobs", "ends", "stops")
-_OF_THE_GATE = ("cuda_visible_devices", "claim")
 
 
 def problem_of(refusal: Refusal) -> Problem:
@@ -31,7 +30,12 @@ def title(row: Row) -> str:
 def blank(node: str, vmid: int | None, refusal: Refusal | None) -> Row:
     outcome = Outcome(Address(node, vmid))
     outcome.finish(refusal or Refusal(Reason.CANNOT_VERIFY, "the cards were not read"))
-    return {**shown.with_cards(outcome), "_handover": vars(outcome.handover), "refused": refusal is not None}
+    return {**shown.with_handover(shown.with_cards(outcome), outcome), "refused": refusal is not None}
+
+
+def with_advice(row: Row, advice: Advice) -> Row:
+    """Return the row with this advice in place of its own."""
+    return {**row, "_handover": vars(replace(Handover.of(row), advice=parts_of(advice)))}
 
 
 def followed_by(earlier: Row, later: Row) -> Row:
@@ -39,37 +43,56 @@ def followed_by(earlier: Row, later: Row) -> Row:
 
     The verdict is the later run's. A purge or a history that succeeds has none, and leaves the earlier one.
     """
-    # Each run is timed on its own machine's clock, so they are laid end to end.
-    events = [{**event, "at": round(event["at"] + earlier["seconds"], 3)} for event in later.get("timeline", ())]
-    story = {
-        "changed": earlier["changed"] or later["changed"],
-        "warnings": list(dict.fromkeys([*earlier["warnings"], *later["warnings"]])),
-        "timeline": [*earlier["timeline"], *events],
-        "seconds": round(earlier["seconds"] + later["seconds"], 2),
-        "_handover": {key: value or later["_handover"][key] for key, value in earlier["_handover"].items()},
-    }
+    story = _joint_story(earlier, later)
     if "ready" not in later and not later["refused"]:
         return {**later, **earlier, **story, "caches": later.get("caches", []), "verdict_is_earlier": True}
-
-    row = {
-        **{key: value for key, value in earlier.items() if key not in _OF_THE_GATE},
-        "ready": False,
-        **later,
-        **story,
-    }
-    row.update(unreachable=later.get("unreachable", False), verdict_is_earlier=False)
+    row = earlier.copy()
+    row.pop("cuda_visible_devices", None)
+    row.pop("claim", None)
+    row = with_advice({**row, "ready": False, **later, **story}, Handover.of(later).advice)
+    row["unreachable"] = later.get("unreachable", False)
+    row["verdict_is_earlier"] = False
     if earlier["action"] != "none" and row["action"] != "restarted":
         row["action"] = earlier["action"]
     if earlier["changed"]:  # one that we touched is never just skipped
-        row.update(skippable=False, skipped=False)
+        row["skippable"] = row["skipped"] = False
     if earlier["gpus"]:
-        row.update({key: earlier[key] for key in _AS_FIRST_SEEN}, gpus=_cards(earlier, later))
+        row = {**row, **as_first_seen(earlier), "gpus": _cards(earlier, later)}
     return {**row, "plan": [*earlier["plan"], *later.get("plan", ())]}
 
 
-def _cards(earlier: Row, later: Row) -> list[dict[str, Any]]:
+def as_first_seen(row: Row) -> Row:
+    """Return the keys that describe what was on the cards before anything was done."""
+    return {
+        "holders": row["holders"],
+        "monitors": row["monitors"],
+        "jobs": row["jobs"],
+        "ends": row["ends"],
+        "stops": row["stops"],
+    }
+
+
+def _joint_story(earlier: Row, later: Row) -> Row:
+    # Each module run is timed on its own machine's clock, so they are laid end to end.
+    steps: list[TimelineRow] = [
+        {**step, "at": round(step["at"] + earlier["seconds"], 3)} for step in later.get("timeline", ())
+    ]
+    return {
+        "changed": earlier["changed"] or later["changed"],
+        "warnings": list(dict.fromkeys([*earlier["warnings"], *later["warnings"]])),
+        "timeline": [*earlier["timeline"], *steps],
+        "seconds": round(earlier["seconds"] + later["seconds"], 2),
+        "_handover": {key: value or later["_handover"][key] for key, value in earlier["_handover"].items()},
+    }
+
+
+def _cards(earlier: Row, later: Row) -> list[GpuRow]:
     if "launch" in later:  # they stay as they were verified
         return list(earlier["gpus"])
     now = {gpu["uuid"]: gpu for gpu in later.get("gpus", ())}
-    fresh = ("used_mib", "used_bytes", "kept_mib", "state", "problem", "claim")
-    return [{**gpu, **{key: now.get(gpu["uuid"], {}).get(key) for key in fresh}} for gpu in earlier["gpus"]]
+    return [
+        {**now[gpu["uuid"]], "used_mib_before": gpu["used_mib_before"], "state_before": gpu["state_before"]}
+        if gpu["uuid"] in now
+        else {**gpu, **UNREAD}
+        for gpu in earlier["gpus"]
+    ]

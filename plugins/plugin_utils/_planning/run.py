@@ -4,11 +4,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
+
+from ...module_utils._model.advice import Part
 
 RESET, PURGE, VERIFY, LAUNCH = "pct_gpu_reset", "torchinductor_cache_purge", "gpu_memory_assert", "pct_gpu_launch"
 
-Problem = dict[str, str]  # a refusal as plain values: reason, message, advice
+
+class Problem(TypedDict):
+    """A refusal as plain values."""
+
+    reason: str
+    message: str
+    advice: list[Part]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,6 @@
 
 - name: Plan one call for each node  # noqa: run-once[task]
   ansible.builtin.set_fact:
-    _gpu_plan: "{{ ansible_play_hosts | map('extract', hostvars, '_gpu_request') | list | cleanslate.gpu._plan(groups) }}"
+    _gpu_plan: "{{ lookup('cleanslate.gpu._plan') }}"
   run_once: true
   delegate_to: localhost

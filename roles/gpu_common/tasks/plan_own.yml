@@ -5,5 +5,5 @@
 
 - name: Plan this host's calls
   ansible.builtin.set_fact:
-    _gpu_plan: "{{ [_gpu_request] | cleanslate.gpu._plan(groups) }}"
+    _gpu_plan: "{{ lookup('cleanslate.gpu._plan', 'own') }}"
   delegate_to: localhost

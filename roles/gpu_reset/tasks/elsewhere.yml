@@ -21,7 +21,7 @@
     - name: Look the container up through the API
       cleanslate.gpu.pct_gpu_reset:
         restart: never
-        _role: {remote: true, names: "{{ _gpu_call.role.names }}"}
+        _role: "{{ _gpu_call.api_role }}"
       module_defaults:
         cleanslate.gpu.pct_gpu_reset: "{{ _gpu_api }}"
       loop: "{{ _gpu_inside | selectattr('has_token') | list }}"
@@ -46,7 +46,7 @@
       cleanslate.gpu.pct_gpu_reset:
         shm: "{{ _gpu_call.api.shm if 'shm' in _gpu_row['_handover'].would_lose else 'discard' }}"
         tmp: "{{ _gpu_call.api.tmp if 'tmp' in _gpu_row['_handover'].would_lose else 'discard' }}"
-        _role: {remote: true, names: "{{ _gpu_call.role.names }}"}
+        _role: "{{ _gpu_call.api_role }}"
       module_defaults:
         cleanslate.gpu.pct_gpu_reset: "{{ _gpu_api }}"
       loop: "{{ _gpu_inside | selectattr('may_restart') | list }}"

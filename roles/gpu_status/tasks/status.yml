@@ -4,7 +4,7 @@
     _role: "{{ _gpu_call.role }}"
   module_defaults:
     cleanslate.gpu.gpu_holder_info: "{{ _gpu_call.options | combine(_gpu_request.secrets[_gpu_call.way], recursive=true) }}"
-  loop: "{{ hostvars[inventory_hostname] | cleanslate.gpu._calls }}"
+  loop: "{{ query('cleanslate.gpu._calls') }}"
   loop_control: {loop_var: _gpu_call, label: "{{ _gpu_call.label | default('') }}"}
   delegate_to: "{{ _gpu_call.host }}"
   delegate_facts: true

@@ -15,7 +15,12 @@ from .toolbox import PROJECT
 
 DEV = PROJECT / ".dev"
 ANSIBLE_PACKAGE = "ansible==12.3.0"
-RELEASES = {"core-2.15": ("ansible-core==2.15.*", (11, 10, 9)), "core-newest": ("ansible-core>=2.22", (14, 13))}
+RELEASES = {
+    "core-2.15": ("ansible-core==2.15.*", (11, 10, 9)),
+    "core-2.16.3": ("ansible-core==2.16.3", (11, 12, 10)),
+    "core-2.21": ("ansible-core==2.21.*", (13, 12)),
+    "core-newest": ("ansible-core>=2.22", (14, 13)),
+}
 
 
 def find_python(*minors):
@@ -34,9 +39,10 @@ def find_python(*minors):
 def _once(name):
     with open(DEV / f"{name}.lock", "a+") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        missing = not (lock.tell() and (DEV / name).exists())
+        missing = not (lock.seek(0, os.SEEK_END) and (DEV / name).exists())
         yield missing
         lock.write("made\n" * missing)
+        lock.flush()
 
 
 def _pip(python, *arguments):
@@ -60,7 +66,7 @@ def ansible_playbook(name):
     python = find_python(*minors)
     if python is None:
         raise SkipTest(f"{requirement} needs Python 3.{minors[-1]}")
-    return environment(name, python, requirement, "-r", PROJECT / "requirements.txt") / "ansible-playbook"
+    return environment(name, python, requirement, "apprise", "-r", PROJECT / "requirements.txt") / "ansible-playbook"
 
 
 def with_lowest_versions():

@@ -1,0 +1,21 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: _events
+short_description: Internal. The events that this host is to deliver
+version_added: 2.0.0
+description:
+  - The collection's roles use it. It may change in any release.
+author: The cleanslate.gpu maintainers (!UNKNOWN)
+"""
+
+from typing import Any
+
+from ..plugin_utils._modules.lookup import HostLookup
+
+
+class LookupModule(HostLookup):
+    def find(self, terms: list[str]) -> list[Any]:  # noqa: ARG002
+        progress = self.progress()
+        return progress.events() if progress else []

@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What a role and a module tell each other besides options and rows. Both sides import these types."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+from .advice import Part
+from .row_types import Row
+
+
+@dataclass
+class Handover:
+    """What a role's next step needs to know. It is data, and is never shown."""
+
+    advice: list[Part] = field(default_factory=list)  # the row's own, for the controller to spell
+    job_caches: list[str] = field(default_factory=list)  # encoded places
+    would_end: list[int] = field(default_factory=list)
+    ends_live_job: bool = False
+    ends_hung_job: bool = False
+    ends_idle_job: bool = False
+    events: list[dict[str, Any]] = field(default_factory=list)  # for the controller to deliver
+    acted: bool = False  # something was ended, so a job that is there afterwards has come back
+    would_lose: list[str] = field(default_factory=list)  # `shm` and `tmp`, if a restart would take their data
+    is_here: bool = False  # the node has this container
+    looked_up: bool = False  # the API has nothing against a reset
+    awaits_verification: bool = False  # restarted through the API
+    peers: dict[str, str] = field(default_factory=dict)  # the cluster's nodes, with their addresses
+
+    @classmethod
+    def of(cls, row: Row) -> Handover:
+        return cls(**row["_handover"])
+
+    def for_next_module(self) -> Handover:
+        """Return the part with which a later module run begins."""
+        return Handover(job_caches=list(self.job_caches), would_end=list(self.would_end), acted=self.acted)
+
+
+class PassedGate(TypedDict):
+    """The cards that a verification has let through, and the name under which it has claimed them."""
+
+    cards: str
+    claim: str
+
+
+@dataclass(frozen=True)
+class RoleInput:
+    """What a role knows from the inventory and from its earlier steps. Containers are keyed by `key_of`."""
+
+    names: Mapping[str, str] = field(default_factory=dict)  # what the inventory calls each container
+    exclude: Sequence[str] = ()  # from `all`: containers that another call serves
+    cluster: str = ""  # the one that a followed container must be in
+    confirmed: Sequence[str] | None = None  # after a count, the only containers whose live jobs may be ended
+    earlier: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each a Handover
+    counts: bool = False  # only look for live jobs, as in check mode
+    remote: bool = False  # use the API alone, even on a node
+    hold_was_read: bool = False  # from inside: the API has shown that the container is not held
+    restarted: bool = False  # from inside: the controller has just restarted it
+    playbook: str = ""
+    watches: bool = False  # a pass of the watchdog
+    first_pass: bool = False  # its count, which is a real look: it leaves notes, and may have something to tell
+    notifies: bool = False  # the controller delivers events
+    gates: Mapping[str, PassedGate] = field(default_factory=dict)
+    gated: bool = False  # launch only in those containers
+
+
+def key_of(vmid: int | None) -> str:
+    return str(vmid or "local")
