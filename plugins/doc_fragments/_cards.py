@@ -25,6 +25,11 @@ options:
     type: raw
     default: 600
     version_added: 1.1.0
+  idle_after:
+    description: Seconds for which a job may send its cards no work before its row has C(idles). If it has done no other
+      work for as long, a reset with C(live_jobs=end_idle) ends it.
+    type: raw
+    default: 1800
 """
 
     NVML = r"""

@@ -13,11 +13,6 @@ options:
       - Without it, V(end) holds; but not inside an LXC container, where the tag C(gpu-hold) cannot be read.
     type: str
     choices: [end, end_hung, end_idle, fail, wait]
-  idle_after:
-    description: Seconds for which a job may leave its cards unused under O(live_jobs=end_idle).
-    type: raw
-    default: 1800
-    version_added: 1.2.0
   grace:
     description: Seconds for a job to save after SIGTERM. It stretches, up to tenfold, while the job writes files.
     type: raw

@@ -7,6 +7,7 @@ import pytest
 from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs import stacks, wait_kinds
 from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs.signs import Member, Signs, Thread
 from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs.states import judge
+from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs.unused import Note
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.cards import Gauge
 from hypothesis import given
 from hypothesis import strategies as st
@@ -34,6 +35,24 @@ def test_a_collective_is_hung_only_if_nccl_says_that_it_waits_and_a_rank_stays_a
     assert judge(signs._replace(in_collective=False), 1).state.value == "unknown"
     spinning = tuple(each for each in signs.members if each.kernel or not each.holder)
     assert judge(signs._replace(members=spinning), 1).state.value == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("times", "state", "quiet"),
+    [
+        pytest.param({}, "hung", 900, id="a first look"),
+        pytest.param({"card_idle_seconds": 0, "sent_within": 300}, "stalled", 0, id="it has just sent work"),
+        pytest.param({"card_idle_seconds": 3, "sent_within": 303}, "stalled", 0, id="and a look soon after"),
+        pytest.param({"card_idle_seconds": 0, "sent_within": 5000}, "stalled", 900, id="the work may be older"),
+        pytest.param({"card_idle_seconds": 3, "sent_within": 5003}, "hung", 900, id="and a look soon after that"),
+        pytest.param({"card_idle_seconds": 700, "sent_within": 800, "stalled_seconds": 700}, "hung", 700, id="notes"),
+    ],
+)
+def test_work_that_was_sent_outranks_what_the_threads_say(times, state, quiet):
+    parked = Member((Thread("python3", wait_kinds.ITSELF, main=True, asleep=900),), holder=True)
+    condition = judge(Signs(0.4, (parked,), (Gauge(0, 0, 17),)), 600, Note(None, **times))
+    assert condition.state.value == state
+    assert condition.quiet_seconds == quiet
 
 
 @given(st.sampled_from(RECORDED), st.sets(st.sampled_from(["asleep", "files", "log", "busy", "power", "sm", "math"])))

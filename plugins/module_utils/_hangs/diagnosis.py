@@ -5,16 +5,18 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._linux import procfs
 from .._model.jobs import Findings, Job, Kind
 from .._model.observation import Observation
 from .._model.processes import Process
+from .._nvidia import channels
 from .._nvidia.nvml import Nvml
+from .._request.request import CardOptions
 from .._target.target import Target
-from . import notes, spy, stacks, states, unused
+from . import notes, spy, stacks, states, totals, unused
 from .signs import plain
 from .watch import HELPERS, Baseline, JobWatch, Stacks
 
@@ -25,20 +27,23 @@ _MOST_STACKS = 64
 class Diagnosis:
     """Ends a watch: reads each job's signs and totals, and judges them together with the note of the last look."""
 
-    def __init__(self, seen: Observation, target: Target, nvml: Nvml, py_spy: bytes, hung_after: float) -> None:
+    def __init__(self, seen: Observation, target: Target, nvml: Nvml, py_spy: bytes, options: CardOptions) -> None:
         self._seen, self._target, self._nvml, self._py_spy = seen, target, nvml, py_spy
-        self._hung_after = hung_after
+        self._options = options
         self.problem = ""  # why a stack is missing
 
     def of(self, jobs: Sequence[Job], baseline: Baseline | None, *, leaves_notes: bool) -> list[Findings]:
-        kin = [self._seen.processes.with_descendants(job.processes) for job in jobs]
+        """Return the findings of each job. The `baseline` must have been taken with these jobs in its observation."""
+        table = self._seen.processes
+        kin = [job.processes if job.cardless else table.with_descendants(job.processes) for job in jobs]
         found = self._stacks([each for job, members in zip(jobs, kin) for each in _worth_reading(job, members)])
         live = [(job, members) for job, members in zip(jobs, kin) if job.live]
-        watches = self._watch(live, baseline, found) if baseline else []
+        watches = self._watch(live, baseline, found) if baseline else ()
+        readings = [(watch, totals.read(watch)) for watch in watches]
         with notes.locked() if leaves_notes else contextlib.nullcontext(False) as may_write:
-            judged = {watch.job.key: self._judge(watch, may_write=may_write) for watch in watches}
+            judged = {id(watch.job): self._judge(watch, now, may_write=may_write) for watch, now in readings}
         return [
-            judged.get(job.key, Findings())._replace(stacks=_grouped(job, members, found))
+            judged.get(id(job), Findings())._replace(stacks=_grouped(job, members, found))
             for job, members in zip(jobs, kin)
         ]
 
@@ -48,7 +53,7 @@ class Diagnosis:
         found = self._stacks([each for job, members in zip(jobs, kin) for each in _worth_reading(job, members)])
         return [
             Findings(
-                states.judge(watch.signs._replace(ranks_elsewhere=0), self._hung_after),
+                states.judge(watch.signs._replace(ranks_elsewhere=0), self._options.hung_after),
                 untimed_waits=watch.untimed_waits,
             )
             for watch in self._watch(list(zip(jobs, kin)), baseline, found)
@@ -62,28 +67,54 @@ class Diagnosis:
         self.problem = self.problem or problem
         return found
 
-    def _watch(self, jobs: Sequence[tuple[Job, list[Process]]], baseline: Baseline, found: Stacks) -> list[JobWatch]:
+    def _watch(
+        self, jobs: Sequence[tuple[Job, list[Process]]], baseline: Baseline, found: Stacks
+    ) -> Iterator[JobWatch]:
         time.sleep(max(0.0, baseline.time + WATCH_SECONDS - time.monotonic()))
         loads = self._nvml.loads({minor for job, _ in jobs for minor in job.minors})
-        return [JobWatch(self._seen, job, kin, baseline, loads, found) for job, kin in jobs]
+        return (JobWatch(self._seen, job, kin, baseline, loads, found) for job, kin in jobs)
 
-    def _judge(self, watch: JobWatch, *, may_write: bool) -> Findings:
-        signs, earlier = watch.signs, notes.load(watch.job)
-        note = unused.advanced(earlier, watch.totals) if watch.totals else None
-        condition = states.judge(signs, self._hung_after, (note and note.stalled_seconds) or 0)
+    def _judge(self, watch: JobWatch, now: unused.Totals | None, *, may_write: bool) -> Findings:
+        job, signs = watch.job, watch.signs
+        driver = self._nvml.inventory().driver
+        trusted = job.cardless or channels.is_measured(driver) or notes.has_seen_the_sign_change(driver)
+        earlier = notes.load(job)
+        note = unused.advanced(earlier, now, trusts_sign=trusted) if now else None
+        condition = states.judge(signs, self._options.hung_after, note)
         if note and may_write and note is not earlier:
             stalled = max(condition.quiet_seconds, note.stalled_seconds or 0) if condition.is_stuck else None
-            notes.save(watch.job, note._replace(stalled_seconds=stalled))
-        return Findings(
+            notes.save(job, note._replace(stalled_seconds=stalled))
+            if earlier and not trusted and channels.shows_work(earlier.totals.sign, note.totals.sign):
+                notes.remember_that_the_sign_changes(driver)
+        findings = Findings(
             condition,
             signs=plain(signs),
-            unused_seconds=None if note is None or note.unused_seconds is None else int(note.unused_seconds),
+            unproven=_why_unproven(note, driver, trusted=trusted),
             untimed_waits=watch.untimed_waits,
             has_kernel=any(member.kernel for member in signs.members),
-            serves=any(thread.listens for member in signs.members for thread in member.threads),
+            serves=any(map(states.serves, signs.members)),
             has_ranks_elsewhere=bool(signs.ranks_elsewhere),
-            is_out_of_reach=watch.job.abandoned and watch.is_out_of_reach(),
+            is_out_of_reach=job.abandoned and watch.is_out_of_reach(),
         )
+        return self._with_times(findings, note, job) if note else findings
+
+    def _with_times(self, findings: Findings, note: unused.Note, job: Job) -> Findings:
+        if note.card_idle_seconds is not None and not job.cardless:
+            idles = note.card_idle_seconds >= self._options.idle_after
+            findings = findings._replace(card_idle_seconds=int(note.card_idle_seconds), idles=idles)
+        return findings if note.unused_seconds is None else findings._replace(unused_seconds=int(note.unused_seconds))
+
+
+def _why_unproven(note: unused.Note | None, driver: str, *, trusted: bool) -> str:
+    if note is None or note.totals.sign is None:
+        return "its use of the cards cannot be read from its memory"
+    if note.card_idle_seconds is None and not trusted:
+        return f"its use of the cards is not measured until some job has been seen to work under driver {driver}"
+    if note.card_idle_seconds is None:
+        return "its use of the cards is measured from this look on"
+    if note.unused_seconds is None and not note.totals.paused:
+        return "the driver does not say whether an earlier kernel of it still runs"
+    return ""
 
 
 def _grouped(job: Job, kin: Sequence[Process], found: Stacks) -> tuple[dict[str, Any], ...]:

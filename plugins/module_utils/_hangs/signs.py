@@ -22,7 +22,7 @@ class Thread(NamedTuple):
     files: tuple[str, str] | None = None
     timed: bool = False  # its wait has a time limit
     naps: bool = False  # it is in a plain sleep
-    listens: bool = False  # for a main thread: a new connection would end its wait
+    listens: bool = False  # a new connection would end its wait
 
 
 class Member(NamedTuple):
@@ -35,6 +35,7 @@ class Member(NamedTuple):
     moved: int = 0  # bytes read and written, in a second
     new: bool = False  # it began during the watch
     takes_signals: bool = False  # it has a handler by which it may be told to go on
+    rank: bool = False
 
 
 class Signs(NamedTuple):

@@ -11,6 +11,7 @@ from .._model.jobs import Condition, State
 from .._model.text import spoken
 from . import wait_kinds
 from .signs import Member, Signs, Thread
+from .unused import Note
 
 _WORKING_CPU = 0.05
 _HEARTBEAT_CPU = 0.15
@@ -27,6 +28,8 @@ _HOUSEKEEPING = re.compile(
     r"|tqdm/_monitor|rich/live|(?:lightning/pytorch|pytorch_lightning)/callbacks/progress/\w+"
     r"|lightning(?:/|_)fabric/strategies/launchers/subprocess_script)\.py$"
 )
+# What threads that begin in these packages send is a job's metrics, and no request.
+_LOGGERS = re.compile(r"/(?:wandb|mlflow|tensorboardX?|comet_ml|neptune|clearml|sentry_sdk|prometheus_client)/")
 # Their time limit only ends in an error, or in another wait.
 _WAITS_FOR_THE_JOB = re.compile(r"/torch/(?:distributed/distributed_c10d|utils/data/dataloader)\.py$")
 _AWAITED = {
@@ -40,8 +43,8 @@ _AWAITED = {
 }
 
 
-def judge(signs: Signs, hung_after: float, stalled_before: float = 0) -> Condition:
-    """Return the job's state. `stalled_before` is the time for which earlier looks prove it to have been stalled."""
+def judge(signs: Signs, hung_after: float, note: Note | None = None) -> Condition:
+    """Return the job's state. The `note` has what earlier looks prove, up to this one."""
     own = [(member, each) for member in signs.members for each in member.threads if not _is_heartbeat(member, each)]
     resting, threads = [thread for member, thread in own if not _spins(member, thread)], [each for _, each in own]
     if why := _card_work(signs) or _host_work(signs, resting):
@@ -52,8 +55,54 @@ def judge(signs: Signs, hung_after: float, stalled_before: float = 0) -> Conditi
         return Condition(State.IDLE, 0, why)
     if why := _doubt_of_threads(signs, threads) or _doubt_of_cards(signs):
         return Condition(State.UNKNOWN, 0, why)
-    quiet = int(max(_quiet_seconds(signs, threads), signs.seconds, stalled_before))
-    return Condition(State.HUNG if quiet >= hung_after else State.STALLED, quiet, _why_stuck(signs, quiet))
+    return _stuck(signs, max(_quiet_seconds(signs, threads), signs.seconds), hung_after, note)
+
+
+def _stuck(signs: Signs, seconds: float, hung_after: float, note: Note | None) -> Condition:
+    """Return the state of a job whose threads say that it has been stalled for these seconds."""
+    if note:
+        refuted = note.sent_within is not None and seconds > note.sent_within
+        seconds = max(0 if refuted else seconds, note.stalled_seconds or 0)
+    quiet = int(seconds)
+    hung = quiet >= hung_after and not (note and note.card_idle_seconds == 0)
+    who = f"all {signs.ranks} ranks wait" if signs.ranks > 1 else "it waits only for itself"
+    cards = "NCCL's kernel only polls" if _on_cards(signs) else "it has no work on the cards"
+    since = f"nothing has moved for {spoken(quiet)}" if quiet else "nothing moves, and nothing shows since when"
+    return Condition(State.HUNG if hung else State.STALLED, quiet, f"{who} and {since}; {cards}")
+
+
+def has_a_working_kernel(signs: Signs) -> bool | None:
+    """Tell whether a kernel of the job may be computing. Return None if the driver does not say."""
+    if signs.in_collective:
+        return False
+    return _on_cards(signs) or (None if any(member.kernel is None for member in signs.members) else False)
+
+
+def is_paused(signs: Signs) -> bool:
+    return any(thread.wait == wait_kinds.STOPPED for member in signs.members for thread in member.threads)
+
+
+def polls_a_lock(signs: Signs) -> bool:
+    """Tell whether any thread waits in the library filelock, for a holder that may be at work."""
+    return any("/filelock/" in thread.files[1] for member in signs.members for thread in member.threads if thread.files)
+
+
+def serves(member: Member) -> bool:
+    """Tell whether the main thread waits for clients, or only sleeps while a thread of the program's own does."""
+    sleeps = not member.rank and any(thread.main and thread.naps for thread in member.threads)
+    listeners = [thread for thread in member.threads if thread.listens]
+    return any(thread.main or (sleeps and not _does_chores(member, thread)) for thread in listeners)
+
+
+def only_ticks(member: Member, main: Thread) -> bool:
+    """Tell whether the main thread wakes for nothing. After a plain sleep it may poll somebody who is at work."""
+    if main.naps:
+        return serves(member) or _polls_the_job(main)
+    return main.timed and main.wait != wait_kinds.PEER
+
+
+def may_ask_a_service(member: Member, thread: Thread) -> bool:
+    return not (_does_chores(member, thread) or _polls_the_job(thread) or (thread.listens and not thread.main))
 
 
 def may_poll(gauge: Gauge) -> bool:
@@ -72,13 +121,6 @@ def _quiet_seconds(signs: Signs, own: Sequence[Thread]) -> float:
     return min(proofs)
 
 
-def _why_stuck(signs: Signs, quiet: int) -> str:
-    who = f"all {signs.ranks} ranks wait" if signs.ranks > 1 else "it waits only for itself"
-    cards = "NCCL's kernel only polls" if _on_cards(signs) else "it has no work on the cards"
-    since = f"nothing has moved for {spoken(quiet)}" if quiet else "nothing moves, and nothing shows since when"
-    return f"{who} and {since}; {cards}"
-
-
 def _is_heartbeat(member: Member, thread: Thread) -> bool:
     """Tell whether it is a thread that wakes in every job, hung or not."""
     if thread.wait in (wait_kinds.DISK, wait_kinds.UNKNOWN):
@@ -90,6 +132,11 @@ def _is_heartbeat(member: Member, thread: Thread) -> bool:
     if thread.files and thread.files[0]:
         return bool(_HOUSEKEEPING.search(thread.files[0]))
     return bool(_HEARTBEAT_THREADS.fullmatch(thread.name)) or _is_of_collectives(member, thread)
+
+
+def _does_chores(member: Member, thread: Thread) -> bool:
+    logs = not thread.main and thread.files is not None and bool(_LOGGERS.search(thread.files[0]))
+    return logs or _is_heartbeat(member, thread)
 
 
 def _is_an_idle_loader(thread: Thread) -> bool:
@@ -198,7 +245,7 @@ def _doubt_of_threads(signs: Signs, own: Sequence[Thread]) -> str:
 
 def _doubt_of_cards(signs: Signs) -> str:
     unread = any(gauge.busy is None for gauge in signs.gauges) or any(each.kernel is None for each in signs.members)
-    if unread or not signs.gauges:
+    if unread:
         return "the driver does not say whether it uses the cards"
     if not _on_cards(signs):
         return ""

@@ -1,101 +1,117 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Reading a job's running totals from /proc."""
+"""Reading a job's running totals at the end of its watch."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
+import time
 import zlib
-from collections.abc import Mapping, Sequence
 
 from .._linux import procfs, traffic
 from .._linux.clock import uptime
 from .._model.processes import TICKS_PER_SECOND, Process
+from .._nvidia import channels
 from .._saves import saves
-from .._saves.saves import Content
 from .._saves.saving import files_being_written
-from .sampling import Counters
-from .signs import Member, Thread
-from .unused import CardTotals, MainThread, Totals
-from .wait_kinds import RUNS, UNKNOWN
+from . import states, wait_kinds
+from .unused import MainThread, Totals
+from .watch import JobWatch, Watched
 
-_MOST_SLEEPERS = 16
 _LARGEST_STACK = 8 << 20
-_UNREAD = Thread("", UNKNOWN)
+_STACK_READINGS, _SECONDS_BETWEEN_READINGS = 8, 0.003  # a small loop has few states, so two may agree by chance
 
 
-def read(
-    owners: Sequence[Process],
-    kin: Sequence[Process],
-    watched: Mapping[int, tuple[Member, Counters]],
-    cards: Sequence[CardTotals],
-) -> Totals:
-    """Return the totals of a job, of whose `kin` the `owners` have the contexts. `watched` is by pid."""
-    mains = [_main_thread(owner, *watched[owner.pid]) for owner in owners]
-    stats = {each.pid: stat for each in kin if (stat := procfs.parse_stat(procfs.read(f"/proc/{each.pid}/stat")))}
-    own_ticks = sum(stats[each.pid].cpu_ticks for each in owners if each.pid in stats)
+def read(watch: JobWatch) -> Totals | None:
+    """Return the job's totals, or None if one of its processes could not be read."""
+    owners = sorted(watch.job.owners, key=lambda owner: owner.key)
+    kin, watched = watch.kin, watch.watched
+    if not watch.is_whole:
+        return None
+    mains = [_main_thread(owner, watched[owner.pid]) for owner in owners]
+    stats = {pid: stat for pid in watched if (stat := procfs.parse_stat(procfs.read(f"/proc/{pid}/stat")))}
+    own_ticks = sum(stats[owner.pid].cpu_ticks for owner in owners if owner.pid in stats)
     all_ticks = sum(stat.cpu_ticks + stat.child_ticks for stat in stats.values())
-    return Totals(
+    totals = Totals(
         at=uptime(),
+        sign={} if watch.job.cardless else channels.read(watch.context_owners),
         mains=mains,
-        cards=cards,
-        sleepers=_quietest_threads(owners, watched),
-        sockets={name: sum(each) for name, each in traffic.by_socket(kin).items()},
+        wakes={str(tid): thread.wakes for one in watched.values() for tid, thread in one.counters.threads.items()},
+        sockets={},
+        computes=states.has_a_working_kernel(watch.signs),
+        polls=watch.signs.in_collective,
+        paused=states.is_paused(watch.signs),
+        awaits_a_lock=states.polls_a_lock(watch.signs),
+        children=[*sorted(stats), sum(stat.child_faults for stat in stats.values())],
         thread_cpu_seconds=own_ticks / TICKS_PER_SECOND - sum(main.cpu_seconds for main in mains),
         helper_cpu_seconds=(all_ticks - own_ticks) / TICKS_PER_SECOND,
-        faults=sum(stat.faults + stat.child_faults for stat in stats.values()),
-        moved=sum(counters.moved for _, counters in watched.values()),
-        checkpoint_bytes=_checkpoint_bytes(kin),
-        accepted=sum(_accepted(owner) for owner in owners if _may_serve(owner, watched[owner.pid][0])),
+        faults=sum(stat.faults for stat in stats.values()),
+        moved=sum(one.counters.moved for one in watched.values()),
+        checkpoint_bytes=sum(map(_checkpoint_bytes, kin)),
+    )
+    return _with_network(totals, watch)
+
+
+def _with_network(totals: Totals, watch: JobWatch) -> Totals:
+    members = {pid: one.member for pid, one in watch.watched.items()}
+    sockets = traffic.by_socket(watch.kin)
+    of_programs = {name for process in watch.kin if not members[process.pid].helper for name in process.sockets}
+    connections = traffic.connections(watch.job.first)
+    # A rank listens too, but for its peers.
+    may_serve = any(
+        states.serves(members[owner.pid]) or (owner.ports and owner.rank is None) for owner in watch.job.owners
+    )
+    return totals._replace(
+        sockets={name: sum(both_ways) for name, both_ways in sockets.items()},
+        askers=[
+            str(tid)
+            for one in watch.watched.values()
+            for tid, thread in zip(one.counters.threads, one.member.threads)
+            if states.may_ask_a_service(one.member, thread)
+        ],
+        services=sorted(traffic.outgoing(watch.job.first, sockets.keys()) & of_programs),
+        opened=connections.opened,
+        accepted=connections.accepted if may_serve else None,
     )
 
 
-def _main_thread(owner: Process, member: Member, counters: Counters) -> MainThread:
-    thread, totals = next((each for each in member.threads if each.main), _UNREAD), counters.threads[owner.pid]
-    task = f"/proc/{owner.pid}/task/{owner.pid}"
-    io, queued = procfs.fields(f"{task}/io"), "".join(procfs.text(f"{task}/schedstat").split()[1:2])
+def _main_thread(owner: Process, watched: Watched) -> MainThread:
+    thread = next(thread for thread in watched.member.threads if thread.main)
+    counters = watched.counters.threads[owner.pid]
+    runs = thread.wait == wait_kinds.RUNS
+    io = procfs.fields(f"/proc/{owner.pid}/task/{owner.pid}/io")
+    queued = "".join(procfs.text(f"/proc/{owner.pid}/task/{owner.pid}/schedstat").split()[1:2])
     return MainThread(
-        thread.wait,
-        thread.timed,
-        totals.cpu_seconds,
-        totals.cpu_seconds + int(queued or 0) / 1e9,
-        totals.wakes,
-        totals.stat.faults,
-        int(io.get("rchar", 0)) + int(io.get("wchar", 0)),
-        _spin_mark(owner, member) if thread.wait == RUNS else None,
-        thread.naps,
+        tid=owner.pid,
+        runs=runs,
+        ticks=runs or states.only_ticks(watched.member, thread),
+        cpu_seconds=counters.cpu_seconds,
+        runnable_seconds=counters.cpu_seconds + int(queued or 0) / 1e9,
+        wakes=counters.wakes,
+        faults=counters.stat.faults,
+        moved=int(io.get("rchar", 0)) + int(io.get("wchar", 0)),
+        spin=_spin_mark(owner, has_kernel=bool(watched.member.kernel)) if runs else None,
     )
 
 
-def _spin_mark(owner: Process, member: Member) -> int | None:
-    """Return a checksum of its native stack. An evaluation on the CPU has a spin's totals, but its stack changes."""
-    if member.kernel:  # it waits for the card, whose own totals decide
+def _spin_mark(owner: Process, *, has_kernel: bool) -> int | None:
+    """Return a checksum of the native stack, if that stands still. An evaluation on the CPU has a spin's totals."""
+    if has_kernel:  # it waits for the card, and its kernel decides
         return 0
     stack = re.search(rb"^(\w+)-(\w+) .* \[stack\]$", procfs.read(f"/proc/{owner.pid}/maps"), re.MULTILINE)
     if stack is None or (size := int(stack[2], 16) - int(stack[1], 16)) > _LARGEST_STACK:
         return None
     with contextlib.suppress(OSError), open(f"/proc/{owner.pid}/mem", "rb", 0) as memory:
-        return zlib.crc32(os.pread(memory.fileno(), size, int(stack[1], 16)))
+        first = os.pread(memory.fileno(), size, int(stack[1], 16))
+        for _ in range(_STACK_READINGS):
+            time.sleep(_SECONDS_BETWEEN_READINGS)
+            if os.pread(memory.fileno(), size, int(stack[1], 16)) != first:
+                return None
+        return zlib.crc32(first)
     return None
 
 
-def _quietest_threads(owners: Sequence[Process], watched: Mapping[int, tuple[Member, Counters]]) -> dict[str, int]:
-    threads = (pair for owner in owners for pair in watched[owner.pid][1].threads.items() if pair[0] != owner.pid)
-    return {str(tid): each.wakes for tid, each in sorted(threads, key=lambda pair: pair[1].wakes)[:_MOST_SLEEPERS]}
-
-
-def _checkpoint_bytes(kin: Sequence[Process]) -> int:
-    files = (file for process in kin for file in files_being_written(process))
-    return sum(file.position for file in files if saves.by_name(file) is Content.CHECKPOINT)
-
-
-def _may_serve(owner: Process, member: Member) -> bool:
-    """A rank listens too, but for its peers."""
-    return any(each.main and each.listens for each in member.threads) or (bool(owner.ports) and owner.rank is None)
-
-
-def _accepted(owner: Process) -> int:
-    """Return one more than the connections that its network namespace has accepted. No socket counts its own."""
-    opens = re.search(r"^Tcp:(?: -?\d+){5} (\d+)", procfs.text(f"/proc/{owner.thread}/net/snmp"), re.MULTILINE)
-    return 1 + int(opens[1] if opens else 0)
+def _checkpoint_bytes(process: Process) -> int:
+    files = files_being_written(process)
+    return sum(file.position for file in files if saves.by_name(file) is saves.Content.CHECKPOINT)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""For how long a job has held its cards and done no work, from the running totals of two looks.
+"""For how long a job has sent its cards no work, and done no other, from the running totals of two looks.
 
 Any doubt about an interval starts the count again. docs/hangs.md has the rules in a user's words.
 """
@@ -9,162 +9,153 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from . import wait_kinds
-
-MOST_SECONDS_WITHOUT_TOTALS = 600
-
-_IDLE_SLACK_SECONDS = 0.5  # on an H100, 0.2 s of work takes 1.8 s off the idle total
-_POWER_SLACK = 1.05
 _SPINNING_SHARE = 0.9
-# To wake, find nothing to do, and wait again. Beside an H200, time.sleep took 0.06 ms and a timed Queue.get 0.15 ms.
-# Launching one small kernel took 0.3 ms, and shows in none of the card's totals.
-_NAP_CPU_SECONDS, _TICK_CPU_SECONDS = 0.0002, 0.0005
-_THAW_CPU_SECONDS, _ROUNDING_SECONDS = 0.002, 0.0001
+_WAKE_CPU_SECONDS = 0.002  # to wake, find nothing to do, and wait again
 _WAKES_FOR_A_FREEZE = 2
 _SECONDS_BETWEEN_FREEZES = 60  # replication's shortest schedule
 # In a second, what threads that log, tick or serve metrics stay below.
 _CHORE_BYTES, _CHORE_FAULTS, _CHORE_CPU_SECONDS = 16 << 10, 64, 0.05
+_FOR_STARTING_PROGRAMS = 16  # times those bytes and faults, as each start of a monitor loads it anew
 _MAIN_FAULTS = 8  # in a second; the kernel's NUMA balancing makes some in any thread that runs
 
 
 class MainThread(NamedTuple):
-    """The totals of the main thread of one of the job's CUDA processes."""
+    """The totals of the main thread of one of the job's owners."""
 
-    wait: str
-    timed: bool = False
+    tid: int
+    runs: bool = False
+    ticks: bool = False  # the end of its wait is no sign of work
     cpu_seconds: float = 0
     runnable_seconds: float = 0  # on a core, or waiting for one
     wakes: int = 0
     faults: int = 0
     moved: int = 0  # bytes read and written
     spin: int | None = None  # while it runs: a number that stays the same if it only spins
-    naps: bool = False  # it is in a plain sleep
-
-
-class CardTotals(NamedTuple):
-    """One card of the job. None is what the driver does not say."""
-
-    idle_seconds: float | None = None
-    joules: float | None = None
-    watts: float | None = None
-    shared: bool = False  # with another job
-    used: bool | None = None  # by this job, just now
-    polls: bool = False  # its only kernel is proven to wait for another rank
-    busy_ago: float | None = None  # by the driver's samples, which reach back about 14 s
 
 
 class Totals(NamedTuple):
     """All that one look reads of a job's past."""
 
     at: float  # seconds since the boot
+    sign: Mapping[str, int] | None  # changes with all work that it sends to a card; None if it cannot be read
     mains: Sequence[MainThread]
-    cards: Sequence[CardTotals]
-    sleepers: Mapping[str, int]  # the wakes of its quietest other threads, by id
+    wakes: Mapping[str, int]  # of each thread, by id
     sockets: Mapping[str, int]  # the bytes of each connection
-    thread_cpu_seconds: float = 0  # of the CUDA processes' other threads
-    helper_cpu_seconds: float = 0  # of its other processes
+    computes: bool | None = False  # a kernel of its own is at work; None if the driver does not say
+    polls: bool = False  # its only kernels are proven to wait for another rank
+    paused: bool = False
+    awaits_a_lock: bool = False  # that somebody else has
+    askers: Sequence[str] = ()  # the threads that may be asking a service
+    services: Sequence[str] = ()  # the connections on which they may do so
+    opened: int = 0  # connections that its container has made
+    accepted: int | None = None  # connections to its container, if it may be a server
+    children: Sequence[int] = ()  # changes when one of its processes comes or goes
+    thread_cpu_seconds: float = 0  # of the owners' other threads
+    helper_cpu_seconds: float = 0  # of its other processes, living or not
     faults: int = 0
     moved: int = 0
     checkpoint_bytes: int = 0  # of the checkpoints that it has open
-    accepted: int = 0  # connections to its container, if it may be a server
 
 
 class Note(NamedTuple):
-    """What one look leaves for the next."""
+    """What one look leaves for the next. None is a time that is not proven."""
 
     totals: Totals
+    card_idle_seconds: float | None = None
     unused_seconds: float | None = None
     stalled_seconds: float | None = None
+    sent_within: float | None = None  # at most this many seconds have passed since it last sent a card work
 
 
-def advanced(note: Note | None, now: Totals) -> Note:
-    """Return the note for this look. Its times are those that the last one proves up to now."""
-    if note is None:
+def advanced(note: Note | None, now: Totals, *, trusts_sign: bool) -> Note:
+    """Return the note for this look, with the times that the last note proves up to now."""
+    if note is None or note.totals.sign is None or now.sign is None:
         return Note(now)
     seconds = now.at - note.totals.at
     if seconds <= 0:  # another look has overtaken this one
         return note
-    rested = [_card_has_rested(*pair, seconds) for pair in zip(note.totals.cards, now.cards)]
-    if False in rested or _has_worked(note.totals, now):
-        return Note(now, 0)
-    if None in rested or not rested or len(now.cards) != len(note.totals.cards):
+    if now.sign != note.totals.sign:
+        return Note(now, card_idle_seconds=0, unused_seconds=None if now.paused else 0, sent_within=seconds)
+    if not trusts_sign:
         return Note(now)
-    stalled = None if note.stalled_seconds is None else note.stalled_seconds + seconds
-    return Note(now, (note.unused_seconds or 0) + seconds, stalled)
+    unused = _unused_seconds(note, now)
+    return Note(
+        now,
+        card_idle_seconds=(note.card_idle_seconds or 0) + seconds,
+        unused_seconds=unused,
+        stalled_seconds=note.stalled_seconds + seconds if unused and note.stalled_seconds is not None else None,
+        sent_within=note.sent_within and note.sent_within + seconds,
+    )
 
 
-def _card_has_rested(before: CardTotals, now: CardTotals, seconds: float) -> bool | None:
-    """Tell whether the job has left the card unused. Return None if nothing proves it either way."""
-    idle = _gain(before.idle_seconds, now.idle_seconds)
-    if before.polls and now.polls:
-        return _has_only_polled(before, now, seconds)
-    if now.used or (now.busy_ago is not None and now.busy_ago < seconds):
-        return False
-    if idle is not None and abs(idle - seconds) <= _IDLE_SLACK_SECONDS:
-        return True
-    if idle is not None and not (before.shared or now.shared):
-        return False
-    return True if now.used is False and before.used is False and seconds <= MOST_SECONDS_WITHOUT_TOTALS else None
-
-
-def _has_only_polled(before: CardTotals, now: CardTotals, seconds: float) -> bool | None:
-    """A polling kernel keeps the card busy, so only its energy can show work in between."""
-    joules = _gain(before.joules, now.joules)
-    if joules is None or not (before.watts and now.watts):
-        return True if seconds <= MOST_SECONDS_WITHOUT_TOTALS else None
-    return 0 <= joules <= max(before.watts, now.watts) * (seconds * _POWER_SLACK + _IDLE_SLACK_SECONDS)
-
-
-def _gain(before: float | None, now: float | None) -> float | None:
-    return None if before is None or now is None else now - before
+def _unused_seconds(note: Note, now: Totals) -> float | None:
+    """Return the unused time of a job that has sent its cards nothing since the note."""
+    before = note.totals
+    if now.paused:
+        return None
+    if before.paused or before.computes or now.computes or now.awaits_a_lock or _has_worked(before, now):
+        return 0
+    # Once its kernels are known to have ended, a neighbour's load cannot hide a new one: the sign would show it.
+    if None in (before.computes, now.computes) and not note.unused_seconds:
+        return None
+    return (note.unused_seconds or 0) + now.at - before.at
 
 
 def _has_worked(before: Totals, now: Totals) -> bool:
-    seconds, freezes = now.at - before.at, _wakes_by_freezes(before, now)
-    if any(_main_has_worked(*pair, seconds, freezes) for pair in zip(before.mains, now.mains)):
+    seconds = now.at - before.at
+    freezes = _wakes_by_freezes(before, now)
+    mains = list(zip(before.mains, now.mains))
+    if any(_main_has_worked(old, new, seconds, freezes) for old, new in mains):
         return True
     # Beside a main thread that never woke, a port serves metrics. Else it may be what the job is for.
-    ticks = any(new.wakes - old.wakes > freezes for old, new in zip(before.mains, now.mains))
+    serves = now.accepted is not None and any(new.wakes - old.wakes > freezes for old, new in mains)
     traffic = sum(total - before.sockets.get(name, 0) for name, total in now.sockets.items())
-    if ticks and now.accepted and (now.accepted != before.accepted or traffic):
+    if serves and (now.accepted != before.accepted or traffic):
         return True
-    return now.checkpoint_bytes != before.checkpoint_bytes or _exceeds_chores(before, now, traffic)
+    saves = now.checkpoint_bytes != before.checkpoint_bytes
+    return saves or _has_asked_a_service(before, now, freezes) or _exceeds_chores(before, now, traffic)
 
 
 def _main_has_worked(before: MainThread, now: MainThread, seconds: float, freezes: int) -> bool:
-    wakes, cpu = now.wakes - before.wakes - freezes, now.cpu_seconds - before.cpu_seconds
     if now.moved != before.moved or now.faults - before.faults > _MAIN_FAULTS * (1 + seconds):
         return True
-    if before.wait == now.wait == wait_kinds.RUNS:
+    if before.runs and now.runs:
         pauses = now.runnable_seconds - before.runnable_seconds < _SPINNING_SHARE * seconds - 1
         return pauses or now.spin is None or now.spin != before.spin
-    may_tick = all(
-        each.wait == wait_kinds.RUNS or (each.timed and each.wait != wait_kinds.PEER) for each in (before, now)
-    )
-    if wakes > 0 and not may_tick:
+    wakes = now.wakes - before.wakes
+    if wakes > freezes and not (before.ticks and now.ticks):
         return True
-    return (
-        cpu
-        > max(0, wakes) * (_NAP_CPU_SECONDS if now.naps else _TICK_CPU_SECONDS)
-        + freezes * _THAW_CPU_SECONDS
-        + _ROUNDING_SECONDS
-    )
+    return now.cpu_seconds - before.cpu_seconds > (1 + wakes) * _WAKE_CPU_SECONDS
+
+
+def _has_asked_a_service(before: Totals, now: Totals, freezes: int) -> bool:
+    """Tell whether a thread of unknown purpose has woken while a connection was used.
+
+    Nothing shows whose a closed connection was, so any that the container has made may have been the job's.
+    """
+    by_this_look = 1 if now.polls else 0  # it may have asked NCCL
+    connected = now.opened - before.opened > by_this_look
+    talked = any(now.sockets[name] != before.sockets.get(name) for name in now.services)
+    woke = any(now.wakes[tid] - before.wakes.get(tid, 0) > freezes for tid in now.askers)
+    return woke and (connected or talked)
 
 
 def _exceeds_chores(before: Totals, now: Totals, traffic: int) -> bool:
-    """Tell whether the rest of the job has done more than chores. A total that has fallen is a doubt."""
+    """Tell whether the rest of the job has done more than chores. A total that has fallen as far is a doubt."""
+    allowance = 1 if now.children == before.children else _FOR_STARTING_PROGRAMS
     gains = [
-        (now.moved - before.moved + traffic, _CHORE_BYTES),
-        (now.faults - before.faults, _CHORE_FAULTS),
+        (now.moved - before.moved + traffic, _CHORE_BYTES * allowance),
+        (now.faults - before.faults, _CHORE_FAULTS * allowance),
         (now.helper_cpu_seconds - before.helper_cpu_seconds, _CHORE_CPU_SECONDS),
     ]
-    if not any(card.polls for card in now.cards):  # NCCL's own threads spin while it waits
-        gains.append((max(0, now.thread_cpu_seconds - before.thread_cpu_seconds), _CHORE_CPU_SECONDS))
-    return not all(0 <= gain <= rate * (1 + now.at - before.at) for gain, rate in gains)
+    if not now.polls:  # NCCL's own threads spin while it waits
+        gains.append((now.thread_cpu_seconds - before.thread_cpu_seconds, _CHORE_CPU_SECONDS))
+    return any(abs(gain) > rate * (1 + now.at - before.at) for gain, rate in gains)
 
 
 def _wakes_by_freezes(before: Totals, now: Totals) -> int:
-    """Return how often snapshots have woken every thread, going by the one that has woken least."""
-    gains = [now.sleepers[tid] - before.sleepers[tid] for tid in before.sleepers.keys() & now.sleepers.keys()]
+    """Return how often snapshots have woken every thread, going by the side thread that has woken least."""
+    others = (before.wakes.keys() & now.wakes.keys()) - {str(main.tid) for main in now.mains}
+    least = min((now.wakes[tid] - before.wakes[tid] for tid in others), default=0)
     plausible = _WAKES_FOR_A_FREEZE * (2 + (now.at - before.at) / _SECONDS_BETWEEN_FREEZES)
-    return min(gains) if gains and min(gains) <= plausible else 0
+    return least if least <= plausible else 0

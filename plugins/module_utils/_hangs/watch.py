@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""One job at the end of a short watch: what its threads have done and wait for, and its running totals."""
+"""One job at the end of a short watch: what its threads have done, and what they wait for."""
 
 from __future__ import annotations
 
@@ -19,11 +19,10 @@ from .._model.programs import SHELLS, is_pause
 from .._nvidia.nvml import Load, Nvml
 from .._saves import saving
 from .._saves.saves import OpenFile
-from . import nccl, sampling, states, totals, wait_kinds
+from . import nccl, sampling, states, wait_kinds
 from .sampling import Counters, SchedulerClocks, ThreadCounters
 from .signs import Member, Signs, Thread
 from .stacks import Stack
-from .unused import CardTotals, Totals
 from .waits import Syscall, Waits, call_of
 
 HELPERS = re.compile(
@@ -60,8 +59,15 @@ class Baseline(NamedTuple):
         return known and time.monotonic() - self.time < _STALE_SECONDS
 
 
+class Watched(NamedTuple):
+    """One process at the end of a watch. Both parts have its threads in the same order."""
+
+    member: Member
+    counters: Counters
+
+
 class JobWatch:
-    """`kin` are the job's processes with their descendants, and `found` their Python stacks."""
+    """`kin` are the job's processes with those descendants that count, and `found` their Python stacks."""
 
     def __init__(
         self,
@@ -73,16 +79,29 @@ class JobWatch:
         found: Stacks,
     ) -> None:
         self.job = job
+        self.kin = kin
         self._seen, self._baseline, self._stacks = seen, baseline, found
         self._kin = {each.pid: each for each in kin}
-        self._cards = [(card, loads[card.minor]) for card in seen.cards_of(job) if card.minor in loads]
+        cards = [] if job.cardless else seen.cards_of(job)
+        self._cards = [(card, loads[card.minor]) for card in cards if card.minor in loads]
         insiders = {**self._kin, **{each.pid: each for each in job.launchers}}
         self._waits = Waits(insiders.values(), (each for each in seen.members if each.pid not in insiders))
         self._clocks = SchedulerClocks()
         self._main_calls: dict[int, Syscall | None] = {}
-        self._watched = read_each(self._kin, lambda pid: self._member(self._kin[pid]))[0]
+        self.watched = read_each(self._kin, lambda pid: self._member(self._kin[pid]))[0]
         self.signs = self._signs()
-        self.totals = self._totals()
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether each process could be read, and each owner still has its main thread."""
+        all_read = len(self.watched) == len(self.kin)
+        return all_read and all(owner.pid in self.watched[owner.pid].counters.threads for owner in self.job.owners)
+
+    @property
+    def context_owners(self) -> list[Process]:
+        """The owners that can send a card work. One that has only started CUDA cannot."""
+        listed = {pid for card, _ in self._cards for pid in card.clients}
+        return [owner for owner in self.job.owners if owner.maps_uvm or owner.pid in listed] or self.job.owners
 
     @property
     def untimed_waits(self) -> tuple[int, ...]:
@@ -110,7 +129,7 @@ class JobWatch:
         all_here = all(rank.all_here for rank in ranks)
         return Signs(
             seconds=round(time.monotonic() - self._baseline.time, 2),
-            members=tuple(self._watched[pid][0] if pid in self._watched else _UNREAD for pid in self._kin),
+            members=tuple(self.watched[pid].member if pid in self.watched else _UNREAD for pid in self._kin),
             gauges=tuple(load.gauge._replace(shared=self._is_shared(card)) for card, load in self._cards),
             ranks=count,
             ranks_elsewhere=0 if all_here else missing,
@@ -123,42 +142,25 @@ class JobWatch:
         busy = [load.gauge for _, load in self._cards if load.gauge.busy]
         if not busy or not all(map(states.may_poll, busy)):
             return False
-        members = (self._watched[owner.pid][0] for owner in self.job.owners if owner.pid in self._watched)
+        members = (self.watched[owner.pid].member for owner in self.job.owners if owner.pid in self.watched)
         spinning = [each for member in members for each in member.threads if each.main and each.wait == wait_kinds.RUNS]
         by_stacks = bool(spinning) and all(each.files and "/torch/distributed/" in each.files[1] for each in spinning)
         return by_stacks or nccl.counts_differ(self.job.owners)
 
-    def _totals(self) -> Totals | None:
-        owners = sorted(self.job.owners, key=lambda each: each.key)
-        if len(self._watched) < len(self._kin) or any(
-            each.pid not in self._watched[each.pid][1].threads for each in owners
-        ):
-            return None
-        cards = [self._card_totals(card, load) for card, load in self._cards]
-        return totals.read(owners, list(self._kin.values()), self._watched, cards)
-
-    def _card_totals(self, card: Card, load: Load) -> CardTotals:
-        gauge, shared = load.gauge, self._is_shared(card)
-        used = None if gauge.busy is None else bool(gauge.busy or gauge.sm)
-        if used and shared:
-            used = bool(load.active & self._kin.keys()) if load.active else None
-        polls = self.signs.in_collective and states.may_poll(gauge)
-        return CardTotals(
-            load.idle_seconds, load.joules, load.watts, shared, used, polls, None if shared else load.busy_ago
-        )
-
     def _is_shared(self, card: Card) -> bool:
         return bool(card.clients.keys() - self._kin.keys())
 
-    def _member(self, process: Process) -> tuple[Member, Counters]:
+    def _member(self, process: Process) -> Watched:
         # The calls first: a thread that moves in between then shows in its counters.
         calls = {tid: call_of(process.pid, tid) for tid, _ in procfs.threads(process.pid)}
         now, before = sampling.counters_of(process.pid), self._baseline.counters.get(process.key)
         seconds, earlier = time.monotonic() - self._baseline.time, before or now
         self._main_calls[process.pid], files = calls.get(process.pid), self._files(process, calls)
         threads = []
+        frozen = procfs.is_frozen(process.cgroup)
         for tid, counters in now.threads.items():
             thread = self._thread(process, tid, counters, calls.get(tid))._replace(files=files.get(tid))
+            thread = thread._replace(wait=wait_kinds.STOPPED) if frozen else thread
             threads.append(_with_gains(thread, counters, earlier.threads.get(tid), seconds))
         is_owner = any(owner.pid == process.pid for owner in self.job.owners)
         member = Member(
@@ -169,12 +171,13 @@ class JobWatch:
             moved=int((now.moved - earlier.moved) / seconds),
             new=before is None or not threads,
             takes_signals=now.takes_signals,
+            rank=process.rank is not None,
         )
-        return member, now
+        return Watched(member, now)
 
     def _thread(self, process: Process, tid: int, counters: ThreadCounters, call: Syscall | None) -> Thread:
-        wait = wait_kinds.STOPPED if process.frozen else _STATES.get(counters.stat.state)
-        wait, main = wait or (self._waits.of(process, call) if call else wait_kinds.UNKNOWN), tid == process.pid
+        wait = _STATES.get(counters.stat.state) or (self._waits.of(process, call) if call else wait_kinds.UNKNOWN)
+        main = tid == process.pid
         sleeps = wait == wait_kinds.ITSELF or (main and wait != wait_kinds.RUNS)
         return Thread(
             counters.stat.name,
@@ -182,8 +185,8 @@ class JobWatch:
             main,
             asleep=self._clocks.asleep(process.pid, counters) if sleeps else None,
             timed=bool(call and call.timed),
-            naps=bool(call and call.kind == "sleep"),
-            listens=bool(main and call and self._waits.awaits_clients(process, call)),
+            naps=bool(call and call.kind != "futex" and wait == wait_kinds.TIMER),
+            listens=bool(call and self._waits.awaits_clients(process, call)),
         )
 
     def _files(self, process: Process, calls: Mapping[int, Syscall | None]) -> dict[int, tuple[str, str]]:
@@ -214,11 +217,14 @@ class JobWatch:
             if pid not in card.clients:
                 return None
             is_the_jobs = list(card.clients) == [pid] or not (self._is_shared(card) or load.active)
+            if pid in card.mps_clients:  # the driver may charge its kernels to the server
+                return is_the_jobs or load.has_kernel(pid) or None
             return is_the_jobs or load.has_kernel(pid)
 
         listed = [(card, load) for card, load in self._cards if pid in card.clients]
         answers = [on(card, load) for card, load in listed or self._cards]
-        return True if True in answers else None if None in answers else False
+        unread = None in answers or not (answers or self.job.cardless)
+        return True if True in answers else None if unread else False
 
 
 def _with_gains(thread: Thread, now: ThreadCounters, before: ThreadCounters | None, seconds: float) -> Thread:

@@ -163,6 +163,10 @@ def cgroup(pid: int) -> tuple[int | None, str]:
     return parse_cgroup(text(f"/proc/{pid}/cgroup"))
 
 
+def is_frozen(cgroup: str) -> bool:
+    return b"frozen 1" in read(f"/sys/fs/cgroup{cgroup}/cgroup.events")
+
+
 def fields(path: str) -> dict[str, str]:
     """A file of `key: value` lines, such as status, io or fdinfo."""
     return {key: value.strip() for key, _, value in (line.partition(":") for line in text(path).split("\n"))}

@@ -68,10 +68,13 @@ class Findings(NamedTuple):
     condition: Condition | None = None
     stacks: tuple[dict[str, Any], ...] = ()
     signs: dict[str, Any] | None = None
+    card_idle_seconds: int | None = None  # since it last sent its cards any work
+    idles: bool = False  # that time has reached idle_after
     unused_seconds: int | None = None
+    unproven: str = ""  # why one of those times is missing
     untimed_waits: tuple[int, ...] = ()  # where each main thread waits, if all do so with no time limit
     has_kernel: bool = False
-    serves: bool = False  # a main thread waits for clients
+    serves: bool = False  # a main thread waits for clients, or sleeps while another thread does
     has_ranks_elsewhere: bool = False
     is_out_of_reach: bool = False  # it waits on ports that only the process that started it could know
 
@@ -127,6 +130,11 @@ class Job:
     @property
     def minors(self) -> frozenset[int]:
         return frozenset(minor for holder in self.holders for minor in holder.minors)
+
+    @property
+    def cardless(self) -> bool:
+        """Whether it stands for processes that hold no card. Their other descendants are then no part of it."""
+        return not self.minors
 
     @property
     def processes(self) -> list[Process]:

@@ -43,10 +43,6 @@ class Load(NamedTuple):
 
     gauge: Gauge
     active: frozenset[int] | None  # the pids that have run a kernel just now
-    busy_ago: float | None = None  # seconds since its last busy sample, if it has one
-    watts: float | None = None
-    joules: float | None = None  # these two since the driver was loaded
-    idle_seconds: float | None = None
 
     def has_kernel(self, pid: int) -> bool | None:
         return pid in self.active if self.active else None
@@ -181,20 +177,7 @@ class _Driver:
         power = round(100 * watts / limit, 1) if watts and limit else None
         recent = given(nvml.nvmlDeviceGetProcessUtilization, handle, int((time.time() - _RECENT_SECONDS) * 1e6))
         active = None if recent is None else frozenset(each.pid for each in recent if each.smUtil)
-        millijoules = given(nvml.nvmlDeviceGetTotalEnergyConsumption, handle)
-        idle = given(self._field, handle, nvml.NVML_FI_DEV_PERF_POLICY_LOW_UTILIZATION)
-        return Load(
-            Gauge(rates and rates.gpu, rates and rates.memory, power, sm, math),
-            active,
-            given(self._busy_ago, handle),
-            watts and watts / 1e3,
-            millijoules and millijoules / 1e3,
-            idle / 1e9 if idle else None,  # a total that stands at 0 is not kept
-        )
-
-    def _busy_ago(self, handle: Any) -> float | None:
-        _, samples = self._nvml.nvmlDeviceGetSamples(handle, self._nvml.NVML_GPU_UTILIZATION_SAMPLES, 0)
-        return min((time.time() - each.timeStamp / 1e6 for each in samples if each.sampleValue.uiVal), default=None)
+        return Load(Gauge(rates and rates.gpu, rates and rates.memory, power, sm, math), active)
 
     def _sample(self, handle: Any) -> Any:
         return self._nvml.nvmlGpmSampleGet(handle, self._nvml.nvmlGpmSampleAlloc())

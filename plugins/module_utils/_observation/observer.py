@@ -150,7 +150,7 @@ class Observer:
 
     def diagnosis(self, seen: Observation) -> Diagnosis:
         sensors = self._sensors
-        return Diagnosis(seen, self.target, self._nvml, sensors.py_spy, sensors.options.hung_after)
+        return Diagnosis(seen, self.target, self._nvml, sensors.py_spy, sensors.options)
 
     def _with_findings(self, job: Job) -> Job:
         return replace(job, findings=self._findings.get(job.key, Findings()))

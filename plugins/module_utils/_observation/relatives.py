@@ -39,7 +39,7 @@ class Relatives:
         ours = ProcessTable({pid: each for pid, each in processes.items() if each.container == self._vmid})
         near = [each for each in ours.values() if each.mapped or each.dying or each.bare_control or each.cuda_libraries]
         details = self._details_of(ours if everyone else _with_relatives(near, ours))
-        for process in filter(_is_frozen, near):
+        for process in (process for process in near if procfs.is_frozen(process.cgroup)):
             details[process.pid] = {**details[process.pid], "frozen": True}
         changed = ours if self._secrets else details
         described = {pid: replace(ours[pid], secrets=self._secrets, **details.get(pid, {})) for pid in changed}
@@ -102,7 +102,3 @@ def _script(shell: Process) -> str:
     files = procfs.descriptors(shell.thread)
     number = next((number for number, path in files.items() if path.removesuffix(" (deleted)").endswith(name)), None)
     return "" if number is None else os.fsdecode(procfs.open_file(shell.thread, number, _MAX_SCRIPT_BYTES))
-
-
-def _is_frozen(process: Process) -> bool:
-    return b"frozen 1" in procfs.read(f"/sys/fs/cgroup{process.cgroup}/cgroup.events")

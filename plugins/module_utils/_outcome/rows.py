@@ -133,7 +133,14 @@ def job(job: Job, seen: Observation) -> dict[str, Any]:
 def _condition(job: Job) -> dict[str, Any]:
     """A leftover has none."""
     state, quiet, why = job.condition
-    found = {"state": state.value, "quiet_seconds": quiet, "why": why, "unused_seconds": job.findings.unused_seconds}
+    found = {
+        "state": state.value,
+        "quiet_seconds": quiet,
+        "why": "; ".join(filter(None, (why, job.findings.unproven))),
+        "card_idle_seconds": job.findings.card_idle_seconds,
+        "idles": job.findings.idles,
+        "unused_seconds": job.findings.unused_seconds,
+    }
     return found if job.live else dict.fromkeys(found)
 
 

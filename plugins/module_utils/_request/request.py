@@ -35,6 +35,7 @@ class CardOptions:
     tolerance_mib: int
     nvml_timeout: float
     hung_after: float
+    idle_after: float
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ _CARDS = {
     "tolerance_mib": {"type": "int", "default": 4},
     "nvml_timeout": {"type": "raw", "default": 30},
     "hung_after": {"type": "raw", "default": 600},
+    "idle_after": {"type": "raw", "default": 1800},
 }
 _STACKS = {
     "stacks": {"type": "bool", "default": True},
@@ -66,7 +67,6 @@ _LAUNCH = {
 _LIVE_JOBS = ["end", "end_hung", "end_idle", "fail", "wait"]
 _RELEASE = {
     "live_jobs": {"type": "str", "choices": _LIVE_JOBS, "default": "end"},
-    "idle_after": {"type": "raw", "default": 1800},
     "grace": {"type": "raw", "default": 30},
     "hung_grace": {"type": "raw", "default": 2},
     "release_wait": {"type": "raw", "default": 90},

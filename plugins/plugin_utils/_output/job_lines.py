@@ -12,7 +12,7 @@ from ...module_utils._model.text import ranges, shortened, spoken
 Job = dict[str, Any]
 _COMMAND_WIDTH, _LABEL_WIDTH, _MOST_STACKS = 60, 40, 8
 _MOST_RUNS = 3
-_NEEDS_NO_ATTENTION = 4
+_NEEDS_NO_ATTENTION = 5
 
 
 def headline(job: Job) -> str:
@@ -40,8 +40,8 @@ def state(job: Job) -> str:
     words = f"{job['state']} for {spoken(job['quiet_seconds'])}" if stuck else str(job["state"] or "")
     if not job["live"]:
         words = str(job["kind"])
-    elif job.get("unused_seconds") and job["state"] != "hung":
-        words += f", cards unused for {spoken(job['unused_seconds'])}"
+    elif job["state"] != "hung":
+        words += _idleness(job)
     if job.get("abandoned"):
         words += ", abandoned"
     if job.get("ended"):
@@ -53,13 +53,27 @@ def state(job: Job) -> str:
     return f"KEPT, {words}" if job.get("kept") else words
 
 
+def _idleness(job: Job) -> str:
+    words = f", cards unused for {spoken(job['unused_seconds'])}" if job.get("unused_seconds") else ""
+    if job.get("idles") and job["card_idle_seconds"] != job["unused_seconds"]:
+        words += f", no work sent to its cards for {spoken(job['card_idle_seconds'])}"
+    return words
+
+
 def worth_showing(row: dict[str, Any], most: int) -> list[Job]:
     """Return all jobs that need attention, the worst first, and then as many of the others as there is room for."""
     doomed = {(each["node_pid"], each["container_pid"]) for each in row.get("ends", ())}
 
     def rank(job: Job) -> int:
         goes = job.get("ended") or any((each["node_pid"], each["container_pid"]) in doomed for each in job["pids"])
-        signs = (job["state"] == "hung", goes, job["state"] == "stalled", not job["live"], job.get("unused_seconds"))
+        signs = (
+            job["state"] == "hung",
+            goes,
+            job["state"] == "stalled",
+            not job["live"],
+            job.get("idles"),
+            job.get("unused_seconds"),
+        )
         return next((at for at, holds in enumerate(signs) if holds), len(signs))
 
     ranked = sorted(((rank(job), job) for job in row.get("jobs", ())), key=lambda pair: pair[0])

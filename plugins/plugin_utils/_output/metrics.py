@@ -31,6 +31,8 @@ _HELP = {
     "jobs": "Jobs that the run left, by state.",
     "job_quiet_seconds": "The longest time for which one of those jobs is proven not to have moved.",
     "job_unused_seconds": "The longest time for which one of those jobs is proven to have left its cards unused.",
+    "job_card_idle_seconds": "The longest time for which one of those jobs is proven to have sent its cards no work.",
+    "idling_jobs": "Those of the jobs that have sent their cards no work for idle_after.",
     "ended_jobs": "Jobs that this run ended, by state.",
 }
 _STATES = (*(state.value for state in State), "leftover")
@@ -101,11 +103,13 @@ def _of_jobs(every: Sequence[Row], place: dict[str, Any]) -> Iterator[Sample]:
         yield "ended_jobs", {**place, "state": state}, len(jobs) - len(left)
         if state in ("stalled", "hung"):
             yield "job_quiet_seconds", {**place, "state": state}, max((job["quiet_seconds"] for job in left), default=0)
-    yield "job_unused_seconds", place, _longest_unused(every)
+    yield from _of_idleness([job for job in every if not job["ended"]], place)
 
 
-def _longest_unused(jobs: Sequence[Row]) -> int:
-    return max((job.get("unused_seconds") or 0 for job in jobs if not job["ended"]), default=0)
+def _of_idleness(jobs: Sequence[Row], place: dict[str, Any]) -> Iterator[Sample]:
+    for key in ("unused_seconds", "card_idle_seconds"):
+        yield f"job_{key}", place, max((job.get(key) or 0 for job in jobs), default=0)
+    yield "idling_jobs", place, sum(bool(job.get("idles")) for job in jobs)
 
 
 def _escaped(value: str) -> str:

@@ -105,7 +105,7 @@ def _container(row: Row) -> str:
 
 
 def _stuck(job: dict[str, Any]) -> bool:
-    return job["state"] in ("stalled", "hung")
+    return job["state"] in ("stalled", "hung") or bool(job.get("idles"))
 
 
 def _card(gpu: dict[str, Any]) -> str:

@@ -1,7 +1,6 @@
 ---
 # docs/reference.md describes each. A template tells our default from the same value of the user's.
 gpu_reset_live_jobs: "{{ 'end' }}"
-gpu_reset_idle_after: 1800
 gpu_reset_grace: 30
 gpu_reset_hung_grace: 2
 gpu_reset_release_wait: 90

@@ -7,16 +7,12 @@ argument_specs:
     options:
       gpu_reset_live_jobs:
         description: What to do about a job that is alive. Leftovers of dead jobs are always ended. V(end) ends
-          it, V(end_hung) only if it is hung, V(end_idle) if it is hung or unused for O(gpu_reset_idle_after),
+          it, V(end_hung) only if it is hung, V(end_idle) if it is hung or unused for C(gpu_reset_idle_after),
           V(fail) reports C(busy), V(wait) waits up to O(gpu_reset_timeout) for it to finish. C(reset_fleet.yml)
           and C(prelaunch.yml) default to V(fail).
         type: str
         choices: [end, end_hung, end_idle, fail, wait]
         default: end
-      gpu_reset_idle_after:
-        description: Seconds for which a job may leave its cards unused, under V(end_idle) and in C(watchdog.yml).
-        type: raw
-        default: 1800
       gpu_reset_grace:
         description: Seconds for a job to save after SIGTERM. It stretches, up to tenfold, while the job writes
           files.

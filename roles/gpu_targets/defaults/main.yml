@@ -8,6 +8,7 @@ gpu_reset_only:
 gpu_reset_tolerance_mib: 4
 gpu_reset_nvml_timeout: 30
 gpu_reset_hung_after: 600
+gpu_reset_idle_after: 1800
 gpu_reset_stacks: true
 gpu_reset_py_spy:
 gpu_reset_via: auto

@@ -110,6 +110,11 @@ argument_specs:
         description: A job that has been stalled for this many seconds is hung.
         type: raw
         default: 600
+      gpu_reset_idle_after:
+        description: Seconds for which a job may send its cards no work before the status says so. If it has done no other
+          work for as long, C(end_idle) and C(watchdog.yml) end it.
+        type: raw
+        default: 1800
       gpu_reset_stacks:
         description: Read each job's Python stacks with py-spy. Without them, fewer jobs can be shown to be hung.
         type: bool

@@ -298,13 +298,11 @@ def purge(lab):
 
 def hangs(lab):
     print("\nStuck and healthy programs, at each of four looks")
-    node, known = lab.node(gpus=2), stuck_or_not.truths(stuck_or_not.STUCK, stuck_or_not.WAITING, stuck_or_not.WORKING)
-    stuck_or_not.start_the_outside(ct := node.container(200))
-    for name in known:
-        ct.plant("job", does=name, log=f"/root/{name}.log")
-    time.sleep(2)
-    options = {"vmid": 200, "hung_after": stuck_or_not.HUNG_AFTER, "py_spy": NODES_PY_SPY}
-    stuck_or_not.show(known, stuck_or_not.watch(lambda: node.call("gpu_holder_info", **options)["jobs"], known))
+    node = lab.node(gpus=2)
+    known = stuck_or_not.of_habits()
+    stuck_or_not.plant(node, known)
+    options = {"vmid": "all", "hung_after": stuck_or_not.HUNG_AFTER, "py_spy": NODES_PY_SPY}
+    stuck_or_not.show(known, stuck_or_not.watch(lambda: node.call("gpu_holder_info", **options), known))
 
 
 PARTS = {

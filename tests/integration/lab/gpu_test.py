@@ -39,8 +39,8 @@ class Rig:
         self.node.write("/etc/ld.so.conf.d/driver.conf", libraries + "\n")
         self.node.run("ldconfig", "-X", check=False)
         names = [f"nvidia{pynvml.nvmlDeviceGetMinorNumber(self.card)}", "nvidiactl", "nvidia-uvm"]
-        devices = [f"dev{number}: /dev/{name}" for number, name in enumerate(names)]
-        self.ct = torch.container(self.node, privileged=True, lines=devices)
+        self.devices = [f"dev{number}: /dev/{name}" for number, name in enumerate(names)]
+        self.ct = torch.container(self.node, privileged=True, lines=self.devices)
         self.monitor = self.start_monitor()
 
     def start_monitor(self):

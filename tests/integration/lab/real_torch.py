@@ -22,13 +22,13 @@ class Torch:
         self.python, self.version, *prefixes = json.loads(found.stdout)
         self.directories = sorted({prefix for prefix in prefixes if not f"{prefix}/".startswith("/usr/")})
 
-    def container(self, node, sources=None, **options):
+    def container(self, node, sources=None, vmid=200, **options):
         """`sources` says where the node has each of `directories`, if not under the same path."""
         binds = [
             f"lxc.mount.entry: {source} {directory[1:]} none rbind,ro,create=dir 0 0"
             for source, directory in zip(sources or self.directories, self.directories)
         ]
-        return node.container(200, hostname="train", lines=[*binds, *options.pop("lines", ())], **options)
+        return node.container(vmid, hostname="train", lines=[*binds, *options.pop("lines", ())], **options)
 
     def start(self, container, *arguments, signs=None):
         container.sh("rm -f /root/up-*")

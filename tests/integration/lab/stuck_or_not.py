@@ -2,7 +2,9 @@
 
 import time
 
-# Of node/habits.py. None of them uses its card, so they can share one.
+from .containers import until
+
+# Of node/habits.py.
 STUCK = [
     "deadlock",
     "empty_queue",
@@ -19,8 +21,22 @@ STUCK = [
     "pipeline",
     "spin",
     "dead_mount",
+    "crashed_beside_a_monitor",
+    "beside_a_monitors_loop",
+    "beside_a_logger",
 ]
-WAITING = ["serve", "unused_web_server", "message_server", "on_cue", "alarm", "sleep_in_a_thread"]
+# Stuck too, but each has a healthy twin. They must be told, and never ended.
+TWINS = ["retries_a_503", "polls_a_lock", "polls_a_lock_in_a_pool", "prints_without_workers"]
+WAITING = [
+    "serve",
+    "unused_web_server",
+    "sleeps_beside_its_server",
+    "message_server",
+    "on_cue",
+    "alarm",
+    "sleep_in_a_thread",
+]
+STEPPING = ["steps_in_a_thread", "steps_on_a_timed_get"]
 WORKING = [
     "answers_requests",
     "answers_in_threads",
@@ -32,12 +48,50 @@ WORKING = [
     "save_in_a_thread",
     "slow_download",
     "upload_by_a_logger",
+    "asks_a_judge",
+    "asks_on_one_connection",
 ]
+# They share a container with the outside. Its connections would be a doubt about any thread that ticks there.
+ON_THE_NETWORK = {
+    "metrics_thread",
+    "beside_a_logger",
+    "retries_a_503",
+    "answers_requests",
+    "answers_in_threads",
+    "slow_download",
+    "upload_by_a_logger",
+    "asks_a_judge",
+    "asks_on_one_connection",
+    "rewards_from_a_judge",
+    "retries_with_urllib3",
+}
 HUNG_AFTER, IDLE_AFTER, PAUSE = 5, 10, 4
+
+
+def truths(**names_by_truth):
+    return {name: truth for truth, names in names_by_truth.items() for name in names}
+
+
+def of_habits():
+    return truths(stuck=STUCK, twin=TWINS, waiting=WAITING, working=WORKING, stepping=STEPPING)
 
 
 def start_the_outside(ct):
     ct.spawn("python3", "-c", "import sys; sys.path[:0] = ['/usr/lib/lab']; import habits; habits.the_outside()")
+    until(lambda: ":1FA8" in ct.sh("cat /proc/net/tcp"), "the outside")
+
+
+def plant(node, names):
+    """Start these habits on the stand-in cards, in two new containers."""
+    quiet = node.container(200)
+    talkative = node.container(201)
+    start_the_outside(talkative)
+    logs = []
+    for name in names:
+        ct = talkative if name in ON_THE_NETWORK else quiet
+        ct.plant("job", does=name, log=f"/root/{name}.log")
+        logs.append(ct.path(f"/root/{name}.log"))
+    until(lambda: all(log.stat().st_size for log in logs), "the first steps")
 
 
 def watch(look, names, looks=4, pause=PAUSE):
@@ -45,38 +99,35 @@ def watch(look, names, looks=4, pause=PAUSE):
     found = {name: [] for name in names}
     for number in range(looks):
         time.sleep(pause if number else 0)
-        for job in look():
+        for job in (job for row in look()["containers"] for job in row["jobs"]):
             for name in found.keys() & set(job["command"].replace("does=", "").split()):
                 found[name].append(job)
     return found
 
 
-def judged(truth, rows):
-    """Return what was seen in words, and whether that is right."""
-    hung, unused = (
-        any(row["state"] == "hung" for row in rows),
-        max((row["unused_seconds"] or 0 for row in rows), default=0),
-    )
-    if truth == "stuck":
-        right = bool(rows) and (rows[-1]["state"] == "hung" or (rows[-1]["unused_seconds"] or 0) >= IDLE_AFTER)
-    else:
-        right = bool(rows) and not hung and (truth == "waiting" or not unused)
-    states = "/".join(dict.fromkeys(str(row["state"]) for row in rows))
-    return f"{states}, unused for {[row['unused_seconds'] for row in rows]} s", right
+def is_right(truth, rows, idle_after=IDLE_AFTER):
+    if len(rows) < 2:
+        return False
+    hung = any(row["state"] == "hung" for row in rows)
+    spared = not hung and not any(row["unused_seconds"] for row in rows)
+    told = (rows[-1]["card_idle_seconds"] or 0) >= idle_after
+    unused = (rows[-1]["unused_seconds"] or 0) >= idle_after
+    return {
+        "stuck": told and (unused or rows[-1]["state"] == "hung"),
+        "twin": told and spared,
+        "waiting": told and unused and not hung,
+        "working": spared,
+        "stepping": spared and all(row["card_idle_seconds"] == 0 for row in rows[1:]),
+    }[truth]
 
 
 def show(truths, found):
-    """Print a line for each, and return the names of those that were misjudged."""
-    wrong = []
+    """Print a line for each program, and return the names of those that were misjudged."""
+    wrong = [name for name, rows in found.items() if not is_right(truths[name], rows)]
     for name, rows in found.items():
-        words, right = judged(truths[name], rows)
-        print(
-            f"  {name:<28}{truths[name]:<9}{words}{'' if right else '  WRONG: ' + str([r['why'] for r in rows[-1:]])}",
-            flush=True,
-        )
-        wrong += [] if right else [name]
+        states = "/".join(dict.fromkeys(str(row["state"]) for row in rows))
+        idle = [row["card_idle_seconds"] for row in rows]
+        unused = [row["unused_seconds"] for row in rows]
+        remark = f"  WRONG: {[row['why'] for row in rows[-1:]]}" if name in wrong else ""
+        print(f"  {name:<28}{truths[name]:<9}{states}, card idle {idle}, unused {unused}{remark}", flush=True)
     return wrong
-
-
-def truths(stuck=(), waiting=(), working=()):
-    return {**dict.fromkeys(stuck, "stuck"), **dict.fromkeys(waiting, "waiting"), **dict.fromkeys(working, "working")}

@@ -1,9 +1,13 @@
 """What a holder does with its time, as `does=NAME`: ways to hang, and healthy ways to look hung."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import ctypes
 import faulthandler
+import fcntl
+import functools
+import http.client
 import http.server
 import itertools
 import mmap
@@ -11,11 +15,15 @@ import multiprocessing
 import os
 import queue
 import select
+import shutil
 import signal
 import socket
 import subprocess
 import threading
 import time
+
+small_step = None  # sends the card one piece of work; the holder sets it
+_LIKE_NVIDIA_SMI = ["python3", "-S", "-c", "import json; print('0 %, 1024 MiB' * 150)"]
 
 
 def _beside(function, *arguments):
@@ -63,10 +71,7 @@ def own_connection():
 
 def progress_bar():
     """Beside a library's thread that wakes often."""
-    monitor = compile(
-        "while True: threading.Event().wait(0.1)", "/usr/lib/python3/dist-packages/tqdm/_monitor.py", "exec"
-    )
-    _beside(exec, monitor, {"threading": threading})
+    _beside(_in_library("tqdm/_monitor.py", lambda: _every(0.1, int)))
     empty_queue()
 
 
@@ -264,12 +269,125 @@ def slow_download():
 
 def upload_by_a_logger():
     """The main thread waits for a thread that has a logging library's file name."""
-    code = compile("transfer(send)", "/usr/lib/python3/dist-packages/wandb/sender.py", "exec")
-    _beside(exec, code, {"transfer": _transfer, "send": lambda peer: peer.sendall(b"x" * (1 << 14))}).join()
+    _beside(_in_library("wandb/sender.py", lambda: _transfer(lambda peer: peer.sendall(b"x" * (1 << 14))))).join()
+
+
+def steps_in_a_thread():
+    _beside(_every, 1.5, small_step)
+    empty_queue()
+
+
+def steps_on_a_timed_get():
+    while True:
+        with contextlib.suppress(queue.Empty):
+            queue.Queue().get(timeout=1.5)
+        small_step()
+
+
+def steps_when_poked():
+    """It looks deadlocked throughout: the step comes from a thread that is taken for a progress bar's."""
+
+    def obey():
+        if os.path.exists("/root/poke"):
+            small_step()
+            os.unlink("/root/poke")
+
+    _beside(_in_library("tqdm/_monitor.py", lambda: _every(0.1, obey)))
+    empty_queue()
+
+
+def stirs_a_large_mapping():
+    """As a rank does while it waits in NCCL."""
+    _beside(_every, 0.5, lambda: small_step(channel=1))
+    empty_queue()
+
+
+def _in_library(file, function):
+    """Return a function that calls this one from a frame in that library's file."""
+    code = compile("function()", f"/usr/lib/python3/dist-packages/{file}", "exec")
+    return functools.partial(exec, code, {"function": function})
+
+
+class _Service(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self):
+        self.send_response(503 if self.path == "/down" else 200)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+def _keep_asking(path="/", keeps_its_connection=False):
+    service = http.client.HTTPConnection("127.0.0.1", 8105)
+    while True:
+        service.request("GET", path)
+        service.getresponse().read()
+        if not keeps_its_connection:
+            service.close()
+        time.sleep(2)
+
+
+def asks_a_judge():
+    concurrent.futures.ThreadPoolExecutor().submit(_keep_asking).result()
+
+
+def asks_on_one_connection():
+    concurrent.futures.ThreadPoolExecutor().submit(_keep_asking, keeps_its_connection=True).result()
+
+
+def beside_a_logger():
+    _beside(_in_library("mlflow/system_metrics/monitor.py", lambda: _keep_asking(keeps_its_connection=True)))
+    empty_queue()
+
+
+def retries_a_503():
+    _keep_asking("/down")
+
+
+def polls_a_lock():
+    with open(f"/root/{os.getpid()}.lock", "w") as held, open(held.name) as wanted:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                return fcntl.flock(wanted, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(0.05)
+
+
+def polls_a_lock_in_a_pool():
+    code = compile("while True: time.sleep(0.05)", "/usr/lib/python3/dist-packages/filelock/_api.py", "exec")
+    concurrent.futures.ThreadPoolExecutor().submit(exec, code, {"time": time}).result()
+
+
+def prints_without_workers():
+    while not threading.Event().wait(1):
+        print("waiting for 4 workers", flush=True)
+
+
+def _nvidia_smi():
+    return ["nvidia-smi"] if shutil.which("nvidia-smi") else _LIKE_NVIDIA_SMI
+
+
+def crashed_beside_a_monitor():
+    threading.Thread(target=_every, args=(3, lambda: subprocess.run(_nvidia_smi(), capture_output=True))).start()
+    raise RuntimeError("the loss is NaN")
+
+
+def beside_a_monitors_loop():
+    subprocess.Popen(["sh", "-c", 'while true; do "$@"; date; sleep 3; done | tee /root/gpu.log', "-", *_nvidia_smi()])
+    empty_queue()
+
+
+def sleeps_beside_its_server():
+    """As Gradio does."""
+    _beside(unused_web_server)
+    _every(0.1, int)
 
 
 def the_outside():
-    """Holds no card: the clients, the scraper and the file server of the habits above."""
+    """Holds no card: the clients, the scraper, the service and the file server of the habits above."""
 
     def talk(peer):
         _beside(_every, 0.05, lambda: peer.sendall(b"x" * (1 << 13)))
@@ -282,6 +400,7 @@ def the_outside():
                 server.sendall(b"GET / HTTP/1.0\r\n\r\n")
                 server.recv(1000)
 
+    _beside(http.server.ThreadingHTTPServer(("127.0.0.1", 8105), _Service).serve_forever)
     _beside(_every, 1, visit)
     with socket.create_server(("127.0.0.1", 8104)) as server:
         while True:

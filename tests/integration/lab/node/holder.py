@@ -23,6 +23,7 @@ libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_i
 never_free = ctypes.create_string_buffer(64)  # a mutex
 descriptors = []
 ledgers = []
+channels = []  # the host memory that it shares with its cards: a small mapping, then a large one
 workers = []
 
 
@@ -71,6 +72,20 @@ def detached_tree():
     return socket.recv_fds(near, 1, 1)[1][0]
 
 
+def map_channels(tree):
+    descriptor = os.open("dev/nvidiactl", os.O_RDONLY, dir_fd=tree)
+    for size in (2 << 20, 4 << 20):
+        channels.append(mmap.mmap(descriptor, size, access=mmap.ACCESS_COPY))
+    os.close(descriptor)
+
+
+def send_work(channel=0):
+    """As a kernel's launch does, it counts one up there. With sign=still, it plays a driver that does not."""
+    if channels and OPTIONS.get("sign") != "still":
+        (sent,) = struct.unpack_from("Q", channels[channel])
+        struct.pack_into("Q", channels[channel], 0, sent + 1)
+
+
 def take_cards(mib, listed):
     # A device without a driver cannot be mapped. A plain file in a detached mount shows under the same path,
     # and counts as the card that the process has open.
@@ -91,6 +106,8 @@ def take_cards(mib, listed):
     for minor in filter(None, OPTIONS.get("touches", "").split(",")):  # as CUDA does with each card that it can see
         os.open(f"/dev/nvidia{minor}", os.O_PATH)
         map_file(f"dev/nvidia{minor}", tree)
+    if OPTIONS.get("sign") != "missing":
+        map_channels(tree)
     os.close(tree)
     # The driver's thread is a native one. If it took the signal, Python's handler would wait for the main thread.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM} if KIND == "stopped" else ())
@@ -164,6 +181,7 @@ def job():
     if "does" in OPTIONS:
         import habits
 
+        habits.small_step = send_work
         print("step 1", flush=True)
         getattr(habits, OPTIONS["does"])()
     if "lifetime" in OPTIONS:

@@ -46,6 +46,7 @@ else
         : >"dev/.gpu/$minor"
         echo mapped >"dev/.gpu/tree/dev/nvidia$minor"
     done
+    truncate -s 8M dev/.gpu/tree/dev/nvidiactl
     chmod -R a+rwX dev/.gpu
     mknod -m 666 dev/nvidiactl c 195 255
     mknod -m 666 dev/nvidia-uvm c 239 0

@@ -12,7 +12,6 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { OK = 0, NOT_SUPPORTED = 3, NO_PERMISSION = 4, INSUFFICIENT_SIZE = 7, GPU_LOST = 15, SLOTS = 64 };
@@ -171,33 +170,7 @@ int nvmlDeviceGetPowerManagementDefaultLimit(void *card, unsigned *milliwatts) {
     return OK;
 }
 
-/* The running totals. `worked_ms` is the time for which the card has worked so far, at 400 W more. */
-static uint64_t uptime_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_BOOTTIME, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
-static uint64_t idle_ns(void *card) {
-    return fault("utilisation", INDEX(card)) ? 1 : (uptime_ms() - fault("worked_ms", INDEX(card))) * 1000000;
-}
-
-int nvmlDeviceGetTotalEnergyConsumption(void *card, uint64_t *millijoules) {
-    *millijoules = uptime_ms() * (fault("watts", INDEX(card)) ?: 122) + 400 * fault("worked_ms", INDEX(card));
-    return fault("no_totals", INDEX(card)) ? NOT_SUPPORTED : OK;
-}
-
-struct sample { uint64_t time, value; };
 struct process_sample { unsigned pid; uint64_t time; unsigned sm, memory, encoder, decoder; };
-
-int nvmlDeviceGetSamples(void *card, int kind, uint64_t since, int *type, unsigned *count, struct sample *samples) {
-    *type = *count = 1;
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    uint64_t microseconds = now.tv_sec * 1000000 + now.tv_nsec / 1000;
-    if (samples) *samples = (struct sample){microseconds, fault("utilisation", INDEX(card)) ?: fault("was_busy", INDEX(card))};
-    return OK;
-}
 
 int nvmlDeviceGetProcessUtilization(void *card, struct process_sample *samples, unsigned *count, uint64_t since) {
     unsigned pid = fault("kernel_of", INDEX(card));
@@ -236,8 +209,6 @@ int nvmlDeviceGetFieldValues(void *card, int count, struct field *fields) {
     for (int at = 0; at < count; at++) {
         fields[at].status = fields[at].id == 230 ? OK : NOT_SUPPORTED;
         fields[at].type = 1, fields[at].value = fault("recovery", INDEX(card));
-        if (fields[at].id == 78 && !fault("no_totals", INDEX(card)))
-            fields[at].status = OK, fields[at].type = 3, fields[at].value = idle_ns(card);
     }
     return OK;
 }

@@ -1,9 +1,13 @@
 """Real PyTorch runs that hang, and healthy ones that look like it: torch_habits.py KIND."""
 
+import asyncio
+import concurrent.futures
+import contextlib
 import os
 import queue
 import signal
 import socket
+import subprocess
 import sys
 import threading
 import time
@@ -229,15 +233,228 @@ def one_product_now_and_then():
 
 
 def short_requests_in_a_thread():
-    """The job's own totals show next to nothing, so the card must."""
     matrix = torch.ones(4096, 4096, device="cuda")
     matrix @ matrix, up()
     threading.Thread(target=habits._every, args=(3, lambda: [matrix @ matrix for _ in range(10)])).start()
+
+
+def tiny_step():
+    """Return a function that launches one kernel of microseconds, and waits for nothing."""
+    counter = torch.zeros(1, device="cuda")
+    counter.add_(1)
+    torch.cuda.synchronize()
+    return lambda: counter.add_(1)
+
+
+def one_step_after_two_minutes():
+    threading.Timer(120, tiny_step()).start()
+    up()
+    habits.empty_queue()
+
+
+def flax_steps():
+    import jax
+    from flax import linen
+
+    model = linen.Dense(16)
+    batch = jax.numpy.ones((8, 16))
+    weights = model.init(jax.random.key(0), batch)
+
+    @jax.jit
+    def update(weights):
+        gradients = jax.grad(lambda trial: (model.apply(trial, batch) ** 2).mean())(weights)
+        return jax.tree.map(lambda weight, gradient: weight - 1e-3 * gradient, weights, gradients)
+
+    def train(weights):
+        while True:
+            time.sleep(2)
+            weights = update(weights)
+
+    habits._beside(train, update(weights))
+    up()
+    habits.empty_queue()
+
+
+def generates_in_a_thread():
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_head=2, n_embd=32)).cuda().eval()
+    prompt = torch.ones(1, 4, dtype=torch.long, device="cuda")
+
+    def generate():
+        model.generate(prompt, attention_mask=prompt, max_new_tokens=10, pad_token_id=0)
+
+    generate()
+    habits._beside(habits._every, 3, generate)
+    up()
+    habits.empty_queue()
+
+
+def cupy_from_timers():
+    import cupy
+
+    values = cupy.zeros(8)
+
+    def add():
+        cupy.add(values, 1, out=values)
+        threading.Timer(3, add).start()
+
+    add()
+    up()
+    habits.empty_queue()
+
+
+def a_side_stream_in_asyncio():
+    launch = tiny_step()
+    stream = torch.cuda.Stream()
+
+    async def work():
+        while True:
+            await asyncio.sleep(3)
+            with torch.cuda.stream(stream):
+                launch()
+
+    up()
+    asyncio.run(work())
+
+
+def only_copies_from_the_card():
+    values = torch.zeros(64, device="cuda")
+    habits._beside(habits._every, 3, values.cpu)
+    up()
+    habits.empty_queue()
+
+
+def replays_a_graph_in_a_pool():
+    launch = tiny_step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        launch()
+    up()
+    concurrent.futures.ThreadPoolExecutor().submit(habits._every, 3, graph.replay).result()
+
+
+def _spawned_worker():
+    habits.small_step = tiny_step()
+    up()
+    habits.steps_in_a_thread()
+
+
+def steps_in_a_spawned_worker():
+    step()
+    worker = torch.multiprocessing.get_context("spawn").Process(target=_spawned_worker)
+    worker.start()
+    worker.join()
+
+
+def one_long_kernel():
+    """It computes for 50 s, and the job sends nothing meanwhile. No thread waits for it."""
+    import cupy
+
+    source = """extern "C" __global__ void work(float *out, long long nanoseconds) {
+        long long began, now;
+        float value = threadIdx.x;
+        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(began));
+        do {
+            for (int round = 0; round < 10000; round++) value = value * 0.999f + 1;
+            asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+        } while (now - began < nanoseconds);
+        out[threadIdx.x] = value;
+    }"""
+    out = cupy.zeros(256, dtype=cupy.float32)
+    kernel = cupy.RawKernel(source, "work")
+    kernel.compile()
+    up()
+    while not os.path.exists("/root/go"):
+        time.sleep(0.1)
+    kernel((32,), (256,), (out, cupy.int64(50 * 10**9)))
+    habits.empty_queue()
+
+
+def rewards_from_a_judge():
+    import requests
+
+    turn = threading.Lock()
+
+    def reward():
+        with turn:
+            time.sleep(2)
+            return requests.get("http://127.0.0.1:8105/", timeout=5).status_code
+
+    step(), up()
+    pool = concurrent.futures.ThreadPoolExecutor(4)
+    concurrent.futures.wait([pool.submit(reward) for _ in range(1000)])
+
+
+def waits_for_a_filelock():
+    from filelock import FileLock
+
+    holder = subprocess.Popen(["flock", "/root/data.lock", "sh", "-c", "echo; sleep 1000"], stdout=subprocess.PIPE)
+    holder.stdout.readline()
+    step(), up()
+    FileLock("/root/data.lock").acquire()
+
+
+def retries_with_urllib3():
+    import urllib3
+
+    step(), up()
+    retries = urllib3.Retry(total=10**6, status_forcelist=[503], backoff_factor=1, backoff_max=2)
+    urllib3.PoolManager(retries=retries).request("GET", "http://127.0.0.1:8105/down")
+
+
+def jax_with_a_dead_feeder():
+    import jax
+
+    jax.numpy.ones(8).sum().block_until_ready()
+    up()
+    habits.dead_producer()
+
+
+def polls_its_memory():
+    step(), up()
+    habits._beside(habits._every, 1, lambda: print(torch.cuda.mem_get_info(), torch.cuda.synchronize(), flush=True))
+    concurrent.futures.Future().result()
+
+
+def beside_nvidia_smi():
+    subprocess.Popen("nvidia-smi -l 3 | tee /root/smi.log", shell=True)
+    step(), up()
+    two_locks()
+
+
+def beside_tensorboard():
+    from torch.utils.tensorboard import SummaryWriter
+
+    SummaryWriter("/root/runs").add_scalar("loss", 1)
+    board = subprocess.Popen([sys.executable, "-m", "tensorboard.main", "--logdir=/root/runs", "--port=6006"])
+    while board.poll() is None:
+        with contextlib.suppress(OSError), socket.create_connection(("localhost", 6006)):
+            break
+        time.sleep(0.5)
+    assert board.poll() is None
+    step(), up()
+    habits.empty_queue()
+
+
+def beside_prometheus():
+    import prometheus_client
+
+    prometheus_client.start_http_server(8106)
+    step(), up()
+    habits.dead_producer()
+
+
+def only_starts_cuda():
+    assert torch.cuda.is_available()
+    up()
+    habits.empty_queue()
 
 
 if __name__ == "__main__":
     if KIND in ("deadlock", "collective", "gloo", "polling_kernel"):
         signal.signal(signal.SIGTERM, lambda *_: None)  # as trainers have, for their loop to see
     if KIND not in globals():  # one of habits.py, with a real context
+        habits.small_step = tiny_step()
         step(), up()
     globals().get(KIND, getattr(habits, KIND, None))()

@@ -1,0 +1,66 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The sign that a process has sent its cards work: checksums of the host memory that CUDA shares with the cards.
+
+CUDA keeps the books of its channels there, so each kernel, copy or graph changes it. NVIDIA documents none of this.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+
+from .._linux import procfs
+from .._linux.reading import read_each
+from .._model.cards import MIB
+from .._model.processes import Process
+
+Sign = Mapping[str, int]  # a checksum for each mapping, by its pid and address
+
+_MEASURED_SERIES = "580"
+# Never /dev/nvidiaN: those mappings are the card's own memory and registers.
+_MAPPING = re.compile(rb"^(\w+)-(\w+) .w.*/dev/nvidiactl(?: \(deleted\))?$", re.MULTILINE)
+_LARGEST_MAPPING = 2 * MIB  # larger ones change while a rank only waits in NCCL
+_MOST_MAPPINGS = 1024
+
+
+def read(processes: Sequence[Process]) -> Sign | None:
+    """Return the sign of these CUDA processes, or None if that of any one cannot be read."""
+    by_pid = {process.pid: process for process in processes}
+    found, hung = read_each(by_pid, lambda pid: _checksums(by_pid[pid]))
+    if hung or not all(found.values()):
+        return None
+    return {mapping: checksum for checksums in found.values() for mapping, checksum in checksums.items()}
+
+
+def is_measured(driver: str) -> bool:
+    """Tell whether the sign is known to follow a job's work under this version of the driver."""
+    return driver.partition(".")[0] == _MEASURED_SERIES
+
+
+def shows_work(before: Sign | None, now: Sign | None) -> bool:
+    """Tell whether a mapping's content has changed. One that has come or gone says nothing about the driver."""
+    if before is None or now is None:
+        return False
+    return any(before[mapping] != now[mapping] for mapping in before.keys() & now.keys())
+
+
+def _checksums(process: Process) -> dict[str, int]:
+    """Return the checksum of each small shared mapping. A dead leader shows nothing, so a living thread is read."""
+    maps = procfs.read(f"/proc/{process.thread}/maps")
+    sizes = {int(start, 16): int(end, 16) - int(start, 16) for start, end in _MAPPING.findall(maps)}
+    small = {start: size for start, size in sizes.items() if size <= _LARGEST_MAPPING}
+    if len(small) > _MOST_MAPPINGS:
+        return {}
+    checksums = {}
+    try:
+        with open(f"/proc/{process.thread}/mem", "rb", 0) as memory:
+            for start, size in small.items():
+                content = os.pread(memory.fileno(), size, start)
+                if len(content) < size:
+                    return {}
+                checksums[f"{process.pid}:{start:x}"] = zlib.crc32(content)
+    except (OSError, OverflowError):
+        return {}
+    return checksums
