@@ -7,6 +7,7 @@ import os
 import shutil
 import statistics
 import time
+import traceback
 from pathlib import Path
 
 from . import stuck_or_not
@@ -215,7 +216,11 @@ def _misjudged_in_groups(rig):
     words = os.environ.get("PROGRAMS", "_").split()
     for group in (group for group in GROUPS if any(word in group.__name__ for word in words)):
         print(f" Programs that{group.__name__.replace('_', ' ')}", flush=True)
-        wrong += group(rig)
+        try:
+            wrong += group(rig)
+        except Exception:  # the other groups are still worth their results
+            traceback.print_exc()
+            wrong.append(group.__name__)
     return wrong
 
 
