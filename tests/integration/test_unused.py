@@ -118,6 +118,13 @@ def test_a_busy_card_proves_nothing_about_a_client_of_mps(node, ct, look):
     assert "whether an earlier kernel of it still runs" in job["why"]
 
 
+def test_a_process_without_a_context_sends_nothing_however_busy_its_card_is(node, ct, look):
+    node.nvml_fault("utilisation", 100)
+    ct.plant("init_only", does="logging_thread")
+    until_unused(look, 1)
+    assert look()[0]["card_idle_seconds"] >= 1
+
+
 def test_another_driver_proves_nothing_until_the_sign_has_changed_under_it(node, ct, look):
     node.nvml_fault("newer_driver")
     ct.plant("job", does="steps_when_poked")
@@ -203,10 +210,10 @@ def test_a_job_without_a_card_has_a_state_and_unused_time(node, ct, does, state)
 def test_a_shell_and_its_monitors_lie_unused_whatever_the_trainer_below_it_does(node, ct, look):
     trainer = ct.holder("job", does="tokenise")
     board = ct.holder("bystander", does="answers_in_threads")
+    smi = ct.holder("monitor", does="prints_tables")
     ct.write("/root/smi", "#!/usr/bin/python3 -S\nimport json; print('0 %' * 600)", "755")
-    ct.write("/root/smi-l", "#!/usr/bin/python3 -Su\nimport time\nwhile 1: print('0 %' * 600); time.sleep(1)", "755")
     loop = "while true; do /root/smi; date; sleep 3; done"
-    ct.spawn("sh", "-c", f"/root/smi-l | tee /root/smi.log & {loop} & {board.command} & {trainer.command}; true")
+    ct.spawn("sh", "-c", f"{smi.command} | tee /root/smi.log & {loop} & {board.command} & {trainer.command}; true")
     trainer.wait()
     board.wait()
     shell = node.parent_of(trainer.pid)

@@ -46,6 +46,7 @@ def look(at, main=PARKED, **more):
         pytest.param(look(0), look(300, opened=50), 400, id="somebody else's connections"),
         pytest.param(look(0), look(300, moved=20 << 20), 0, id="a thread reads"),
         pytest.param(look(0), look(300, moved=20 << 20, children=[1]), 400, id="a monitor starts again and again"),
+        pytest.param(look(0), look(300, faults=243 * 100, has_a_monitor=True), 400, id="nvidia-smi -l 3"),
         pytest.param(look(0), look(300, moved=200 << 20, children=[1]), 0, id="children copy files"),
         pytest.param(look(0), look(300, checkpoint_bytes=1), 0, id="a slow save"),
         pytest.param(look(300), look(299), 100, id="overtaken"),

@@ -35,7 +35,7 @@ def read(watch: JobWatch) -> Totals | None:
     all_ticks = sum(stat.cpu_ticks + stat.child_ticks for stat in stats.values())
     totals = Totals(
         at=uptime(),
-        sign={} if watch.job.cardless else channels.read(watch.context_owners),
+        sign={} if watch.job.cardless else channels.read(owners, watch.with_context),
         mains=mains,
         wakes={str(tid): thread.wakes for one in watched.values() for tid, thread in one.counters.threads.items()},
         sockets={},
@@ -44,6 +44,7 @@ def read(watch: JobWatch) -> Totals | None:
         paused=states.is_paused(watch.signs),
         awaits_a_lock=states.polls_a_lock(watch.signs),
         children=[*sorted(stats), sum(stat.child_faults for stat in stats.values())],
+        has_a_monitor=any(map(_only_looks, kin)),
         thread_cpu_seconds=own_ticks / TICKS_PER_SECOND - sum(main.cpu_seconds for main in mains),
         helper_cpu_seconds=(all_ticks - own_ticks) / TICKS_PER_SECOND,
         faults=sum(stat.faults for stat in stats.values()),
@@ -110,6 +111,10 @@ def _spin_mark(owner: Process, *, has_kernel: bool) -> int | None:
                 return None
         return zlib.crc32(first)
     return None
+
+
+def _only_looks(process: Process) -> bool:
+    return bool(process.opened) and not process.mapped
 
 
 def _checkpoint_bytes(process: Process) -> int:

@@ -15,7 +15,7 @@ _WAKES_FOR_A_FREEZE = 2
 _SECONDS_BETWEEN_FREEZES = 60  # replication's shortest schedule
 # In a second, what threads that log, tick or serve metrics stay below.
 _CHORE_BYTES, _CHORE_FAULTS, _CHORE_CPU_SECONDS = 16 << 10, 64, 0.05
-_FOR_STARTING_PROGRAMS = 16  # times those bytes and faults, as each start of a monitor loads it anew
+_FOR_A_MONITOR = 16  # times those bytes and faults. Beside an H200, nvidia-smi took 27 kB and 243 faults for each table
 _MAIN_FAULTS = 8  # in a second; the kernel's NUMA balancing makes some in any thread that runs
 
 
@@ -50,6 +50,7 @@ class Totals(NamedTuple):
     opened: int = 0  # connections that its container has made
     accepted: int | None = None  # connections to its container, if it may be a server
     children: Sequence[int] = ()  # changes when one of its processes comes or goes
+    has_a_monitor: bool = False  # one of its processes has a card open, and only looks
     thread_cpu_seconds: float = 0  # of the owners' other threads
     helper_cpu_seconds: float = 0  # of its other processes, living or not
     faults: int = 0
@@ -142,7 +143,8 @@ def _has_asked_a_service(before: Totals, now: Totals, freezes: int) -> bool:
 
 def _exceeds_chores(before: Totals, now: Totals, traffic: int) -> bool:
     """Tell whether the rest of the job has done more than chores. A total that has fallen as far is a doubt."""
-    allowance = 1 if now.children == before.children else _FOR_STARTING_PROGRAMS
+    may_monitor = now.has_a_monitor or now.children != before.children  # a loop may start one again and again
+    allowance = _FOR_A_MONITOR if may_monitor else 1
     gains = [
         (now.moved - before.moved + traffic, _CHORE_BYTES * allowance),
         (now.faults - before.faults, _CHORE_FAULTS * allowance),

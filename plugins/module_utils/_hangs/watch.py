@@ -84,6 +84,8 @@ class JobWatch:
         self._kin = {each.pid: each for each in kin}
         cards = [] if job.cardless else seen.cards_of(job)
         self._cards = [(card, loads[card.minor]) for card in cards if card.minor in loads]
+        listed = {pid for card, _ in self._cards for pid in card.clients}
+        self.with_context = {owner.pid for owner in job.owners if owner.maps_uvm or owner.pid in listed}
         insiders = {**self._kin, **{each.pid: each for each in job.launchers}}
         self._waits = Waits(insiders.values(), (each for each in seen.members if each.pid not in insiders))
         self._clocks = SchedulerClocks()
@@ -96,12 +98,6 @@ class JobWatch:
         """Whether each process could be read, and each owner still has its main thread."""
         all_read = len(self.watched) == len(self.kin)
         return all_read and all(owner.pid in self.watched[owner.pid].counters.threads for owner in self.job.owners)
-
-    @property
-    def context_owners(self) -> list[Process]:
-        """The owners that can send a card work. One that has only started CUDA cannot."""
-        listed = {pid for card, _ in self._cards for pid in card.clients}
-        return [owner for owner in self.job.owners if owner.maps_uvm or owner.pid in listed] or self.job.owners
 
     @property
     def untimed_waits(self) -> tuple[int, ...]:
@@ -167,7 +163,7 @@ class JobWatch:
             tuple(threads),
             holder=is_owner,
             helper=not is_owner and self._is_helper(process),
-            kernel=is_owner and self._has_kernel(process.pid),
+            kernel=is_owner and not self.job.cardless and self._has_kernel(process),
             moved=int((now.moved - earlier.moved) / seconds),
             new=before is None or not threads,
             takes_signals=now.takes_signals,
@@ -210,12 +206,14 @@ class JobWatch:
         known = process.name == "tee" or bool(HELPERS.search(" ".join(process.argv) + " "))
         return known or waits_for_children or launches_ranks(process, self._seen.processes)
 
-    def _has_kernel(self, pid: int) -> bool | None:
+    def _has_kernel(self, process: Process) -> bool | None:
+        pid = process.pid
+
         def on(card: Card, load: Load) -> bool | None:
             if load.gauge.busy == 0:
                 return False
             if pid not in card.clients:
-                return None
+                return None if pid in self.with_context or process.unreadable else False
             is_the_jobs = list(card.clients) == [pid] or not (self._is_shared(card) or load.active)
             if pid in card.mps_clients:  # the driver may charge its kernels to the server
                 return is_the_jobs or load.has_kernel(pid) or None
@@ -223,8 +221,7 @@ class JobWatch:
 
         listed = [(card, load) for card, load in self._cards if pid in card.clients]
         answers = [on(card, load) for card, load in listed or self._cards]
-        unread = None in answers or not (answers or self.job.cardless)
-        return True if True in answers else None if unread else False
+        return True if True in answers else None if None in answers or not answers else False
 
 
 def _with_gains(thread: Thread, now: ThreadCounters, before: ThreadCounters | None, seconds: float) -> Thread:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from .._linux import procfs
 from .._linux.reading import read_each
@@ -25,13 +25,20 @@ _LARGEST_MAPPING = 2 * MIB  # larger ones change while a rank only waits in NCCL
 _MOST_MAPPINGS = 1024
 
 
-def read(processes: Sequence[Process]) -> Sign | None:
-    """Return the sign of these CUDA processes, or None if that of any one cannot be read."""
+def read(processes: Sequence[Process], with_context: Collection[int]) -> Sign | None:
+    """Return the sign of these CUDA processes, or None if that of any one cannot be read.
+
+    `with_context` has the pids that must show the sign. A process that has only started CUDA has no channels yet.
+    """
     by_pid = {process.pid: process for process in processes}
-    found, hung = read_each(by_pid, lambda pid: _checksums(by_pid[pid]))
-    if hung or not all(found.values()):
-        return None
-    return {mapping: checksum for checksums in found.values() for mapping, checksum in checksums.items()}
+    found, _ = read_each(by_pid, lambda pid: _checksums(by_pid[pid]))
+    sign: dict[str, int] = {}
+    for pid in by_pid:
+        checksums = found.get(pid)
+        if checksums is None or (pid in with_context and not checksums):
+            return None
+        sign.update(checksums)
+    return sign
 
 
 def is_measured(driver: str) -> bool:
@@ -46,21 +53,21 @@ def shows_work(before: Sign | None, now: Sign | None) -> bool:
     return any(before[mapping] != now[mapping] for mapping in before.keys() & now.keys())
 
 
-def _checksums(process: Process) -> dict[str, int]:
-    """Return the checksum of each small shared mapping. A dead leader shows nothing, so a living thread is read."""
+def _checksums(process: Process) -> dict[str, int] | None:
+    """Return the checksum of each small mapping. A dead leader shows nothing, so a living thread is read."""
     maps = procfs.read(f"/proc/{process.thread}/maps")
     sizes = {int(start, 16): int(end, 16) - int(start, 16) for start, end in _MAPPING.findall(maps)}
     small = {start: size for start, size in sizes.items() if size <= _LARGEST_MAPPING}
-    if len(small) > _MOST_MAPPINGS:
-        return {}
+    if not maps or len(small) > _MOST_MAPPINGS:
+        return None
     checksums = {}
     try:
         with open(f"/proc/{process.thread}/mem", "rb", 0) as memory:
             for start, size in small.items():
                 content = os.pread(memory.fileno(), size, start)
                 if len(content) < size:
-                    return {}
+                    return None
                 checksums[f"{process.pid}:{start:x}"] = zlib.crc32(content)
     except (OSError, OverflowError):
-        return {}
+        return None
     return checksums

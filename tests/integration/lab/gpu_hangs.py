@@ -74,6 +74,17 @@ def _look(rig, kind):
     return job
 
 
+def _variables():
+    """Return the programs' environment. JAX needs CUDA's toolkit, to which a container lacks the links in /etc."""
+    toolkit = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve().parents[1]
+    return {
+        "HOME": "/root",
+        "PATH": f"{Path(shutil.which('nvidia-smi')).parent}:{toolkit}/bin:/usr/bin",
+        "XLA_FLAGS": f"--xla_gpu_cuda_data_dir={toolkit}",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    }
+
+
 class Crowd:
     """Programs that run side by side on the card, in containers that end with it."""
 
@@ -85,8 +96,7 @@ class Crowd:
 
     def __enter__(self):
         homes = {kind: self._container_for(kind) for kind in self.known}
-        tools = Path(shutil.which("nvidia-smi")).parent
-        variables = {"HOME": "/root", "PATH": f"{tools}:/usr/bin", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        variables = _variables()
         for kind, ct in homes.items():
             command = [self._rig.torch.python, *TORCHRUN * _has_ranks(kind), HABITS, kind]
             ct.spawn(*command, env=variables, log=f"/root/{kind}.log")

@@ -380,6 +380,15 @@ def beside_a_monitors_loop():
     empty_queue()
 
 
+def prints_tables():
+    """With the bytes and the page faults of `nvidia-smi -l 1` beside an H200."""
+    while True:
+        with mmap.mmap(-1, 243 * mmap.PAGESIZE) as memory:
+            memory.write(bytes(len(memory)))
+        print("x" * 27_000, flush=True)
+        time.sleep(1)
+
+
 def sleeps_beside_its_server():
     """As Gradio does."""
     _beside(unused_web_server)

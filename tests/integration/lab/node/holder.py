@@ -106,7 +106,7 @@ def take_cards(mib, listed):
     for minor in filter(None, OPTIONS.get("touches", "").split(",")):  # as CUDA does with each card that it can see
         os.open(f"/dev/nvidia{minor}", os.O_PATH)
         map_file(f"dev/nvidia{minor}", tree)
-    if OPTIONS.get("sign") != "missing":
+    if listed and OPTIONS.get("sign") != "missing":
         map_channels(tree)
     os.close(tree)
     # The driver's thread is a native one. If it took the signal, Python's handler would wait for the main thread.
