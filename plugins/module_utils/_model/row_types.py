@@ -124,6 +124,8 @@ class JobRow(TypedDict, total=False):
     state: str | None
     quiet_seconds: int | None
     why: str | None
+    card_idle_seconds: int | None
+    idles: bool | None
     unused_seconds: int | None
     abandoned: bool
     stacks: list[StackRow]

@@ -143,9 +143,23 @@ def job(job: Job, seen: Observation) -> JobRow:
 def _condition(job: Job) -> JobRow:
     """Return the job's state. A leftover has none."""
     if not job.live:
-        return {"state": None, "quiet_seconds": None, "why": None, "unused_seconds": None}
+        return {
+            "state": None,
+            "quiet_seconds": None,
+            "why": None,
+            "card_idle_seconds": None,
+            "idles": None,
+            "unused_seconds": None,
+        }
     state, quiet, why = job.condition
-    return {"state": state.value, "quiet_seconds": quiet, "why": why, "unused_seconds": job.findings.unused_seconds}
+    return {
+        "state": state.value,
+        "quiet_seconds": quiet,
+        "why": "; ".join(filter(None, (why, job.findings.unproven))),
+        "card_idle_seconds": job.findings.card_idle_seconds,
+        "idles": job.findings.idles,
+        "unused_seconds": job.findings.unused_seconds,
+    }
 
 
 def cpu_job(process: Process, seen: Observation) -> JobRow:

@@ -36,6 +36,7 @@ class CardOptions:
     tolerance_mib: int
     nvml_timeout: float
     hung_after: float
+    idle_after: float
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ...module_utils._model.text import ranges, shortened, spoken
 
 _COMMAND_WIDTH, _LABEL_WIDTH, _MOST_STACKS = 60, 40, 8
 _MOST_RUNS = 3
-_NEEDS_NO_ATTENTION = 4
+_NEEDS_NO_ATTENTION = 5
 
 
 def headline(job: JobRow) -> str:
@@ -38,8 +38,8 @@ def state(job: JobRow) -> str:
     words = f"{job['state']} for {spoken(job['quiet_seconds'] or 0)}" if stuck else str(job["state"] or "")
     if not job["live"]:
         words = str(job["kind"])
-    elif job.get("unused_seconds") and job["state"] != "hung":
-        words += f", cards unused for {spoken(job['unused_seconds'] or 0)}"
+    elif job["state"] != "hung":
+        words += _idleness(job)
     if job.get("abandoned"):
         words += ", abandoned"
     if job.get("ended"):
@@ -51,13 +51,27 @@ def state(job: JobRow) -> str:
     return f"KEPT, {words}" if job.get("kept") else words
 
 
+def _idleness(job: JobRow) -> str:
+    words = f", cards unused for {spoken(job['unused_seconds'] or 0)}" if job.get("unused_seconds") else ""
+    if job.get("idles") and job["card_idle_seconds"] != job["unused_seconds"]:
+        words += f", no work sent to its cards for {spoken(job['card_idle_seconds'] or 0)}"
+    return words
+
+
 def worth_showing(row: Row, most: int) -> list[JobRow]:
     """Return all jobs that need attention, the worst first, and then as many of the others as there is room for."""
     doomed = {(each["node_pid"], each["container_pid"]) for each in row.get("ends", ())}
 
     def rank(job: JobRow) -> int:
         goes = job.get("ended") or any((each["node_pid"], each["container_pid"]) in doomed for each in job["pids"])
-        signs = (job["state"] == "hung", goes, job["state"] == "stalled", not job["live"], job.get("unused_seconds"))
+        signs = (
+            job["state"] == "hung",
+            goes,
+            job["state"] == "stalled",
+            not job["live"],
+            job.get("idles"),
+            job.get("unused_seconds"),
+        )
         return next((at for at, holds in enumerate(signs) if holds), len(signs))
 
     ranked = sorted(((rank(job), job) for job in row.get("jobs", ())), key=lambda pair: pair[0])

@@ -106,7 +106,7 @@ def _container(row: Row) -> str:
 
 
 def _stuck(job: JobRow) -> bool:
-    return job["state"] in ("stalled", "hung")
+    return job["state"] in ("stalled", "hung") or bool(job.get("idles"))
 
 
 def _card(gpu: GpuRow) -> str:
