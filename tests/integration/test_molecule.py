@@ -9,7 +9,7 @@ from lab.toolbox import PROJECT
 
 @pytest.mark.parametrize(
     ("scenario", "kind"),
-    [("default", "zombie"), pytest.param("restart", "stuck", marks=pytest.mark.thorough), ("modules", "job")],
+    [("default", "zombie"), ("restart", "stuck"), ("modules", "job")],
 )
 def test_scenario(lab, node, ct, scenario, kind):
     holder, cache = ct.plant(kind), plant_inductor(ct, "/tmp/torchinductor_root")

@@ -11,6 +11,7 @@ import pytest
 from lab.api import Api, Refused
 from lab.containers import until
 from lab.extras import find_python
+from lab.inbox import Inbox
 from lab.nodes import answer_of
 from lab.released import released
 from lab.toolbox import PROJECT
@@ -697,3 +698,50 @@ def test_without_requests_the_advice_is_one_line(node, ct):
         node.start_module("gpu_holder_info", source="/run/bare:/run/project/collections", vmid=200, **login)
     )
     assert answer["advice"] == "on the node: apt install python3-requests"
+
+
+def test_a_restart_with_a_token(node, ct, reset):
+    listing, login = fill_shm(ct), node.cluster.api.token()
+    ct.plant("stuck")
+    answer = reset(**login)
+    assert (answer["ready"], answer["action"]) == (True, "restarted"), answer
+    identity = f"{login['api_user']}!{login['api_token_id']}"
+    assert node.tasks() == [("vzstop", identity), ("vzstart", identity)]
+    assert node.used() == [0, 0]
+    assert ct.sh(SHM_LISTING) == listing
+
+
+def test_a_status_or_a_pass_during_our_restart_says_so_and_raises_no_alarm(lab, node, ct):
+    listing, paused = fill_shm(ct), pause_in_start(node, ct)
+    running = node.start_module("pct_gpu_reset", vmid=200, restart="always")
+    paused()
+    with Inbox() as inbox:
+        for playbook in ("gpu_status.yml", "watchdog.yml"):
+            play = lab.play(playbook, vmid=200, gpu_reset_notify=inbox.url, gpu_reset_fail_on_broken=True)
+            assert play.status == 0, play
+            assert play.row["reason"] == "in_progress"
+            assert "container 200 is being restarted" in play.output
+            assert "umount" not in play.output
+            assert "DOWN" not in play.output
+        assert inbox.messages == []
+    node.path("/run/go").touch()
+    assert answer_of(running)["ready"]
+    assert ct.sh(SHM_LISTING) == listing
+
+
+def test_a_dev_shm_that_is_not_back_keeps_no_card_from_being_freed(node, reset):
+    ct = node.container(200, systemd=True)
+    ct.unit(
+        "shm",
+        "/bin/sh -c '[ -e /root/later ] || exit 0; umount -R /dev/shm; umount /dev/shm; rmdir /dev/shm'",
+        "Type=oneshot",
+        enabled=True,
+    )
+    fill_shm(ct)
+    ct.write("/root/later")
+    assert reset(restart="always")["reason"] == "restart_unsafe"
+    ct.plant("zombie")
+    answer = reset()
+    assert node.used() == [0, 0]
+    assert answer["reason"] == "restart_unsafe", answer
+    assert reset(shm="discard")["ready"]

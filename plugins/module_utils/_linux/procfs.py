@@ -232,5 +232,9 @@ def total_memory() -> int:
     return int(fields("/proc/meminfo")["MemTotal"].split()[0]) << 10
 
 
+def available_memory() -> int:
+    return int(fields("/proc/meminfo")["MemAvailable"].split()[0]) << 10
+
+
 def boot_id() -> str:
     return text("/proc/sys/kernel/random/boot_id").strip()

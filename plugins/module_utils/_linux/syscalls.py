@@ -18,6 +18,8 @@ _AT_EMPTY_PATH = 0x1000
 _AT_STATX_DONT_SYNC = 0x4000
 _STATX_WANTED = 0x341  # type, time of change, inode, size
 _OPEN_TREE, _MOVE_MOUNT, _FSCONFIG, _FSPICK, _PIDFD_GETFD = 428, 429, 431, 433, 438  # on every architecture
+_MOUNT_SETATTR = 442
+_MOUNT_ATTR_NODEV, _MOUNT_ATTR_NOSYMFOLLOW = 0x4, 0x200000
 _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
 _OPEN_TREE_CLONE = 1
 _FSCONFIG_SET_STRING, _FSCONFIG_RECONFIGURE = 1, 7
@@ -94,6 +96,12 @@ def exchange(one: str, other: str) -> None:
 def clone_mount(directory: int) -> int:
     """A descriptor for a detached copy of the mount at an open directory."""
     return _checked(_libc.syscall(_OPEN_TREE, directory, b"", _OPEN_TREE_CLONE | os.O_CLOEXEC | _AT_EMPTY_PATH))
+
+
+def make_inert(mount: int) -> None:
+    """Have a detached mount follow no link, open no device and receive no other mount."""
+    settings = struct.pack("4Q", _MOUNT_ATTR_NODEV | _MOUNT_ATTR_NOSYMFOLLOW, 0, _MS_PRIVATE, 0)
+    _checked(_libc.syscall(_MOUNT_SETATTR, mount, b"", _AT_EMPTY_PATH, settings, ctypes.c_size_t(len(settings))))
 
 
 def attach_mount(mount: int, directory: int) -> None:

@@ -41,8 +41,11 @@ class Reason(Enum):
 
 KEEP_DEVICES = "without persistence mode (`systemctl enable --now nvidia-persistenced`) it is missing after each boot"
 
-# Of a watchdog's pass that has nothing to do, or waits for cards.
-QUIET_PASS = tuple(each.value for each in (Reason.RUNNING, Reason.FINISHED, Reason.NO_RUN, Reason.BUSY, Reason.CLAIMED))
+# Of a watchdog's pass that has nothing to do, or waits for cards or for a restart.
+QUIET_PASS = tuple(
+    reason.value
+    for reason in (Reason.RUNNING, Reason.FINISHED, Reason.NO_RUN, Reason.BUSY, Reason.CLAIMED, Reason.IN_PROGRESS)
+)
 # The only failures for those who just list holders.
 FAILURES_TO_LOOK = (Reason.CANNOT_VERIFY.value, Reason.API_ERROR.value, Reason.BAD_INPUT.value)
 

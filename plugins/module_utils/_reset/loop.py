@@ -268,6 +268,8 @@ class ResetLoop:
             return
         if self._restart and not self._check_mode and (tried.mib_left_by_restart or tried.restarted):
             self._restart.remember_memory_left(seen, self._policy.tolerance_mib)
+        if self._restart:
+            self._restart.require_files_back()
         wait = self._deadline.within(self._deadline.left if self._options.live_jobs == "wait" else 0)
         # The checks inside the container are slow, and the last verification runs them.
         Verification(self._observer, self._outcome, self._checks).run(

@@ -42,7 +42,7 @@ class Boot:
                 self.put_shm_back(self._shm)
 
     def put_shm_back(self, parking: Parking) -> None:
-        covered, size = shm.put_back(parking, self.guest)
+        covered, size = parking.mount_in(self.guest)
         self._shm_is_back = True
         if covered:
             self._warnings.append(f"the kept /dev/shm covers files made since the start: {listing(covered)}")
@@ -73,19 +73,36 @@ class Boot:
 
     def put_tmp_back(self) -> None:
         """Do so after `wait`. Raise a refusal if the files have to go on waiting."""
-        where = f"on the node at {self._tmp.path}" if self._tmp else f"at {tmp.WAITING}"
         problem = "its boot has not got as far as /tmp"
         try:
             if not self._may_yet_empty_tmp:
-                if renamed := tmp.put_back(self.guest, self._tmp):
-                    self._warnings.append(
-                        f"what the boot had put in the place of a kept file is now {listing(renamed)}"
-                    )
+                if self._tmp:
+                    self._put_parked_tmp_back(self._tmp)
+                if tmp.is_hidden(self.guest):
+                    self._tell_of_renamed(tmp.unhide(self.guest))
                 return
         except OSError as error:
             problem = str(error)
+        where = f"on the node at {self._tmp.path}" if self._tmp and self._tmp.occupied else f"in {tmp.HIDEOUT}"
         raise Refusal(
             Reason.RESTART_UNSAFE,
-            f"container {self.guest.vmid} runs, but the files of its /tmp are not back: {problem}",
-            f"run again; they wait {where}, and some may be in /tmp/before-restart-*",
+            f"container {self.guest.vmid} runs, but the files of its /tmp are not back, and wait {where}: {problem}",
+            "remove the cause and run again; or go on without them with -e gpu_reset_tmp=discard",
         )
+
+    def _put_parked_tmp_back(self, parking: Parking) -> None:
+        """Copy the files, as the boot's services may have sockets in the new /tmp. Failing that, mount the old one."""
+        try:
+            if not parking.is_mounted_in(self.guest):
+                self._tell_of_renamed(tmp.copy_back(self.guest, parking))
+        except OSError as error:
+            covered, _ = parking.mount_in(self.guest)
+            covers = f", and covers files made since the start: {listing(covered)}" if covered else ""
+            self._warnings.append(
+                f"the kept /tmp could not be copied ({error}), so it is mounted on the new one{covers}"
+            )
+        parking.vacate()
+
+    def _tell_of_renamed(self, renamed: list[str]) -> None:
+        if renamed:
+            self._warnings.append(f"what the boot had put in the place of a kept file is now {listing(renamed)}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import time
 
 from .._linux import children, paths, state, syscalls
@@ -12,6 +13,7 @@ from .._target.container import Container
 from .._target.target import LOOK_SECONDS
 
 SHM, TMP = "/dev/shm", "/tmp"
+_MOST_NAMES = 20
 
 
 class Parking:
@@ -42,6 +44,31 @@ class Parking:
             syscalls.make_private(self.path)
 
         children.call_all([move], LOOK_SECONDS)
+
+    def is_mounted_in(self, guest: Container) -> bool:
+        parked = os.stat(self.path)
+        return guest.call(lambda: os.path.samestat(parked, os.lstat(self.point)))
+
+    def mount_in(self, guest: Container) -> tuple[list[str], int | None]:
+        """Put the mount at its old place, unless it is there already. Return the names and the size that it covers."""
+
+        def move() -> tuple[list[str], int | None]:
+            parked = os.open(self.path, os.O_RDONLY)
+            clone = syscalls.clone_mount(parked)
+            is_tmpfs = guest.mounts().mount_of(self.point)[2:4] == (self.point, "tmpfs")
+            guest.enter(as_its_root=False)
+            target = paths.open_directory(self.point)
+            if os.path.samestat(os.fstat(target), os.fstat(parked)):
+                return [], None
+            syscalls.attach_mount(clone, target)
+            return first_names(target), capacity(target) if is_tmpfs else None
+
+        return children.call_all([move], LOOK_SECONDS)[0]
+
+    @property
+    def used_bytes(self) -> int:
+        usage = os.statvfs(self.path)
+        return (usage.f_blocks - usage.f_bfree) * usage.f_frsize
 
     def set_aside(self) -> None:
         """Make room, and keep what waits here for its owner to take."""
@@ -89,3 +116,21 @@ def obstacle(guest: Container, point: str) -> str:
     except OSError as error:
         return "it is a link" if isinstance(error, NotADirectoryError) else str(error)
     return ""
+
+
+def first_names(directory: str | int, ignored: re.Pattern[str] | None = None) -> list[str]:
+    """Return the first few names in a directory, so that the cost does not grow with it."""
+    found = []
+    with os.scandir(directory) as entries:
+        for entry in entries:
+            if not (ignored and ignored.fullmatch(entry.name)):
+                found.append(entry.name)
+            if len(found) == _MOST_NAMES:
+                break
+    return sorted(found)
+
+
+def capacity(directory: str | int) -> int:
+    """Return the size of a directory's file system, in bytes."""
+    usage = os.statvfs(directory)
+    return usage.f_blocks * usage.f_frsize

@@ -23,7 +23,7 @@ from .._proxmox import node_files
 from .._proxmox.tasks import STOPS, Upid
 from .._request.request import RestartOptions
 from .._target.container import Container
-from . import entrypoint, preflight
+from . import entrypoint, preflight, tmp
 from .boot import Boot
 from .carry import Carry
 from .journal import DONE, RESTORING, STARTING, STOPPING, Journal
@@ -57,6 +57,7 @@ class Restart:
         self._lock = lock
         self._parking = Parkings(vmid)
         self._node_lock = -1
+        self._not_back: Refusal | None = None  # why a kept /dev/shm or /tmp still waits
 
     def check(self, deadline: Deadline) -> Carry:
         """Refuse unless the container would come back whole. Return what the restart must keep."""
@@ -73,17 +74,42 @@ class Restart:
 
     def recover_tmp(self, deadline: Deadline) -> None:
         """Put back a /tmp that still waits in the container, as after somebody else's start or a reboot of the node."""
+        if self._not_back:  # the worker has just tried
+            return
         if self._lock is None:
             self._outcome.predict("would put back the files of /tmp that an earlier restart has kept")
             return
         warnings: list[str] = []
         boot = Boot(self._attached(), None, warnings)
         boot.wait(deadline)
-        boot.put_tmp_back()
-        self._outcome.changed = True
-        self._outcome.note("tmp", "the files of /tmp that an earlier restart has kept are back")
+        try:
+            boot.put_tmp_back()
+        except Refusal as refusal:
+            self._not_back = refusal
+        else:
+            self._outcome.changed = True
+            self._outcome.note("tmp", "the files of /tmp that an earlier restart has kept are back")
         for warning in warnings:
             self._outcome.warn(warning)
+
+    def require_files_back(self) -> None:
+        """Refuse while a kept /dev/shm or /tmp is not back, unless the caller goes on without it.
+
+        This comes once the cards are free, so that waiting files never stand in the way of that.
+        """
+        if self._not_back is None:
+            return
+        choices = {"shm": self._options.shm, "tmp": self._options.tmp}
+        if any(choices[name] != "discard" for name in self._waiting()):
+            raise self._not_back
+        self._abandon(Journal.load(self._vmid))
+
+    def _waiting(self) -> list[str]:
+        """Return which of `shm` and `tmp` have been kept, and are not back."""
+        guest = self._container.running()
+        is_hidden = guest is not None and tmp.is_hidden(guest)
+        waits = {"shm": self._parking.shm.occupied, "tmp": self._parking.tmp.occupied or is_hidden}
+        return [name for name, is_waiting in waits.items() if is_waiting]
 
     def require_no_return(self, job: Job) -> None:
         entrypoint.require_no_return(job, self._vmid, self._container.config, self._attached())
@@ -253,10 +279,17 @@ class Restart:
         if journal.phase == DONE and journal.carried_bytes is not None:
             self._tell_of_carried(journal.carried_bytes)
         outcome.changed |= journal.phase != DONE
-        if journal.refusal:
+        self._require_container_back(journal, is_up=guest is not None, worker_lives=not finished)
+
+    def _require_container_back(self, journal: Journal, *, is_up: bool, worker_lives: bool) -> None:
+        """Raise the worker's failure. If only kept files are not back, that is left to `require_files_back`."""
+        self._not_back = None
+        if journal.refusal and journal.phase == RESTORING and is_up and self._waiting():
+            self._not_back = journal.refusal
+        elif journal.refusal:
             raise journal.refusal
-        if journal.phase != DONE:
-            raise self._unfinished(journal, worker_lives=not finished)
+        elif journal.phase != DONE:
+            raise self._unfinished(journal, worker_lives=worker_lives)
 
     def _retell(self, journal: Journal) -> None:
         for when, step, detail in journal.events:

@@ -12,8 +12,9 @@ from .._outcome.results import LeftDown, Parked
 from .._proxmox.tasks import STOPS
 from .._target.container import Container
 from .._target.target import Target
+from . import tmp
 from .journal import DONE, STOPPING, Journal
-from .parking import SHM, Parkings
+from .parking import SHM, Parking, Parkings
 
 
 def require_no_restart(target: Target) -> None:
@@ -23,7 +24,7 @@ def require_no_restart(target: Target) -> None:
     journal = Journal.load(target.vmid)
     if journal.phase == DONE:
         return
-    if state.is_flocked(state.lock_path(str(target.vmid))):
+    if _is_under_way(target.vmid):
         raise in_progress(target.vmid)
     target.attach()
     if Parkings(target.vmid).occupied and journal.boot_is_ours(target):
@@ -50,15 +51,34 @@ def in_progress(vmid: int) -> Refusal:
 
 
 def tell_of_unfinished(container: Container, outcome: Outcome) -> None:
-    """Add to a finished outcome that we have left the container down, or its mounts on the node."""
-    if outcome.refusal:
-        with contextlib.suppress(Refusal, OSError):
-            if Journal.load(container.vmid).stop_is_ours() and not container.running(fresh=True):
-                _tell_of_down(container, outcome)
+    """Add to a finished outcome that a restart is under way, or has left the container down or its files waiting."""
+    under_way = False
+    with contextlib.suppress(Refusal, OSError):
+        under_way = _is_under_way(container.vmid)
+        if under_way and not outcome.changed:
+            # Whatever an onlooker has found out about the container is about to change.
+            if outcome.refusal or outcome.readings.first:
+                outcome.refusal = in_progress(container.vmid)
+        elif outcome.refusal and Journal.load(container.vmid).stop_is_ours() and not container.running(fresh=True):
+            _tell_of_down(container, outcome)
     for parking in Parkings(container.vmid).all:
-        for path in reversed(parking.in_use()):
-            if parking.point == SHM:
-                outcome.add(Parked(path))
+        _tell_of_parked(parking, container, outcome, under_way=under_way)
+    if not under_way and tmp.is_hidden(container):
+        outcome.warn(f"files of an earlier boot's /tmp wait in {tmp.HIDEOUT}, until a reset can put them back")
+
+
+def _is_under_way(vmid: int) -> bool:
+    """Tell whether a restart is unfinished, and its worker or another run is at work on it."""
+    return Journal.load(vmid).phase != DONE and state.is_flocked(state.lock_path(str(vmid)))
+
+
+def _tell_of_parked(parking: Parking, container: Container, outcome: Outcome, *, under_way: bool) -> None:
+    for path in reversed(parking.in_use()):
+        if parking.point == SHM:
+            outcome.add(Parked(path))
+        if under_way and path == parking.path:
+            outcome.warn(f"its {parking.point} waits on {container.node.name} at {path}, and the restart puts it back")
+        else:
             outcome.warn(
                 f"the {parking.point} of an earlier boot is parked on {container.node.name} at {path}, and goes only "
                 f"into a boot that we start; else copy from there what you need, and drop it with `umount {path}`"

@@ -2,13 +2,13 @@
 """Keeping the files in a container's /tmp through a boot that would empty it.
 
 A tmpfs is parked on the node. A folder is renamed, and mounted at its old place until the stop. Either way, its entries
-move into the new /tmp once the boot has emptied that.
+move into the new /tmp once the boot has emptied that. Between two file systems they are copied first, and the
+original stays whole until all of the copy is in place, so the work can begin again after any interruption.
 """
 
 from __future__ import annotations
 
 import contextlib
-import errno
 import glob
 import itertools
 import os
@@ -20,16 +20,20 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._linux import children, syscalls
+from .._linux import procfs, syscalls
 from .._linux.paths import open_directory
 from .._target.container import Container
 from .._target.files import small_file
 from .._target.target import Target
+from . import trees
 from .parking import TMP, Parking
 
 HIDEOUT = "/.cleanslate-gpu"  # root's alone, and on the file system of /tmp
 WAITING = f"{HIDEOUT}/tmp"
-_OF_THE_OLD_BOOT = re.compile(r"systemd-private-.*|snap-private-tmp|\.(X11|ICE|XIM|font|Test)-unix")
+_STAGING = ".cleanslate-gpu-copy-"  # begins the name of a folder in /tmp that has only copies
+_OF_THE_OLD_BOOT = re.compile(
+    rf"systemd-private-.*|snap-private-tmp|\.(X11|ICE|XIM|font|Test)-unix|{re.escape(_STAGING)}.*"
+)
 _CACHES = re.compile(
     r"torchinductor_.*|hsperfdata_.*|pymp-.*|node-compile-cache|__pycache__|cleanslate-gpu-\w+|ansible_.*"
 )
@@ -38,6 +42,7 @@ _LARGEST_LOCK = 128
 _RULE_FOLDERS = ("/usr/lib/tmpfiles.d", "/usr/local/lib/tmpfiles.d", "/etc/tmpfiles.d")  # the later one wins
 _EMPTYING_RULE = re.compile(r"^[ \t]*([DRr]\S*[ \t]+/tmp(/\*?)?\s|e!\S*[ \t]+/tmp/?\s)", re.MULTILINE)
 _MOST_NAMES = 20
+_DEEPEST_MERGE = 20
 _MOVING_SECONDS = 3600
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -65,7 +70,6 @@ def doomed(target: Target) -> Doomed | None:
             "its boot does not say when it has emptied it": by_script,
             "it is a mount of its own": not in_memory and mount.point == TMP,
             "its file system cannot rename a folder": not in_memory and mount.kind == "overlay",
-            f"{WAITING} is still there from an earlier restart": os.path.lexists(WAITING),
         }
         files = sorted(itertools.islice(_user_files(), _MOST_NAMES))
         return Doomed(in_memory, files, next((why for why, holds in obstacles.items() if holds), ""))
@@ -77,9 +81,9 @@ def hide(guest: Container) -> None:
     """Put the folder out of the boot's way. Until the stop, the container's processes find it where it was."""
 
     def move() -> None:
-        with contextlib.suppress(FileNotFoundError):
-            os.rmdir(HIDEOUT)
-        os.mkdir(HIDEOUT, 0o700)
+        os.makedirs(HIDEOUT, 0o700, exist_ok=True)
+        if os.path.lexists(WAITING):  # from an earlier restart
+            os.rename(WAITING, f"{WAITING}.{time.time_ns()}")
         os.mkdir(WAITING)
         shutil.copymode(TMP, WAITING)
         clone = syscalls.clone_mount(open_directory(TMP))
@@ -93,18 +97,20 @@ def is_hidden(guest: Container) -> bool:
     return syscalls.identify(f"/proc/{guest.init}/root{HIDEOUT}") is not None
 
 
-def put_back(guest: Container, parking: Parking | None = None) -> list[str]:
-    """Move all that waits into /tmp. Return the new paths of the boot's own files that were in the way."""
+def copy_back(guest: Container, parking: Parking) -> list[str]:
+    """Copy a parked tmpfs into /tmp. Return the new paths of the boot's own files that were in the way."""
+    if parking.used_bytes > procfs.available_memory():
+        raise OSError("the node has too little free memory for a copy")
+    return _copy_in(guest, parking.path, from_node=True)
 
-    def move() -> list[str]:
-        parked = os.open(parking.path, _DIRECTORY) if parking else None
-        guest.enter()
-        renamed = [] if parked is None else _move_in(parked)
-        return renamed + _unhide()
 
-    renamed = children.call_all([move], _MOVING_SECONDS)[0]
-    if parking:
-        parking.vacate()
+def unhide(guest: Container) -> list[str]:
+    """Move the hidden folders' entries into /tmp. Return the new paths of the files that were in the way."""
+    renamed = []
+    for folder in guest.call(_waiting_folders):
+        renamed += _move_in(guest, folder) if _is_beside_tmp(guest, folder) else _copy_in(guest, folder)
+        trees.remove(guest, folder)
+    guest.call(lambda: os.rmdir(HIDEOUT))
     return renamed
 
 
@@ -137,36 +143,46 @@ def _user_files() -> Iterator[str]:
                     yield os.path.relpath(entry.path, TMP)
 
 
-def _unhide() -> list[str]:
-    if not os.path.lexists(HIDEOUT):
-        return []
-    renamed = []
-    if os.path.lexists(WAITING):
-        waiting = open_directory(WAITING)
-        if os.path.samestat(os.fstat(waiting), os.lstat(TMP)):  # the container never stopped
-            syscalls.unmount(TMP)
-            syscalls.exchange(TMP, WAITING)
-            waiting = open_directory(WAITING)
-        renamed = _move_in(waiting)
-        shutil.rmtree(WAITING)  # only what was not to be carried is left
-    os.rmdir(HIDEOUT)
-    return renamed
+def _waiting_folders() -> list[str]:
+    """Return the hidden folders, oldest first. If the container never stopped, its /tmp is first put as it was."""
+    if os.path.lexists(WAITING) and os.path.samestat(os.lstat(WAITING), os.lstat(TMP)):
+        syscalls.unmount(TMP)
+        syscalls.exchange(TMP, WAITING)
+    return [*sorted(glob.glob(f"{WAITING}.*")), *glob.glob(WAITING)]
 
 
-def _move_in(source: int) -> list[str]:
-    """Move a folder's entries into /tmp. Nobody but root can reach the folder."""
+def _is_beside_tmp(guest: Container, folder: str) -> bool:
+    """Tell whether the folder is on the mount that has /tmp, so that its entries can be renamed."""
+    mounts = guest.mounts()
+    return mounts.mount_of(folder) == mounts.mount_of(TMP)
+
+
+def _copy_in(guest: Container, source: str, *, from_node: bool = False) -> list[str]:
+    """Copy a folder to where no user can reach it, and move the copy's entries into /tmp."""
+    for abandoned in guest.call(_staging_folders):
+        trees.remove(guest, abandoned)
+    staging, copy = guest.call(_new_staging_folder)
     try:
-        return _merge(source, open_directory(TMP), TMP)
-    except OSError as error:
-        if error.errno != errno.EXDEV:
-            raise
-    # The copy is made where no user can swap a name for a link.
-    staging = tempfile.mkdtemp(prefix="before-restart-", dir=TMP)
-    os.fchdir(source)
-    _copy_across(".", staging, {})
-    renamed = _merge(open_directory(staging), open_directory(TMP), TMP)
-    shutil.rmtree(staging)
-    return renamed
+        trees.copy(guest, source, copy, from_node=from_node)
+        return _move_in(guest, copy)
+    finally:
+        trees.remove(guest, staging)
+
+
+def _staging_folders() -> list[str]:
+    found = ((path, os.lstat(path)) for path in glob.glob(f"{TMP}/{_STAGING}*"))
+    return [path for path, status in found if stat.S_ISDIR(status.st_mode) and status.st_uid == 0]
+
+
+def _new_staging_folder() -> tuple[str, str]:
+    """Return a new private folder in /tmp, and one inside it. The inner one gets the open mode of what is copied."""
+    os.close(open_directory(TMP))  # which refuses a link
+    staging = tempfile.mkdtemp(prefix=_STAGING, dir=TMP)
+    return staging, tempfile.mkdtemp(dir=staging)
+
+
+def _move_in(guest: Container, folder: str) -> list[str]:
+    return guest.call(lambda: _merge(open_directory(folder), open_directory(TMP), TMP), _MOVING_SECONDS)
 
 
 def _merge(source: int, target: int, path: str) -> list[str]:
@@ -177,7 +193,8 @@ def _merge(source: int, target: int, path: str) -> list[str]:
             syscalls.rename_to_new(source, name, target, name)
         except FileExistsError:
             old, new = entry.stat(follow_symlinks=False), os.lstat(name, dir_fd=target)
-            if stat.S_ISDIR(old.st_mode) and stat.S_ISDIR(new.st_mode) and old.st_uid == new.st_uid:
+            alike = stat.S_ISDIR(old.st_mode) and stat.S_ISDIR(new.st_mode) and old.st_uid == new.st_uid
+            if alike and path.count("/") < _DEEPEST_MERGE:
                 with _opened(name, source) as inner, _opened(name, target) as outer:
                     renamed += _merge(inner, outer, f"{path}/{name}")
             else:
@@ -196,21 +213,3 @@ def _opened(name: str, parent: int) -> Iterator[int]:
         yield directory
     finally:
         os.close(directory)
-
-
-def _copy_across(source: str, target: str, copies: dict[int, str]) -> None:
-    """Move a tree to another file system, a file at a time, so that memory never has to hold it twice."""
-    for entry in list(filter(_is_carried, os.scandir(source))):
-        status, path = entry.stat(follow_symlinks=False), f"{target}/{entry.name}"
-        if stat.S_ISDIR(status.st_mode):
-            os.mkdir(path)
-            _copy_across(entry.path, path, copies)
-        elif status.st_ino in copies:
-            os.link(copies[status.st_ino], path, follow_symlinks=False)
-        else:
-            copies[status.st_ino] = shutil.copyfile(entry.path, path, follow_symlinks=False)
-        os.lchown(path, status.st_uid, status.st_gid)
-        shutil.copystat(entry.path, path, follow_symlinks=False)
-        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
-        if not stat.S_ISDIR(status.st_mode):
-            os.unlink(entry.path)

@@ -107,7 +107,7 @@ class Worker:
                 self._parkings.vacate()
                 journal.phase, journal.mib_left_by_restart = DONE, {}
                 if carry and carry.hides_tmp:
-                    tmp.put_back(carry.guest)
+                    tmp.unhide(carry.guest)
                 raise
         if not any(self._old_init() == "gone" for _ in deadline.polls(1)):
             raise Refusal(Reason.UNKILLABLE, "the container did not stop within a day", "reboot the node")

@@ -86,6 +86,14 @@ class Container(Target):
         return failure
 
     def enter(self, *, as_its_root: bool = True) -> None:
+        self._join(syscalls.CLONE_NEWNS, as_its_root=as_its_root)
+
+    def become_its_root(self) -> None:
+        """Go on with the rights of its root, and with the node's files. Only ever done in a child."""
+        if self.id_map():
+            self._join(0, as_its_root=True)
+
+    def _join(self, namespaces: int, *, as_its_root: bool) -> None:
         pidfd = os.pidfd_open(self.init)
         now = procfs.stat(self.init)
         if now is None or now.start != self._init_start:
@@ -93,7 +101,7 @@ class Container(Target):
         own_users = as_its_root and bool(self.id_map())
         # From here on an import would run the container's code with our rights.
         sys.meta_path.clear()
-        syscalls.setns(pidfd, syscalls.CLONE_NEWNS | (syscalls.CLONE_NEWUSER if own_users else 0))
+        syscalls.setns(pidfd, namespaces | (syscalls.CLONE_NEWUSER if own_users else 0))
         if own_users:
             os.setgroups([])
             os.setgid(0)
