@@ -2,12 +2,31 @@
 
 import pytest
 from lab.containers import WHOLE_SAVE, until
+from lab.nodes import answer_of
 
 SINK = """
 import socket
 client, _ = socket.create_server(("127.0.0.1", 9000)).accept()
 while client.recv(1 << 20):
     pass
+"""
+COMPUTES_FIRST = """
+import holder, os, saves, signal, sys, time
+if "worker" in sys.argv:
+    holder.take_cards(1024, listed=True)
+    if os.fork():
+        holder.idle()
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+if "worker" not in sys.argv:
+    holder.take_cards(1024, listed=True)
+holder.born()
+while not os.path.exists("/run/begin"):
+    sum(range(100_000))
+end = time.monotonic() + 4
+while time.monotonic() < end:
+    sum(range(100_000))
+saves.write("/root/checkpoint", 0.2)
+os._exit(0)
 """
 
 
@@ -73,3 +92,40 @@ def test_a_program_without_a_card_finishes_its_save_before_a_restart(ct, reset):
     until(ct.path("/root/tokens.npy").exists)
     assert reset(restart="always")["ready"]
     assert ct.path("/root/tokens.npy").stat().st_size == WHOLE_SAVE
+
+
+@pytest.mark.parametrize("who", ["owner", "worker"])
+def test_a_process_that_ignores_sigterm_gets_the_grace_while_it_computes(node, ct, who):
+    job = ct.holder("job")
+    ct.spawn("python3", "-c", COMPUTES_FIRST, *job.argv[3:], who, env={"PYTHONPATH": "/usr/lib/lab"})
+    job.wait()
+    module = node.start_module("pct_gpu_reset", vmid=200)
+    until(node.path("/var/lib/cleanslate-gpu/history").exists, "the first signal")
+    ct.write("/run/begin")
+    answer = answer_of(module)
+    assert answer["ready"], answer
+    assert "sigkill" not in answer.steps
+    assert ct.path("/root/checkpoint").stat().st_size == WHOLE_SAVE
+
+
+def test_computing_does_not_stretch_the_grace(ct, reset):
+    job = ct.holder("job")
+    ct.spawn("python3", "-c", COMPUTES_FIRST, *job.argv[3:], env={"PYTHONPATH": "/usr/lib/lab"})
+    job.wait()
+    answer = reset(grace=2)
+    assert answer["ready"], answer
+    assert "sigkill" in answer.steps
+    assert "still writing" not in repr(answer)
+
+
+def test_the_last_line_goes_into_a_log_and_never_into_data(node, ct, reset):
+    outputs = [">results.jsonl 2>gen.log", ">table.csv 2>&1", "| tee samples.txt >/dev/null"]
+    for output in outputs:
+        job = ct.holder("job", does="deadlock")
+        ct.spawn("sh", "-c", f"cd /root; exec {job.command} {output}")
+        job.wait()
+    until(lambda: [job["state"] for job in reset(check=True, hung_after=1)["jobs"]] == ["hung"] * len(outputs))
+    assert reset(live_jobs="end_hung", hung_after=1)["ready"]
+    for data in ("results.jsonl", "table.csv", "samples.txt"):
+        assert ct.path(f"/root/{data}").read_text() == "step 1\n"
+    assert "cleanslate.gpu ended this job" in ct.path("/root/gen.log").read_text()

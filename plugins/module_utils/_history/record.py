@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,6 +32,7 @@ from .._target import logs
 from .._target.target import Target
 from . import evidence, history, past
 
+_NAME_OF_A_LOG = re.compile(r"(?i).*\.(log|err)|(.*/)?nohup\.out")
 _OUTCOME_KEYS = ("ready", "reason", "message", "action", "timeline", "stops")
 
 
@@ -76,7 +78,7 @@ class Record:
         for job in seen.jobs:
             holders = [holder.process for holder in job.holders]
             if any(each.key in keys for each in holders) and not self._outcome.ended.has_any(holders):
-                cause, log = self._cause_to_end(job), _log_of(job, seen)
+                cause, log = self._cause_to_end(job), _log_for_a_last_line(job, seen)
                 row = {**_described(job, seen, self._observer.target), "ended_because": cause}
                 self._add(row, job.head, holders, job.processes)
                 if cause and log:
@@ -135,13 +137,19 @@ def _store(of: Outcome, **more: Any) -> None:
 
 
 def _described(job: Job, seen: Observation, target: Target) -> Row:
-    log = _log_of(job, seen)
+    log = _log_at(rows.log_of(job, seen), job)
     tail = logs.tail(target, log.path, log.uid, _secrets_of(job)) if log else []
     return {**rows.job(job, seen), "log_tail": tail, "signs": job.findings.signs}
 
 
-def _log_of(job: Job, seen: Observation) -> logs.Log | None:
-    name, uid = rows.log_of(job, seen), job.first.uid
+def _log_for_a_last_line(job: Job, seen: Observation) -> logs.Log | None:
+    """Return an output of the job whose name says that it is a log. Any other may be the job's data."""
+    outputs = filter(None, (rows.log_of(job, seen), *job.head.streams[1:]))
+    return _log_at(next(filter(_NAME_OF_A_LOG.fullmatch, outputs), None), job)
+
+
+def _log_at(name: str | None, job: Job) -> logs.Log | None:
+    uid = job.first.uid
     if name is None:
         return None
     path = posixpath.join(procfs.link(f"/proc/{job.head.thread}/cwd"), name)

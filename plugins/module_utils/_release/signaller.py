@@ -45,6 +45,9 @@ class Signaller:
         self._open_saves = OpenSaves()
         self._limit = Deadline(grace * MOST_STRETCH)
         self._noticed = False
+        self._work = activity.Work(_BUSY_CPU_SECONDS)
+        self._grace_left = Deadline(0)  # of the jobs that have had SIGTERM
+        self._only_spinning: set[int] = set()  # the pids of stalled jobs, whose CPU time is no work
 
     def close(self) -> None:
         self._pidfds.close()
@@ -112,6 +115,9 @@ class Signaller:
         saving = Saving(self._with_descendants(owners), self._open_saves)
         self.terminate(owners)
         deadline, short = Deadline(self._grace), Deadline(hung_grace)
+        if owners:
+            self._grace_left = deadline
+        self._only_spinning |= {process.pid for job in stalled for process in job.processes}
         handling = [each for each in owners if not _is_deaf(each)]
         waiting = self._await_dying(handling, deadline.within(_HANDLER_SECONDS if stalled else _ANNOUNCE_AFTER))
         if waiting and stalled:
@@ -124,7 +130,7 @@ class Signaller:
         self._await_saves(deaf, saving, Deadline(min(self._grace, _MOMENT_SECONDS)))
 
     def give_moment(self, processes: Sequence[Process]) -> None:
-        """Wait after SIGTERM for those that need no grace unless they write."""
+        """Wait after SIGTERM for those that need no grace unless they write or compute."""
         deadline = Deadline(_MOMENT_SECONDS)
         waiting = self._await_dying(processes, deadline.within(_WRITE_SAMPLE_SECONDS))
         if waiting:
@@ -210,21 +216,26 @@ class Signaller:
     def _await_saves(
         self, waiting: list[Process], saving: Saving, deadline: Deadline, while_quiet: Hook = lambda _: None
     ) -> None:
-        """Wait until they are dying, or until the deadline, which moves while they write."""
+        """Wait until they are dying, or until the deadline, which moves while they write.
+
+        It also moves while they compute, but then never beyond the grace.
+        """
         first, quiet, stretched = deadline, min(self._grace, QUIET_SECONDS), False
         while waiting and not deadline.passed:
             waiting = self._await_dying(waiting, deadline.within(_WRITE_SAMPLE_SECONDS))
             if not waiting:
                 return
-            if not saving.goes_on(self._with_descendants(waiting, fresh=True)):
+            processes = self._with_descendants(waiting, fresh=True)
+            writes = saving.goes_on(processes)
+            if not writes:
                 while_quiet(waiting)
-            elif deadline.left < min(quiet, self._limit.left):
-                deadline = self._limit.within(quiet)
+            if writes or self._work.done_by(processes) - self._only_spinning:
+                most = self._limit if writes else self._grace_left
+                deadline = max(deadline, most.within(quiet), key=lambda later: later.left)
             if not stretched and first.passed and not deadline.passed:
                 stretched = True
-                self._outcome.waiting(
-                    f"{listing(waiting)} is still writing; waiting up to {self._limit.left:.0f} s more"
-                )
+                doing, left = ("writing", self._limit.left) if writes else ("at work", self._grace_left.left)
+                self._outcome.waiting(f"{listing(waiting)} is still {doing}; waiting up to {left:.0f} s more")
 
     def _send(self, processes: Sequence[Process], number: signal.Signals) -> None:
         caller.require_present()
@@ -252,7 +263,7 @@ class Signaller:
 
 
 def _is_deaf(process: Process) -> bool:
-    """Tell whether SIGTERM does not reach it. It then gets its grace only while it writes."""
+    """Tell whether SIGTERM does not reach it. It then gets its grace only while it writes or computes."""
     return process.ignores_term or (process.is_an_init and not process.catches_term)
 
 
