@@ -196,3 +196,64 @@ def test_where_the_hold_cannot_be_read_only_the_callers_word_ends_a_job(lab, ct,
     variables = {f"gpu_reset_{name}": value for name, value in {**said, "via": "container", "hung_after": 1}.items()}
     play = lab.play("reset_training_node.yml", inventory={ct.name: ct.open_ssh()}, **variables)
     assert (play.row["reason"], job.alive, zombie.alive) == ("clean" if ends else "busy", not ends, False), play
+
+
+DRIVER = "import subprocess, sys; [job.wait() for job in [subprocess.Popen(line.split()) for line in sys.argv[1:]]]"
+
+
+def with_a_script_each(ct, jobs):
+    """Return the jobs' commands, as NAME.py instead of one program for all."""
+    for name in jobs:
+        ct.write(f"/root/{name}.py", "import sys; sys.path.append('/usr/lib/lab'); import holder; holder.main()")
+    return {name: job.command.replace("/usr/lib/lab/holder.py", f"/root/{name}.py") for name, job in jobs.items()}
+
+
+@pytest.mark.parametrize(
+    ("starter", "line", "one_program"),
+    [
+        (["sh", "-c"], "{eval} & {train}", False),
+        (["timeout", "1h", "bash", "-c"], "{eval} & {train} & wait", True),
+    ],
+)
+def test_only_ends_one_job_of_a_shell_line_however_often_it_is_asked(ct, reset, starter, line, one_program):
+    jobs = {name: ct.holder("job", role=name) for name in ("eval", "train")}
+    commands = {name: job.command for name, job in jobs.items()} if one_program else with_a_script_each(ct, jobs)
+    ct.spawn(*starter, line.format(**commands))
+    for job in jobs.values():
+        job.wait()
+    for _ in range(2):
+        answer = reset(only="eval", then={"gpu_memory_assert": {}})
+        assert answer["reason"] == "kept", answer
+        assert not jobs["eval"].alive
+        assert jobs["train"].alive
+
+
+@pytest.mark.thorough
+def test_a_job_stays_kept_when_the_launcher_that_it_shared_becomes_its_own(ct, reset):
+    jobs = {name: ct.holder("job") for name in ("eval", "train")}
+    ct.write("/root/driver.py", DRIVER)
+    ct.spawn("python3", "/root/driver.py", *with_a_script_each(ct, jobs).values())
+    for job in jobs.values():
+        job.wait()
+    answer = reset(only="eval", then={"gpu_memory_assert": {}})
+    assert answer["reason"] == "kept", answer
+    assert not jobs["eval"].alive
+    assert jobs["train"].alive
+
+
+def test_only_names_a_job_by_the_shell_line_that_runs_nothing_else(ct, reset):
+    job = ct.holder("job")
+    ct.spawn("sh", "-c", f"cd /root && SEED=7 {job.command} 2>&1 | tee log")
+    job.wait()
+    assert reset(only="SEED=7")["reason"] == "clean"
+    assert not job.alive
+
+
+@pytest.mark.thorough
+def test_a_loop_beside_a_kept_job_is_still_seen_to_bring_its_job_back(ct, reset):
+    looped, kept = ct.holder("job", role="eval"), ct.holder("job", role="train")
+    ct.spawn("sh", "-c", f"{kept.command} & while :; do {looped.command}; sleep 4; done")
+    looped.wait()
+    kept.wait()
+    assert reset(only="eval")["reason"] == "respawning"
+    assert kept.alive

@@ -14,6 +14,7 @@ from .._model.processes import Process, ProcessTable
 from .._model.programs import inline_script, is_our_wrapper, program_of, service_of, units_of
 from .._model.selectors import BLANK, Selector
 from .._model.text import listing, masked_command, shortened
+from .scripts import runs_several_programs
 
 _EASY_TO_TYPE = re.compile(r"[\w./=@+-]{2,80}")
 _MOST_LISTED = 20
@@ -114,7 +115,8 @@ class Keeping:
         return item.kind == "text" and self._matches(item, list(_run_by(processes, table)))
 
     def _chooses(self, item: Selector, job: Job) -> bool:
-        return self._matches(item, [*job.launchers, *(holder.process for holder in job.holders)])
+        launchers = _without_shared_lines(job.launchers) if item.kind == "text" else job.launchers
+        return self._matches(item, [*launchers, *(holder.process for holder in job.holders)])
 
     def _matches(self, item: Selector, processes: Sequence[Process]) -> bool:
         if item.kind == "container":
@@ -137,6 +139,12 @@ def _has_text(process: Process, text: str) -> bool:
     if is_our_wrapper(process):
         return False
     return text in " ".join(process.argv) or text == process.name or f"/{process.notebook}".endswith(f"/{text}")
+
+
+def _without_shared_lines(launchers: Sequence[Process]) -> list[Process]:
+    """Leave out the launchers whose command line has a shell line with other programs in it, as `eval & train` is."""
+    lines = {line for line in map(inline_script, launchers) if line and runs_several_programs(line)}
+    return [launcher for launcher in launchers if lines.isdisjoint(launcher.argv)]
 
 
 def _run_by(processes: Sequence[Process], table: ProcessTable) -> Iterator[Process]:

@@ -14,6 +14,7 @@ _LEAD_IN = re.compile(
     r"do|then|else|elif|if|while|until|[!{]|exec|nohup|setsid|env|time|timeout|nice|stdbuf|\w+=.*|-.*|[\d.]+[smhd]?"
 )
 _CONDITIONS = frozenset({"if", "case", "[", "[[", "test"})
+_AROUND_A_RUN = frozenset({"cd", "export", "set", "source", ".", "tee", "sleep", "for", "true", ":", "done"})
 _FOR_EVER = re.compile(r"sleep inf(inity)?|tail -[fF] .*|(/\S*/)?(ba)?sh( -[il]+)?")
 
 
@@ -44,6 +45,12 @@ def after_job(script: str, argv: Sequence[str]) -> AfterJob:
     unwatched = current.end == "&" and not any(each.words[0] == "wait" for each in later)
     stays = any(each.in_loop or _FOR_EVER.fullmatch(" ".join(_command(each.words))) for each in later)
     return AfterJob.STAYS if unwatched or stays else AfterJob.ONCE
+
+
+def runs_several_programs(script: str) -> bool:
+    """Tell whether a script has more than one command, besides those that only prepare, repeat or log a run."""
+    commands = filter(None, (_command(statement.words) for statement in shell.statements(script)))
+    return sum(words[0] not in _AROUND_A_RUN and words[1:2] != ["activate"] for words in commands) > 1
 
 
 def asks_its_user(script: str) -> bool:

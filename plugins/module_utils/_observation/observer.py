@@ -23,7 +23,7 @@ from .._model.cards import Card, Claim
 from .._model.errors import bad_input
 from .._model.jobs import Findings, Job
 from .._model.observation import Observation
-from .._model.processes import Process
+from .._model.processes import Process, ProcessTable
 from .._model.text import listing
 from .._nvidia.nvml import CardInventory
 from .._outcome.outcome import Outcome
@@ -244,7 +244,7 @@ class Observer:
             init=self.target.init,
             other_cards=tuple(card for card in self._cards if card.minor not in self._chosen),
             missing=self._grant.missing,
-            jobs=tuple(self._with_findings(self.keeping.marked(job, processes)) for job in jobs),
+            jobs=tuple(self._with_findings(self._marked(job, processes)) for job in jobs),
             kept_places=self.keeping.kept_containers,
             user_names=self._user_names if jobs else {},
             now=ticks_at(time.time()),
@@ -255,6 +255,13 @@ class Observer:
         )
         self.latest = self._as_predicted(self.latest)
         return self.latest
+
+    def _marked(self, job: Job, processes: ProcessTable) -> Job:
+        """Return the job with its mark. A kept job stays kept when a launcher that it shared becomes its own."""
+        job, kept = self.keeping.marked(job, processes), self._sensors.kept_so_far
+        if job.kept:
+            kept.add(job.first.key)
+        return replace(job, named=True) if job.first.key in kept else job
 
     def _as_predicted(self, seen: Observation) -> Observation:
         """Return it without what, in check mode, the containers before this one would be rid of."""

@@ -6,13 +6,16 @@ from __future__ import annotations
 import base64
 import os
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from .._hangs.watch import Baseline
 from .._jobs.holders import classify
 from .._linux import procfs
-from .._model.errors import PySpyWanted
+from .._model.cards import Card
+from .._model.errors import PySpyWanted, Refusal
+from .._model.processes import Process
+from .._model.selectors import Selector
 from .._nvidia.nvml import Nvml
 from .._nvidia.scan import Scanner
 from .._request.request import Request
@@ -35,6 +38,12 @@ class Sensors:
         self.scanner = Scanner()
         self.baseline: Baseline | None = None
         self.would_end: set[int] = set()  # in check mode, what the containers so far would be rid of
+        self._kept: dict[tuple[tuple[Selector, ...], ...], set[tuple[int, int]]] = {}  # by `keep` and `only`
+
+    @property
+    def kept_so_far(self) -> set[tuple[int, int]]:
+        """The first holders of the jobs that `keep` and `only` have kept in this run."""
+        return self._kept.setdefault((self.options.keep, self.options.only), set())
 
     @property
     def py_spy_is_on_offer(self) -> bool:
@@ -46,10 +55,24 @@ class Sensors:
             return
         self.nvml  # noqa: B018 (its child loads the library during the scan)
         self.scanner.scan_all()
-        holders = (each for each in classify(self.scanner.processes, (), None, 0) if each.live or for_leftovers)
-        ours = (each.process for each in holders if each.process.container in vmids)
-        if any(each.python and each.mapped and not each.dying for each in ours) and not self.py_spy:
+        processes = self.scanner.processes
+        readable = {pid for pid, process in processes.items() if process.container in vmids and _has_stacks(process)}
+        if not readable or self.py_spy:
+            return
+
+        def has_live_job(cards: Sequence[Card]) -> bool:
+            return any(holder.live and holder.process.pid in readable for holder in classify(processes, cards, None, 0))
+
+        # A fork may look like a leftover until NVML lists it.
+        if for_leftovers or has_live_job(()) or has_live_job(self._cards()):
             raise PySpyWanted
+
+    def _cards(self) -> Sequence[Card]:
+        """Return the node's cards, or none if NVML fails. The observer reports that."""
+        try:
+            return self.nvml.read(self.nvml.inventory().minors)
+        except Refusal:
+            return ()
 
     @cached_property
     def py_spy(self) -> bytes:
@@ -70,3 +93,7 @@ class Sensors:
     def close(self) -> None:
         if "nvml" in self.__dict__:
             self.nvml.close()
+
+
+def _has_stacks(process: Process) -> bool:
+    return bool(process.python and process.mapped and not process.dying)

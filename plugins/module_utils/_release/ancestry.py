@@ -41,6 +41,7 @@ class Parent(NamedTuple):
     after_job: AfterJob = AfterJob.UNKNOWN
     starts_ranks: bool = False
     queued: bool = False
+    runs_a_staying_job: bool = False
 
     @property
     def if_it_relaunches(self) -> Move:
@@ -72,10 +73,12 @@ class Ancestry:
     def of(cls, seen: Observation, targets: Targets) -> Ancestry:
         endable = {launcher.pid for launcher in targets.launchers}
         ended = {each.pid for each in (*targets.owners, *targets.rest)}
+        above_staying = _above_staying_jobs(seen, targets)
         parents: dict[int, Parent] = {}
         for job in targets.jobs:
             for parent in _parents_of(job, seen, endable):
-                parents.setdefault(parent.process.pid, parent)
+                pid = parent.process.pid
+                parents.setdefault(pid, parent._replace(runs_a_staying_job=pid in above_staying))
         return cls(
             parents=tuple(parent for pid, parent in parents.items() if pid not in ended),
             ended=tuple(holder.process for job in targets.jobs for holder in job.holders),
@@ -147,7 +150,10 @@ class Ancestry:
     def _by_behaviour(self, parent: Parent, new: Sequence[Process], working: Collection[int]) -> tuple[float, Move]:
         """Return for how long to watch a parent that has started `new`, and what to do then."""
         service = service_of(parent.process)
-        if self._runs_the_program_again(new) or parent.after_job in (AfterJob.LOOP, AfterJob.AGAIN):
+        says_it_repeats = parent.after_job in (AfterJob.LOOP, AfterJob.AGAIN)
+        if says_it_repeats and parent.runs_a_staying_job and not new:  # that job is the other run, and is waited for
+            return SCRIPT_SECONDS, Move.LEAVE
+        if says_it_repeats or self._runs_the_program_again(new):
             return LONGEST_SECONDS, parent.if_it_relaunches
         if service is not Service.JUPYTER and _may_take_a_card(new, working):
             return LONGEST_SECONDS, Move.LEAVE
@@ -162,6 +168,13 @@ class Ancestry:
         programs = {program_of(each.argv) for each in self.ended if service_of(each) is not Service.KERNEL}
         started = {program_of(each.argv) for each in new if _is_a_run(each)}
         return any(program.script for program in programs & started)
+
+
+def _above_staying_jobs(seen: Observation, targets: Targets) -> set[int]:
+    """Return the pids of the ancestors of the jobs that this round leaves running."""
+    ending = {job.head.pid for job in targets.jobs}
+    staying = (job for job in seen.jobs if job.head.pid not in ending)
+    return {ancestor.pid for job in staying for ancestor in seen.processes.ancestors(job.head)}
 
 
 def _parents_of(job: Job, seen: Observation, endable: Collection[int]) -> Iterator[Parent]:
