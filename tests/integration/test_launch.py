@@ -6,9 +6,13 @@ import time
 
 import pytest
 from lab.containers import until
+from lab.extras import busybox
 from lab.toolbox import PROJECT
 
 SECRET = "correct-horse"
+# The shell that release 1.1.0 left above a run. It reads the run's script from its input.
+KEEPER_OF_1_1_0 = """exec 3>&1 4<&0 </dev/null; set -C; exec >"$2" || exit; exec 2>&1; echo started >&3
+"$1" -lic 'exec >&5 2>&1 5>&-; eval "$(cat <&4)"' 5>&1 3>&- >/dev/null 2>&1; echo "exit $?" >&3"""
 
 
 @pytest.fixture
@@ -205,3 +209,96 @@ def test_same_is_refused_before_anything_ends_unless_one_job_of_nobodys_is_meant
     orphaned.wait(), ct.sh("rm /root/gone.py")
     assert "cannot be started again" in reset(only="gone.py", **same)["msg"]
     assert (managed.alive, titled.alive, orphaned.alive) == (True, True, True)
+
+
+def variables_of(node, pid):
+    return dict(line.split("=", 1) for line in node.path(f"/proc/{pid}/environ").read_text().split("\0") if line)
+
+
+@pytest.mark.parametrize(
+    "line", [pytest.param("{}", marks=pytest.mark.thorough), "conda activate llm && {} | tee -a train.log"]
+)
+def test_same_starts_a_run_again_that_release_1_1_0_launched(node, ct, reset, line):
+    job, mark = ct.holder("job"), "cleanslate-launch-0123456789abcdef"
+    ct.write("/home/alice/.profile", "conda() { export ACTIVE=$2; }\n")
+    script = ["exec 4<&-", "export -f conda", "export RATE=0.1", "cd /home/alice || exit"]
+    script.append(f"exec /bin/bash -c {shlex.quote(line.format(job.command))}")
+    ct.write("/root/script", "\n".join(script))
+    argv = ["env", "HOME=/home/alice", f"CLEANSLATE_GPU_LAUNCH={mark}", "setsid", "-f", "setpriv", "--reuid=1000"]
+    argv += ["--regid=1000", "--init-groups", "/bin/sh", "-c", KEEPER_OF_1_1_0, mark, "/bin/bash", "/home/alice/log"]
+    ct.sh(f"{shlex.join(argv)} </root/script >/dev/null 2>&1")
+    before = variables_of(node, job.wait().pid)
+
+    answer = reset(then={"pct_gpu_launch": {"same": True}})
+
+    assert answer["reason"] == "launched", answer
+    assert [node.is_alive(pid) for pid in job.pids] == [False, True]
+    assert answer["launch"]["user"] == "alice"
+    after = variables_of(node, job.pids[1])
+    assert after["RATE"] == "0.1"
+    assert after.get("ACTIVE") == before.get("ACTIVE")
+
+
+def test_same_on_a_host_whose_pid_1_cannot_be_read_tells_a_plain_job_from_a_sandboxed_one(node):
+    """Without CAP_SYS_PTRACE, not even root may look into a process that has it."""
+    confined = ["setpriv", "--bounding-set=-sys_ptrace"]
+    plain, sandboxed = node.holder("job", role="plain", gpus=[0]), node.holder("job", role="sandboxed", gpus=[1])
+    node.spawn(*confined, *plain.argv)
+    node.spawn(*confined, "unshare", "--net", *sandboxed.argv)
+    plain.wait()
+    sandboxed.wait()
+    assert node.run(*confined, "readlink", "/proc/1/ns/mnt", check=False) == ""
+
+    def relaunch(only):
+        module = "ansible_collections.cleanslate.gpu.plugins.modules.gpu_release"
+        asked = {"ANSIBLE_MODULE_ARGS": {"only": only, "then": {"pct_gpu_launch": {"same": True, "wait": 0}}}}
+        python = ["env", "PYTHONPATH=/run/project/collections:/run/site", "python3", "-B", "-m", module]
+        return json.loads(node.run(*confined, *python, stdin=json.dumps(asked).encode(), check=False))
+
+    assert "in a sandbox" in relaunch("role=sandboxed")["msg"]
+    answer = relaunch("role=plain")
+    assert answer["changed"], answer["msg"]
+    until(lambda: len(plain.pids) == 2, "the new run")
+    assert sandboxed.alive
+
+
+@pytest.mark.parametrize("tool", ["setsid", "setpriv"])
+def test_a_tool_of_busybox_is_refused_before_the_old_job_is_ended(ct, reset, tool):
+    old = ct.plant("job")
+    ct.sh("mount -t tmpfs -o mode=755 none /usr/local/sbin")
+    ct.write(f"/usr/local/sbin/{tool}", busybox().read_bytes(), "755")
+    answer = reset(then={"pct_gpu_launch": {"command": ct.holder("job").command}})
+    assert answer["reason"] == "bad_input", answer
+    assert "util-linux" in answer["advice"]
+    assert old.alive
+
+
+@pytest.mark.parametrize(
+    "line", ["lxc.environment.runtime: PATH=/opt/conda/bin:/usr/bin", "env: A=1\0PATH=/opt/conda/bin:/usr/bin\0B=2"]
+)
+def test_a_run_finds_the_programs_of_an_oci_image_after_those_that_its_login_puts_first(ct, launch, line):
+    ct.configure(line)
+    for path in ("/opt/conda/bin/python3", "/opt/conda/bin/pip", "/opt/venv/bin/pip"):
+        ct.write(path, "#!/bin/sh\n", "755")
+    ct.write("/etc/profile", "export PATH=/usr/local/bin:/usr/bin:/bin\n")  # as Debian's does
+    ct.write("/root/.profile", "PATH=/opt/venv/bin:$PATH\n")
+    answer = launch("command -v python3; command -v pip")
+    assert answer["launch"]["log_tail"] == ["/opt/conda/bin/python3", "/opt/venv/bin/pip"]
+
+
+@pytest.mark.parametrize(("system", "applies"), [("debian_version", False), ("redhat-release", True)])
+def test_a_limit_for_everybody_skips_root_only_on_debian(ct, launch, system, applies):
+    ct.write(f"/etc/{system}", "12\n")
+    ct.write("/etc/security/limits.conf", "* soft nofile 777\n")
+    assert (launch("ulimit -Sn")["launch"]["log_tail"] == ["777"]) is applies
+
+
+def test_a_run_gets_the_variables_that_pam_reads_from_etc_environment(ct, launch):
+    lines = ['V1="/a:\\', "/b:\\  ", "", "# no part of it", '  /c"', "# V2=none \\", "V3=x # note \\", "V4=y"]
+    ct.write("/etc/environment", "\n".join(lines) + "\n")
+    ct.write("/etc/security/pam_env.conf")
+    ct.sh("echo session required pam_env.so >>/etc/pam.d/other")
+    show = 'echo "[$V1]" "[$V2]" $V3 "[$V4]"'
+    by_pam = ct.run("runuser", "-c", show, "root").splitlines()
+    assert "/b:" in by_pam[0]
+    assert launch(show)["launch"]["log_tail"] == by_pam

@@ -26,6 +26,11 @@ trap 'echo signalled >&3' INT TERM; IFS= read -r line <&4; eval "$line"; echo st
 _EXPORT_CONDA = (
     'for f in $(compgen -A function); do case $f in *conda*|*mamba*|module|_module*) export -f "$f";; esac; done'
 )
+# A login may have replaced PATH. The image's goes in again, behind whatever the user has put before the system's.
+_RESTORE_PATH = """own=":$PATH:"
+for usual in {usual}; do case $own in *":$usual:"*) own="${{own%%":$usual:"*}}:";; esac; done
+PATH="${{own#:}}"{image}":$PATH"; export PATH"""
+_FUNCTION = re.compile(r"BASH_FUNC_.+")  # as bash exports one
 # The container never has the file itself, with which it could fill the node's /run.
 _LISTENER = ("dd", "bs=1", "count=4096", "status=none")
 _MOST_BYTES = 1 << 16
@@ -50,15 +55,15 @@ def start(target: Target, run: Run, tools: Sequence[str], variables: Mapping[str
     recipe, (setsid, prlimit, setpriv) = run.recipe, tools
     if recipe.inherited is None:
         # The shell is interactive, as conda's set-up is read only then.
-        (first_line, limits), flags, rights = _login(target, recipe), "-lic", ["--init-groups"]
+        (first_line, limits), flags = _login(target, recipe), "-lic"
         names = {"HOME": recipe.home, "USER": recipe.user, "LOGNAME": recipe.user, "SHELL": recipe.shell}
     else:
-        first_line, limits, flags, rights, names = "", recipe.limits, "-c", _rights(recipe), {}
+        first_line, limits, flags, names = "", recipe.limits, "-c", {}
     argv = [setsid, "-f", "/bin/sh", "-c", _LIMITS, "sh", prlimit, " ".join(limits)]
-    argv += [setpriv, f"--reuid={recipe.uid}", f"--regid={recipe.gid}", *rights]
+    argv += [setpriv, *rehearsal.rights(recipe)]
     argv += ["/bin/sh", "-c", _KEEPER, recipe.mark, recipe.shell, flags, run.log]
     # Through a file in memory, as variables may be secrets and a command line is public.
-    feed = os.fsencode("\n".join([first_line, *_script(recipe, variables)]))
+    feed = os.fsencode("\n".join([first_line, *_script(recipe, variables, target.config.search_path)]))
     with open(_start_listener(run), "wb") as said:
         run.save()
         children.start(target.as_root(argv, {**names, MARK: recipe.mark}), feed, stdout=said, preexec_fn=_heed_signals)
@@ -80,31 +85,29 @@ def _start_listener(run: Run) -> int:
     return said
 
 
-def _rights(recipe: Recipe) -> list[str]:
-    groups = f"--groups={','.join(map(str, recipe.groups))}" if recipe.groups else "--clear-groups"
-    return [groups, "--no-new-privs"] if recipe.no_new_privileges else [groups]
-
-
 def _login(target: Target, recipe: Recipe) -> tuple[str, list[str]]:
     """Return a line that sets a login's variables, and the options that set its limits."""
 
-    def read() -> tuple[str, str, list[str]]:
+    def read() -> tuple[str, str, list[str], bool]:
         def texts(*paths: str) -> str:
             return "\n".join(files.small_file(path, _MOST_BYTES) for path in paths)
 
         rows = files.table("/etc/group", 4)
         groups = [row[0] for row in rows if int(row[2]) == recipe.gid or recipe.user in row[3].split(",")]
         limits = texts("/etc/security/limits.conf", *sorted(glob.glob("/etc/security/limits.d/*.conf")))
-        return texts("/etc/environment", "/etc/default/locale"), limits, groups
+        return texts("/etc/environment", "/etc/default/locale"), limits, groups, os.path.exists("/etc/debian_version")
 
-    environment, limits, groups = target.call(read)
-    wanted = login.configured_limits(limits, recipe.user, recipe.uid, groups)
+    environment, limits, groups, on_debian = target.call(read)
+    wanted = login.configured_limits(limits, recipe.user, recipe.uid, groups, on_debian=on_debian)
     of_init = login.limits_in_proc(procfs.text(f"/proc/{target.init}/limits"))
     options = login.prlimit_options(wanted, of_init, may_raise=not target.id_map())
-    return "; ".join(_exports(login.variables(environment))), options
+    exports = _exports(login.variables(environment))
+    if image_path := target.config.search_path:
+        exports.append(f'export PATH={shlex.quote(image_path)}:"$PATH"')
+    return "; ".join(exports), options
 
 
-def _script(recipe: Recipe, variables: Mapping[str, str]) -> list[str]:
+def _script(recipe: Recipe, variables: Mapping[str, str], image_path: str) -> list[str]:
     lines = ["exec 4<&-", f"cd {shlex.quote(recipe.folder)} || exit"]
     if recipe.inherited is not None:
         lines += [
@@ -112,7 +115,13 @@ def _script(recipe: Recipe, variables: Mapping[str, str]) -> list[str]:
             "unset PATH OLDPWD",
             *_exports({**recipe.inherited, **recipe.env, **variables}),
         ]
-        return [*lines, f"exec {recipe.command}"]
+        # No shell can export a name such as these, and a shell line may need them, as for `conda activate`.
+        functions = [f"{name}={body}" for name, body in recipe.inherited.items() if _FUNCTION.fullmatch(name)]
+        through_env = shlex.join(["/usr/bin/env", *functions]) if functions else ""
+        return [*lines, f"exec {through_env} {recipe.command}"]
+    if image_path:
+        usual = children.SEARCH_PATH.replace(":", " ")
+        lines.append(_RESTORE_PATH.format(usual=usual, image=shlex.quote(image_path)))
     if recipe.shell.endswith("/bash"):
         lines.append(_EXPORT_CONDA)
     return [

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 Limits = Mapping[str, tuple[str, str]]  # soft and hard, by prlimit's names; each a number or UNLIMITED, or empty
 
 UNLIMITED = "unlimited"
+_OWN = 3  # the rank of a line that names the user
 _UNITS = {
     **dict.fromkeys(("core", "data", "fsize", "memlock", "rss", "stack", "as"), 1024),
     **dict.fromkeys(("nofile", "nproc", "locks", "sigpending", "msgqueue", "rtprio"), 1),
@@ -33,14 +34,22 @@ _IN_PROC = {
 
 
 def variables(text: str) -> dict[str, str]:
+    """Return what /etc/environment sets. After a backslash, a line goes on in the next that is no blank or comment."""
+    lines = (line for line in text.split("\n") if line.strip() and not line.lstrip().startswith("#"))
+    text = "".join(line.rstrip()[:-1] if re.fullmatch(r"[^#]*\\\s*", line) else f"{line}\n" for line in lines)
     found = re.findall(r"^[ \t]*(?:export +)?([A-Za-z_]\w*)=([^#\r\n\0]*)", text, re.MULTILINE | re.ASCII)
     return {name: re.sub(r"""^(["'])(.*?)\1?$""", r"\2", value.strip()) for name, value in found}
 
 
-def configured_limits(text: str, user: str, uid: int, groups: Collection[str]) -> Limits:
-    """Return what limits.conf sets. A user's line outranks a group's, and that `*`; root gets only its own."""
+def configured_limits(text: str, user: str, uid: int, groups: Collection[str], *, on_debian: bool) -> Limits:
+    """Return what limits.conf sets. A user's line outranks a group's, and that `*`.
+
+    Debian's PAM, which Ubuntu has too, gives root only the lines that name it.
+    """
     lines = [words for line in text.splitlines() if len(words := line.partition("#")[0].split()) == 4]
     ranked = [(rank, words) for words in lines if (rank := _rank(words[0], user, uid, groups))]
+    if on_debian and uid == 0:
+        ranked = [(rank, words) for rank, words in ranked if rank == _OWN]
     found: dict[str, tuple[str, str]] = {}
     for _, (_, kind, item, value) in sorted(ranked, key=lambda pair: pair[0]):
         if number := _value(item, value):
@@ -73,11 +82,9 @@ def _least(*limits: str) -> str:
 
 def _rank(domain: str, user: str, uid: int, groups: Collection[str]) -> int:
     if span := re.fullmatch(r"([0-9]*):([0-9]*)", domain):
-        return 3 if int(span[1] or span[2] or -1) <= uid <= int(span[2] or uid) else 0
+        return _OWN if int(span[1] or span[2] or -1) <= uid <= int(span[2] or uid) else 0
     if domain == user:
-        return 3
-    if uid == 0:
-        return 0
+        return _OWN
     return 2 if domain.startswith("@") and domain[1:] in groups else int(domain == "*")
 
 

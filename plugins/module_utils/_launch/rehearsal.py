@@ -18,7 +18,7 @@ from .._nvidia.devices import device_nodes
 from .._request.request import LaunchOptions
 from .._runs.runs import Recipe
 from .._target import files
-from .._target.target import Target
+from .._target.target import LOOK_SECONDS, Target
 
 _LOGIN_SHELLS = ("bash", "sh", "dash", "ash", "zsh", "ksh")
 _TOOLS = ("setsid", "prlimit", "setpriv")
@@ -67,7 +67,18 @@ def rehearse(target: Target, recipe: Recipe, minors: Sequence[int] = ()) -> list
         _require_cards(recipe, minors)
         return tools
 
-    return target.call(check)
+    tools = target.call(check)
+    _require_working_tools(target, recipe, tools)
+    return tools
+
+
+def rights(recipe: Recipe) -> list[str]:
+    """Return the options with which setpriv gives the run its user and groups."""
+    user = [f"--reuid={recipe.uid}", f"--regid={recipe.gid}"]
+    if recipe.inherited is None:
+        return [*user, "--init-groups"]
+    groups = f"--groups={','.join(map(str, recipe.groups))}" if recipe.groups else "--clear-groups"
+    return [*user, groups, "--no-new-privs"] if recipe.no_new_privileges else [*user, groups]
 
 
 def become(recipe: Recipe) -> None:
@@ -77,6 +88,15 @@ def become(recipe: Recipe) -> None:
 
 def _resolved(path: str, base: str, home: str) -> str:
     return posixpath.join(base, re.sub("^~(?=/|$)", lambda _: home, path))
+
+
+def _require_working_tools(target: Target, recipe: Recipe, tools: Sequence[str]) -> None:
+    """Try the options that the launch will use. BusyBox has programs of the same names, which lack them."""
+    setsid, _, setpriv = tools
+    ran = target.run([setpriv, *rights(recipe), setsid, "-f", "--version"], LOOK_SECONDS)
+    if ran.status:  # silence proves nothing, as the job that is to be ended may be its cause
+        complaint = shortened(ran.output.strip().partition("\n")[0], 200)
+        raise bad_input(f"{setpriv} and {setsid} cannot start a run there: {complaint}", "install util-linux there")
 
 
 def _require_log_folder(log: str, recipe: Recipe) -> None:

@@ -15,7 +15,16 @@ from .._model.errors import Refusal, bad_input
 from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.processes import Process
-from .._model.programs import SHELLS, Service, inline_script, is_interpreter, launch_mark, program_of, service_of
+from .._model.programs import (
+    SHELLS,
+    Service,
+    inline_script,
+    is_interpreter,
+    is_our_wrapper,
+    launch_mark,
+    program_of,
+    service_of,
+)
 from .._model.text import listing, shortened
 from .._release.manager_stops import managers_of
 from .._release.managers.base import CannotAsk, Console
@@ -45,7 +54,9 @@ def recipe_of(job: Job, seen: Observation, target: Target) -> Recipe:
     if ours and ours.recipe.uid == job.first.uid:
         return ours.recipe
     _require_no_manager(job, seen, target)
-    top = min((job.head, *job.launchers), key=lambda each: len(list(seen.processes.ancestors(each))))
+    # Of a launch that has no record, the shell that we left above the run cannot be started twice.
+    launchers = [launcher for launcher in job.launchers if not is_our_wrapper(launcher)]
+    top = min((job.head, *launchers), key=lambda each: len(list(seen.processes.ancestors(each))))
     if why := _why_not_whole(job, top, seen) or _why_confined(top, target):
         raise _unrecoverable(job, why)
     recipe = read_each([top.pid], lambda _: _read(top, seen, target))[0].get(top.pid)
@@ -101,9 +112,11 @@ def _is_interactive(top: Process) -> bool:
 
 def _why_confined(top: Process, target: Target) -> str:
     """Return how it has fewer rights than a new process of its user would get."""
-    own, usual = (procfs.fields(f"/proc/{pid}/status") for pid in (top.pid, target.init))
+    # On its own machine, a new process descends from us. So we stand in for an init that cannot be read.
+    model = target.init if procfs.link(f"/proc/{target.init}/ns/mnt") else os.getpid()
+    own, usual = (procfs.fields(f"/proc/{pid}/status") for pid in (top.pid, model))
     links = ("root", "ns/mnt", "ns/user", "ns/net", "ns/pid")
-    if any(procfs.link(f"/proc/{top.thread}/{name}") != procfs.link(f"/proc/{target.init}/{name}") for name in links):
+    if any(procfs.link(f"/proc/{top.thread}/{name}") != procfs.link(f"/proc/{model}/{name}") for name in links):
         return "it runs in a sandbox or a container of its own"
     if any(len(set(own.get(kind, "").split())) != 1 for kind in ("Uid", "Gid")):
         return "it runs with another user's rights"

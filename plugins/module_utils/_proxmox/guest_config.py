@@ -102,6 +102,13 @@ class GuestConfig:
         return found
 
     @property
+    def search_path(self) -> str:
+        """The PATH that the config gives the container's programs, as it does for an OCI image; or nothing."""
+        raw = [value for _, value in self.matching(r"lxc\.environment(\.runtime)?")]
+        variables = dict(entry.partition("=")[::2] for entry in (*raw, *self.get("env").split("\0")))
+        return variables.get("PATH", "")
+
+    @property
     def nvidia_hook(self) -> str:
         return next((program for program, _ in self.hooks("mount") if program.endswith("/nvidia")), "")
 

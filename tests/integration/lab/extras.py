@@ -89,3 +89,11 @@ def promtool():
         if missing:
             toolbox.fetch_alone("prometheus", DEV / "prometheus")
     return DEV / "prometheus/usr/bin/promtool"
+
+
+def busybox():
+    """Debian's build, which needs only the C library."""
+    with _once("busybox") as missing:
+        if missing:
+            toolbox.fetch_alone("busybox", DEV / "busybox")
+    return next((DEV / "busybox").glob("**/bin/busybox"))
