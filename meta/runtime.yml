@@ -5,6 +5,8 @@ action_groups:
     - gpu_history_info
     - gpu_holder_info
     - gpu_memory_assert
+    - gpu_run
+    - gpu_run_info
     - pct_gpu_launch
     - pct_gpu_reset
     - torchinductor_cache_purge

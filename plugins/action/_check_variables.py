@@ -10,14 +10,25 @@ from typing import Any
 
 from ansible import context
 
-from ..module_utils._model.errors import Refusal
+from ..module_utils._model.errors import Refusal, problem_of
 from ..plugin_utils._input import slips, survey
 from ..plugin_utils._input.request import HostRequest
+from ..plugin_utils._input.settings import ENVIRONMENT
 from ..plugin_utils._input.variables import ControllerAction
 from ..plugin_utils._output import files
 from ..plugin_utils._planning.progress import HostProgress
-from ..plugin_utils._planning.rows import problem_of
 from ..plugin_utils._planning.run import LAUNCH, PlayRun
+
+_TO_REACH_AND_TELL = (
+    "via",
+    "node",
+    "match_tags",
+    "match_names",
+    "notify",
+    "notify_users",
+    "launch_retries",
+    *ENVIRONMENT,
+)
 
 
 class ActionModule(ControllerAction):
@@ -31,7 +42,8 @@ class ActionModule(ControllerAction):
             request = self._checked_request(run)
         except Refusal as refusal:
             run.error = problem_of(refusal)
-        launch = request.launch if run.launches and not run.kind.watches else {}
+            request = self._request_to_tell() if run.kind.watches else request
+        launch = request.launch if run.launches else {}
         launch = {"then": {LAUNCH: launch}} if LAUNCH in run.then else launch
         return {
             **result,
@@ -75,12 +87,21 @@ class ActionModule(ControllerAction):
         slips.refuse_cut_value(context.CLIARGS.get("extra_vars") or ())
         slips.refuse_misspelt(self.variables)
         request = self.request(self.host, self._task.args["defaults"])
+        if request.settings["launch_together"] and run.launches:
+            slips.refuse_what_cannot_be_together(request.settings, run.name)
         passed = [*self.extra, *self._task.get_vars(), *self._task.get_include_params()]
         in_the_play = (name for name in self.variables if name not in self.outside_the_play)
         if found := slips.unprefixed(passed, in_the_play, lambda setting: self.is_set(setting, self.variables)):
             request.settings, note = slips.cautious(request.settings, found)
             run.notes.append(note)
         return request
+
+    def _request_to_tell(self) -> HostRequest:
+        """Return a request with which a refused pass can still tell the owners of the runs that are down."""
+        try:
+            return self.request(self.host, self._task.args["defaults"], only=_TO_REACH_AND_TELL)
+        except Refusal:
+            return HostRequest()
 
     def _containers(self) -> dict[str, dict[str, Any]]:
         """Return the requests of the play's containers, whose own settings outrank those of their node."""

@@ -11,9 +11,9 @@ from typing import Any
 
 from ansible import context
 
-from ..module_utils._model.errors import Reason, Refusal
+from ..module_utils._model.errors import Reason, Refusal, problem_of
 from ..plugin_utils._input.variables import ControllerAction
-from ..plugin_utils._output import artifacts, files, summary, verdicts
+from ..plugin_utils._output import artifacts, files, run_lines, summary, verdicts
 from ..plugin_utils._output import report as reports
 from ..plugin_utils._output.advice import Adviser
 from ..plugin_utils._output.terminal import show
@@ -21,7 +21,6 @@ from ..plugin_utils._planning.calls import Call, make_calls
 from ..plugin_utils._planning.inventory import Inventory
 from ..plugin_utils._planning.plan import nothing_named
 from ..plugin_utils._planning.progress import HostProgress
-from ..plugin_utils._planning.rows import problem_of
 from ..plugin_utils._planning.run import PlayRun
 
 _MOST_SINGLE_FAILURES = 300  # for each host that fails, Ansible compares every host with every failed one
@@ -49,7 +48,11 @@ class ActionModule(ControllerAction):
         except Refusal as refusal:
             run.error, paths = run.error or problem_of(refusal), {}
             report = reports.build([entry.row for entry in entries], run, adviser.spell)
-        text, whole = summary.of_run(report, list(paths.values())), bool(run.playbook or self._task.args["whole"])
+        runs = run_lines.runs_in([entry.row for entry in entries]) if run.playbook == "gpu_runs" else []
+        text, whole = (
+            summary.of_run(report, list(paths.values()), runs, run.settings.get("run")),
+            bool(run.playbook or self._task.args["whole"]),
+        )
         error = report["error"] if whole or run.error else None
         batch = self.variables["ansible_play_batch"]
         rows = verdicts.rows_by_host(entries, batch)

@@ -10,6 +10,10 @@ options:
       Other runs get V(claimed) meanwhile.
     type: str
     version_added: 1.1.0
+"""
+
+    SECONDS = r"""
+options:
   claim_seconds:
     description: Seconds after which a claim ends if no job has taken the cards.
     type: raw

@@ -13,6 +13,17 @@ options:
       - Without it, V(end) holds; but not inside an LXC container, where the tag C(gpu-hold) cannot be read.
     type: str
     choices: [end, end_hung, end_idle, fail, wait]
+  spare_newer_than:
+    description: Spare jobs that started after this time, given in ISO 8601 with a zone or as seconds since the epoch.
+    type: raw
+  end_pattern:
+    description:
+      - Also end torch processes that have no GPU context yet, if their command line matches this regular expression.
+    type: str
+"""
+
+    ENDING = r"""
+options:
   grace:
     description: Seconds for a job to save after SIGTERM. It stretches, up to tenfold, while the job writes files.
     type: raw
@@ -29,13 +40,6 @@ options:
     description: Seconds for a card's NVLink fabric to complete.
     type: raw
     default: 30
-  spare_newer_than:
-    description: Spare jobs that started after this time, given in ISO 8601 with a zone or as seconds since the epoch.
-    type: raw
-  end_pattern:
-    description:
-      - Also end torch processes that have no GPU context yet, if their command line matches this regular expression.
-    type: str
   hung_grace:
     description: Seconds after SIGTERM for a job that has been stalled, or unused and asleep, for longer than O(grace).
       If it wakes, it gets the whole grace.

@@ -60,6 +60,12 @@ options:
           cuda_probe:
             description: As in that module.
             type: bool
+"""
+
+    LAUNCH = r"""
+options:
+  then:
+    suboptions:
       pct_gpu_launch:
         description: The options of M(cleanslate.gpu.pct_gpu_launch) that are its own.
         type: dict
@@ -91,4 +97,24 @@ options:
             description: Start the one job that is ended again, as it ran.
             type: bool
             default: false
+          name:
+            description: The run's name. By default it is the name of its script, with a number if another run has
+              that.
+            type: str
+            version_added: 2.0.0
+          idle_after:
+            description: For how long this run may do no work before the watchdog takes it for stuck. By default, the
+              watchdog's own limit holds.
+            type: raw
+            version_added: 2.0.0
+          hung_after:
+            description: For how long this run may be stalled before the watchdog takes it for hung. By default, the
+              watchdog's own limit holds.
+            type: raw
+            version_added: 2.0.0
+          grace:
+            description: The seconds that this run gets to save when it is stopped or started again. By default, the
+              grace of the playbook that does so holds.
+            type: raw
+            version_added: 2.0.0
 """

@@ -10,7 +10,8 @@ description:
 author: The cleanslate.gpu maintainers (!UNKNOWN)
 options:
   _terms:
-    description: With V(moved), it returns those for the nodes to which containers have moved.
+    description: With V(moved), it returns those for the nodes to which containers have moved. With V(orders)
+      and V(meeting), it returns those of the module gpu_run.
 """
 
 from typing import Any
@@ -23,4 +24,6 @@ class LookupModule(HostLookup):
         progress = self.progress()
         if progress is None:
             return []
+        if terms in (["orders"], ["meeting"]):
+            return progress.due_orders(of_meeting=terms == ["meeting"])
         return progress.due_elsewhere() if terms == ["moved"] else progress.due()

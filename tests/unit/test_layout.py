@@ -11,9 +11,9 @@ SOURCES = sorted(PLUGINS.rglob("*.py"))
 MOST_COMPLEXITY = 15
 # Each imports only from those before it. docs/architecture.md says what they are.
 LOWEST_FIRST = [
-    *("_model", "_outcome", "_linux", "_nvidia", "_proxmox", "_request", "_target", "_runs", "_claims", "_saves"),
-    *("_jobs", "_hangs", "_observation", "_caches", "_history", "_gate", "_release", "_restart", "_launch"),
-    *("_reset", "_commands"),
+    *("_model", "_outcome", "_linux", "_nvidia", "_proxmox", "_request", "_target", "_claims", "_saves"),
+    *("_jobs", "_hangs", "_observation", "_caches", "_history", "_gate", "_release", "_restart"),
+    *("_reset", "_runs", "_commands"),
 ]
 
 

@@ -4,30 +4,22 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from .._linux import procfs, state
+from .._linux import procfs, state, store
 from .._linux.clock import Deadline
-from .._model.cards import Card, Claim, ClaimingRun, ClaimOwner
-from .._model.errors import Reason, Refusal
+from .._model.cards import TOGETHER_PREFIX, Card, Claim, ClaimingRun, ClaimOwner
 
-FORMAT = 1
 _LOCK_SECONDS = 120
 
 
 def load() -> dict[str, Claim]:
-    try:
-        stored = json.loads(procfs.text(_path()) or "{}")
-        if "format" not in stored:  # release 1.1.0 stored nothing but the claims
-            stored = {"format": FORMAT, "claims": stored}
-        if stored["format"] == FORMAT:
-            return {uuid: _parsed(claim) for uuid, claim in stored["claims"].items()}
-        problem = f"has format {stored['format']}, of a newer release"
-    except (ValueError, TypeError, KeyError, AttributeError):
-        problem = "is damaged"
-    raise Refusal(Reason.CANNOT_VERIFY, f"the claims' file {_path()} {problem}", f"to drop all claims: rm {_path()}")
+    def parse(stored: dict[str, Any]) -> dict[str, Claim]:
+        claims = stored["claims"] if "format" in stored else stored  # release 1.1.0 stored nothing but the claims
+        return {uuid: _parsed(claim) for uuid, claim in claims.items()}
+
+    return store.read(_path(), parse) or {}
 
 
 @contextlib.contextmanager
@@ -39,7 +31,7 @@ def editing() -> Iterator[dict[str, Claim]]:
         yield claims
         if claims != before:
             stored = {uuid: _plain(claim) for uuid, claim in claims.items()}
-            state.write_json(_path(), {"format": FORMAT, "claims": stored}, synced=False)
+            store.write(_path(), {"claims": stored})
 
 
 def held_by(claims: Mapping[str, Claim], owner: ClaimOwner | None) -> list[str]:
@@ -49,21 +41,17 @@ def held_by(claims: Mapping[str, Claim], owner: ClaimOwner | None) -> list[str]:
 def drop(owner: ClaimOwner | None) -> None:
     """Drop its claims, but for those that have passed to a run."""
     if owner:
-        with editing() as claims:
+        with contextlib.suppress(OSError), editing() as claims:
             for uuid in held_by(claims, owner):
                 if claims[uuid].run is None:
                     del claims[uuid]
 
 
-def drop_those_of_runs(vmid: int | None, marks: Collection[str]) -> None:
-    with editing() as claims:
-        for uuid, claim in list(claims.items()):
-            if claim.run and claim.run.mark in marks and claim.owner.vmid == vmid:
-                del claims[uuid]
-
-
-def has_lost_its_run(claim: Claim) -> bool:
-    return claim.run is not None and not procfs.is_running(claim.run.pid, claim.run.start)
+def _has_lost_its_run(claim: Claim) -> bool:
+    run = claim.run
+    if run is None:
+        return False
+    return not (procfs.is_populated(run.cgroup) if run.cgroup else procfs.is_running(run.pid, run.start))
 
 
 def _path() -> str:
@@ -74,16 +62,45 @@ def _parsed(stored: Mapping[str, Any]) -> Claim:
     run = ClaimingRun(*stored["run"]) if stored.get("run") else None
     settled = None if stored["settled"] is None else float(stored["settled"])
     return Claim(
-        ClaimOwner(stored["name"], stored["vmid"]), float(stored["until"]), settled, list(stored["known"]), run
+        ClaimOwner(stored["name"], stored["vmid"]),
+        float(stored["until"]),
+        settled,
+        list(stored["known"]),
+        run,
+        stored.get("spare_until"),
     )
 
 
 def _plain(claim: Claim) -> dict[str, Any]:
-    run = {"run": claim.run} if claim.run else {}
+    run = {"run": claim.run, "spare_until": claim.spare_until} if claim.run else {}
     return {**claim.owner._asdict(), "until": claim.until, "settled": claim.settled, "known": claim.known, **run}
 
 
-def has_ended(claim: Claim, card: Card | None, read_at: float) -> bool:
-    """By its time, or because a job has taken the card. Until it is settled, a context is its own gate's probe."""
-    taken = card is not None and bool(card.clients.keys() - set(claim.known))
-    return read_at >= claim.until or (taken and claim.settled is not None and read_at > claim.settled)
+def standing(stored: Mapping[str, Claim], cards: Mapping[str, Card], read_at: float) -> dict[str, Claim]:
+    """Return the claims that still stand, given the `cards` as they were read at that time.
+
+    A claim ends by its time, with its run, or when a job takes the card. Once a run has taken one of its cards, it
+    holds the others only until their `spare_until`.
+    """
+    taken = {uuid for uuid, claim in stored.items() if uuid in cards and _is_taken(claim, cards[uuid], read_at)}
+    settled_runs = {stored[uuid].run for uuid in taken}
+    found = {}
+    for uuid, claim in stored.items():
+        is_spare = claim.run is not None and claim.run in settled_runs
+        until = min(claim.until, claim.spare_until or read_at) if is_spare else claim.until
+        if uuid not in taken and read_at < until and not _has_lost_its_run(claim):
+            found[uuid] = claim._replace(until=until)
+    return found
+
+
+def _is_taken(claim: Claim, card: Card, read_at: float) -> bool:
+    """Tell whether a job has come to the card. Until the claim is settled, a context is its own gate's probe."""
+    return bool(card.clients.keys() - set(claim.known)) and claim.settled is not None and read_at > claim.settled
+
+
+def drop_those_of_a_launch(vmid: int | None, cards: Collection[str]) -> None:
+    """Drop the claims on these cards that the container's part of a run on several machines has made in vain."""
+    with editing() as claims:
+        for uuid in claims.keys() & cards:
+            if claims[uuid].owner.vmid == vmid and claims[uuid].owner.name.startswith(TOGETHER_PREFIX):
+                del claims[uuid]

@@ -5,9 +5,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from .._history import history, past
+from .._linux import store
+from .._model.errors import Refusal
 from .._model.row_types import HistoryRow
 from .._outcome.outcome import Outcome
 from .._request.request import HistoryOptions, Request
@@ -30,12 +33,17 @@ def list_history(session: Session, target: Target, outcome: Outcome) -> None:
 
 
 def _events(target: Target, outcome: Outcome, options: HistoryOptions) -> Iterator[HistoryRow]:
-    for path, entry in history.entries(target.vmid, options.since):
+    for path in history.paths(target.vmid, options.since):
         try:
-            event = past.event(path, entry)
-        except (KeyError, TypeError, ValueError):
-            outcome.warn(f"{path} is damaged, or of a newer release")
+            entry = store.read(path, partial(past.event, path))
+        except Refusal as refusal:  # one entry of a newer release hides no other
+            outcome.warn(refusal.message)
             continue
-        own = [job for job in event["jobs"] if job["user"] == options.user]
-        if not options.user or own:
-            yield {**event, "jobs": own} if options.user else event
+        if entry and (not options.user or (entry := _of_user(entry, options.user))):
+            yield entry
+
+
+def _of_user(entry: HistoryRow, user: str) -> HistoryRow | None:
+    own = [job for job in entry["jobs"] if job["user"] == user]
+    is_own_run = entry["run_event"] is not None and entry["run_event"]["user"] == user
+    return {**entry, "jobs": own} if own or is_own_run else None

@@ -9,11 +9,13 @@ from .._gate import choice, fitness
 from .._gate.verdict import verdict
 from .._gate.verification import warn_of_unseen
 from .._jobs.policy import importing
-from .._launch import following
+from .._model.errors import NotATarget, Reason
+from .._model.observation import Observation
 from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
 from .._proxmox.guest_config import HOLD_TAG
 from .._request.request import Request
+from .._runs import looking, records, run_rows
 from .._target.target import Target
 from .answer import of_cards
 from .session import Session
@@ -29,13 +31,30 @@ def run(request: Request) -> dict[str, Any]:
 def list_holders(session: Session, target: Target, outcome: Outcome) -> None:
     if HOLD_TAG in target.config.tags:
         outcome.add({"held": True})
-    observer = Observer(target, session.sensors, outcome)
-    seen = observer.diagnosed(observer.observe())
-    if found := following.standings(target, seen):
-        outcome.add({"runs": list(map(following.row, found))})
+    try:
+        observer = Observer(target, session.sensors, outcome)
+    except NotATarget:
+        _add_runs(session, target, outcome, None)
+        raise
+    _add_runs(session, target, outcome, observer)
+    seen = observer.latest
     for warning in observer.keeping.warnings(seen, importing(seen)):
         outcome.warn(warning)
     warn_of_unseen(outcome, seen)
     refusal = verdict(seen, observer.tolerance_mib) or fitness.health_refusal(seen) or choice.claimed(seen, None)
+    if refusal and refusal.reason is Reason.DIRTY and _are_all_healthy(seen):
+        refusal.advice = []  # nobody should be told to end them
     if refusal:
         raise refusal
+
+
+def _add_runs(session: Session, target: Target, outcome: Outcome, observer: Observer | None) -> None:
+    runs = records.of(target, may_write=not session.request.check_mode)
+    if looks := looking.look_at(runs, target, session.request, observer):
+        outcome.add({"runs": list(map(run_rows.row, looks))})
+
+
+def _are_all_healthy(seen: Observation) -> bool:
+    jobs = [job for job in seen.jobs if not job.kept]
+    is_fine = (job.live and not (job.condition.is_stuck or job.findings.idles) for job in jobs)
+    return bool(jobs) and all(is_fine) and not seen.unowned(seen.tolerance_mib)

@@ -4,11 +4,11 @@
 from __future__ import annotations
 
 import contextlib
-import functools
+import os
 import time
 from collections.abc import Iterator
 
-from .._launch.launch import plan
+from .._jobs.targets import whole_runs
 from .._linux import state
 from .._linux.clock import Deadline
 from .._model.errors import Reason, Refusal
@@ -18,36 +18,50 @@ from .._outcome.outcome import Outcome
 from .._proxmox import node_files
 from .._request.request import Request
 from .._reset.decide import Attempts
-from .._reset.loop import ResetLoop
+from .._reset.loop import ResetLoop, policy_for
 from .._restart import shm, tmp
 from .._restart.journal import DONE, Journal
 from .._restart.restart import Restart
 from .._restart.status import in_progress
-from .._runs import runs
+from .._runs import aftermath
+from .._runs.launch import plan, require_name_will_be_free
 from .._target.container import Container
 from .._target.target import Target
 from .gpu_memory_assert import verify
-from .pct_gpu_launch import launch
+from .pct_gpu_launch import launch, offer_to_take_part
 from .session import Session
 from .torchinductor_cache_purge import purge_all
-from .watchdog import watch
 
 
 def reset_all(request: Request) -> list[Outcome]:
     with Session(request, to_change=True) as session:
-        if not (request.role.watches and request.role.counts):
-            session.sensors.ask_for_py_spy([target.vmid for target, _ in session.visits], for_leftovers=False)
-        if request.role.watches:
-            session.each(functools.partial(watch, take_steps=_take_steps))
-        else:
-            _take_steps(session)
+        session.sensors.ask_for_py_spy([target.vmid for target, _ in session.visits], for_leftovers=False)
+        if request.role.together is not None and request.role.counts:
+            session.each(offer_to_take_part)
+        _reset_each(session)
+        for target, outcome in session.visits:
+            outcome.handover.ends_part_of = aftermath.run_of_all_jobs(target, outcome)
+        if not request.check_mode and os.geteuid() == 0:
+            for target, outcome in session.visits:
+                with contextlib.suppress(OSError, Refusal):  # the records must not spoil a reset that has been done
+                    aftermath.after_reset(target, request, outcome)
+        _take_later_steps(session)
     return session.outcomes
 
 
-def _take_steps(session: Session) -> None:
-    then = session.request.then
+def clear_and_verify(session: Session) -> None:
+    """Reset and verify the cards for a run that is about to start again."""
+    _reset_each(session)
+    _take_later_steps(session)
+
+
+def _reset_each(session: Session) -> None:
     session.each(_reset)
     _try_again_on_shared_cards(session)
+
+
+def _take_later_steps(session: Session) -> None:
+    then = session.request.then
     if "torchinductor_cache_purge" in then:
         purge_all(session)
     if then:
@@ -72,29 +86,25 @@ def _reset(session: Session, target: Target, outcome: Outcome) -> None:
     else:
         _reset_here(session, target, outcome)
     outcome.acted_at = time.monotonic()
-    _clear_crashed_runs(session.request, target)
 
 
-def _plan_launch(session: Session, observer: Observer) -> None:
-    if "pct_gpu_launch" in session.request.then and observer.target.vmid not in session.planned_runs:
-        session.planned_runs[observer.target.vmid] = plan(observer, session.request)
-
-
-def _clear_crashed_runs(request: Request, target: Target) -> None:
-    """Tell the watchdog to leave them: whoever may end every job there has taken the container in hand."""
-    limited = request.cards.keep or request.cards.only or request.cards.gpus or request.checks.need_gpus
-    if request.release.live_jobs in ("end", None) and not (limited or request.check_mode):
-        crashed = (run for run in runs.load_all(target.vmid) if run.exit().status or run.ended_by == runs.FOR_A_RETRY)
-        runs.set_ended(target.vmid, {run.recipe.mark for run in crashed}, runs.BY_A_RESET)
+def _plan_launch(session: Session, observer: Observer) -> str:
+    """Plan the launch that follows the reset, if one does, and return the name of the run that it replaces."""
+    vmid = observer.target.vmid
+    if "pct_gpu_launch" in session.request.then and vmid not in session.planned_runs:
+        session.planned_runs[vmid] = planned = plan(observer, session.request)
+        ending = whole_runs(observer.latest, policy_for(session.request, observer, planned.name))
+        require_name_will_be_free(planned, observer.target, ending)
+    return session.planned_runs[vmid].name if vmid in session.planned_runs else ""
 
 
 def _reset_here(session: Session, target: Target, outcome: Outcome) -> None:
     observer = Observer(target, session.sensors, outcome)
-    _plan_launch(session, observer)
+    replaced = _plan_launch(session, observer)
     doomed = tmp.doomed(observer.target) if session.request.in_role else None
     at_risk = {"shm": shm.user_data(observer.target), "tmp": doomed and doomed.user_files}
     outcome.handover.would_lose = [name for name, data in at_risk.items() if data]
-    ResetLoop(observer, outcome, session.request, session.sensors, None).run(
+    ResetLoop(observer, outcome, session.request, session.sensors, None, replaced).run(
         Attempts(restarted=session.request.role.restarted)
     )
 
@@ -142,11 +152,11 @@ def _reset_container(session: Session, container: Container, outcome: Outcome, l
         observer = Observer(container, sensors, outcome)
     except DriverMismatch as mismatch:
         raise _under_hook(mismatch, container, request.restart.restart) from None
-    _plan_launch(session, observer)
+    replaced = _plan_launch(session, observer)
     attempts = Attempts(
         restarted=outcome.action == "started", mib_left_by_restart=Journal.load(container.vmid).mib_left_by_restart
     )
-    ResetLoop(observer, outcome, request, sensors, restart).run(attempts)
+    ResetLoop(observer, outcome, request, sensors, restart, replaced).run(attempts)
 
 
 def _under_hook(mismatch: Refusal, container: Container, restart: str) -> Refusal:

@@ -7,12 +7,14 @@ import contextlib
 import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
-from .._history import events, outbox, record
+from .._history import events, outbox, recorder
+from .._linux import store
 from .._linux.progress import Progress
 from .._model.advice import on_host
-from .._model.errors import Refusal, bad_input, unexpected
+from .._model.errors import NotATarget, Reason, Refusal, bad_input, unexpected
 from .._model.seam import Handover, key_of
 from .._model.text import listing, printable_tree
 from .._observation.sensors import Sensors
@@ -21,7 +23,8 @@ from .._proxmox import node_files
 from .._proxmox.selection import Selection, require_container, require_lxc
 from .._request.request import Request
 from .._restart.status import tell_of_unfinished
-from .._runs.runs import Run
+from .._runs import records
+from .._runs.record import Run
 from .._target.container import Container
 from .._target.node import Node
 from .._target.target import Target
@@ -40,12 +43,13 @@ class Session:
 
     def __init__(self, request: Request, *, to_change: bool = False) -> None:
         self.request = request
-        self.sensors = Sensors(request)
+        self.sensors = Sensors(request, partial(records.scopes, may_write=not request.check_mode))
         self.outcomes: list[Outcome] = []
         self.visits: list[Visit] = []  # of the targets that were found
         self.planned_runs: dict[int | None, Run] = {}  # found before a reset, for the launch after it
         self._progress = Progress(request.progress_token)
         self._to_change = to_change
+        self._bystanders: list[Outcome] = []
 
     def __enter__(self) -> Session:
         if self.request.selection:
@@ -62,12 +66,21 @@ class Session:
             if isinstance(target, Container):
                 tell_of_unfinished(target, outcome)
         for outcome in self.outcomes:
-            record.conclude(outcome)
+            recorder.conclude(outcome)
+        for outcome in self.outcomes[:1]:
+            for path in sorted(store.damaged):
+                outcome.warn(f"{path} on the node is damaged, and counts as missing")
         if self.request.role.notifies and self.sensors.leaves_notes:
-            for target, outcome in self.visits:
-                outcome.handover.events = outbox.exchange(
-                    target.vmid, events.of(outcome, watched=self.request.role.watches)
-                )
+            for outcome in (*(visit.outcome for visit in self.visits), *self._bystanders):
+                outcome.handover.events = outbox.exchange(outcome.address.vmid, events.of(outcome))
+
+    def add_bystander(self, vmid: int, why: str) -> Outcome:
+        """Give an outcome to a container that is no target, but of which there is something to tell."""
+        outcome = self._new_outcome(Address(os.uname().nodename, vmid, ""))
+        outcome.finish(NotATarget(Reason.NO_RUN, why))
+        self.outcomes.append(outcome)
+        self._bystanders.append(outcome)
+        return outcome
 
     def narrowed(self, visit: Visit, request: Request) -> Session:
         """Return a session for this one target and another request, which shares what we look with."""

@@ -22,7 +22,8 @@ _WAIT: list[Part] = [
 
 
 def claimed_by_others(seen: Observation, owner: ClaimOwner | None) -> list[Card]:
-    return [card for card in seen.cards if card.uuid in seen.claims and seen.claims[card.uuid].owner != owner]
+    claimed = (card for card in seen.cards if card.uuid in seen.claims)
+    return [card for card in claimed if not (owner and owner.is_served_by(seen.claims[card.uuid]))]
 
 
 def claimed(seen: Observation, owner: ClaimOwner | None) -> Refusal | None:

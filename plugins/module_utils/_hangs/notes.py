@@ -4,18 +4,18 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from .._linux import procfs, state
+from .._linux import procfs, state, store
 from .._linux.clock import Deadline
 from .._model.errors import Refusal
 from .._model.jobs import Job
 from .unused import MainThread, Note, Totals, advanced
 
+_FORMAT = 2
 _LOCK_SECONDS = 5
 
 
@@ -32,29 +32,33 @@ def locked() -> Iterator[bool]:
 
 
 def load(job: Job) -> Note | None:
-    """Return the job's note, or None if it is missing, damaged, of another format or boot, or for other processes."""
-    stored = _read(_path(job), _heading(job))
-    try:
+    """Return the job's note, or None if there is none of this format and boot, and for these very processes."""
+
+    def parse(stored: dict[str, Any]) -> Note | None:
+        if stored["format"] != _FORMAT or not _heading(job).items() <= stored.items():
+            return None
         totals = Totals(**stored["totals"])
         note = Note(totals._replace(mains=[MainThread(*main) for main in totals.mains]), **stored["times"])
         advanced(note, note.totals._replace(at=totals.at + 1), trusts_sign=True)  # raises on a value of a wrong type
-    except (ValueError, TypeError, KeyError, AttributeError):
-        return None
-    return note
+        return note
+
+    return store.read(_path(job), parse, _FORMAT)
 
 
 def save(job: Job, note: Note) -> None:
     times = note._asdict()
     totals = times.pop("totals")._asdict()
-    _write(_path(job), {**_heading(job), "times": times, "totals": totals})
+    _write(_path(job), {**_heading(job), "times": times, "totals": totals}, _FORMAT)
 
 
 def has_seen_the_sign_change(driver: str) -> bool:
-    return bool(_read(f"{state.STATE_DIRECTORY}/driver.json", {"format": 1, "sign_changes_under": driver}))
+    return (
+        store.read(f"{state.STATE_DIRECTORY}/driver.json", lambda stored: str(stored["sign_changes_under"])) == driver
+    )
 
 
 def remember_that_the_sign_changes(driver: str) -> None:
-    _write(f"{state.STATE_DIRECTORY}/driver.json", {"format": 1, "sign_changes_under": driver})
+    _write(f"{state.STATE_DIRECTORY}/driver.json", {"sign_changes_under": driver}, 1)
 
 
 def drop_those_of_ended_jobs() -> None:
@@ -66,22 +70,13 @@ def drop_those_of_ended_jobs() -> None:
                     os.unlink(f"{state.RUN_DIRECTORY}/looks/{name}")
 
 
-def _read(path: str, heading: dict[str, Any]) -> dict[str, Any]:
-    """Return the file's content if it has this heading, and else nothing."""
-    with contextlib.suppress(ValueError, AttributeError):
-        stored: dict[str, Any] = json.loads(procfs.read(path))
-        if heading.items() <= stored.items():
-            return stored
-    return {}
-
-
-def _write(path: str, content: dict[str, Any]) -> None:
+def _write(path: str, content: dict[str, Any], file_format: int) -> None:
     with contextlib.suppress(OSError):  # a full disk only costs the proof
-        state.write_json(path, content, synced=False)
+        store.write(path, content, file_format)
 
 
 def _heading(job: Job) -> dict[str, Any]:
-    return {"format": 2, "boot_id": procfs.boot_id(), "owners": sorted(map(list, job.key))}
+    return {"boot_id": procfs.boot_id(), "owners": sorted(map(list, job.key))}
 
 
 def _path(job: Job) -> str:

@@ -4,18 +4,17 @@
 from __future__ import annotations
 
 import contextlib
-import json
+import itertools
 import os
 import re
 import syslog
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from .._linux import procfs, state
+from .._linux import state, store
 from .._model.text import printable, shortened
 
-FORMAT = 1
 KEPT_DAYS = 90
 ALWAYS_KEPT = 20
 MOST_BYTES = 64 << 20  # for each container
@@ -26,8 +25,8 @@ _STAMP = "%Y%m%dT%H%M%S"
 def write(vmid: int | None, entry: Mapping[str, Any], path: str | None = None) -> str:
     """Store a new entry, or replace the one at `path`. Return its path."""
     now = time.time()
-    path = path or f"{_directory(vmid)}/{time.strftime(_STAMP, time.gmtime(now))}.{int(now % 1 * 1000):03d}Z.json"
-    state.write_json(path, {"format": FORMAT, "vmid": vmid, **entry}, synced=False)
+    path = path or _new_path(vmid, now)
+    store.write(path, {"vmid": vmid, **entry})
     size, oldest = 0, now - KEPT_DAYS * 24 * 3600
     for position, each in enumerate(_newest_first(vmid)):
         with contextlib.suppress(OSError):
@@ -38,15 +37,16 @@ def write(vmid: int | None, entry: Mapping[str, Any], path: str | None = None) -
     return path
 
 
-def entries(vmid: int | None, since: float | None = None) -> Iterator[tuple[str, Any]]:
-    """Each file with its content, newest first; None for one that is damaged, or of another format."""
+def paths(vmid: int | None, since: float | None = None) -> list[str]:
+    """Return the files of the entries, newest first."""
     earliest = time.strftime(_STAMP, time.gmtime(since or 0))
-    for path in (path for path in _newest_first(vmid) if os.path.basename(path) >= earliest):
-        try:
-            entry = json.loads(procfs.read(path))
-            yield path, entry if entry["format"] == FORMAT else None
-        except (ValueError, TypeError, KeyError):
-            yield path, None
+    return [path for path in _newest_first(vmid) if os.path.basename(path) >= earliest]
+
+
+def _new_path(vmid: int | None, now: float) -> str:
+    moments = (now + step / 1000 for step in itertools.count())
+    names = (f"{time.strftime(_STAMP, time.gmtime(at))}.{int(at % 1 * 1000):03d}Z.json" for at in moments)
+    return next(path for name in names if not os.path.exists(path := f"{_directory(vmid)}/{name}"))
 
 
 def log(line: str) -> None:

@@ -1,40 +1,63 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The events that wait to be delivered, and the lasting states that have been told. They lie under /run.
+"""The events that wait to be delivered, and the lasting states that have been told.
 
-The node keeps them, as a controller may be a new container at each pass.
+The node keeps them on its disk, as a controller may be a new container at each pass, and the node may reboot.
 """
 
 from __future__ import annotations
 
 import contextlib
-import json
 import secrets
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from .._linux import procfs, state
+from .._linux import state, store
 from .._linux.clock import Deadline
 from .._model.errors import Refusal
+from .._model.row_types import Event
+from .._model.seam import key_of
 from .events import Events
 
-FORMAT = 1
-_LEASE_SECONDS = 600  # for which an event that is on its way goes to no other run
-_KEPT_SECONDS = 7 * 24 * 3600
+_LEASE_SECONDS = 600  # for which an event that is on its way goes to no other playbook
+_KEPT_SECONDS = 24 * 3600
 _MOST_WAITING = 50
 
 
-def exchange(vmid: int | None, events: Events) -> list[dict[str, Any]]:
+@dataclass
+class _Box:
+    """One container's outbox."""
+
+    told: dict[str, list[str]] = field(default_factory=dict)
+    waiting: list[Event] = field(default_factory=list)
+
+    def add(self, events: Iterable[Event], now: float) -> None:
+        """Add the events, but none whose id is waiting already."""
+        known = {event["id"] for event in self.waiting}
+        fresh: list[Event] = [
+            {"id": secrets.token_hex(8), **event, "at": now, "lease": 0, "sent_to": []} for event in events
+        ]
+        waiting = [*self.waiting, *(event for event in fresh if event["id"] not in known)]
+        self.waiting = [event for event in waiting if event["at"] > now - _KEPT_SECONDS][-_MOST_WAITING:]
+
+
+def post(vmid: int | None, event: Event) -> None:
+    """Keep an event for the next playbook that delivers messages."""
+    with _editing(vmid) as box:
+        box.add([event], time.time())
+
+
+def exchange(vmid: int | None, events: Events) -> list[Event]:
     """Add what is new, and return all that the caller is to deliver."""
     now = time.time()
     with contextlib.suppress(OSError, Refusal), _editing(vmid) as box:
         new = list(events.happened)
         for subject, states in events.states.items():
-            new += [event for name, event in states.items() if name not in box["told"].get(subject, ())]
-            box["told"][subject] = sorted(states)
-        box["waiting"] += [{**event, "id": secrets.token_hex(8), "at": now, "lease": 0, "sent_to": []} for event in new]
-        box["waiting"] = [each for each in box["waiting"] if each["at"] > now - _KEPT_SECONDS][-_MOST_WAITING:]
-        due = [each for each in box["waiting"] if each["lease"] < now]
+            new += [event for name, event in states.items() if name not in box.told.get(subject, ())]
+            box.told[subject] = sorted(states)
+        box.add(new, now)
+        due = [event for event in box.waiting if event["lease"] < now]
         for event in due:
             event["lease"] = now + _LEASE_SECONDS
         return due
@@ -45,21 +68,23 @@ def exchange(vmid: int | None, events: Events) -> list[dict[str, Any]]:
 def settle(vmid: int | None, receipts: Mapping[str, Sequence[str] | None]) -> None:
     """Drop each event whose receipt is None. Any other lists where it has arrived, and the rest is tried again."""
     with _editing(vmid) as box:
-        box["waiting"] = [
-            {**each, "lease": 0, "sent_to": receipts[each["id"]]} if each["id"] in receipts else each
-            for each in box["waiting"]
-            if receipts.get(each["id"], ()) is not None
-        ]
+        box.waiting = [event for event in box.waiting if receipts.get(event["id"], ()) is not None]
+        for event in box.waiting:
+            if event["id"] in receipts:
+                event["lease"] = 0
+                event["sent_to"] = list(receipts[event["id"]] or ())
 
 
 @contextlib.contextmanager
-def _editing(vmid: int | None) -> Iterator[dict[str, Any]]:
-    path, empty = f"{state.RUN_DIRECTORY}/outbox/{vmid or 'local'}.json", {"format": FORMAT, "told": {}, "waiting": []}
-    with state.locked("outbox", Deadline(10), "another run", lambda _: None):
-        try:
-            box = json.loads(procfs.text(path))
-        except ValueError:
-            box = None
-        box = box if isinstance(box, dict) and box.keys() >= empty.keys() and box["format"] == FORMAT else empty
+def _editing(vmid: int | None) -> Iterator[_Box]:
+    def parse(stored: dict[str, Any]) -> _Box:
+        return _Box(dict(stored["told"]), list(stored["waiting"]))
+
+    path = f"{state.STATE_DIRECTORY}/outbox/{key_of(vmid)}.json"
+    earlier_path = f"{state.RUN_DIRECTORY}/outbox/{key_of(vmid)}.json"  # where release 1.2.0 kept it
+    with state.locked("outbox", Deadline(10), "another playbook", lambda _: None):
+        box = store.read(path, parse) or store.read(earlier_path, parse) or _Box()
+        before = asdict(box)
         yield box
-        state.write_json(path, box, synced=False)
+        if asdict(box) != before:
+            store.write(path, asdict(box))

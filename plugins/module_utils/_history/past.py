@@ -23,6 +23,7 @@ def event(path: str, entry: Mapping[str, Any]) -> HistoryRow:
         "file": path,
         "asked_by": entry.get("asked_by"),
         "outcome": entry.get("outcome"),
+        "run_event": entry.get("run_event"),
         "jobs": [
             _as_shown(job) for job in jobs if job["ended"] is not False and not _has_survived(job, entry.get("outcome"))
         ],

@@ -121,8 +121,8 @@ class Keeping:
     def _matches(self, item: Selector, processes: Sequence[Process]) -> bool:
         if item.kind == "container":
             return self.vmid is not None and item.container == self.vmid
-        if item.kind == "process":  # the watchdog's own, which no caller can type
-            return any(str(each.key) == item.value for each in processes)
+        if item.kind == "run":  # of the module gpu_run; no caller can type it
+            return any(process.run == item.value for process in processes)
         if item.kind == "unit":
             return any({item.value, f"{item.value}.service"} & set(units_of(each)) for each in processes)
         if item.kind == "user":

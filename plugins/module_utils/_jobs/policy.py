@@ -5,17 +5,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._model.advice import Advice, extra_vars
 from .._model.jobs import Job, Kind, State
 from .._model.observation import Observation
 from .._model.processes import Process
-from .._model.programs import Service, is_our_wrapper, is_pause, launch_mark, service_of
+from .._model.programs import Service, is_our_wrapper, is_pause, service_of
 from .._model.text import spoken
 from .._proxmox.guest_config import HOLD_TAG
-from .grouping import dependants
 from .keeping import Keeping
 
 _PART_OF_THE_SYSTEM = (Service.INIT, Service.SYSTEMD, Service.CRON, Service.LOGIN, Service.PROMPT)
@@ -36,7 +35,9 @@ class Policy:
     keeping: Keeping = field(default_factory=Keeping)
     lets_save: bool = True
     idle_after: float = 1800
-    for_a_retry: bool = False  # the watchdog has chosen the job
+    replaces_run: str = ""  # a launch is about to start this run again
+    ends_run: str = ""  # end this run and nothing else,
+    because: str = ""  # and for this cause, if that is our own judgement
     may_be_held: bool = False  # the tag gpu-hold cannot be read, and the caller has not said to end live jobs
 
     def may_end(self, process: Process) -> bool:
@@ -45,9 +46,11 @@ class Policy:
 
     def cause_to_end(self, job: Job) -> str | None:
         """Return what is wrong with a live job, if that is why we end it."""
-        if (self.live_jobs in ("end_hung", "end_idle") or self.for_a_retry) and job.is_hung:
+        if self.because:
+            return self.because
+        if self.live_jobs in ("end_hung", "end_idle") and job.is_hung:
             return f"it was hung for {spoken(job.condition.quiet_seconds)}"
-        if (self.live_jobs == "end_idle" or self.for_a_retry) and job.is_unused_for(self.idle_after):
+        if self.live_jobs == "end_idle" and job.is_unused_for(self.idle_after):
             return f"it had left its cards unused for {spoken(job.findings.unused_seconds or 0)}"
         return None
 
@@ -138,6 +141,7 @@ def doomed(seen: Observation, policy: Policy) -> list[Job]:
         job
         for job in seen.jobs
         if job.minors & seen.minors and job.holders[0].process.pid not in clients
+        if policy.ends_run in ("", job.first.run)
         if not any(holder.kind is Kind.MPS_SERVER and holder.minors & served for holder in job.holders)
     ]
 
@@ -153,26 +157,7 @@ def importing(seen: Observation) -> list[Process]:
 
 
 def doomed_importing(seen: Observation, policy: Policy) -> list[Process]:
-    """Return the processes without a card that are to be ended: of runs that we launched, and by `end_pattern`."""
-    return [*_starting_runs(seen, policy), *_matching_the_pattern(seen, policy)]
-
-
-def _starting_runs(seen: Observation, policy: Policy) -> list[Process]:
-    """Return the processes of the launched runs that have claimed these cards, and have taken none yet."""
-    claimed = (seen.claims.get(card.uuid) for card in seen.cards)
-    marks = {claim.run.mark for claim in claimed if claim and claim.run and claim.owner.vmid == seen.vmid}
-    marks -= {launch_mark(job.head, seen.processes) for job in seen.jobs}
-    keepers = [each for each in seen.members if is_our_wrapper(each) and each.argv[3] in marks]
-    runs = [dependants([keeper], seen.processes, ()) for keeper in keepers if policy.may_end(keeper)]
-    return [each for run in runs if not _is_excused(run, seen, policy.keeping) for each in run]
-
-
-def _is_excused(run: Sequence[Process], seen: Observation, keeping: Keeping) -> bool:
-    kept = any(replace(keeping, only=()).excuses(each, seen.processes) for each in run)
-    return kept or all(keeping.excuses(each, seen.processes) for each in run)
-
-
-def _matching_the_pattern(seen: Observation, policy: Policy) -> list[Process]:
+    """Return the processes without a card that `end_pattern` names."""
     pattern = policy.end_pattern
     if pattern is None:
         return []
@@ -184,52 +169,6 @@ def _matching_the_pattern(seen: Observation, policy: Policy) -> list[Process]:
         if process.container == seen.vmid and process.pid not in safe and policy.may_end(process)
         if pattern.search(" ".join(process.argv)) and not policy.keeping.excuses(process, seen.processes)
     ]
-
-
-class Targets(NamedTuple):
-    """All that a release may signal, in its order."""
-
-    jobs: list[Job]
-    owners: list[Process]  # first and alone, so that they can save
-    rest: list[Process]
-    launchers: list[Process]  # last, and only if they would start another run
-    helpers: list[Process]  # what goes with those
-
-    @property
-    def processes(self) -> list[Process]:
-        return [*self.owners, *self.rest, *self.launchers, *self.helpers]
-
-
-def targets(seen: Observation, policy: Policy) -> Targets:
-    # Only a restart can end the container's init.
-    jobs = [job for job in doomed(seen, policy) if not job.has_init]
-    owners = [owner for job in jobs for owner in job.owners]
-    in_jobs = {process.pid for job in seen.jobs for process in job.processes}
-    loading = doomed_importing(seen, policy)
-    rest = [*_besides_owners(jobs), *loading, *dependants(loading, seen.processes, in_jobs)]
-    launchers = _launchers_to_end(jobs, seen, policy)
-    helpers = dependants(launchers.values(), seen.processes, in_jobs | set(launchers))
-    return Targets(jobs, owners, list({each.pid: each for each in rest}.values()), list(launchers.values()), helpers)
-
-
-def _besides_owners(jobs: Sequence[Job]) -> list[Process]:
-    holders = [each.process for job in jobs for each in job.holders if each.kind not in _NOT_WITH_THE_REST]
-    return [*holders, *(worker for job in jobs for worker in job.workers)]
-
-
-def _launchers_to_end(jobs: Sequence[Job], seen: Observation, policy: Policy) -> dict[int, Process]:
-    """Return those that no staying job needs. A leftover's is alive, and is ended only where a live job could be."""
-    whole = {job.head.pid for job in jobs if not job.named}
-    needed = {each.pid for job in seen.jobs if job.head.pid not in whole for each in (*job.launchers, *job.shared)}
-    return {
-        each.pid: each
-        for job in jobs
-        for each in (*job.launchers, *job.shared)
-        if each.pid not in needed and (job.live or policy.may_end(each))
-    }
-
-
-_NOT_WITH_THE_REST = (Kind.JOB, Kind.LAUNCHER, Kind.MPS_SERVER)
 
 
 def cpu_work(seen: Observation) -> list[Process]:

@@ -43,13 +43,13 @@ def after_job(script: str, argv: Sequence[str]) -> AfterJob:
     if at != runs[-1]:
         return AfterJob.AGAIN
     unwatched = current.end == "&" and not any(each.words[0] == "wait" for each in later)
-    stays = any(each.in_loop or _FOR_EVER.fullmatch(" ".join(_command(each.words))) for each in later)
+    stays = any(each.in_loop or _FOR_EVER.fullmatch(" ".join(command_in(each.words))) for each in later)
     return AfterJob.STAYS if unwatched or stays else AfterJob.ONCE
 
 
 def runs_several_programs(script: str) -> bool:
     """Tell whether a script has more than one command, besides those that only prepare, repeat or log a run."""
-    commands = filter(None, (_command(statement.words) for statement in shell.statements(script)))
+    commands = filter(None, (command_in(statement.words) for statement in shell.statements(script)))
     return sum(words[0] not in _AROUND_A_RUN and words[1:2] != ["activate"] for words in commands) > 1
 
 
@@ -69,12 +69,12 @@ def always_runs(script: str, argv: Sequence[str]) -> bool:
     return mentions(script, argv) and not conditional
 
 
-def _command(words: list[str]) -> list[str]:
+def command_in(words: list[str]) -> list[str]:
     return next((words[at:] for at, word in enumerate(words) if not _LEAD_IN.fullmatch(word)), [])
 
 
 def _runs(words: list[str], program: Invocation) -> bool:
-    command = _command(words)
+    command = command_in(words)
     if command and command[0].startswith("$") and not is_interpreter(command[0]):
         command = ["python", *command[1:]]  # as in `$PYTHON train.py`
     written = program_of(command)

@@ -242,3 +242,8 @@ def available_memory() -> int:
 
 def boot_id() -> str:
     return text("/proc/sys/kernel/random/boot_id").strip()
+
+
+def is_populated(cgroup: str) -> bool:
+    """Tell whether a living process is in that cgroup, or in one below it."""
+    return b"populated 1" in read(f"/sys/fs/cgroup{cgroup}/cgroup.events")

@@ -5,10 +5,10 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import json
 import os
+import time
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import IO
 
 from .._model.errors import Reason, Refusal
 from .clock import Deadline
@@ -33,18 +33,6 @@ def new_file(path: str) -> IO[bytes]:
     return open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
 
 
-def write_json(path: str, value: Any, *, synced: bool = True) -> None:
-    """Replace the file in one step, so that a reader never sees half of it."""
-    private_directory(os.path.dirname(path))
-    draft = f"{path}.draft"
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "w") as file:
-        file.write(json.dumps(value))
-        if synced:
-            file.flush()
-            os.fsync(file.fileno())
-    os.replace(draft, path)
-
-
 def _try_lock(descriptor: int, kind: int) -> bool:
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
@@ -65,6 +53,12 @@ def is_flocked(path: str) -> bool:
         return False
 
 
+def held_for(name: str) -> float | None:
+    """Return for how many seconds somebody has had that lock, or None if nobody has it."""
+    path = lock_path(name)
+    return time.time() - os.stat(path).st_mtime if is_flocked(path) else None
+
+
 @contextlib.contextmanager
 def locked(name: str, deadline: Deadline, holder: str, waiting: Callable[[str], None]) -> Iterator[int]:
     """An flock, which the kernel drops with its last holder: a dead run leaves none."""
@@ -75,6 +69,7 @@ def locked(name: str, deadline: Deadline, holder: str, waiting: Callable[[str], 
             waiting(f"waiting for {holder}")
             if not any(_try_lock(descriptor, fcntl.LOCK_EX) for _ in deadline.polls()):
                 raise Refusal(Reason.IN_PROGRESS, f"{holder} has not finished", "run again when it has")
+        os.utime(descriptor)  # for `held_for`
         yield descriptor
     finally:
         os.close(descriptor)

@@ -17,6 +17,7 @@ _AT_FDCWD = -100
 _AT_EMPTY_PATH = 0x1000
 _AT_STATX_DONT_SYNC = 0x4000
 _STATX_WANTED = 0x341  # type, time of change, inode, size
+_STATX_BIRTH = 0x800
 _OPEN_TREE, _MOVE_MOUNT, _FSCONFIG, _FSPICK, _PIDFD_GETFD = 428, 429, 431, 433, 438  # on every architecture
 _MOUNT_SETATTR = 442
 _MOUNT_ATTR_NODEV, _MOUNT_ATTR_NOSYMFOLLOW = 0x4, 0x200000
@@ -58,6 +59,15 @@ def identify(path: str) -> FileIdentity | None:
     if _libc.syscall(_STATX, _AT_FDCWD, os.fsencode(path), _AT_STATX_DONT_SYNC, _STATX_WANTED, buffer):
         return None
     return FileIdentity(*struct.unpack_from("=28xH2xQQ64xq8x4I", buffer))
+
+
+def birth(path: str) -> int:
+    """Return when a file was made, in nanoseconds since the epoch, or 0 if its file system does not say."""
+    buffer = ctypes.create_string_buffer(256)
+    if _libc.syscall(_STATX, _AT_FDCWD, os.fsencode(path), _AT_STATX_DONT_SYNC, _STATX_BIRTH, buffer):
+        return 0
+    known, seconds, nanoseconds = struct.unpack_from("=I76xqI", buffer)
+    return int(seconds * 10**9 + nanoseconds) if known & _STATX_BIRTH else 0
 
 
 def setns(pidfd: int, kinds: int) -> None:

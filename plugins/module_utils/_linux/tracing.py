@@ -7,14 +7,24 @@ import contextlib
 import os
 import signal
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from .._model.processes import Process
 from . import children, procfs, syscalls
+from .clock import Deadline
+from .signals import is_alive
 
 _CONTINUE, _SEIZE, _INTERRUPT, _LISTEN = 7, 0x4206, 0x4207, 0x4208
 _ALL_THREADS = 0x40000000
 _LOOK_SECONDS = 0.05
 _BEGIN_SECONDS = 5
+
+
+class Guard(NamedTuple):
+    """What a tracer does if we die: it kills the frozen processes if all `awaited` ones exit within that time."""
+
+    awaited: Sequence[Process]
+    seconds: float
 
 
 class Tracer:
@@ -23,18 +33,22 @@ class Tracer:
     A process that cannot be traced, as under somebody's debugger, just runs on and is in `missed`.
     """
 
-    def __init__(self, processes: Sequence[Process], *, freeze: bool = False) -> None:
+    def __init__(self, processes: Sequence[Process], *, freeze: bool = False, guard: Guard | None = None) -> None:
         self._tracer = 0
         self.missed: list[Process] = []
         if not processes:
             return
         begun, begins = os.pipe()
+        parent = os.getpid()
         self._tracer = os.fork()
         if self._tracer == 0:
             try:
-                syscalls.die_with_parent()
+                if guard is None:
+                    syscalls.die_with_parent()
                 children.keep_only([begins])
-                _trace(processes, begins, freeze=freeze)
+                traced = _trace(processes, begins, parent, freeze=freeze)
+                if guard:
+                    _stand_guard(traced, guard)
             finally:
                 os._exit(0)
         os.close(begins)
@@ -50,7 +64,8 @@ class Tracer:
             self._tracer = 0
 
 
-def _trace(processes: Sequence[Process], begins: int, *, freeze: bool) -> None:
+def _trace(processes: Sequence[Process], begins: int, parent: int, *, freeze: bool) -> set[int]:
+    """Trace the processes for as long as `parent` lives, and return the pids of those that could be traced."""
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
     same = (each.pid for each in processes if (now := procfs.stat(each.pid)) and now.start == each.start)
     traced = {pid for pid in same if syscalls.ptrace(_SEIZE, pid)}
@@ -58,11 +73,20 @@ def _trace(processes: Sequence[Process], begins: int, *, freeze: bool) -> None:
         for pid in traced:
             syscalls.ptrace(_INTERRUPT, pid)
     os.close(begins)
-    while True:
+    while os.getppid() == parent:
         signal.sigtimedwait({signal.SIGCHLD}, _LOOK_SECONDS)
         if not freeze:
             for pid in traced:
                 _pass_on(pid)
+    return traced
+
+
+def _stand_guard(traced: set[int], guard: Guard) -> None:
+    for _ in Deadline(guard.seconds).polls():
+        if not any(map(is_alive, guard.awaited)):
+            for pid in traced:  # a traced process keeps its pid until its tracer has gone
+                os.kill(pid, signal.SIGKILL)
+            return
 
 
 def _pass_on(pid: int) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 MIB = 1 << 20
+TOGETHER_PREFIX = "together-"  # of the claims of a run on several machines
 MOST_IDLE_MIB = 256  # half of the smallest CUDA context, which must never pass for an idle floor
 
 
@@ -50,13 +51,18 @@ class ClaimOwner(NamedTuple):
     name: str
     vmid: int | None
 
+    def is_served_by(self, claim: Claim) -> bool:
+        """Tell whether the claim is its own. The parts of one run may share a card."""
+        return claim.owner == self or (claim.owner.name == self.name and self.name.startswith(TOGETHER_PREFIX))
+
 
 class ClaimingRun(NamedTuple):
-    """A launched run that may yet take a card. It lives as long as that process of the node."""
+    """A run that may yet take a card. It lives while its cgroup has members, or else that process of the node."""
 
-    mark: str
+    name: str
     pid: int
     start: int
+    cgroup: str = ""
 
 
 class Claim(NamedTuple):
@@ -67,6 +73,7 @@ class Claim(NamedTuple):
     settled: float | None  # when its gate passed
     known: list[int]  # the kept jobs that had the card already
     run: ClaimingRun | None = None
+    spare_until: float | None = None  # when it ends if its run has taken another card
 
     def seconds_left(self, now: float) -> int:
         return round(self.until - now)

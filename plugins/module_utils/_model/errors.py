@@ -6,8 +6,9 @@ from __future__ import annotations
 import traceback
 from collections.abc import Sequence
 from enum import Enum
+from typing import TypedDict
 
-from .advice import Advice, Terminal, parts_of
+from .advice import Advice, Part, Terminal, parts_of
 
 
 class Reason(Enum):
@@ -19,6 +20,7 @@ class Reason(Enum):
     RUNNING = "running"
     FINISHED = "finished"
     NO_RUN = "no_run"
+    RETRY_DUE = "retry_due"
     GAVE_UP = "gave_up"
     DIRTY = "dirty"
     BUSY = "busy"
@@ -43,10 +45,9 @@ class Reason(Enum):
 
 KEEP_DEVICES = "without persistence mode (`systemctl enable --now nvidia-persistenced`) it is missing after each boot"
 
-# Of a watchdog's pass that has nothing to do, or waits for cards or for a restart.
-QUIET_PASS = tuple(
-    reason.value
-    for reason in (Reason.RUNNING, Reason.FINISHED, Reason.NO_RUN, Reason.BUSY, Reason.CLAIMED, Reason.IN_PROGRESS)
+# Why a retry may have to wait. None of them fails a pass of the watchdog.
+PASSING_OBSTACLES = tuple(
+    reason.value for reason in (Reason.BUSY, Reason.CLAIMED, Reason.IN_PROGRESS, Reason.CONTAINER_STOPPED, Reason.HELD)
 )
 # The only failures for those who just list holders.
 FAILURES_TO_LOOK = (Reason.CANNOT_VERIFY.value, Reason.API_ERROR.value, Reason.BAD_INPUT.value)
@@ -69,6 +70,24 @@ class Refusal(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+class Problem(TypedDict):
+    """A refusal as plain values."""
+
+    reason: str
+    message: str
+    advice: list[Part]
+    details: list[str]
+
+
+def problem_of(refusal: Refusal) -> Problem:
+    return {
+        "reason": refusal.reason.value,
+        "message": refusal.message,
+        "advice": refusal.advice,
+        "details": list(refusal.details),
+    }
 
 
 class NotATarget(Refusal):

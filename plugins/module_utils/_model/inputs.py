@@ -26,6 +26,7 @@ VMID_ADVICE: Advice = [
     extra_vars(vmid=200),
     ", a list such as 200,201, a name, or all; `pct list` shows ids and names",
 ]
+RUN_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 _MOST_GPUS = 254
 _LONGEST_LINE = 100_000
 # Each narrows what is ended, so one that is empty must not pass for one that is not given.
@@ -63,6 +64,7 @@ def parse_options(options: Mapping[str, Any]) -> dict[str, Any]:
         "end_pattern": parse_pattern(options.get("end_pattern"), "end_pattern"),
         "paths": parse_paths(options.get("paths")),
         "claim": parse_claim(options.get("claim")),
+        "name": parse_run_name(options.get("name")),
         "env": parse_environment(options.get("env")),
         **{name: parse_line(options.get(name), name) for name in ("command", "chdir", "log")},
     }
@@ -183,6 +185,13 @@ def parse_claim(value: str | None) -> str | None:
     if name and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 _.:@/+-]{0,99}", name):
         raise bad_input(f"claim: '{shortened(name, 40)}' is not a name of up to 100 letters, digits and _.:@/+-")
     return name or None
+
+
+def parse_run_name(value: str | None) -> str:
+    if value is not None and not re.fullmatch(RUN_NAME, value.strip()):
+        message = f"gpu_run: '{shortened(value, 40)}' is not a name of up to 64 letters, digits and _.-"
+        raise bad_input(message, "give the run a name such as train")
+    return (value or "").strip()
 
 
 def parse_line(value: str | None, option: str) -> str:

@@ -25,6 +25,7 @@ class Rank(NamedTuple):
     run: str  # equal for the ranks of one run
     launched: bool  # by torchrun or an MPI launcher, rather than by hand
     all_here: bool = False  # no rank of its run is on another machine
+    some_elsewhere: bool = False  # some are; without a launcher's word, neither is known
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Process:
     rank: Rank | None = None
     frozen: bool = False
     script: str = field(default="", repr=False)  # what a shell is running
-    mark: str = ""  # of the launch of ours from which it has its environment
+    run: str = ""  # the name of the run of which it is a member
     notebook: str = ""  # the path of a Jupyter kernel's
     secrets: tuple[str, ...] = field(default=(), repr=False)  # that our launches have put into its container
 
@@ -137,3 +138,8 @@ class ProcessTable(dict[int, Process]):
             if self.get(process.ppid, process).container == process.container:
                 found.setdefault(process.ppid, []).append(process)
         return found
+
+
+def has_ranks_elsewhere(processes: Iterable[Process]) -> bool:
+    """Tell whether the launcher of these processes says that some of their ranks run on other machines."""
+    return any(process.rank and process.rank.some_elsewhere for process in processes)

@@ -14,6 +14,8 @@ SHELLS = frozenset({"sh", "bash", "dash", "ash", "zsh", "fish", "ksh", "csh", "t
 _INTERPRETER = re.compile(r"i?python[\d.]*t?|pypy[\d.]*|node|perl|ruby|julia|Rscript|(?:ba|da|a|z|k)?sh")
 _CONSOLES = re.compile(r"(?i)(pt)?ipython[\d.]*|ptpython|bpython|xonsh|n?vim?(\.\w+)?|emacs.*")
 LAUNCH_PREFIX = "cleanslate-launch-"
+LAUNCH_MARK = "CLEANSLATE_GPU_LAUNCH"  # a variable by which we know to mask a job's variables where we lack its record
+_PASSIVE = ("sleep", "tee", "tail")
 _TAKES_A_VALUE = ("-X", "-W", "-o", "--check-hash-based-pycs")
 
 
@@ -128,22 +130,17 @@ def is_our_wrapper(process: Process) -> bool:
     return "".join(process.argv[3:4]).startswith(LAUNCH_PREFIX)
 
 
-def launch_mark(process: Process, processes: ProcessTable) -> str:
-    """Return the mark of the launch of ours that it belongs to, if any. What a service starts is that service's."""
-    for each in (process, *processes.ancestors(process)):
-        if is_our_wrapper(each):
-            return each.argv[3]
-        if each is not process and service_of(each):
-            return "" if each.mark else process.mark
-    return process.mark
-
-
 def is_mps_server(process: Process) -> bool:
     return program_of(process.argv).script == "nvidia-cuda-mps-server"
 
 
 def is_pause(process: Process) -> bool:
     return process.name == "sleep"
+
+
+def is_passive(process: Process) -> bool:
+    """Tell whether it only waits for other programs, or passes their output on."""
+    return process.name in SHELLS or process.name in _PASSIVE
 
 
 def units_of(process: Process) -> list[str]:

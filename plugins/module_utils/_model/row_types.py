@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Any, TypedDict
 
+from .advice import Part
+
 
 class Pids(TypedDict):
     """The ids of one process."""
@@ -121,6 +123,7 @@ class JobRow(TypedDict, total=False):
     unit: str | None
     log: str | None
     notebook: str | None
+    run: str | None
     state: str | None
     quiet_seconds: int | None
     why: str | None
@@ -184,22 +187,80 @@ class LaunchRow(TypedDict, total=False):
     log_tail: list[str]
     because: str
     where: str | None
+    name: str
+
+
+class AttemptRow(TypedDict):
+    """One attempt of a run."""
+
+    number: int
+    started: str
+    ended: str | None
+    state: str
+    why: str
+    log: str
+
+
+class Together(TypedDict):
+    """A part's place in a run on several machines."""
+
+    id: str
+    rank: int
+    parts: list[str]  # NODE/VMID of each, by rank
+    address: str  # at which the first part awaits the others
+    port: int
 
 
 class RunRow(TypedDict, total=False):
-    """A launched run."""
+    """A run, or one part of a run on several machines."""
 
+    name: str
     command: str
     user: str
     log: str
     state: str
     why: str
+    wanted: bool
     attempt: int
+    retries_left: int
+    retry_due: bool
+    gave_up: bool
+    gpus: list[int]
+    age_seconds: int
     started: str
     ended: str | None
     exit_status: int | None
     where: str | None
+    log_tail: list[str]
+    error: list[str]
+    hints: list[str]
+    attempts: list[AttemptRow]
+    together: Together
+    action: str  # what the module gpu_run has done with it
+
+
+class Event(TypedDict, total=False):
+    """Something that people should be told of. The history and the messages are both made from it."""
+
+    kind: str
+    id: str
+    at: float
+    run: str
+    user: str | None
+    command: str
+    attempt: int  # the one that runs now, or else the one that has ended
+    state: str  # of the attempt that has ended
+    why: str
+    where: str | None
+    log: str | None
+    error: list[str]
+    hints: list[str]
     retries_left: int
+    failure: str | None  # why a retry is blocked, or has failed
+    advice: list[Part]
+    # For its delivery:
+    lease: float
+    sent_to: list[str]
 
 
 class HistoryRow(TypedDict):
@@ -209,6 +270,7 @@ class HistoryRow(TypedDict):
     file: str
     asked_by: dict[str, Any] | None
     outcome: dict[str, Any] | None
+    run_event: Event | None
     jobs: list[JobRow]
 
 

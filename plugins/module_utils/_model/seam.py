@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from .advice import Part
-from .row_types import Row
+from .row_types import Event, Row, Together
+from .runs import Offer
 
 
 @dataclass
@@ -21,12 +22,16 @@ class Handover:
     ends_live_job: bool = False
     ends_hung_job: bool = False
     ends_idle_job: bool = False
-    events: list[dict[str, Any]] = field(default_factory=list)  # for the controller to deliver
+    events: list[Event] = field(default_factory=list)  # for the controller to deliver
     acted: bool = False  # something was ended, so a job that is there afterwards has come back
     would_lose: list[str] = field(default_factory=list)  # `shm` and `tmp`, if a restart would take their data
     is_here: bool = False  # the node has this container
     looked_up: bool = False  # the API has nothing against a reset
     awaits_verification: bool = False  # restarted through the API
+    runs: dict[str, dict[str, Any]] = field(default_factory=dict)  # by name, each a RunFacts
+    is_busy: bool = False  # somebody is resetting the container, or acting on its runs
+    offer: Offer | None = None
+    ends_part_of: str = ""  # the id of the run on several machines to which all its live jobs belong
     peers: dict[str, str] = field(default_factory=dict)  # the cluster's nodes, with their addresses
 
     @classmethod
@@ -60,7 +65,9 @@ class RoleInput:
     restarted: bool = False  # from inside: the controller has just restarted it
     playbook: str = ""
     watches: bool = False  # a pass of the watchdog
-    first_pass: bool = False  # its count, which is a real look: it leaves notes, and may have something to tell
+    orders: Mapping[str, Sequence[Mapping[str, Any]]] | None = None  # for gpu_run, each an Order
+    together: Mapping[str, Together] | None = None  # for a launch on several machines; empty until the parts have met
+    run_name: str = ""  # on which those parts have agreed
     notifies: bool = False  # the controller delivers events
     gates: Mapping[str, PassedGate] = field(default_factory=dict)
     gated: bool = False  # launch only in those containers

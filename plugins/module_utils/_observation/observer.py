@@ -3,13 +3,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from .._claims import claims
-from .._claims.claims import has_ended
 from .._hangs import notes
 from .._hangs.diagnosis import Diagnosis
 from .._hangs.watch import Baseline
@@ -25,6 +25,7 @@ from .._model.errors import bad_input
 from .._model.jobs import Findings, Job
 from .._model.observation import Observation
 from .._model.processes import Process, ProcessTable
+from .._model.runs import RunScope
 from .._model.text import listing
 from .._nvidia.nvml import CardInventory
 from .._outcome.outcome import Outcome
@@ -59,12 +60,11 @@ class Observer:
         target.require_gpu(self.devices)
         self._cards: tuple[Card, ...] = ()
         self._claims: dict[str, Claim] = {}
-        self._ended_claims: dict[str, Claim] = {}
+        self._stored_claims: dict[str, Claim] = {}
         self._read_at = 0.0
-        self.is_for_a_retry = sensors.is_for_a_retry
         self._stranded: set[tuple[int, int]] = set()
         self._standing: list[int] = []  # the memory that was last waited for in vain
-        self._relatives = Relatives(target.vmid, self.target.id_map())
+        self.learn_of_runs()
         self.keeping = Keeping(
             sensors.options.keep, sensors.options.only, target.vmid, sees_neighbours=not target.vantage.hides_node
         )
@@ -95,25 +95,33 @@ class Observer:
             self._scan(everything=True)
             seen = self._build(reread=True)
         if reread:
-            if self._ended_claims and not (locked or self._sensors.check_mode):
-                self._drop_ended_claims()
+            if self._claims != self._stored_claims and not (locked or self._sensors.check_mode):
+                self._store_ended_claims()
             self._outcome.readings.observed(seen)
         return seen
 
-    def diagnosed(self, seen: Observation) -> Observation:
-        """Return it with each job's state and stacks. That costs nothing without a live job or a stack to read."""
-        sensors, jobs = self._sensors, self._worth_a_closer_look(seen)
+    def diagnosed(self, seen: Observation, cardless: Sequence[Job] = ()) -> Observation:
+        """Return it with each job's state and stacks. That costs nothing without a live job or a stack to read.
+
+        The `cardless` jobs stand for members of runs. They are watched too, and `with_findings` has the result.
+        """
+        sensors = self._sensors
+        jobs = [*self._worth_a_closer_look(seen), *cardless]
         if sensors.leaves_notes:
             notes.drop_those_of_ended_jobs()
         if not jobs or (not self._findings_last.passed and all(job.key in self._findings for job in jobs)):
             return seen
         diagnosis = self.diagnosis(seen)
-        found = diagnosis.of(jobs, self._baseline_for(jobs, seen), leaves_notes=sensors.leaves_notes)
+        found = diagnosis.of(
+            jobs,
+            self._baseline_for(jobs, replace(seen, jobs=(*seen.jobs, *cardless))),
+            leaves_notes=sensors.leaves_notes,
+        )
         self._findings = dict(zip((job.key for job in jobs), found))
         self._findings_last = Deadline(_FRESH_FINDINGS_SECONDS)
         if diagnosis.problem:
             self._outcome.warn(f"a Python stack could not be read: {diagnosis.problem}")
-        self.latest = replace(seen, jobs=tuple(map(self._with_findings, seen.jobs)), now=ticks_at(time.time()))
+        self.latest = replace(seen, jobs=tuple(map(self.with_findings, seen.jobs)), now=ticks_at(time.time()))
         self._find_stranded()
         self._outcome.readings.diagnosed(seen, self.latest)
         return self.latest
@@ -153,7 +161,7 @@ class Observer:
         sensors = self._sensors
         return Diagnosis(seen, self.target, self._nvml, sensors.py_spy, sensors.options)
 
-    def _with_findings(self, job: Job) -> Job:
+    def with_findings(self, job: Job) -> Job:
         return replace(job, findings=self._findings.get(job.key, Findings()))
 
     def observe_until(self, deadline: Deadline, done: Callable[[Observation], bool]) -> Observation:
@@ -202,9 +210,10 @@ class Observer:
     def sharers(self) -> dict[int, list[int]]:
         return self.target.sharers(self._nvml.inventory())
 
-    def learn_secrets(self) -> None:
-        """Read the record of a run that has just been launched."""
-        self._relatives = Relatives(self.target.vmid, self.target.id_map())
+    def learn_of_runs(self, unstored: Sequence[RunScope] = ()) -> None:
+        """Read the records of the target's runs, as after a launch."""
+        runs = [*self._sensors.runs_of(self.target), *unstored]
+        self._relatives = Relatives(self.target.vmid, self.target.id_map(), runs)
 
     def forget(self) -> None:
         """After a wait."""
@@ -217,6 +226,7 @@ class Observer:
         self.target.refresh()
         self.target.attach()
         self.devices = self.target.devices()
+        self.learn_of_runs()
         self._find_cards()
 
     def _scan(self, *, everything: bool) -> None:
@@ -245,7 +255,7 @@ class Observer:
             init=self.target.init,
             other_cards=tuple(card for card in self._cards if card.minor not in self._chosen),
             missing=self._grant.missing,
-            jobs=tuple(self._with_findings(self._marked(job, processes)) for job in jobs),
+            jobs=tuple(self.with_findings(self._marked(job, processes)) for job in jobs),
             kept_places=self.keeping.kept_containers,
             user_names=self._user_names if jobs else {},
             now=ticks_at(time.time()),
@@ -274,19 +284,16 @@ class Observer:
     def _read_cards(self) -> None:
         self._read_at = uptime()
         self._cards = self._nvml.read(self._grant.minors)
-        stored, by_uuid = claims.load(), {card.uuid: card for card in self._cards}
-        ended = [
-            uuid
-            for uuid, each in stored.items()
-            if has_ended(each, by_uuid.get(uuid), self._read_at) or claims.has_lost_its_run(each)
-        ]
-        self._ended_claims, self._claims = {uuid: stored.pop(uuid) for uuid in ended}, stored
+        self._stored_claims = claims.load()
+        self._claims = claims.standing(self._stored_claims, {card.uuid: card for card in self._cards}, self._read_at)
 
-    def _drop_ended_claims(self) -> None:
-        """Or one would stand again once the job that took its card has gone."""
-        with claims.editing() as standing:
-            for uuid in [uuid for uuid, claim in self._ended_claims.items() if standing.get(uuid) == claim]:
-                del standing[uuid]
+    def _store_ended_claims(self) -> None:
+        """Store which claims have ended, or one would stand again once the job that took its card has gone."""
+        with contextlib.suppress(OSError), claims.editing() as stored:  # a full /run must not stop a reset
+            for uuid in [uuid for uuid, claim in self._stored_claims.items() if stored.get(uuid) == claim]:
+                del stored[uuid]
+                if uuid in self._claims:
+                    stored[uuid] = self._claims[uuid]
 
     @cached_property
     def _user_names(self) -> dict[int, str]:

@@ -6,7 +6,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +14,10 @@ from .._linux import procfs, sockets
 from .._linux.reading import read_each
 from .._model.processes import Process, ProcessTable, Rank
 from .._model.programs import SHELLS, Service, inline_script, program_of, service_of
-from .._runs import runs
+from .._model.runs import RunScope, members_of
 
 _MAX_SCRIPT_BYTES = 1 << 16
-_LOCAL_COUNTS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+_LOCAL_COUNTS = ("LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 _RANK_VARIABLES = (  # its number, how many there are, what names the run, and what only a launcher sets
     ("RANK", "WORLD_SIZE", ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"), "TORCHELASTIC_RUN_ID"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", ("PMIX_NAMESPACE",), "OMPI_COMM_WORLD_RANK"),
@@ -29,20 +29,26 @@ _RANK_VARIABLES = (  # its number, how many there are, what names the run, and w
 class Relatives:
     """Adds the details to a container's processes. Each is read again only after an exec, or with another socket."""
 
-    def __init__(self, vmid: int | None, id_map: list[tuple[int, ...]]) -> None:
+    def __init__(self, vmid: int | None, id_map: list[tuple[int, ...]], runs: Sequence[RunScope]) -> None:
         self._vmid, self._id_map = vmid, id_map
-        self._secrets = runs.secrets(vmid)
+        self._runs = runs
+        self._secrets = tuple({secret for run in runs for secret in run.secrets})
         self._known: dict[tuple[Any, ...], dict[str, Any]] = {}
 
     def described(self, processes: Mapping[int, Process], *, everyone: bool = False) -> ProcessTable:
         """Return the table with the details of the holders and their relatives, or of `everyone` in the container."""
         ours = ProcessTable({pid: each for pid, each in processes.items() if each.container == self._vmid})
         near = [each for each in ours.values() if each.mapped or each.dying or each.bare_control or each.cuda_libraries]
+        members = members_of(self._runs, ours)
+        near += [ours[pid] for pid in members]
         details = self._details_of(ours if everyone else _with_relatives(near, ours))
         for process in (process for process in near if procfs.is_frozen(process.cgroup)):
             details[process.pid] = {**details[process.pid], "frozen": True}
         changed = ours if self._secrets else details
-        described = {pid: replace(ours[pid], secrets=self._secrets, **details.get(pid, {})) for pid in changed}
+        described = {
+            pid: replace(ours[pid], secrets=self._secrets, run=members.get(pid, ""), **details.get(pid, {}))
+            for pid in changed
+        }
         return ProcessTable({**processes, **described})
 
     def _details_of(self, wanted: Mapping[int, Process]) -> dict[int, dict[str, Any]]:
@@ -68,7 +74,6 @@ class Relatives:
             "ports": process.sockets & ports,
             "listens_locally": bool(process.sockets & local),
             "rank": rank_of(variables),
-            "mark": variables.get(runs.MARK, ""),
             "notebook": variables.get("JPY_SESSION_NAME", "") if service_of(process) is Service.KERNEL else "",
             "script": _script(process) if process.name in SHELLS else "",
         }
@@ -82,12 +87,36 @@ def _with_relatives(near: list[Process], ours: ProcessTable) -> dict[int, Proces
 
 
 def rank_of(variables: Mapping[str, str]) -> Rank | None:
-    for number, count, run, launcher in _RANK_VARIABLES:
-        if all(re.fullmatch("[0-9]{1,9}", variables.get(name, "")) for name in (number, count)):
-            name = " ".join(variables.get(each, "") for each in run)
-            all_here = any(variables.get(each) == variables[count] for each in _LOCAL_COUNTS)
-            return Rank(int(variables[number]), int(variables[count]), name, launcher in variables, all_here)
-    return None
+    def number_in(name: str) -> int | None:
+        return int(variables[name]) if re.fullmatch("[0-9]{1,9}", variables.get(name, "")) else None
+
+    local_count = next(filter(None, map(number_in, _LOCAL_COUNTS)), None)
+    for number_name, count_name, run_names, launcher in _RANK_VARIABLES:
+        number, count = number_in(number_name), number_in(count_name)
+        if number is not None and count is not None:
+            run = " ".join(variables.get(name, "") for name in run_names)
+            is_spread = local_count < count if local_count else _is_on_several_machines(variables)
+            return Rank(number, count, run, launcher in variables, local_count == count, is_spread)
+    return _rank_by_machine(variables, number_in("NODE_RANK"), number_in("LOCAL_RANK"), number_in("WORLD_SIZE"))
+
+
+def _rank_by_machine(
+    variables: Mapping[str, str], machine: int | None, local: int | None, count: int | None
+) -> Rank | None:
+    """Return the rank of a process of Lightning's own launcher, which sets no RANK."""
+    if machine is None or not (machine or _is_on_several_machines(variables)):
+        return None
+    run = f"{variables.get('MASTER_ADDR')} {variables.get('MASTER_PORT')}"
+    return Rank(local or 0, count or 1, run, launched=False, some_elsewhere=True)
+
+
+def _is_on_several_machines(variables: Mapping[str, str]) -> bool:
+    """Tell it by the address at which the ranks meet. On one machine, launchers leave that at the loopback."""
+    address = variables.get("MASTER_ADDR", "localhost")
+    is_remote = address != "localhost" and not address.startswith(("127.", "::1"))
+    return (is_remote and "NODE_RANK" in variables and variables.get("NNODES") != "1") or variables.get(
+        "NODE_RANK", "0"
+    ) != "0"
 
 
 def _listeners(tid: int) -> tuple[set[str], set[str]]:

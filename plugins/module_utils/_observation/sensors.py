@@ -6,7 +6,7 @@ from __future__ import annotations
 import base64
 import os
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 
 from .._hangs.watch import Baseline
@@ -15,11 +15,13 @@ from .._linux import procfs
 from .._model.cards import Card
 from .._model.errors import PySpyWanted, Refusal
 from .._model.processes import Process
+from .._model.runs import RunScope
 from .._model.selectors import Selector
 from .._nvidia.nvml import Nvml
 from .._nvidia.scan import Scanner
 from .._request.request import Request
 from .._target.files import find_program
+from .._target.target import Target
 
 HOW_TO_GET_PY_SPY = (
     "no Python stacks: `pip install py-spy` on a controller of the node's kind or on the node, "
@@ -30,11 +32,11 @@ HOW_TO_GET_PY_SPY = (
 class Sensors:
     """Each is made when it is first used."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, runs_of: Callable[[Target], Sequence[RunScope]]) -> None:
+        self.runs_of = runs_of
         self.options, self.stacks, self.check_mode = request.cards, request.stacks, request.check_mode
         self.by_contexts = bool(request.checks.need_gpus)
-        self.leaves_notes = not request.check_mode or request.role.first_pass
-        self.is_for_a_retry = request.role.watches
+        self.leaves_notes = not request.check_mode
         self.scanner = Scanner()
         self.baseline: Baseline | None = None
         self.would_end: set[int] = set()  # in check mode, what the containers so far would be rid of

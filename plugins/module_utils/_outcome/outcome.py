@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .._model.errors import Refusal
+from .._model.errors import Reason, Refusal
 from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.processes import Process
 from .._model.row_types import CheckRow, EndRow, JobRow, Row, StepFindings, StopRow, TimelineRow
+from .._model.run_verdict import RunsVerdict
 from .._model.seam import Handover
 from . import rows
 from .ended import EndedJobs
@@ -79,6 +80,8 @@ class Outcome:
         self.action = "none"
         self.changed = False
         self.refusal: Refusal | None = None
+        self.runs_verdict: RunsVerdict | None = None  # where only the runs were asked for, and not the cards
+        self.ended_runs: set[str] = set()  # those whose live members have had a signal or a restart
         self.readings = Readings()
         self.ended = EndedJobs()
         self.handover = Handover()
@@ -120,7 +123,8 @@ class Outcome:
 
     @property
     def ready(self) -> bool:
-        return self.refusal is None and not self.is_prediction
+        is_verified = self.runs_verdict is None or self.runs_verdict.reason is Reason.LAUNCHED
+        return is_verified and self.refusal is None and not self.is_prediction
 
     def note(self, step: str, detail: str, when: float | None = None) -> None:
         at = (time.time() if when is None else when) - self.started - self._paused

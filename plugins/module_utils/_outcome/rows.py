@@ -95,7 +95,7 @@ def launch_sentence(launch: LaunchRow) -> str:
     cards = f"has {launch['used_mib']:,} MiB on GPU {ranges(launch['gpus'])}" if launch["gpus"] else "has no card yet"
     earlier = "it was running already; " if launch["state"] == "already_running" else ""
     place = " in the container" if launch["node_pid"] else ""
-    return f"{earlier}pid {launch['container_pid']}{place} {cards}; its log is {launch['log']}"
+    return f"{launch['name']}: {earlier}pid {launch['container_pid']}{place} {cards}; its log is {launch['log']}"
 
 
 def holder(holder: Holder, seen: Observation) -> HolderRow:
@@ -133,6 +133,7 @@ def job(job: Job, seen: Observation) -> JobRow:
         "manager": process(job.manager, seen) if job.manager else None,
         "unit": next((unit for unit in reversed(units_of(job.head)) if unit.endswith(".service")), None),
         "log": log_of(job, seen),
+        "run": job.first.run or None,
         "notebook": job.first.notebook or None,
         **_condition(job),
         "abandoned": job.abandoned,

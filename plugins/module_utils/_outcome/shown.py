@@ -7,8 +7,10 @@ from collections import Counter
 from dataclasses import asdict, replace
 from typing import Any
 
+from .._model.advice import Terminal
 from .._model.errors import NotATarget, Reason
 from .._model.row_types import JobRow, Row
+from .._model.run_verdict import RunsVerdict
 from .._model.text import printable_tree
 from . import rows
 from .outcome import MAX_LISTED, Evidence, Outcome, listed_jobs
@@ -32,8 +34,13 @@ def without_cards(outcome: Outcome) -> Row:
 
 def with_handover(row: Row, outcome: Outcome) -> Row:
     """Return the row with what the collection's roles need besides."""
-    advice = printable_tree(outcome.refusal.advice) if outcome.refusal else []
-    return {**row, "_handover": asdict(replace(outcome.handover, advice=advice))}
+    source = outcome.refusal or _good_news_of_runs(outcome)
+    handover = asdict(replace(outcome.handover, advice=list(source.advice) if source else []))
+    return {**row, "_handover": printable_tree(handover)}
+
+
+def _good_news_of_runs(outcome: Outcome) -> RunsVerdict | None:
+    return None if outcome.refusal or outcome.is_prediction else outcome.runs_verdict
 
 
 def with_cards(outcome: Outcome) -> Row:
@@ -41,6 +48,9 @@ def with_cards(outcome: Outcome) -> Row:
     if outcome.refusal is None:
         reason, row["message"] = _without_refusal(outcome)
         row["reason"] = reason.value
+    if verdict := _good_news_of_runs(outcome):
+        row["details"] = list(verdict.details)
+        row["advice"] = Terminal().spell(verdict.advice)
     if outcome.evidence:
         row["evidence"] = evidence(outcome)
     if outcome.evidence_file:
@@ -57,6 +67,8 @@ def _without_refusal(outcome: Outcome) -> tuple[Reason, str]:
     latest = outcome.readings.latest
     if outcome.is_prediction:
         return Reason.DIRTY, "; ".join(outcome.story()["plan"])
+    if outcome.runs_verdict:
+        return outcome.runs_verdict.reason, outcome.runs_verdict.message
     if launched := outcome.findings.get("launch"):
         return Reason.LAUNCHED, rows.launch_sentence(launched)
     return (Reason.KEPT, rows.kept_sentence(latest)) if latest and latest.kept else (Reason.CLEAN, "")

@@ -9,8 +9,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from .._jobs.grouping import after_job_in, dependants, launches_ranks
-from .._jobs.policy import Targets
 from .._jobs.scripts import AfterJob, asks_its_user
+from .._jobs.targets import Targets
 from .._model.jobs import Job, Kind
 from .._model.observation import Observation
 from .._model.processes import Process, ProcessTable
@@ -78,7 +78,8 @@ class Ancestry:
         for job in targets.jobs:
             for parent in _parents_of(job, seen, endable):
                 pid = parent.process.pid
-                parents.setdefault(pid, parent._replace(runs_a_staying_job=pid in above_staying))
+                if job.first.run not in targets.runs or pid in endable:  # the rest of a whole run is frozen
+                    parents.setdefault(pid, parent._replace(runs_a_staying_job=pid in above_staying))
         return cls(
             parents=tuple(parent for pid, parent in parents.items() if pid not in ended),
             ended=tuple(holder.process for job in targets.jobs for holder in job.holders),

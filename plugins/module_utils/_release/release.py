@@ -9,10 +9,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from .._hangs import wait_kinds, waits
-from .._history.record import Record
+from .._history.recorder import Recorder
 from .._jobs import scripts
 from .._jobs.holders import may_have_imported
-from .._jobs.policy import Policy, spared, targets
+from .._jobs.policy import Policy, spared
+from .._jobs.targets import targets
 from .._linux import activity
 from .._linux.clock import Deadline
 from .._linux.signals import is_alive
@@ -31,6 +32,7 @@ from .ancestry import Ancestry
 from .manager_stops import ManagerStops
 from .managers.base import ManagedProgram
 from .relaunch_watch import RelaunchWatch
+from .rest_of_runs import RestOfRuns
 from .signaller import Signaller
 
 _BLOCKED_SECONDS = 1.0
@@ -49,11 +51,13 @@ class Release:
         self._options = options
         self._policy = policy
         self._seen = seen
-        self._record = Record(observer, outcome, policy.cause_to_end)
+        self._record = Recorder(observer, outcome, policy.cause_to_end)
         self._signaller = Signaller(observer, outcome, options.grace, self._record.before_signal)
         self.targets = targets(seen, policy)
         self._ancestry = Ancestry.of(seen, self.targets)
-        self._stops = ManagerStops(observer.target, outcome, seen, self.targets.jobs)
+        self._stops = ManagerStops(
+            observer.target, outcome, seen, [job for job in self.targets.jobs if job.first.run not in self.targets.runs]
+        )
         self.survivors: set[tuple[int, int]] = set()
         self.had_grace = False
 
@@ -63,6 +67,7 @@ class Release:
         for program in self._stops.pending:
             self._announce_stop(program)
         outcome.will_end([*chosen.owners, *chosen.rest, *self._stops.servers, *self._ancestry.loops], seen)
+        outcome.will_end([*chosen.starters, *chosen.companions], seen, "as part of the run")
         outcome.will_end(
             [*chosen.launchers, *chosen.helpers], seen, "unless it ends by itself, or goes on to other work"
         )
@@ -71,18 +76,25 @@ class Release:
 
     def run(self, deadline: Deadline) -> None:
         with contextlib.closing(self._signaller), contextlib.closing(self._stops):
-            self._record.before_signal(
-                [holder.process for job in self.targets.jobs if not job.live for holder in job.holders]
-            )
-            self._end_jobs(deadline)
-            self._record.tell_owners()
-            if self.survivors:
-                return
-            self.survivors = RelaunchWatch(
-                self._observer, self._outcome, self._options, self._signaller, self._stops, self._ancestry
-            ).run()
-            if self._stops.failure:
-                raise self._stops.failure
+            rest_of_runs = RestOfRuns(self._observer, self._signaller, self.targets, self._options)
+            try:
+                self._end_jobs_for_good(deadline)
+            finally:
+                self.survivors |= rest_of_runs.end()
+
+    def _end_jobs_for_good(self, deadline: Deadline) -> None:
+        self._record.before_signal(
+            [holder.process for job in self.targets.jobs if not job.live for holder in job.holders]
+        )
+        self._end_jobs(deadline)
+        self._record.tell_owners()
+        if self.survivors:
+            return
+        self.survivors = RelaunchWatch(
+            self._observer, self._outcome, self._options, self._signaller, self._stops, self._ancestry
+        ).run()
+        if self._stops.failure:
+            raise self._stops.failure
 
     def watch_for_stuck(self, processes: Sequence[Process]) -> bool:
         """Watch processes that are dying already, without a signal, and return whether one is stuck."""

@@ -10,14 +10,18 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 from .._model import inputs
+from .._model.cards import TOGETHER_PREFIX
+from .._model.runs import RunLimits
 from .._model.seam import RoleInput
 from .._model.selectors import Selector
+from .._model.text import possible_secrets
 from .._proxmox.credentials import Credentials, parse_credentials
 from .._proxmox.selection import Selection
 from .specs import SPECS
 
 T = TypeVar("T")
 
+_OWN_LIMITS = ("idle_after", "hung_after", "grace")
 _UNLESS_IT_HAS_THEM = {
     "restart": "never",
     "stacks": False,
@@ -119,6 +123,15 @@ class LaunchOptions:
     wait: float = 0
     same: bool = False
     retries: int | None = None
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """Which run is meant, and what is wished for it."""
+
+    name: str
+    state: str | None
 
 
 @dataclass(frozen=True)
@@ -147,6 +160,8 @@ class Request:
     restart: RestartOptions
     purge: PurgeOptions
     launch: LaunchOptions
+    limits: RunLimits  # that the launch gives its run
+    run: RunOptions
     history: HistoryOptions
     asked_by: Mapping[str, str]
     then: frozenset[str]  # the modules whose work follows the reset
@@ -154,11 +169,13 @@ class Request:
     @classmethod
     def parse(cls, given: Mapping[str, Any], *, check_mode: bool) -> Request:
         defaults = {name: option.get("default") for spec in reversed(SPECS.values()) for name, option in spec.items()}
-        check_mode = check_mode or bool((given["_role"] or {}).get("counts"))
-        raw = {**defaults, **_UNLESS_IT_HAS_THEM, **given, "check_mode": check_mode}
+        role = RoleInput(**given["_role"] or {})
+        check_mode = check_mode or role.counts
+        # The launch takes these with no default, to know whether they were given.
+        known = {name: value for name, value in given.items() if value is not None or name not in _OWN_LIMITS}
+        raw = {**defaults, **_UNLESS_IT_HAS_THEM, **known, "check_mode": check_mode}
         options, sent = inputs.parse_options(raw), raw["_controller"] or {}
-        role = RoleInput(**options["_role"] or {})
-        then = {} if role.counts and not role.watches else raw["then"] or {}  # a count only looks
+        then = raw["then"] or {}
         steps = {module: own for module, own in then.items() if own is not None}
 
         def options_of(module: str) -> Mapping[str, Any]:
@@ -168,7 +185,8 @@ class Request:
         launch = _group(LaunchOptions, options_of("pct_gpu_launch"))
         checks = _group(CheckOptions, options_of("gpu_memory_assert"))
         if not checks.claim and ("pct_gpu_launch" in steps or "command" in given):
-            checks = replace(checks, claim=_claim_for(launch))
+            prefix = "launch-" if role.together is None else TOGETHER_PREFIX
+            checks = replace(checks, claim=prefix + _claim_for(launch))
         selection = None if options["vmid"] is None else Selection.parse(options)
         return cls(
             check_mode=check_mode,
@@ -184,9 +202,11 @@ class Request:
             restart=_group(RestartOptions, options),
             purge=_group(PurgeOptions, options_of("torchinductor_cache_purge")),
             launch=launch,
+            limits=_limits(steps.get("pct_gpu_launch") or (given if "command" in given else {})),
+            run=_group(RunOptions, options),
             history=_group(HistoryOptions, options),
             asked_by=sent.get("asked_by", {}),
-            then=frozenset(steps),
+            then=frozenset(() if role.counts else steps),
         )
 
     @property
@@ -195,8 +215,18 @@ class Request:
 
 
 def _claim_for(launch: LaunchOptions) -> str:
-    """Return a name that the same command gets again, so that what an interrupted launch has claimed is its own."""
-    return f"launch-{hashlib.sha256(repr([launch.command, launch.user, launch.chdir]).encode()).hexdigest()[:8]}"
+    """Return a name that the same run gets again, so that what an interrupted launch has claimed is its own."""
+    hidden = possible_secrets(launch.env)
+    public = {name: value for name, value in launch.env.items() if value not in hidden}
+    identity = repr([launch.name, launch.command, launch.user, launch.chdir, public])
+    return hashlib.sha256(identity.encode()).hexdigest()[:8]
+
+
+def _limits(given: Mapping[str, Any]) -> RunLimits:
+    """Return the limits that the launch has been given. The default of `wait` leaves that to the watchdog."""
+    parsed = inputs.parse_options({name.name: given.get(name.name) for name in fields(RunLimits)})
+    limits = _group(RunLimits, parsed)
+    return replace(limits, wait=None) if limits.wait == SPECS["pct_gpu_launch"]["wait"]["default"] else limits
 
 
 def _group(kind: type[T], options: Mapping[str, Any]) -> T:

@@ -51,10 +51,8 @@ _CHECKS = {
     "need_gpus": {"type": "int"},
     "cuda_probe": {"type": "bool", "default": False},
 }
-_CLAIM = {
-    "claim": {"type": "str"},
-    "claim_seconds": {"type": "raw", "default": 300},
-}
+_CLAIM_SECONDS = {"claim_seconds": {"type": "raw", "default": 300}}
+_CLAIM = {"claim": {"type": "str"}, **_CLAIM_SECONDS}
 _LAUNCH = {
     "command": {"type": "str", "no_log": True},
     "user": {"type": "str", "default": "root"},
@@ -63,19 +61,26 @@ _LAUNCH = {
     "log": {"type": "str"},
     "wait": {"type": "raw", "default": 300},
     "retries": {"type": "int"},
+    "name": {"type": "str"},
+    "idle_after": {"type": "raw"},
+    "hung_after": {"type": "raw"},
+    "grace": {"type": "raw"},
 }
 _LIVE_JOBS = ["end", "end_hung", "end_idle", "fail", "wait"]
-_RELEASE = {
-    "live_jobs": {"type": "str", "choices": _LIVE_JOBS, "default": "end"},
+_ENDING = {
     "grace": {"type": "raw", "default": 30},
     "hung_grace": {"type": "raw", "default": 2},
     "release_wait": {"type": "raw", "default": 90},
     "timeout": {"type": "raw", "default": 300},
     "ready_wait": {"type": "raw", "default": 30},
+}
+_RELEASE = {
+    "live_jobs": {"type": "str", "choices": _LIVE_JOBS, "default": "end"},
+    **_ENDING,
     "spare_newer_than": {"type": "raw"},
     "end_pattern": {"type": "str"},
 }
-_RESTART = {
+_RESTART: dict[str, dict[str, Any]] = {
     "vmid": {"type": "raw", "required": True},
     "restart": {"type": "str", "choices": ["if_needed", "never", "always"], "default": "if_needed"},
     "shm": {"type": "str", "choices": ["keep", "discard"], "default": "keep"},
@@ -83,7 +88,6 @@ _RESTART = {
     "allow_pending": {"type": "bool", "default": False},
     "start_stopped": {"type": "bool", "default": False},
     "boot_command": {"type": "str"},
-    "remote_restart": {"type": "bool", "default": False},
 }
 _PURGE = {
     "purge": {"type": "str", "choices": ["always", "if_corrupt"], "default": "always"},
@@ -124,6 +128,7 @@ SPECS: dict[str, dict[str, Any]] = {
         **_CLAIM,
         **_RELEASE,
         **_RESTART,
+        "remote_restart": {"type": "bool", "default": False},
         "then": {"type": "dict", "options": {**_STEPS, **_LAUNCH_STEP}},
     },
     "gpu_release": {
@@ -146,6 +151,23 @@ SPECS: dict[str, dict[str, Any]] = {
         "gpus": _CARDS["gpus"],
         "nvml_timeout": _CARDS["nvml_timeout"],
         "claim": _CLAIM["claim"],
+    },
+    "gpu_run_info": {**_INTERNAL, **_PROXMOX, **_CARDS, **_STACKS, "name": {"type": "str"}, "retries": {"type": "int"}},
+    "gpu_run": {
+        **_INTERNAL,
+        **_PROXMOX,
+        **_CARDS,
+        **_STACKS,
+        **_CLAIM_SECONDS,
+        **_ENDING,
+        **_RESTART,
+        "vmid": _PROXMOX["vmid"],
+        "restart": {**_RESTART["restart"], "default": "never"},
+        "name": {"type": "str"},
+        "state": {"type": "str", "choices": ["started", "stopped", "restarted", "absent"]},
+        "retries": {"type": "int"},
+        "wait": _LAUNCH["wait"],
+        "then": {"type": "dict", "options": _STEPS},
     },
     "gpu_history_info": {**_INTERNAL, **_PROXMOX, **_HISTORY},
 }

@@ -21,6 +21,7 @@ from .._gate.verdict import (
 )
 from .._jobs.holders import may_have_imported
 from .._jobs.policy import Policy, Spared, doomed, doomed_importing, spared
+from .._jobs.targets import whole_runs
 from .._model.advice import extra_vars
 from .._model.cards import Card, ClaimOwner
 from .._model.errors import Reason, Refusal
@@ -120,7 +121,11 @@ def _not_yet_signalled(seen: Observation, policy: Policy, tried: Attempts) -> li
 
 
 def _signals_may_help(seen: Observation, policy: Policy, tried: Attempts) -> bool:
-    if not tried.releases and (any(not job.has_init for job in doomed(seen, policy)) or doomed_importing(seen, policy)):
+    if not tried.releases and (
+        any(not job.has_init for job in doomed(seen, policy))
+        or doomed_importing(seen, policy)
+        or whole_runs(seen, policy)
+    ):
         return True
     # One leftover can hide another, such as a process in a slow exit. That gets its wait too, not a restart.
     jobs = _not_yet_signalled(seen, policy, tried)

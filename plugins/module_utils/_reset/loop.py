@@ -12,14 +12,14 @@ from .._gate import choice
 from .._gate.gate import Gate
 from .._gate.verdict import unreadable
 from .._gate.verification import Verification, require_no_copy, warn_of_unseen
-from .._history.record import Record
+from .._history.recorder import Recorder
 from .._jobs.policy import Policy, cpu_work, doomed, doomed_importing, importing, spared
+from .._jobs.targets import members_to_end
 from .._linux.clock import Deadline, ticks_at
 from .._model.errors import Reason, Refusal
 from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.processes import Process
-from .._model.programs import launch_mark
 from .._model.seam import key_of
 from .._model.selectors import Selector
 from .._model.text import listing
@@ -44,7 +44,13 @@ class ResetLoop:
     """The reset of one machine. One that is not seen from its node has no `restart`."""
 
     def __init__(
-        self, observer: Observer, outcome: Outcome, request: Request, sensors: Sensors, restart: Restart | None
+        self,
+        observer: Observer,
+        outcome: Outcome,
+        request: Request,
+        sensors: Sensors,
+        restart: Restart | None,
+        replaces_run: str = "",
     ) -> None:
         self._observer = observer
         self._outcome = outcome
@@ -56,7 +62,7 @@ class ResetLoop:
         self._watched: set[tuple[int, int]] = set()
         self._unmatched: list[Selector] = []
         self._gate = Gate(observer, outcome, request.checks)
-        self._policy = _policy(request, observer)
+        self._policy = policy_for(request, observer, replaces_run)
 
     def run(self, tried: Attempts) -> None:
         with self._gate.or_no_claim():
@@ -148,11 +154,13 @@ class ResetLoop:
             self._require_restart().check(self._deadline)
             seen = observer.observe() if outcome.has_waited else seen
             self._require_no_slip(seen, [], cpu_work(seen))
-        release, cardless = Release(observer, outcome, policy, self._options, seen), doomed_importing(seen, policy)
+        release = Release(observer, outcome, policy, self._options, seen)
+        starting = release.targets.runs - {job.first.run for job in release.targets.jobs}
+        cardless = [*doomed_importing(seen, policy), *members_to_end(seen, starting)]
         self._hand_over(release.targets.jobs, others=bool(cardless))
         self._require_no_slip(seen, doomed(seen, policy), cardless)
         release.announce()
-        Record(observer, outcome).gather_evidence(seen)
+        Recorder(observer, outcome).gather_evidence(seen)
         if self._check_mode:
             return self._predict_release(release, seen, tried)
         tried = tried.before_release(release.targets.jobs, importing(seen))
@@ -167,7 +175,7 @@ class ResetLoop:
     def _hand_over(self, jobs: Sequence[Job], *, others: bool = False) -> None:
         """Tell the controller's count what kind of live work is about to be ended."""
         handover, live = self._outcome.handover, [job for job in jobs if job.live]
-        if self._policy.live_jobs == "end" and not self._policy.for_a_retry:
+        if self._policy.live_jobs == "end":
             handover.ends_live_job |= bool(live) or others
         else:
             handover.ends_hung_job |= any(job.is_hung for job in live)
@@ -177,7 +185,8 @@ class ResetLoop:
         chosen, outcome = release.targets, self._outcome
         holders = [holder.process for job in chosen.jobs for holder in job.holders]
         self._outcome.handover.would_end = [process.pid for process in chosen.processes]
-        if living := [process for process in (*chosen.owners, *chosen.rest) if not process.dying]:
+        cardless = [] if chosen.jobs else [*chosen.starters, *chosen.companions]
+        if living := [process for process in (*chosen.owners, *chosen.rest, *cardless) if not process.dying]:
             outcome.predict(
                 f"would send SIGTERM to {listing(chosen.owners or living)}, then end what is left of the job"
             )
@@ -187,7 +196,7 @@ class ResetLoop:
             outcome.predict(f"would wait for {listing(chosen.rest)} to finish exiting")
         for stop in outcome.story()["stops"]:
             outcome.predict(f"would stop {stop['program']} of {stop['manager']}")
-        gone = {process.pid for process in (*holders, *chosen.rest)}
+        gone = {process.pid for process in (*holders, *chosen.rest, *chosen.starters, *chosen.companions)}
         self._would_end |= gone
         return _without_runs_claims(seen, chosen.processes).without(gone), tried.after_release()
 
@@ -245,7 +254,7 @@ class ResetLoop:
 
     def _run_restart(self, restart: Restart, seen: Observation, carry: Carry) -> None:
         cause, grace = decide.restart_cause(seen, self._policy), self._options.grace
-        Record(self._observer, self._outcome).before_restart(seen, cause)
+        Recorder(self._observer, self._outcome).before_restart(seen, cause)
         restart.announce(seen)
         self._outcome.note("restart", cause)
         savers = [owner for job in seen.jobs if job.has_init for owner in job.owners]
@@ -279,13 +288,13 @@ class ResetLoop:
 
 
 def _without_runs_claims(seen: Observation, ended: Sequence[Process]) -> Observation:
-    marks = {launch_mark(each, seen.processes) for each in ended}
+    runs = {process.run for process in ended}
     return replace(
-        seen, claims={uuid: each for uuid, each in seen.claims.items() if not (each.run and each.run.mark in marks)}
+        seen, claims={uuid: each for uuid, each in seen.claims.items() if not (each.run and each.run.name in runs)}
     )
 
 
-def _policy(request: Request, observer: Observer) -> Policy:
+def policy_for(request: Request, observer: Observer, replaces_run: str) -> Policy:
     options, role, target = request.release, request.role, observer.target
     live_jobs = options.live_jobs or "end"
     uncounted = role.confirmed is not None and key_of(target.vmid) not in role.confirmed
@@ -297,7 +306,7 @@ def _policy(request: Request, observer: Observer) -> Policy:
         end_pattern=options.end_pattern,
         keeping=observer.keeping,
         idle_after=options.idle_after,
-        for_a_retry=role.watches,
+        replaces_run=replaces_run,
         lets_save=options.grace > 0,
         may_be_held=options.live_jobs != "end" and not role.hold_was_read and target.vantage.hides_node,
     )

@@ -3,20 +3,16 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
-import os
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
-from .._linux import procfs, state
+from .._linux import procfs, state, store
 from .._linux.members import find_init, members
 from .._model.errors import Reason, Refusal
 from .._proxmox import node_files, tasks
 from .._proxmox.tasks import Upid
 from .._target.container import Container
 
-FORMAT = 1
 _LEFT_KEY = "futile"  # as format 1 stores mib_left_by_restart
 _PHASES = STOPPING, STARTING, RESTORING, DONE = "stopping", "starting", "restoring", "done"
 
@@ -41,7 +37,6 @@ class Journal:
     new_init: list[int] = field(default_factory=list)  # of the boot that we started
     init_signalled: bool = False  # so it may have gone down with no stop task
     carried_bytes: int | None = None
-    format: int = FORMAT
 
     @classmethod
     def load(cls, vmid: int) -> Journal:
@@ -50,20 +45,16 @@ class Journal:
         As a journal is synced and replaced in one step, a damaged one is from before a power loss too.
         """
         blank = cls(vmid, procfs.boot_id())
-        try:
-            stored = dict(json.loads(procfs.read(blank._spare_path) or procfs.read(blank._path)))
-        except (ValueError, TypeError):
-            return blank
-        if "format" not in stored or stored.get("boot_id", blank.boot_id) != blank.boot_id:
-            return blank
-        if stored["format"] != FORMAT or stored.get("phase") not in _PHASES:
-            raise Refusal(
-                Reason.CANNOT_VERIFY,
-                f"the journal {blank._path} is of a newer release: format {stored['format']}, {stored.get('phase')}",
-                f"upgrade the collection; or see that container {vmid} runs, and remove the file",
-            )
-        stored = _converted(stored, vmid)
-        return replace(blank, **{key.name: stored[key.name] for key in fields(cls) if key.name in stored})
+
+        def parse(stored: dict[str, Any]) -> Journal:
+            if stored["boot_id"] != blank.boot_id:
+                return blank
+            if stored["phase"] not in _PHASES:
+                raise ValueError(stored["phase"])
+            stored = _converted(stored, vmid)
+            return replace(blank, **{key.name: stored[key.name] for key in fields(cls) if key.name in stored})
+
+        return store.read(blank._spare_path, parse) or store.read(blank._path, parse) or blank
 
     @property
     def refusal(self) -> Refusal | None:
@@ -82,15 +73,15 @@ class Journal:
         stored = asdict(self)
         stored[_LEFT_KEY] = stored.pop("mib_left_by_restart")
         try:
-            state.write_json(self._path, stored)
+            store.write(self._path, stored, synced=True)
         except OSError:
-            state.write_json(self._spare_path, stored)
+            store.write(self._spare_path, stored)
         else:
-            _remove(self._spare_path)
+            store.remove(self._spare_path)
 
     def discard(self) -> None:
-        _remove(self._path)
-        _remove(self._spare_path)
+        store.remove(self._path)
+        store.remove(self._spare_path)
 
     def tasks_since(self, known: list[str] | None = None) -> list[Upid]:
         """Those that start, stop or replace the container, since our decision to stop it or since `known`."""
@@ -145,8 +136,3 @@ def _converted(stored: dict[str, Any], vmid: int) -> dict[str, Any]:
         if init and (stat := procfs.stat(init)):
             stored["new_init"] = [init, stat.start]
     return stored
-
-
-def _remove(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(path)

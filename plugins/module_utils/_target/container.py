@@ -108,6 +108,9 @@ class Container(Target):
             os.setuid(0)
             syscalls.die_with_parent()  # a change of user clears it
 
+    def join_network(self) -> None:
+        syscalls.setns(os.pidfd_open(self.init), syscalls.CLONE_NEWNET)
+
     def join_cgroup(self) -> None:
         for line in procfs.text(f"/proc/{self.init}/cgroup").splitlines():
             _, controllers, path = line.split(":", 2)

@@ -13,7 +13,9 @@ from .._model.text import masked, printable
 from .files import become
 from .target import Target
 
-_MOST_BYTES, _MOST_LINES, _SECONDS = 1 << 14, 20, 2
+TAIL_LINES = 20
+_MOST_BYTES = 1 << 16
+_SECONDS = 2
 
 
 class Log(NamedTuple):
@@ -39,7 +41,7 @@ def append(target: Target, log: Log, line: str) -> None:
         target.call(write, _SECONDS)
 
 
-def tail(target: Target, path: str, uid: int, hidden: tuple[str, ...] = ()) -> list[str]:
+def tail(target: Target, path: str, uid: int, hidden: tuple[str, ...] = (), most_lines: int = TAIL_LINES) -> list[str]:
     """With secrets masked, those in `hidden` too. Nothing if it cannot be read."""
 
     def read() -> bytes:
@@ -58,4 +60,4 @@ def tail(target: Target, path: str, uid: int, hidden: tuple[str, ...] = ()) -> l
         return []
     # A progress bar draws itself anew after each carriage return.
     lines = (line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
-    return [masked(line, hidden) for line in [line for line in lines if line.strip()][-_MOST_LINES:]]
+    return [masked(line, hidden) for line in [line for line in lines if line.strip()][-most_lines:]]

@@ -59,6 +59,9 @@ class Target(ABC):
     def enter(self) -> None:
         """Take on its view of the files. Only ever done in a child."""
 
+    def join_network(self) -> None:  # noqa: B027
+        """Take on its view of the network. Only ever done in a child."""
+
     @abstractmethod
     def join_cgroup(self) -> None:
         """Come under its rules for devices. Only ever done in a child."""

@@ -9,13 +9,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...module_utils._model.errors import NotATarget, Reason, Refusal, bad_input
+from ...module_utils._model.errors import NotATarget, Problem, Reason, Refusal, bad_input, problem_of
 from ...module_utils._model.inputs import parse_vmids
 from ...module_utils._proxmox.guest_config import parse_tags
 from ...module_utils._proxmox.selection import Selection, require_not_held
 from .._output.delivery import parse_urls
-from .._planning.rows import problem_of
-from .._planning.run import Problem
 from .settings import Lookup, Settings, credentials, resolve
 
 ALL = "all"
@@ -31,6 +29,7 @@ class HostRequest:
     launch: Settings = field(default_factory=dict)  # the command and its variables, which may have secrets
     vmids: list[str] | None = None  # the variable vmid: ids, names, or ALL
     asks_every_node: bool = False  # vmid is not the inventory's word for this very host
+    changes_retries: bool = False  # gpu_launch_retries was given to this very playbook, and not by the inventory
     names_live_jobs: bool = False  # the caller has said what becomes of them
     # For a host that stands for a container:
     vmid: str = ""

@@ -20,7 +20,7 @@ from ...module_utils._proxmox.credentials import parse_credentials
 from ...module_utils._request.specs import SPECS
 
 PREFIX = "gpu_reset_"
-PREFIXES = (PREFIX, "gpu_launch_")
+PREFIXES = (PREFIX, "gpu_launch_", "gpu_run")
 # The credentials, each with the variable of the environment that stands in for it.
 ENVIRONMENT = {name: each["fallback"][1][0] for name, each in SPECS["pct_gpu_reset"].items() if "fallback" in each}
 SECRETS = ("api_password", "api_token_secret", "api_otp")
@@ -29,10 +29,15 @@ _MODULE_PREFIXES = {
     "torchinductor_cache_purge": "purge_",
     "gpu_memory_assert": "verify_",
     "pct_gpu_launch": "launch_",
+    "gpu_run_info": "launch_",
+    "gpu_run": "launch_",
     "gpu_history_info": "history_",
 }
+_OF_ANOTHER_NAME = {"name": "run", "state": "run_state"}
+# A launch gives its run these limits only if the user has set them.
+OWN_LIMITS = ("idle_after", "hung_after", "grace")
 
-_NEVER_BLANK = ("launch_user",)  # its default is root
+_NEVER_BLANK = ("launch_user", "run", "run_state")  # without them, a run would be root's, or all would be meant
 
 Settings = dict[str, Any]  # by name, without the prefix
 Lookup = Callable[[str], Any]  # a value by name, or None
@@ -48,7 +53,7 @@ def setting_named(variable: str) -> str:
 
 
 def variable_of(setting: str) -> str:
-    return ("gpu_" if setting.startswith("launch_") else PREFIX) + setting
+    return ("gpu_" if setting.startswith(("launch_", "run")) else PREFIX) + setting
 
 
 # At import, so that Ansible's forks inherit them.
@@ -59,7 +64,9 @@ ROLE_DEFAULTS = _of_all_roles("defaults/main.yml", dict)
 def setting_of(module: str, option: str) -> str:
     """gpu_reset_NAME is the modules' option NAME; gpu_reset_purge_NAME and gpu_reset_verify_NAME are one module's."""
     own = _MODULE_PREFIXES.get(module, "") + option
-    return own if own in DECLARED else option
+    if own in DECLARED or (module == "pct_gpu_launch" and option in OWN_LIMITS):
+        return own
+    return _OF_ANOTHER_NAME.get(option, option)
 
 
 def options_for(module: str, settings: Settings) -> dict[str, Any]:
@@ -70,6 +77,9 @@ def options_for(module: str, settings: Settings) -> dict[str, Any]:
 def resolve(given: Lookup, defaults: Mapping[str, Any]) -> Settings:
     """Return all settings but the credentials. `defaults` are the playbook's."""
     settings = {name: _setting(name, given(name), defaults) for name in DECLARED if name not in ENVIRONMENT}
+    settings.update(
+        {f"launch_{name}": settings[name] if _first(name, given(name)) is not None else None for name in OWN_LIMITS}
+    )
     for module in SPECS:
         inputs.parse_options(options_for(module, settings))
     for name, least in (("canary", 0), ("batch", 1), ("max_fail_percent", 0), ("confirm", 0)):
@@ -79,6 +89,8 @@ def resolve(given: Lookup, defaults: Mapping[str, Any]) -> Settings:
 
 
 def _setting(name: str, value: Any, defaults: Mapping[str, Any]) -> Any:
+    if name == "run" and isinstance(value, Mapping):  # a result that the user has registered under that name
+        return None
     if name in inputs.LIMITS and value is not None and not inputs.words(value, variable_of(name)):
         raise inputs.empty_limit(variable_of(name))
     if name in _NEVER_BLANK and value is not None and not str(value).strip():
@@ -127,7 +139,7 @@ def _typed(name: str, option: Mapping[str, Any], value: Any) -> Any:
     items = [item.strip().lower().replace("-", "_") for item in (typed if kind == "list" else [typed])]
     wrong = [item for item in items if item not in choices]
     if wrong:
-        raise bad_input(f"{PREFIX}{name} is '{wrong[0]}'; it must be one of {', '.join(choices)}")
+        raise bad_input(f"{variable_of(name)} is '{wrong[0]}'; it must be one of {', '.join(choices)}")
     return items if kind == "list" else items[0]
 
 

@@ -13,11 +13,11 @@ from ansible.parsing.splitter import split_args
 
 from ...module_utils._model.errors import bad_input
 from ...module_utils._model.text import listing
-from .settings import DECLARED, PREFIX, PREFIXES, Settings, variable_of
+from .settings import DECLARED, PREFIX, Settings, variable_of
 
 _LIKENESS, _LAUNCH_LIKENESS = 0.8, 0.65
 _VARIABLES = frozenset(map(variable_of, DECLARED))
-_LAUNCH = sorted(name for name in _VARIABLES if not name.startswith(PREFIX))
+_LAUNCH = sorted(name for name in _VARIABLES if name.startswith("gpu_launch_"))
 _LAUNCH_SYNONYMS = {
     "cmd": "command",
     "cwd": "chdir",
@@ -25,6 +25,13 @@ _LAUNCH_SYNONYMS = {
     "environment": "env",
     "timeout": "wait",
     "username": "user",
+}
+_RUN_SYNONYMS = {
+    "gpulaunchname": "gpu_run",
+    "gpurunstate": "gpu_run_state",
+    "gpurunsstate": "gpu_run_state",
+    "gpurunstat": "gpu_run_state",
+    "gpurunstatus": "gpu_run_state",
 }
 _TEXTS = frozenset(map(variable_of, ("only", "keep", "end_pattern", "boot_command", "launch_command", "launch_env")))
 _HARDLY_ANYBODY_ELSES = ("live_jobs", "keep", "only", "spare_newer_than", "need_gpus", "match_tags", "match_names")
@@ -43,6 +50,8 @@ def refuse_misspelt(variables: Mapping[str, Any]) -> None:
 def _meant(name: str, value: Any) -> str:
     """Only the part after the prefix is compared: with it, all names look alike."""
     letters = re.sub("[-_]", "", name.lower())
+    if letters in _RUN_SYNONYMS:
+        return _RUN_SYNONYMS[letters]
     if letters.startswith("gpulaunch"):
         return _launch_variable_like(letters.removeprefix("gpulaunch"))
     known = {setting.replace("_", ""): variable_of(setting) for setting in DECLARED} | {"vmid": "vmid"}
@@ -85,7 +94,7 @@ def refuse_cut_value(typed: Iterable[str]) -> None:
 
 
 def _is_ours(name: str) -> bool:
-    return name == "vmid" or name.startswith(PREFIXES)
+    return name in ("vmid", "gpu_run", "gpu_run_state") or name.startswith((PREFIX, "gpu_launch_"))
 
 
 def _may_continue(piece: str, following: str) -> bool:
@@ -104,7 +113,11 @@ def unprefixed(passed: Iterable[str], visible: Iterable[str], is_set: Callable[[
     """
     names = [*passed, *(name for name in visible if name in _HARDLY_ANYBODY_ELSES)]
     bare = {name: re.sub("^(gpu|reset)_", "", name.lower().replace("-", "_")) for name in names}
-    return {name: setting for name, setting in bare.items() if setting in DECLARED and not is_set(setting)}
+    return {
+        name: setting
+        for name, setting in bare.items()
+        if setting in DECLARED and setting != "run" and not is_set(setting)
+    }
 
 
 def cautious(settings: Settings, found: Mapping[str, str]) -> tuple[Settings, str]:
@@ -115,3 +128,12 @@ def cautious(settings: Settings, found: Mapping[str, str]) -> tuple[Settings, st
     meant = listing(map(variable_of, found.values()))
     warning = f"{listing(found)} is not a variable of this collection; did you mean {meant}?"
     return {**settings, **limits}, f"{warning} Until that is set, no live job is ended and nothing is restarted"
+
+
+def refuse_what_cannot_be_together(settings: Settings, playbook: str) -> None:
+    if playbook != "relaunch.yml":
+        raise bad_input(
+            "gpu_launch_together works only with relaunch.yml", "use that playbook, or import it into yours"
+        )
+    if settings["launch_same"]:
+        raise bad_input("gpu_launch_together excludes gpu_launch_same", "give gpu_launch_command")

@@ -6,7 +6,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -73,8 +73,11 @@ class ControllerAction(ActionBase):
         differs = variables.get(name, ROLE_DEFAULTS[setting]) != ROLE_DEFAULTS[setting]
         return differs or name in self.outside_the_play
 
-    def request(self, host: str, defaults: Mapping[str, Any]) -> HostRequest:
-        """Check a host's variables. For another host it is a forecast, as it may not have reached the role."""
+    def request(self, host: str, defaults: Mapping[str, Any], only: Collection[str] | None = None) -> HostRequest:
+        """Check a host's variables. For another host it is a forecast, as it may not have reached the role.
+
+        With `only`, no other settings are read.
+        """
         variables, variable = self.variables_of(host)
         weak = self._module_defaults
 
@@ -88,12 +91,16 @@ class ControllerAction(ActionBase):
             return None if left_blank or untouched else variable(own_name)
 
         def setting(name: str) -> Any:
+            if only is not None and name not in only:
+                return None
             value = answered(name, variable_of(name))
             return weak[name] if name in weak and value in (None, "") else value
 
         request = make_request(host, lambda name: answered(name, name), setting, defaults, os.environ)
         typed = {"vmid", survey.PREFIX + "vmid"} & self.extra.keys()
         request.asks_every_node = bool(typed) or "vmid" not in self.outside_the_play
+        typed = {"gpu_launch_retries", survey.PREFIX + "launch_retries"} & self.extra.keys()
+        request.changes_retries = bool(typed) or "gpu_launch_retries" not in self.outside_the_play
         return request
 
     def variables_of(self, host: str) -> tuple[Mapping[str, Any], Lookup]:

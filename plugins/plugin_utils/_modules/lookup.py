@@ -30,6 +30,11 @@ class HostLookup(LookupBase):
         found = (self.variables["hostvars"][host] for host in self.variables[hosts])
         return [theirs for theirs in found if variable in theirs]
 
+    def callers(self) -> list[HostProgress]:
+        """Return how far each host has got that makes a call in one of our playbooks."""
+        plan = self.variables["_gpu_plan"]
+        return [HostProgress(self.variables["hostvars"][host], plan) for host in plan["calls"]]
+
     def progress(self) -> HostProgress | None:
         """Return how far this host has got; None if the play has begun in its middle."""
         if "_gpu_plan" not in self.variables:

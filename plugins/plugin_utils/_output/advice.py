@@ -20,6 +20,7 @@ _TEMPLATES = {
     "prelaunch.yml": "GPU pre-launch",
     "relaunch.yml": "GPU gate and launch",
     "gpu_status.yml": "GPU status",
+    "gpu_runs.yml": "GPU runs",
     "watchdog.yml": "GPU watchdog",
 }
 

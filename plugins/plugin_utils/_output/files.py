@@ -11,9 +11,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ...module_utils._model.advice import Terminal
-from ...module_utils._model.errors import Reason, Refusal, bad_input
+from ...module_utils._model.errors import Reason, Refusal, bad_input, problem_of
 from .._input.settings import PREFIX, Lookup
-from .._planning.rows import problem_of
 from .._planning.run import PlayRun
 from . import metrics
 from .page import page

@@ -6,11 +6,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from ...module_utils._model.row_types import EndRow, JobRow, Pids, Row, RunRow, StackRow, StopRow
+from ...module_utils._model.row_types import EndRow, JobRow, Pids, Row, StackRow, StopRow
 from ...module_utils._model.text import ranges, shortened, spoken
 
 _COMMAND_WIDTH, _LABEL_WIDTH, _MOST_STACKS = 60, 40, 8
-_MOST_RUNS = 3
 _NEEDS_NO_ATTENTION = 5
 
 
@@ -28,7 +27,7 @@ def lines(job: JobRow) -> list[str]:
         for role, process in ancestors.items()
         if process and process["container_pid"] not in (1, own["container_pid"])
     ]
-    known = {"unit": job["unit"], "notebook": job.get("notebook"), "log": job["log"]}
+    known = {"run": job.get("run"), "unit": job["unit"], "notebook": job.get("notebook"), "log": job["log"]}
     places = [_pids(own), *above, *(f"{label} {value}" for label, value in known.items() if value)]
     return [headline(job), *stacks(job), job["why"] or "", "; ".join(places)]
 
@@ -108,16 +107,6 @@ def ends(processes: Iterable[EndRow]) -> list[str]:
     return [
         ", ".join([*(f"{name} (pid {', '.join(pids)})" for name, pids in named.items()), *filter(None, [condition])])
         for condition, named in groups.items()
-    ]
-
-
-def ended_runs(runs: Iterable[RunRow]) -> list[str]:
-    """Return how and when the latest launched runs have ended."""
-    ended = [run for run in runs if run["state"] not in ("running", "stuck")][:_MOST_RUNS]
-    return [
-        f"{shortened(run['command'], _COMMAND_WIDTH)}  {run['user']}  {run['ended'] or 'since ' + run['started']}: "
-        f"{run['why']}; log {run['log']}"
-        for run in ended
     ]
 
 

@@ -13,6 +13,9 @@ from ...module_utils._model.text import printable, shortened
 _KINDS = {  # its title, what was done, and Apprise's level
     "ended": ("a job was ended", "The job was ended, after its grace to save.", "warning"),
     "started_again": ("a run was started again", "The run was started again, as attempt {attempt}.", "warning"),
+    "retry_failed": ("a run was started again, and has died", "The next pass tries again.", "failure"),
+    "blocked": ("a run is down, and cannot be started again yet", "Each pass tries again, for an hour.", "failure"),
+    "recovered": ("a run has recovered", "It is at work again by itself.", "success"),
     "gave_up": ("the watchdog gave up on a run", "It has no retry left. Nothing was ended.", "failure"),
     "finished": ("a run has finished", "It will not be started again.", "success"),
     "card_lost": ("a card is lost", "Nothing was done about it; see dmesg on the node.", "failure"),

@@ -80,8 +80,8 @@ def _of_row(row: Row) -> Iterator[Sample]:
     if row["state"] != "unreachable":
         yield "container_left_down", place, bool(row.get("left_down"))
         yield "container_unverifiable", place, row["reason"] == "cannot_verify"
-    if any("retries_left" in run for run in row.get("runs", ())):
-        yield "runs_given_up", place, row["reason"] == "gave_up"
+    if row.get("runs"):
+        yield "runs_given_up", place, any(run["gave_up"] for run in row["runs"])
     yield "container_restarted", place, row["action"] == "restarted"
     yield from _of_cards(row, place)
 

@@ -96,7 +96,7 @@ def _container(row: Row) -> str:
     warnings = [*(each for each in row.get("lost_gpus", ()) if each not in story), *row["warnings"]]
     return (
         f"<article><div><b>{escape(title(row))}</b><br>"
-        f"<small>{summary.verdict(row).lower()} ({row['reason']})</small></div>"
+        f"<small>{summary.heading(row).lower()}</small></div>"
         f"<div class=cards>{''.join(map(_card, row['gpus']))}{lost}</div><div>"
         + "".join(f"<p>{escape(re.sub('  +', ' · ', line))}</p>" for line in lines)
         + "".join(f"<p class=warning>⚠ {escape(warning)}</p>" for warning in warnings)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TypedDict, cast
 
 from ...module_utils._model.advice import Advice, limit_to
-from ...module_utils._model.errors import FAILURES_TO_LOOK, QUIET_PASS, Reason, bad_input
+from ...module_utils._model.errors import FAILURES_TO_LOOK, PASSING_OBSTACLES, Problem, Reason, bad_input, problem_of
 from ...module_utils._model.row_types import Row
 from ...module_utils._model.seam import Handover
 from ...module_utils._model.text import listing, printable_tree, timestamp
@@ -19,8 +19,8 @@ from .._planning.calls import Call
 from .._planning.guards import breaker
 from .._planning.inventory import Inventory
 from .._planning.moves import Entry, without_phantoms
-from .._planning.rows import problem_of, title
-from .._planning.run import PlayRun, Problem
+from .._planning.rows import title
+from .._planning.run import PlayRun
 from .advice import Adviser
 from .standing import has_broken_card
 
@@ -69,11 +69,7 @@ def entries_of(
 ) -> list[Entry]:
     """Return one for each container, also for those that the run never got to. Each call comes with its own run."""
     rows = (row for _, call in calls for row in call.rows.values())
-    halted = (
-        breaker(rows, run.settings["max_fail_percent"])
-        if run.playbook in ("reset_fleet", "watchdog") and not run.error
-        else ""
-    )
+    halted = breaker(rows, run.settings["max_fail_percent"]) if run.playbook == "reset_fleet" and not run.error else ""
     found = [entry for own, call in calls for entry in _entries(call, replace(own, error=run.error), halted)]
     # Two hosts may have asked for the same container. The worse news counts, and else the call that did something.
     found.sort(key=lambda each: (each.row["state"] != "not_reached", each.row["failed"], each.row["changed"]))
@@ -88,7 +84,7 @@ def entries_of(
 
 
 def build(rows: Sequence[Row], run: PlayRun, spell: Callable[[Advice], str]) -> Report:
-    problem = run.error or (None if run.name == "watchdog.yml" and rows else nothing_matched(rows))
+    problem = run.error or (None if rows and run.kind.gives_orders else nothing_matched(rows))
     counts = Counter(row["state"] for row in rows)
     error: Error | None = None
     if problem:
@@ -150,13 +146,16 @@ def _entries(call: Call, run: PlayRun, halted: str) -> Iterator[Entry]:
 
 
 def _fails(row: Row, call: Call, run: PlayRun) -> bool:
-    if row["state"] == "skipped" or not row["refused"]:
+    if row["state"] == "skipped":
+        return False
+    if run.kind.watches:
+        has_failed = row["reason"] not in PASSING_OBSTACLES if row["refused"] else row["reason"] == Reason.GAVE_UP.value
+        return has_failed or has_broken_card(row)
+    if not row["refused"]:
         return False
     if run.kind.looks:
         broken = has_broken_card(row) or bool(row.get("left_down"))
         return row["reason"] in FAILURES_TO_LOOK or (broken and call.settings["fail_on_broken"])
-    if run.kind.watches:
-        return row["reason"] not in QUIET_PASS or has_broken_card(row)
     excused = run.playbook == "reset_fleet" and call.settings["busy_ok"]
     return not (excused and row["reason"] in (Reason.BUSY.value, Reason.CLAIMED.value) and not has_broken_card(row))
 

@@ -10,7 +10,7 @@ from ...module_utils._model.row_types import Row
 from ...module_utils._model.text import shortened, spoken
 from ...module_utils._proxmox.guest_config import HOLD_TAG
 from .._planning.rows import title
-from . import job_lines
+from . import job_lines, run_lines
 from .layout import aligned
 
 WORST_FIRST = ("broken", "hung", "leftover", "idle", "working", "claimed", "kept", "free", "skipped")
@@ -21,6 +21,7 @@ _BY_REASON |= {
     "finished": "free",
     "no_run": "free",
     "gave_up": "hung",
+    "retry_due": "hung",
     "kept": "kept",
     "claimed": "claimed",
 }
@@ -31,11 +32,18 @@ def has_broken_card(row: Row) -> bool:
     return bool(row.get("lost_gpus")) or any(gpu.get("state") == "broken" for gpu in row["gpus"])
 
 
+def is_in_healthy_use(row: Row) -> bool:
+    """Tell whether a look has found only healthy jobs on the cards. The node then gives no advice."""
+    return row["reason"] == "dirty" and bool(row["jobs"]) and not (row["advice"] or row["plan"])
+
+
 def standing(row: Row) -> str:
     if row["state"] in ("skipped", "not_reached"):
         return "skipped"
     cards = [gpu["state"] for gpu in row["gpus"] if gpu.get("state") in WORST_FIRST]
     by_reason = "broken" if has_broken_card(row) else _BY_REASON.get(row["reason"], "broken")
+    if run_lines.down(row) and by_reason != "broken":
+        return min([*cards, "hung"], key=_rank)
     # `dirty` and `busy` do not say whether the job is healthy; the cards do.
     cards_decide = row["reason"] == "dirty" and by_reason != "broken" and cards
     return min(cards if cards_decide else [*cards, by_reason], key=_rank)
@@ -64,11 +72,23 @@ def _lines(row: Row) -> Iterator[tuple[str, ...]]:
         return f"{count} of {len(row['gpus'])}" if row["gpus"] else "-"
 
     jobs = [job for job in row.get("jobs", ()) if not job.get("ended")]
-    if standing(row) == "broken" or not jobs:
+    attempts = {run["name"]: run["attempt"] for run in row.get("runs", ())}
+    dead = [run for run in run_lines.down(row) if run["name"] not in {job.get("run") for job in jobs}]
+    for run in dead:
+        yield (
+            share(0),
+            run["user"],
+            f"{run['name']} (attempt {run['attempt']})",
+            spoken(run["age_seconds"]),
+            run_lines.state(run),
+        )
+    if standing(row) == "broken" or not (jobs or dead):
         used = sum(gpu.get("state") not in ("free", "claimed", "broken") for gpu in row["gpus"])
         yield share(used), "-", "-", "-", _state(row)
     for job in sorted(jobs, key=lambda job: (job["state"] != "hung", job["live"], job["state"] != "stalled")):
         command = shortened(job_lines.command(job), _COMMAND_WIDTH)
+        if (name := job.get("run")) in attempts:
+            command = f"{name} (attempt {attempts[str(name)]})"
         state = job_lines.state(job) if job["live"] else f"LEFTOVER ({job['kind']})"
         yield share(len(job["gpus"])), job["user"] or "-", command, spoken(job["age_seconds"]), state
 

@@ -11,9 +11,10 @@ from ...module_utils._model.row_types import CheckRow, GpuRow, HolderRow, Row
 from ...module_utils._model.text import counted, listing, ranges, shortened, spoken
 from ...module_utils._proxmox.guest_config import HOLD_TAG
 from .._planning.rows import title
-from . import history_lines, job_lines, standing
+from . import history_lines, job_lines, run_lines, standing
 from .layout import aligned, labelled
 from .report import Report
+from .run_lines import Shown
 
 _MOST_BLOCKS = 4
 _MOST_HOLDERS = 8
@@ -24,16 +25,20 @@ _OWN_VERDICTS = {
     "finished": "FINISHED",
     "no_run": "NO RUN",
     "gave_up": "GAVE UP",
+    "retry_due": "RETRY DUE",
 }
 _HELD = f"it has the tag {HOLD_TAG}, so no reset, launch or watchdog touches it"
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 
 
-def of_run(report: Report, files: Sequence[str]) -> str:
+def of_run(report: Report, files: Sequence[str], runs: Sequence[Shown] = (), chosen: str | None = None) -> str:
+    """Return the summary. gpu_runs.yml shows `runs`, or only the one that is `chosen` by its name."""
     rows = report["containers"]
     shown = [row for row in rows if row["state"] != "skipped"]
     if report["playbook"] == "gpu_history":
         lines = list(history_lines.lines(rows))
+    elif report["playbook"] == "gpu_runs":
+        lines = _runs(shown, runs, chosen, is_refused=bool(report["error"]))
     elif report["playbook"] == "gpu_status":
         lines = _status(rows, shown)
     elif report["playbook"] == "reset_fleet" or len(shown) > _MOST_BLOCKS:
@@ -41,7 +46,7 @@ def of_run(report: Report, files: Sequence[str]) -> str:
     else:
         lines = [line for row in shown for line in (*block(row), "")][:-1]
         lines += [f"{title(row)}  skipped: {row['message']}" for row in rows if row["state"] == "skipped"]
-    if len(rows) > 1 and report["playbook"] != "gpu_history":
+    if len(rows) > 1 and report["playbook"] not in ("gpu_history", "gpu_runs"):
         lines += ["", f"{counted(len(rows), 'container')} in {report['seconds']} s: {counts(report)}"]
     if report["error"]:
         error = report["error"]
@@ -49,12 +54,29 @@ def of_run(report: Report, files: Sequence[str]) -> str:
     return "\n".join(["", *lines, *(f"Report: {path}" for path in files), ""]).replace("\n\n\n", "\n\n")
 
 
+def _runs(rows: Sequence[Row], runs: Sequence[Shown], chosen: str | None, *, is_refused: bool) -> list[str]:
+    named = [run for run in runs if run.whole["name"] == chosen and not is_refused]
+    lines = list(run_lines.in_full(named[0])) if named else run_lines.table(runs)
+    for row in rows:
+        is_meant = not named or any(run["name"] == chosen for run in row.get("runs", ()))
+        story = [
+            *labelled("", [row["message"], *row["details"]] if row["refused"] else []),
+            *labelled("plan", row["plan"]),
+            *labelled("ends", job_lines.ends(row["ends"]) if row["plan"] else []),
+            *labelled("steps", [f"{step['at']:5.2f} s  {step['detail']}" for step in row["timeline"]]),
+            *labelled("warning", row["warnings"]),
+            *labelled("next", [row["advice"]] if row["refused"] or (is_meant and row["reason"] == "gave_up") else []),
+        ]
+        lines += ["", title(row), *story] if story else []
+    return lines
+
+
 def _status(rows: Sequence[Row], shown: Sequence[Row]) -> list[str]:
     """Of many containers, only those in trouble get a block. The table comes last, where the eye lands."""
     troubled = [
         row
         for row in shown
-        if standing.standing(row) in standing.WORST_FIRST[:3] or row["warnings"] or _has_crashed(row)
+        if standing.standing(row) in standing.WORST_FIRST[:3] or row["warnings"] or run_lines.down(row)
     ]
     lines = [line for row in (shown if len(shown) <= _MOST_BLOCKS else troubled) for line in (*block(row), "")]
     reserve = max((gpu.get("reserved_mib", 0) for row in shown for gpu in row["gpus"]), default=0)
@@ -64,10 +86,6 @@ def _status(rows: Sequence[Row], shown: Sequence[Row]) -> list[str]:
         ]
     lines += [f"{title(row)}  skipped: {row['message']}" for row in rows if row["state"] == "skipped"]
     return [*lines, "", *standing.table(shown)] if len(shown) > 1 else lines
-
-
-def _has_crashed(row: Row) -> bool:
-    return any(run["state"] == "crashed" for run in row.get("runs", ()))
 
 
 def counts(report: Report) -> str:
@@ -86,8 +104,17 @@ def verdict(row: Row) -> str:
     return "READY" if row["ready"] else row["state"].replace("_", " ").upper()
 
 
+def heading(row: Row) -> str:
+    """Return the verdict with its reason code. Of healthy jobs and of a run that is down, that is not the news."""
+    if standing.is_in_healthy_use(row):
+        return "IN USE"
+    if row["reason"] == "clean" and (down := run_lines.down(row)):
+        return f"RUN {down[0]['state'].upper()} (its cards are clean)"
+    return f"{verdict(row)} ({row['reason']})"
+
+
 def block(row: Row) -> Iterator[str]:
-    head = f"{title(row)}  {verdict(row)} ({row['reason']})"
+    head = f"{title(row)}  {heading(row)}"
     yield f"{head}: {row['message']}" if row["message"] and row["message"] != "; ".join(row["plan"]) else head
     yield from labelled("", row["details"])
     yield from _cards(row["gpus"])
@@ -98,7 +125,7 @@ def block(row: Row) -> Iterator[str]:
     yield from labelled("hold", [_HELD] if row.get("held") else [])
     yield from labelled("claimed", _claims(row["gpus"]))
     yield from _occupants(row)
-    yield from labelled("runs", [] if "launch" in row else job_lines.ended_runs(row.get("runs", ())))
+    yield from labelled("runs", run_lines.for_status(row.get("runs", ())))
     yield from labelled("monitors", [listing(f"{each['name']} (pid {each['pid']})" for each in row["monitors"])])
     yield from labelled("plan", row["plan"])
     yield from labelled("ends", job_lines.ends(row.get("ends", ())) if row["plan"] else [])
@@ -111,7 +138,7 @@ def block(row: Row) -> Iterator[str]:
         yield from labelled("cards", [f"CUDA_VISIBLE_DEVICES={row['cuda_visible_devices']}"])
     yield from labelled("evidence", [row.get("evidence_file", "")])
     yield from labelled("command", [row["launch"]["command"]] if "launch" in row else [])
-    if through := _back_end(row):
+    if (through := _back_end(row)) and not (standing.is_in_healthy_use(row) or run_lines.down(row)):
         yield from labelled(
             "result", [f"{verdict(row)} after {row['seconds']:.2f} s; action: {row['action']}; back end: {through}"]
         )

@@ -31,7 +31,7 @@ def with_answer(call: Call, answer: Answer | None, earlier: Mapping[str, Row]) -
         return call
     rows = {
         key: followed_by(earlier[key], row) if key in earlier else _whole(call, key, row)
-        for key, row in _rows_in(call, answer).items()
+        for key, row in rows_in(call, answer).items()
     }
     return replace(call, rows=rows, answered=True)
 
@@ -61,7 +61,7 @@ def _whole(call: Call, key: str, row: Row) -> Row:
     return whole if row["refused"] else {**whole, **_UNREAD}
 
 
-def _rows_in(call: Call, answer: Answer) -> dict[str, Row]:
+def rows_in(call: Call, answer: Answer) -> dict[str, Row]:
     """Return a module's answer as rows by vmid, also when it never got as far as any container."""
     if "containers" in answer:
         return {str(row["vmid"] or LOCAL): row for row in map(call.adopt, answer["containers"])}

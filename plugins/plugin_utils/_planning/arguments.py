@@ -3,7 +3,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...module_utils._model.seam import PassedGate, RoleInput
@@ -20,11 +21,12 @@ def of_call(call: Call, run: PlayRun, confirmed: Collection[str] | None, *, coun
     """After a count, `confirmed` has the containers whose live jobs may be ended, as HOST/VMID."""
     module = "gpu_release" if call.inside and run.kind.module == RESET else run.kind.module
     options, settings = _options(module, call), call.settings
-    if run.kind.watches:
-        options["then"] = _then(call, run)
+    if run.kind.gives_orders:
+        options.pop("name", None)  # the controller needs all runs, to refuse a name that fits none
     elif counting:  # stacks help to tell a job's state
         options.update(stacks=settings["stacks"] and settings["live_jobs"] in ("end_hung", "end_idle"))
         options.update({} if call.inside else {"restart": "never", "start_stopped": False})
+        options.update({"then": _then(call, run)} if run.launches_together else {})
     elif run.then:
         options["then"] = _then(call, run)
     return {
@@ -34,6 +36,28 @@ def of_call(call: Call, run: PlayRun, confirmed: Collection[str] | None, *, coun
         "options": options,
         "role": vars(_role(call, run, confirmed, counting=counting)),
         **(_for_the_api(call, counting=counting) if call.inside else {}),
+    }
+
+
+def of_orders(call: Call, run: PlayRun, orders: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, Any]:
+    """Return the arguments with which the module gpu_run carries out these orders, which are by container."""
+    call = replace(call, owners={key: [] for key in orders})
+    options = _options("gpu_run", call)
+    for name in ("name", "state", "match_tags", "match_names"):
+        options.pop(name, None)
+    options["then"] = {module: own for module, own in _then(call, run).items() if module != LAUNCH}
+    role = RoleInput(
+        names=call.names,
+        playbook=run.name,
+        notifies=bool(call.settings["notify"]),
+        orders={call.key_on_target(key): own for key, own in orders.items()},
+    )
+    return {
+        "label": ",".join(orders),
+        "host": call.host,
+        "way": "inside" if call.inside else "node",
+        "options": options,
+        "role": vars(role),
     }
 
 
@@ -83,9 +107,8 @@ def _role(call: Call, run: PlayRun, confirmed: Collection[str] | None, *, counti
         counts=counting,
         confirmed=None if confirmed is None else own,
         earlier={call.key_on_target(vmid): row["_handover"] for vmid, row in call.earlier.items()},
-        watches=run.kind.watches,
-        first_pass=run.kind.watches and counting and not run.check_mode,
-        notifies=bool(call.settings["notify"]) and run.kind.module == RESET,
+        watches=run.kind.watches and not run.error,
+        notifies=bool(call.settings["notify"]) and (run.kind.module == RESET or run.kind.watches),
         hold_was_read=call.asks_the_api,
         playbook=run.name if run.playbook else "",
         gates=_gates(call) if launches else {},

@@ -7,26 +7,25 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ...module_utils._model.advice import Part, extra_vars, limit_to, playbook
-from ...module_utils._model.errors import Reason, Refusal, bad_input
+from ...module_utils._model.advice import Advice, Part, extra_vars, limit_to, playbook
+from ...module_utils._model.errors import Reason, Refusal, bad_input, problem_of
 from ...module_utils._model.row_types import Row
 from ...module_utils._model.seam import Handover
 from ...module_utils._model.text import counted, listing
 from .._input.request import ALL
 from .calls import LOCAL, Call, ambiguous
-from .rows import problem_of
 from .run import PlayRun
 
 _ENDING = ("end", "end_hung", "end_idle")  # the values of live_jobs that are counted
 # Somebody's work is in the way, which says nothing against going on.
-_HARMLESS = {reason.value for reason in (Reason.BUSY, Reason.CLAIMED, Reason.FOREIGN_HOLDER, Reason.IN_PROGRESS)}
+HARMLESS = {reason.value for reason in (Reason.BUSY, Reason.CLAIMED, Reason.FOREIGN_HOLDER, Reason.IN_PROGRESS)}
 _PLAUSIBLY_HUNG = 3
 _COMMON_CAUSE = "so many hung jobs may have one cause, such as storage that is away"
 
 
 def needs_count(run: PlayRun, calls: Sequence[Call]) -> bool:
     """Tell whether live jobs could be ended in more than one container, or a name could mean more than one."""
-    if run.kind.watches:
+    if run.launches_together:  # its parts meet at the count
         return True
     asked = {(call.host, word): call for call in calls if not call.ruled_out for word in call.vmids}
     ending = [word for (_, word), call in asked.items() if call.settings["live_jobs"] in _ENDING]
@@ -51,23 +50,25 @@ def count(surveys: Iterable[Mapping[str, Any]], own: Mapping[str, Any]) -> dict[
     idle = _places_where(rows, lambda handover: handover.ends_idle_job)
     refusal = (
         _ambiguity(calls, _at_risk(run, live, hung + idle))
-        or _too_many_hung(run, hung, rows)
-        or _unconfirmed(run, live)
+        or too_many_hung(
+            run, hung, _jobs_in([rows[place] for place in hung]), sum(bool(row["gpus"]) for row in rows.values())
+        )
+        or _unconfirmed(run, live, _jobs_in([rows[place] for place in live]))
     )
     return {
         "runs": {each["host"]: PlayRun(**each["run"]).id for each in surveys},
         "confirmed": live + hung + idle,
-        "due": [each["host"] for each in surveys if _has_work(each, hung)],
         "error": refusal and problem_of(refusal),
     }
 
 
+def _jobs_in(rows: Sequence[Row]) -> int:
+    """Return for how many jobs these containers count. The parts of a run on several machines are one."""
+    return len({Handover.of(row).ends_part_of or position for position, row in enumerate(rows)})
+
+
 def _places_where(rows: Mapping[str, Row], holds: Callable[[Handover], bool]) -> list[str]:
     return sorted(place for place, row in rows.items() if holds(Handover.of(row)))
-
-
-def _has_work(survey: Mapping[str, Any], places: Sequence[str]) -> bool:
-    return any(f"{call['host']}/{key}" in places for call in survey["calls"] for key in call["rows"])
 
 
 def _at_risk(run: PlayRun, live: list[str], hung: list[str]) -> list[str]:
@@ -75,15 +76,14 @@ def _at_risk(run: PlayRun, live: list[str], hung: list[str]) -> list[str]:
     if len(live) > 1 and run.settings["confirm"] == len(live):  # the caller means them all
         return []
     # A fleet's nightly run is there to end hung jobs, wherever they are.
-    return live if run.playbook in ("reset_fleet", "watchdog") else live + hung
+    return live if run.playbook == "reset_fleet" else live + hung
 
 
 def breaker(rows: Iterable[Row], max_fail_percent: float) -> str:
     """Return why the rollout must stop, if it must. It counts harm that we may have done, not what we found."""
     tried = [row for row in rows if not any(map(row.get, ("skippable", "unreachable", "unreached", "moved_to")))]
     harmed = sum(map(_may_be_harmed, tried))
-    # Where the watchdog has looked at all runs first, that look has counted the hung ones.
-    hung = sum(Handover.of(row).ends_hung_job and "runs" not in row for row in tried if not _may_be_harmed(row))
+    hung = _jobs_in([row for row in tried if Handover.of(row).ends_hung_job and not _may_be_harmed(row)])
     if harmed * 100 > max_fail_percent * len(tried):
         return (
             f"{harmed} of the first {len(tried)} containers failed after we acted, which is over {max_fail_percent:g}%"
@@ -95,7 +95,7 @@ def breaker(rows: Iterable[Row], max_fail_percent: float) -> str:
 
 def _may_be_harmed(row: Row) -> bool:
     touched = row["action"] != "none" or (row["changed"] and not row["plan"]) or row.get("died")
-    return bool(touched and row["refused"] and row["reason"] not in _HARMLESS)
+    return bool(touched and row["refused"] and row["reason"] not in HARMLESS)
 
 
 def _ambiguity(calls: Sequence[Call], at_risk: Sequence[str]) -> Refusal | None:
@@ -119,26 +119,24 @@ def _ambiguity(calls: Sequence[Call], at_risk: Sequence[str]) -> Refusal | None:
     return None
 
 
-def _too_many_hung(run: PlayRun, hung: Sequence[str], rows: Mapping[str, Row]) -> Refusal | None:
-    seen = sum(bool(row.get("runs") if run.kind.watches else row["gpus"]) for row in rows.values())
-    if len(hung) <= _PLAUSIBLY_HUNG or len(hung) * 100 <= run.settings["max_fail_percent"] * seen:
+def too_many_hung(run: PlayRun, places: Sequence[str], hung: int, seen: int) -> Refusal | None:
+    """Refuse if so many of the containers or runs that were `seen` are hung that they may have one cause."""
+    if hung <= _PLAUSIBLY_HUNG or hung * 100 <= run.settings["max_fail_percent"] * seen:
         return None
-    return Refusal(
-        Reason.BUSY,
-        f"the breaker stopped the run: {len(hung)} of {seen} containers have a hung job ({listing(hung, 50)}), "
-        f"and {_COMMON_CAUSE}",
-        [
-            "see where they hang with ",
-            playbook("gpu_status.yml", vmid=ALL),
-            "; to end them all, add ",
-            extra_vars(gpu_reset_max_fail_percent=100),
-        ],
-    )
+    what = "runs are stuck" if run.kind.watches else "containers have a hung job"
+    advice: Advice = [
+        "see where they hang with ",
+        playbook("gpu_status.yml", vmid=ALL),
+        "; to end them all, add ",
+        extra_vars(gpu_reset_max_fail_percent=100),
+    ]
+    message = f"the breaker stopped the run: {hung} of {seen} {what} ({listing(places, 50)}), and {_COMMON_CAUSE}"
+    return Refusal(Reason.BUSY, message, advice)
 
 
-def _unconfirmed(run: PlayRun, live: Sequence[str]) -> Refusal | None:
+def _unconfirmed(run: PlayRun, live: Sequence[str], number: int) -> Refusal | None:
     """Where some hosts have not looked yet, even one live job needs the confirmation, and that is a ceiling."""
-    confirm, number = run.settings["confirm"], len(live)
+    confirm = run.settings["confirm"]
     if run.in_turns:
         allowed, scope = number <= (confirm or 0), " so far"
     else:
@@ -151,7 +149,7 @@ def _unconfirmed(run: PlayRun, live: Sequence[str]) -> Refusal | None:
     wrong = "" if confirm is None else f", but gpu_reset_confirm is {confirm}"
     return Refusal(
         Reason.BUSY,
-        f"this would end live jobs in {counted(number, 'container')} ({listing(live, 50)}){scope}{wrong}",
+        f"this would end live jobs in {counted(len(live), 'container')} ({listing(live, 50)}){scope}{wrong}",
         [
             "add ",
             extra_vars(gpu_reset_confirm=number),

@@ -8,16 +8,15 @@ from dataclasses import replace
 from typing import Any
 
 from ...module_utils._model.advice import playbook
-from ...module_utils._model.errors import Refusal, bad_input
+from ...module_utils._model.errors import Refusal, bad_input, problem_of
 from ...module_utils._model.text import listing
-from .._input.request import HostRequest
+from .._input.request import ALL, HostRequest
 from . import guards
 from .calls import Call, make_calls
 from .inventory import Inventory
-from .rows import problem_of
 from .run import RESET, PlayRun
 
-_WHOLE_RUN = ("confirm", "canary", "batch", "max_fail_percent")
+_WHOLE_RUN = ("confirm", "canary", "batch", "max_fail_percent", "launch_together", "run", "run_state")
 _SCOPE = ("match_tags", "match_names", "gpus", "keep", "only")
 
 
@@ -28,11 +27,13 @@ def plan(checked: Sequence[Mapping[str, Any]], groups: Mapping[str, Sequence[str
     run.notes = list(dict.fromkeys(note for each in runs for note in each.notes))
     calls: list[Call] = []
     try:
-        if not run.error:
-            run.settings = {name: checked[0]["request"]["settings"][name] for name in _WHOLE_RUN}
-            calls = _calls(run, checked, Inventory(groups))
+        # A pass that is refused still looks, so that it can tell of the runs that are down.
+        usable = [host for host in checked if host["request"]["settings"]]
+        if usable and (not run.error or run.kind.watches):
+            run.settings = _whole_run_settings(HostRequest(**usable[0]["request"]))
+            calls = _calls(run, usable, Inventory(groups))
     except Refusal as refusal:
-        run.error = problem_of(refusal)
+        run.error = run.error or problem_of(refusal)
 
     by_caller: dict[str, list[dict[str, Any]]] = {}
     asked: dict[str, list[str]] = {}
@@ -44,18 +45,30 @@ def plan(checked: Sequence[Mapping[str, Any]], groups: Mapping[str, Sequence[str
         "calls": by_caller,
         "asked": asked,
         "needs_count": run.kind.module == RESET and guards.needs_count(run, calls),
+        "together": run.launches_together and not run.error,
         "rollout": _rollout(run, calls),
     }
+
+
+def _whole_run_settings(request: HostRequest) -> dict[str, Any]:
+    settings = {name: request.settings[name] for name in _WHOLE_RUN}
+    return {**settings, "new_retries": request.settings["launch_retries"] if request.changes_retries else None}
 
 
 def _calls(run: PlayRun, checked: Sequence[Mapping[str, Any]], inventory: Inventory) -> list[Call]:
     own = {each["host"]: each["request"] for each in checked}
     requests = {host: HostRequest(**request) for host, request in {**checked[0]["neighbours"], **own}.items()}
-    calls = make_calls(requests, inventory, shared=bool(run.playbook), launches=run.launches)
+    if run.kind.gives_orders and not any(map(_names_a_target, requests.values())):
+        requests = {host: replace(request, vmids=[ALL], asks_every_node=False) for host, request in requests.items()}
+    calls = make_calls(requests, inventory, shared=bool(run.playbook), launches=run.launches or run.kind.gives_orders)
     if not calls and (run.playbook or not run.has_other_hosts):
         raise nothing_named(list(own), run)
     earlier = {_scope(Call(**call)): call["rows"] for call in checked[0]["earlier"]}
     return [replace(call, earlier=earlier.get(_scope(call), {})) for call in calls if call.caller in own]
+
+
+def _names_a_target(request: HostRequest) -> bool:
+    return bool(request.vmids or request.is_container or request.settings["via"] == "host")
 
 
 def nothing_named(hosts: Sequence[str], run: PlayRun) -> Refusal:

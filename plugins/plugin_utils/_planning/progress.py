@@ -8,15 +8,17 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from ...module_utils._model.errors import Reason, Refusal
+from ...module_utils._model.errors import Problem, Reason, Refusal
 from ...module_utils._model.row_types import Row
-from ...module_utils._model.seam import Handover
+from ...module_utils._model.seam import Handover, RoleInput
 from . import arguments, moves
-from .answers import Answer, answer_to, with_answer, with_reset_from_inside
+from .answers import Answer, answer_to, rows_in, with_answer, with_reset_from_inside
 from .calls import Call
 from .inventory import Inventory
+from .meeting import Meeting
+from .rounds import Rounds
 from .rows import title
-from .run import PURGE, RESET, PlayRun, Problem
+from .run import PURGE, RESET, PlayRun
 
 _FROM_INSIDE = ("lookup", "release", "restart", "recheck")
 
@@ -34,8 +36,21 @@ class HostProgress:
 
     @property
     def error(self) -> Problem | None:
-        """A refusal of the whole run."""
-        return self.run.error or (None if self._counting else self._count.get("error"))
+        """A refusal of the whole playbook."""
+        if self._counting:
+            return self.run.error
+        later = (self.meeting.error if self.meeting else None) or (self.rounds.error if self.rounds else None)
+        return self.run.error or self._count.get("error") or later
+
+    @cached_property
+    def rounds(self) -> Rounds | None:
+        stored = self._variables.get("_gpu_rounds")
+        return Rounds(**stored) if stored and stored["play"] == self.run.id else None
+
+    @cached_property
+    def meeting(self) -> Meeting | None:
+        stored = self._variables.get("_gpu_meeting")
+        return Meeting(**stored) if stored and stored["play"] == self.run.id else None
 
     def due(self) -> list[dict[str, Any]]:
         """Return the arguments for each module run that the host is to start."""
@@ -45,11 +60,40 @@ class HostProgress:
         """Return those for the nodes to which, going by the first answers, its containers have moved."""
         return [self._arguments(call, at) for at, call in self._journeys(self._first_answers()).items()]
 
+    def due_orders(self, *, of_meeting: bool = False) -> list[dict[str, Any]]:
+        """Return the arguments for each run of the module gpu_run that the host is to start in this round."""
+        source = self.meeting if of_meeting else self.rounds
+        return [
+            {
+                "id": self._order_id(at, of_meeting=of_meeting),
+                **arguments.of_orders(call, self.run, source.orders[self._call_id(at)]),
+            }
+            for at, call in enumerate(self._planned)
+            if source and self._call_id(at) in source.orders
+        ]
+
+    def answers_to_orders(self, *, of_meeting: bool = False) -> dict[str, dict[str, Row]]:
+        """Return the rows that the last round has brought, by call and container."""
+        source, found = self.meeting if of_meeting else self.rounds, {}
+        for at, call in enumerate(self._planned):
+            answer = answer_to(self._order_id(at, of_meeting=of_meeting), self._variables.get("_gpu_obeyed") or {})
+            if source and answer and (orders := source.orders.get(self._call_id(at))):
+                found[self._call_id(at)] = rows_in(replace(call, owners={key: [] for key in orders}), answer)
+        return found
+
+    def calls_by_id(self, *, as_counted: bool = False) -> dict[str, Call]:
+        calls = self._surveyed() if as_counted else self.calls()
+        return {self._call_id(at): call for at, call in enumerate(calls)}
+
     def calls(self) -> list[Call]:
         """Return its calls with their rows. One whose task has not run has none."""
         calls = self._first_answers()
-        if self.error and (self.run.kind.watches or not any(call.answered for call in calls)):
+        if self.error and not any(call.answered for call in calls):
             return self._as_counted() or calls
+        changed = self.rounds.rows if self.rounds else {}
+        calls = [
+            replace(call, rows={**call.rows, **changed.get(self._call_id(at), {})}) for at, call in enumerate(calls)
+        ]
         return calls + [with_answer(call, self._answer("moved", at), {}) for at, call in self._journeys(calls).items()]
 
     def events(self) -> list[dict[str, Any]]:
@@ -63,7 +107,7 @@ class HostProgress:
                 "settings_of": call.settings_of,
             }
             for call in self.calls()
-            if call.answered and not self.error
+            if call.answered and (self.run.kind.gives_orders or not self.error)
             for key, row in call.rows.items()
             for event in Handover.of(row).events
         ]
@@ -81,29 +125,30 @@ class HostProgress:
     def _is_due(self, call: Call) -> bool:
         switched_off = self.run.kind.module == PURGE and call.settings["purge"] == "never"
         only_planned = set(call.vmids) <= set(arguments.planned(call, self.run))
-        return not (self.error or call.ruled_out or switched_off or only_planned or self._is_quiet(call))
-
-    def _is_quiet(self, call: Call) -> bool:
-        """Tell whether the watchdog's look has found nothing to do there, and so has the last word."""
-        if not self.run.kind.watches or self._counting:
-            return False
-        return not any(f"{call.host}/{key}" in self._count.get("confirmed", ()) for key in self._as_surveyed(call).rows)
+        # Without a meeting, a part would be launched by itself.
+        has_not_met = self.run.launches_together and not (self._counting or self.meeting)
+        is_refused = (self.error and not self.run.kind.watches) or has_not_met
+        return not (is_refused or call.ruled_out or switched_off or only_planned)
 
     def _surveyed(self) -> list[Call]:
         return [Call(**call) for call in self._variables["_gpu_survey"]["calls"]] if self._count else []
 
-    def _as_surveyed(self, call: Call) -> Call:
-        """Return it with the rows of the count, whose events have been delivered."""
-        found = next((each for each in self._surveyed() if (each.host, each.owners) == (call.host, call.owners)), call)
-        rows: dict[str, Row] = {
-            key: {**row, "_handover": vars(replace(Handover.of(row), events=[]))} for key, row in found.rows.items()
-        }
-        return replace(found, rows=rows)
-
     def _arguments(self, call: Call, position: int | str) -> dict[str, Any]:
         # If the count has failed, no live job is ended.
         confirmed = self._count.get("confirmed", []) if self.plan["needs_count"] and not self._counting else None
-        return {"id": self._id(position), **arguments.of_call(call, self.run, confirmed, counting=self._counting)}
+        found = arguments.of_call(call, self.run, confirmed, counting=self._counting)
+        if self.run.launches_together:
+            meeting = self.meeting or Meeting()
+            parts = meeting.parts.get(self._call_id(position), {})
+            together = {call.key_on_target(key): part for key, part in parts.items()}
+            found["role"] = vars(replace(RoleInput(**found["role"]), together=together, run_name=meeting.name))
+        return {"id": self._id(position), **found}
+
+    def _call_id(self, position: int | str) -> str:
+        return f"{self.host}/{position}"
+
+    def _order_id(self, position: int, *, of_meeting: bool) -> str:
+        return self._id(f"{position}/{'meeting' if of_meeting or self.rounds is None else self.rounds.number}")
 
     def _id(self, position: int | str) -> str:
         return f"{self.run.id}/{'count' if self._counting else 'call'}/{position}"
@@ -115,8 +160,6 @@ class HostProgress:
         return [call if call.ruled_out else self._answered(call, at) for at, call in enumerate(self._planned)]
 
     def _answered(self, call: Call, at: int) -> Call:
-        if self._is_quiet(call):
-            return self._as_surveyed(call)
         if call.inside and self.run.kind.module == RESET:
             answers = {task: self._answer(task, at) for task in _FROM_INSIDE}
             return with_reset_from_inside(call, answers, counting=self._counting)
@@ -135,8 +178,6 @@ class HostProgress:
 
     def _as_counted(self) -> list[Call]:
         """Return the calls as the count saw them, after it has refused the run."""
-        if self.run.kind.watches:
-            return list(map(self._as_surveyed, self._planned))
         calls = self._surveyed()
         spared, refused = Refusal(Reason.BUSY, "its live job was left alone"), "the run was refused"
         for call in (each for each in calls if not each.ruled_out):

@@ -12,11 +12,6 @@ from ...module_utils._model.seam import Handover
 from ...module_utils._outcome import shown
 from ...module_utils._outcome.outcome import Address, Outcome
 from ...module_utils._outcome.rows import UNREAD
-from .run import Problem
-
-
-def problem_of(refusal: Refusal) -> Problem:
-    return {"reason": refusal.reason.value, "message": refusal.message, "advice": refusal.advice}
 
 
 def title(row: Row) -> str:
@@ -25,6 +20,11 @@ def title(row: Row) -> str:
     if row["vmid"] is None:
         return f"{row['host']}/{row['name'] or 'all'}"
     return f"{row['host']}/{row['vmid']} {row['name']}".rstrip()
+
+
+def place_of(row: Row) -> str:
+    """Return NODE/VMID, or the host's name for a machine that is served over its own ssh."""
+    return row["host"] if row.get("backend") == "host" else f"{row['node']}/{row['vmid']}"
 
 
 def blank(node: str, vmid: int | None, refusal: Refusal | None) -> Row:
@@ -43,7 +43,7 @@ def followed_by(earlier: Row, later: Row) -> Row:
 
     The verdict is the later run's. A purge or a history that succeeds has none, and leaves the earlier one.
     """
-    story = _joint_story(earlier, later)
+    story = joint_story(earlier, later)
     if "ready" not in later and not later["refused"]:
         return {**later, **earlier, **story, "caches": later.get("caches", []), "verdict_is_earlier": True}
     row = earlier.copy()
@@ -72,7 +72,7 @@ def as_first_seen(row: Row) -> Row:
     }
 
 
-def _joint_story(earlier: Row, later: Row) -> Row:
+def joint_story(earlier: Row, later: Row) -> Row:
     # Each module run is timed on its own machine's clock, so they are laid end to end.
     steps: list[TimelineRow] = [
         {**step, "at": round(step["at"] + earlier["seconds"], 3)} for step in later.get("timeline", ())

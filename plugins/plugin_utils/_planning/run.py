@@ -4,19 +4,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any
 
-from ...module_utils._model.advice import Part
+from ...module_utils._model.errors import Problem
 
 RESET, PURGE, VERIFY, LAUNCH = "pct_gpu_reset", "torchinductor_cache_purge", "gpu_memory_assert", "pct_gpu_launch"
-
-
-class Problem(TypedDict):
-    """A refusal as plain values."""
-
-    reason: str
-    message: str
-    advice: list[Part]
 
 
 @dataclass(frozen=True)
@@ -27,7 +19,8 @@ class RunKind:
     looks: bool = False  # a dirty card is no failure
     skips: bool = False  # guests that are no targets are counted, not failed
     follows: bool = False  # containers that have moved
-    watches: bool = False  # it looks first, and calls again only where a run must be started again
+    gives_orders: bool = False  # it looks at the runs, and then has the module gpu_run act on them
+    watches: bool = False  # it does so by its own judgement
     continues: tuple[str, ...] = ()  # the roles on whose findings it builds
 
 
@@ -36,7 +29,8 @@ KINDS = {
     "reset_fleet.yml": RunKind(RESET, skips=True, follows=True),
     "prelaunch.yml": RunKind(RESET, follows=True),
     "relaunch.yml": RunKind(RESET),
-    "watchdog.yml": RunKind(RESET, skips=True, watches=True),
+    "watchdog.yml": RunKind("gpu_run_info", skips=True, gives_orders=True, watches=True),
+    "gpu_runs.yml": RunKind("gpu_run_info", skips=True, gives_orders=True),
     "gpu_status.yml": RunKind("gpu_holder_info", looks=True, skips=True),
     "gpu_history.yml": RunKind("gpu_history_info", looks=True, skips=True),
     "gpu_targets": RunKind(RESET),  # it only counts
@@ -79,6 +73,10 @@ class PlayRun:
     @property
     def launches(self) -> bool:
         return LAUNCH in (self.kind.module, *self.then)
+
+    @property
+    def launches_together(self) -> bool:
+        return self.launches and bool(self.settings.get("launch_together"))
 
     @property
     def id(self) -> str:

@@ -9,3 +9,6 @@ gpu_launch_wait: 300
 gpu_launch_baseline:
 gpu_launch_retries:
 gpu_launch_same: false
+gpu_launch_together: false
+gpu_run:
+gpu_run_state:

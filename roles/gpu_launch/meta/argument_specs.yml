@@ -40,3 +40,15 @@ argument_specs:
         description: For C(relaunch.yml), in place of a command. Start the one job that it ends again, as it ran.
         type: bool
         default: false
+      gpu_launch_together:
+        description: For C(relaunch.yml). The chosen containers run one job together, as the parts of one run.
+        type: bool
+        default: false
+      gpu_run:
+        description: The run's name, at its launch and in C(gpu_runs.yml). By default it is the name of its script.
+        type: raw
+      gpu_run_state:
+        description: For C(gpu_runs.yml), what is to become of the run that C(gpu_run) names. V(absent) stops it and
+          forgets it.
+        type: str
+        choices: [started, stopped, restarted, absent]

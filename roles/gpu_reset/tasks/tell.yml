@@ -1,6 +1,7 @@
 ---
 - name: Tell people
-  check_mode: false  # a node hands out no event in a check, and the watchdog's count is none
+  ignore_errors: true  # noqa: ignore-errors (a message that fails changes no verdict)
+  ignore_unreachable: true
   block:
     - name: Send a message for each event
       cleanslate.gpu._notify:

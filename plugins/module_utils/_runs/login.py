@@ -6,7 +6,9 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping
 
-Limits = Mapping[str, tuple[str, str]]  # soft and hard, by prlimit's names; each a number or UNLIMITED, or empty
+ResourceLimits = Mapping[
+    str, tuple[str, str]
+]  # soft and hard, by prlimit's names; each a number or UNLIMITED, or empty
 
 UNLIMITED = "unlimited"
 _OWN = 3  # the rank of a line that names the user
@@ -41,7 +43,7 @@ def variables(text: str) -> dict[str, str]:
     return {name: re.sub(r"""^(["'])(.*?)\1?$""", r"\2", value.strip()) for name, value in found}
 
 
-def configured_limits(text: str, user: str, uid: int, groups: Collection[str], *, on_debian: bool) -> Limits:
+def configured_limits(text: str, user: str, uid: int, groups: Collection[str], *, on_debian: bool) -> ResourceLimits:
     """Return what limits.conf sets. A user's line outranks a group's, and that `*`.
 
     Debian's PAM, which Ubuntu has too, gives root only the lines that name it.
@@ -58,13 +60,13 @@ def configured_limits(text: str, user: str, uid: int, groups: Collection[str], *
     return found
 
 
-def limits_in_proc(text: str) -> Limits:
+def limits_in_proc(text: str) -> ResourceLimits:
     """Return those of /proc/PID/limits."""
     rows = re.findall(r"^Max (\D+?) +(\d+|unlimited) +(\d+|unlimited)", text, re.MULTILINE)
     return {_IN_PROC[name]: (soft, hard) for name, soft, hard in rows if name in _IN_PROC}
 
 
-def prlimit_options(wanted: Limits, of_init: Limits, *, may_raise: bool) -> list[str]:
+def prlimit_options(wanted: ResourceLimits, of_init: ResourceLimits, *, may_raise: bool) -> list[str]:
     """Return an option for each limit. In an unprivileged container, none can exceed the hard limit of its init."""
     options = []
     for item, (soft, hard) in wanted.items():

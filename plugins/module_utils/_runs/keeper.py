@@ -5,24 +5,58 @@ from __future__ import annotations
 
 import glob
 import os
+import posixpath
 import re
 import shlex
 import signal
+import socket
+import struct
 import subprocess
 from collections.abc import Mapping, Sequence
 
+from .._jobs.shell import statements
 from .._linux import children, procfs, state
-from .._runs.runs import MARK, Recipe, Run
+from .._model.errors import Reason, Refusal
+from .._model.programs import LAUNCH_MARK, LAUNCH_PREFIX
 from .._target import files
 from .._target.target import Target
-from . import login, rehearsal
+from . import login, members, records, rehearsal
+from .endings import is_cut_short
+from .record import Recipe, Run
 
-# As root: the limits, of which one that the kernel refuses is skipped as by PAM, and then the change of user.
+# As root. First it shows us its pid, and waits until we have put that into the run's cgroup.
+_GATE = "echo >&2 && read -r go <&2 || exit; exec 2>&1; "
+# Then the limits, of which one that the kernel refuses is skipped as by PAM, and then the change of user.
 _LIMITS = 'for limit in $2; do "$1" --pid $$ "$limit"; done 2>/dev/null; shift 2; exec "$@"'
 # As the user. Its input has one line to run before the shell, and then the script for that shell.
 _KEEPER = """exec 3>&1 4<&0 </dev/null; set -C; exec >"$3" || exit; exec 2>&1
 trap 'echo signalled >&3' INT TERM; IFS= read -r line <&4; eval "$line"; echo started >&3
-"$1" $2 'exec >&5 2>&1 5>&-; eval "$(cat <&4)"' 5>&1 3>&- >/dev/null 2>&1; echo "exit $?" >&3"""
+"$1" $2 'exec >&5 2>&1 5>&-; eval "$(cat <&4)"' 5>&1 >/dev/null 2>&1; echo "exit $?" >&3"""
+# For bash, before a line that has background jobs. It notes them, reports the foreground's status at once, and then
+# stays to report each job that fails. A `wait` for all would forget their statuses, so it reports them first.
+_HEAR = r"""unset CLEANSLATE_GPU_HEAR; exec {_gpu_reports}>&3 3>&-; declare -A _gpu_jobs
+_gpu_say() { (echo "$1" >&"$_gpu_reports") 2>/dev/null || :; }
+_gpu_note() { [ -z "${!:-}" ] || : "${_gpu_jobs[$!]=}"; }
+_gpu_failed() {
+  _gpu_failures=$((${_gpu_failures:-0} + 1))
+  [ "$_gpu_failures" -gt 50 ] || _gpu_say "background $1"
+}
+_gpu_collect() {
+  local job; _gpu_note
+  for job in $(jobs -p); do : "${_gpu_jobs[$job]=}"; done
+  for job in "${!_gpu_jobs[@]}"; do
+    [ -n "${_gpu_jobs[$job]}" ] || kill -0 "$job" 2>/dev/null ||
+      { _gpu_jobs[$job]=heard; builtin wait "$job" 2>/dev/null || _gpu_failed $?; }
+  done
+}
+_gpu_await() {
+  local job; _gpu_collect
+  for job in $(jobs -p); do builtin wait -n || _gpu_failed $?; done
+  _gpu_collect
+}
+wait() { [ $# -gt 0 ] || _gpu_await; builtin wait "$@"; }
+_gpu_exit() { set +ex; [ -z "$(jobs -pr)" ] || sleep 1; _gpu_collect; _gpu_say "exit $1"; _gpu_await; exit "$1"; }
+trap '_gpu_note "$_"' DEBUG; trap '_gpu_exit $?' EXIT"""
 _EXPORT_CONDA = (
     'for f in $(compgen -A function); do case $f in *conda*|*mamba*|module|_module*) export -f "$f";; esac; done'
 )
@@ -31,9 +65,11 @@ _RESTORE_PATH = """own=":$PATH:"
 for usual in {usual}; do case $own in *":$usual:"*) own="${{own%%":$usual:"*}}:";; esac; done
 PATH="${{own#:}}"{image}":$PATH"; export PATH"""
 _FUNCTION = re.compile(r"BASH_FUNC_.+")  # as bash exports one
-# The container never has the file itself, with which it could fill the node's /run.
+# The container never has the file itself, with which it could fill the node's disk.
 _LISTENER = ("dd", "bs=1", "count=4096", "status=none")
 _MOST_BYTES = 1 << 16
+_GATE_SECONDS = 60
+_CREDENTIALS = struct.Struct("iII")
 
 
 def set_log_aside(target: Target, run: Run) -> str | None:
@@ -41,10 +77,10 @@ def set_log_aside(target: Target, run: Run) -> str | None:
 
     def rename() -> str | None:
         rehearsal.become(run.recipe)
-        if not os.path.lexists(run.log):
+        if not os.path.lexists(run.attempt.log):
             return None
-        name = next(name for n in range(1, 1 << 31) if not os.path.lexists(name := f"{run.log}.{n}"))
-        os.rename(run.log, name)
+        name = next(name for n in range(1, 1 << 31) if not os.path.lexists(name := f"{run.attempt.log}.{n}"))
+        os.rename(run.attempt.log, name)
         return name
 
     return target.call(rename)
@@ -59,14 +95,45 @@ def start(target: Target, run: Run, tools: Sequence[str], variables: Mapping[str
         names = {"HOME": recipe.home, "USER": recipe.user, "LOGNAME": recipe.user, "SHELL": recipe.shell}
     else:
         first_line, limits, flags, names = "", recipe.limits, "-c", {}
-    argv = [setsid, "-f", "/bin/sh", "-c", _LIMITS, "sh", prlimit, " ".join(limits)]
+    wrapper = LAUNCH_PREFIX + run.name
+    argv = [setsid, "-f", "/bin/sh", "-c", _GATE + _LIMITS, "sh", prlimit, " ".join(limits)]
     argv += [setpriv, *rehearsal.rights(recipe)]
-    argv += ["/bin/sh", "-c", _KEEPER, recipe.mark, recipe.shell, flags, run.log]
+    argv += ["/bin/sh", "-c", _KEEPER, wrapper, recipe.shell, flags, run.attempt.log]
     # Through a file in memory, as variables may be secrets and a command line is public.
     feed = os.fsencode("\n".join([first_line, *_script(recipe, variables, target.config.search_path)]))
-    with open(_start_listener(run), "wb") as said:
-        run.save()
-        children.start(target.as_root(argv, {**names, MARK: recipe.mark}), feed, stdout=said, preexec_fn=_heed_signals)
+    gate, far_end = socket.socketpair()
+    with gate:
+        gate.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        with far_end, open(_start_listener(run), "wb") as reports:
+            records.replace_with(run)
+            command = target.as_root(argv, {**names, LAUNCH_MARK: wrapper})
+            children.start(command, feed, stdout=reports, stderr=far_end, preexec_fn=_heed_signals)
+        _place(run, _pid_at(gate))
+        records.replace_with(run)
+        gate.sendall(b"\n")
+
+
+def _pid_at(gate: socket.socket) -> int:
+    """Return the node's pid of the shell that waits at the gate. The kernel vouches for it."""
+    gate.settimeout(_GATE_SECONDS)
+    said = b""
+    while True:
+        text, control, _, _ = gate.recvmsg(_MOST_BYTES, socket.CMSG_SPACE(_CREDENTIALS.size))
+        if text == b"\n":
+            return int(_CREDENTIALS.unpack(control[0][2])[0])
+        said += text
+        if not text or len(said) > _MOST_BYTES:
+            raise Refusal(
+                Reason.LAUNCH_FAILED, f"the run could not be started: {said.decode(errors='replace').strip()[-300:]}"
+            )
+
+
+def _place(run: Run, pid: int) -> None:
+    head = procfs.stat(pid)
+    if head is None or procfs.cgroup(pid)[0] != run.vmid:
+        raise Refusal(Reason.LAUNCH_FAILED, "the run's shell has ended before its start", "run again")
+    run.attempt.heads = [[pid, head.start]]
+    run.attempt.cgroup = members.make_cgroup(run.vmid, run.name, pid)
 
 
 def _heed_signals() -> None:
@@ -77,11 +144,12 @@ def _heed_signals() -> None:
 
 def _start_listener(run: Run) -> int:
     """Start the node's process that writes down what the keeper says, and return the pipe to it."""
+    run.attempt.status_file = records.status_path(run)
     heard, said = os.pipe()
-    with open(heard, "rb") as source, state.new_file(run.exit_path) as file:
+    with open(heard, "rb") as source, state.new_file(run.attempt.status_file) as file:
         pid = children.start(_LISTENER, b"", stdin=source, stdout=file, stderr=subprocess.DEVNULL).pid
     stat = procfs.stat(pid)
-    run.listener = [pid, stat.start if stat else 0]
+    run.attempt.listener = [pid, stat.start if stat else 0]
     return said
 
 
@@ -118,7 +186,7 @@ def _script(recipe: Recipe, variables: Mapping[str, str], image_path: str) -> li
         # No shell can export a name such as these, and a shell line may need them, as for `conda activate`.
         functions = [f"{name}={body}" for name, body in recipe.inherited.items() if _FUNCTION.fullmatch(name)]
         through_env = shlex.join(["/usr/bin/env", *functions]) if functions else ""
-        return [*lines, f"exec {through_env} {recipe.command}"]
+        return [*lines, f"exec {through_env} {recipe.command} 3>&-"]
     if image_path:
         usual = children.SEARCH_PATH.replace(":", " ")
         lines.append(_RESTORE_PATH.format(usual=usual, image=shlex.quote(image_path)))
@@ -127,10 +195,32 @@ def _script(recipe: Recipe, variables: Mapping[str, str], image_path: str) -> li
     return [
         *lines,
         *_exports({**recipe.env, **variables}),
-        f"exec {shlex.quote(recipe.shell)} -c {shlex.quote(recipe.command)}",
+        *_lines_that_run(recipe),
     ]
+
+
+def _lines_that_run(recipe: Recipe) -> list[str]:
+    """Return the lines that run the command, so that neither a pipe nor `&` hides a failure."""
+    shell, command = shlex.quote(recipe.shell), recipe.command
+    ends = {statement.end for statement in statements(command)}
+    plain = f"exec {shell} -c {shlex.quote(command)} 3>&-"
+    if not ends & {"|", "&"}:
+        return [plain]
+    if "|" in ends and not is_cut_short(command):
+        command = f"set -o pipefail; {command}"
+    if posixpath.basename(recipe.shell) in ("zsh", "ksh"):
+        return [f"exec {shell} -c {shlex.quote(command)} 3>&-"]
+    # Any line for sh is one for bash too, and only bash can do both.
+    bash = shell if recipe.shell.endswith("/bash") else "/bin/bash"
+    heard = shlex.quote(f'eval "$CLEANSLATE_GPU_HEAR"; {command}')
+    in_bash = (
+        f"CLEANSLATE_GPU_HEAR={shlex.quote(_HEAR)} exec {bash} -c {heard}"
+        if "&" in ends
+        else f"exec {bash} -c {shlex.quote(command)} 3>&-"
+    )
+    return [f"[ ! -x {bash} ] || {in_bash}", plain]
 
 
 def _exports(variables: Mapping[str, str]) -> list[str]:
     named = ((name, value) for name, value in variables.items() if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name))
-    return [f"export {name}={shlex.quote(value)}" for name, value in named if name != MARK]
+    return [f"export {name}={shlex.quote(value)}" for name, value in named if name != LAUNCH_MARK]

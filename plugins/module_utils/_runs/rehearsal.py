@@ -11,15 +11,15 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .._linux import paths
+from .._linux import paths, store
 from .._model.advice import Advice, extra_vars
 from .._model.errors import bad_input
 from .._model.text import shortened
 from .._nvidia.devices import device_nodes
 from .._request.request import LaunchOptions
-from .._runs.runs import Recipe
 from .._target import files
 from .._target.target import LOOK_SECONDS, Target
+from .record import Recipe
 
 _LOGIN_SHELLS = ("bash", "sh", "dash", "ash", "zsh", "ksh")
 _TOOLS = ("setsid", "prlimit", "setpriv")
@@ -59,6 +59,7 @@ def new_log(recipe: Recipe) -> str:
 def rehearse(target: Target, recipe: Recipe, minors: Sequence[int] = ()) -> list[str]:
     """Refuse what cannot work on these cards, or without `minors` on any. Return the paths of the tools."""
     target.require_right_to_launch()
+    store.require_room()
     log = new_log(recipe)
 
     def check() -> list[str]:

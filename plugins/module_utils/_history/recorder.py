@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._caches import places
-from .._claims import claims
 from .._jobs.policy import cpu_work, importing
 from .._linux import procfs, syscalls
 from .._linux.mounts import MountTable
@@ -21,13 +20,12 @@ from .._linux.signals import is_alive
 from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.processes import Process
-from .._model.programs import launch_mark
+from .._model.programs import LAUNCH_MARK
 from .._model.row_types import JobRow
 from .._model.text import inherited_secrets, is_secret, possible_secrets, timestamp
 from .._observation.observer import Observer
 from .._outcome import rows, shown
 from .._outcome.outcome import MAX_LISTED, Evidence, Outcome, listed_jobs
-from .._runs import runs
 from .._target import logs
 from .._target.target import Target
 from . import evidence, history, past
@@ -36,7 +34,7 @@ _NAME_OF_A_LOG = re.compile(r"(?i).*\.(log|err)|(.*/)?nohup\.out")
 _OUTCOME_KEYS = ("ready", "reason", "message", "action", "timeline", "stops")
 
 
-class Record:
+class Recorder:
     """Writes down what is about to be ended: in the outcome, the node's history and its syslog."""
 
     def __init__(
@@ -59,19 +57,15 @@ class Record:
     def before_signal(self, processes: Sequence[Process], *, any_program: bool = False) -> None:
         """List the jobs of these processes. One in no job is listed if it has loaded CUDA, or with `any_program`."""
         keys = {each.key for each in processes if not self._outcome.ended.has_any([each])}
-        self._end_runs_of(processes)
+        self._note_runs_of(processes)
         if self._list_jobs(keys) + self._list_programs(keys, any_program=any_program):
             _store(self._outcome)
 
-    def _end_runs_of(self, processes: Sequence[Process]) -> None:
-        """Note that we end these runs, so that the watchdog leaves them, and give up the cards that they wait for."""
-        seen = self._observer.latest
-        leftovers = {each.pid for job in seen.jobs if not job.live for each in job.processes}
-        marks = {launch_mark(each, seen.processes) for each in processes if each.pid not in leftovers} - {""}
-        if marks and os.geteuid() == 0:
-            if not self._observer.is_for_a_retry:
-                runs.set_ended(seen.vmid, marks, runs.BY_A_RESET)
-            claims.drop_those_of_runs(seen.vmid, marks)
+    def _note_runs_of(self, processes: Sequence[Process]) -> None:
+        leftovers = {process.pid for job in self._observer.latest.jobs if not job.live for process in job.processes}
+        self._outcome.ended_runs |= {
+            process.run for process in processes if process.run and process.pid not in leftovers
+        }
 
     def _list_jobs(self, keys: set[tuple[int, int]]) -> int:
         seen, count = self._observer.latest, 0
@@ -162,7 +156,7 @@ def _secrets_of(job: Job) -> tuple[str, ...]:
     readable = {each.pid: each for each in (job.head, job.first, *job.launchers) if not each.unreadable}
     found = list(job.head.secrets)
     for variables in read_each(readable, lambda pid: procfs.environment(readable[pid].thread))[0].values():
-        if runs.MARK in variables and not job.head.secrets:
+        if LAUNCH_MARK in variables and not job.head.secrets:
             found += inherited_secrets(variables)
         found += possible_secrets({name: value for name, value in variables.items() if is_secret(name)})
     return tuple(found)

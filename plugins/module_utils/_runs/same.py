@@ -15,23 +15,13 @@ from .._model.errors import Refusal, bad_input
 from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.processes import Process
-from .._model.programs import (
-    SHELLS,
-    Service,
-    inline_script,
-    is_interpreter,
-    is_our_wrapper,
-    launch_mark,
-    program_of,
-    service_of,
-)
+from .._model.programs import SHELLS, Service, inline_script, is_interpreter, is_our_wrapper, program_of, service_of
 from .._model.text import listing, shortened
 from .._release.manager_stops import managers_of
 from .._release.managers.base import CannotAsk, Console
-from .._runs import runs
-from .._runs.runs import Recipe
 from .._target.target import Target
 from . import login, rehearsal
+from .record import Recipe
 
 # Below these, a job is its user's own affair.
 _NOT_MANAGING = (Service.INIT, Service.SYSTEMD, Service.LOGIN, Service.PROMPT, Service.CRON)
@@ -50,13 +40,8 @@ def the_job(seen: Observation) -> Job:
 
 def recipe_of(job: Job, seen: Observation, target: Target) -> Recipe:
     """Refuse unless the job can be started again as it ran, and with no more rights."""
-    ours = runs.load(seen.vmid, launch_mark(job.head, seen.processes))
-    if ours and ours.recipe.uid == job.first.uid:
-        return ours.recipe
     _require_no_manager(job, seen, target)
-    # Of a launch that has no record, the shell that we left above the run cannot be started twice.
-    launchers = [launcher for launcher in job.launchers if not is_our_wrapper(launcher)]
-    top = min((job.head, *launchers), key=lambda each: len(list(seen.processes.ancestors(each))))
+    top = outermost(job, seen)
     if why := _why_not_whole(job, top, seen) or _why_confined(top, target):
         raise _unrecoverable(job, why)
     recipe = read_each([top.pid], lambda _: _read(top, seen, target))[0].get(top.pid)
@@ -69,6 +54,12 @@ def recipe_of(job: Job, seen: Observation, target: Target) -> Recipe:
         raise _unrecoverable(job, "its program or script is not there; a process can overwrite its command line")
     recipe.folder = folder
     return recipe
+
+
+def outermost(job: Job, seen: Observation) -> Process:
+    """Return the process whose command line starts the job. A shell that we left above it cannot be started twice."""
+    launchers = [launcher for launcher in job.launchers if not is_our_wrapper(launcher)]
+    return min((job.head, *launchers), key=lambda process: len(list(seen.processes.ancestors(process))))
 
 
 def _unrecoverable(job: Job, why: str) -> Refusal:

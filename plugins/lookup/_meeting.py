@@ -1,0 +1,32 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: _meeting
+short_description: Internal. What the parts of a run on several machines agree on
+version_added: 2.0.0
+description:
+  - The collection's roles use it. It may change in any release.
+author: The cleanslate.gpu maintainers (!UNKNOWN)
+"""
+
+from typing import Any
+
+from ..module_utils._model.row_types import Row
+from ..plugin_utils._modules.lookup import HostLookup
+from ..plugin_utils._planning.calls import Call
+from ..plugin_utils._planning.meeting import after_trying, convene
+from ..plugin_utils._planning.progress import HostProgress
+
+
+class LookupModule(HostLookup):
+    def find(self, terms: list[str]) -> list[Any]:  # noqa: ARG002
+        own = HostProgress(self.variables)
+        calls: dict[str, Call] = {}
+        answers: dict[str, dict[str, Row]] = {}
+        for host in self.callers():
+            calls.update(host.calls_by_id(as_counted=True))
+            answers.update(host.answers_to_orders(of_meeting=True))
+        if own.meeting:
+            return [vars(after_trying(own.meeting, calls, answers))]
+        return [vars(convene(own.run, calls, self.variables["ansible_play_hosts_all"]))]

@@ -1,0 +1,64 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Ending what a run has besides its jobs, so that no member starts anything new: not the `mv` of `train; mv`."""
+
+from __future__ import annotations
+
+from .._jobs.targets import Targets, members_to_end
+from .._linux.clock import Deadline
+from .._linux.tracing import Guard, Tracer
+from .._model.observation import Observation
+from .._model.processes import Process
+from .._model.programs import SHELLS, is_passive
+from .._observation.observer import Observer
+from .._request.request import ReleaseOptions
+from .signaller import Signaller
+
+_MOST_ROUNDS = 5
+_KEEPER_SECONDS = 2
+
+
+class RestOfRuns:
+    """Freezes the starters of the runs that are ended whole, and ends all members once the jobs have gone."""
+
+    def __init__(self, observer: Observer, signaller: Signaller, chosen: Targets, options: ReleaseOptions) -> None:
+        self._observer = observer
+        self._signaller = signaller
+        self._runs = chosen.runs
+        self._release_wait = options.release_wait
+        self._starters = signaller.take(chosen.starters)
+        # If we die in mid-grace, a job that recovers keeps its shell, and one that exits takes the shell along.
+        guard = Guard(chosen.owners, options.grace) if chosen.owners else None
+        self._tracer = Tracer(self._starters, freeze=True, guard=guard)
+        if self._tracer.missed:
+            signaller.kill(self._tracer.missed)
+
+    def end(self) -> set[tuple[int, int]]:
+        """End the remaining members, and return those that survive SIGKILL."""
+        if not self._runs:
+            return set()
+        signaller = self._signaller
+        # A shell with a trap would run that, and then go on with its script.
+        trapping = [process for process in self._starters if process.name in SHELLS and process.catches_term]
+        signaller.terminate([process for process in self._starters if process not in trapping])
+        signaller.kill(trapping)
+        self._tracer.close()
+        # A `tee` goes last, or a program that is saving would die of its broken pipe.
+        programs = [process for process in self._members() if not is_passive(process)]
+        signaller.give_grace([process for process in programs if process not in self._starters])
+        for _ in range(_MOST_ROUNDS):
+            if not (members := self._members()):
+                break
+            signaller.terminate([process for process in members if process not in (*programs, *self._starters)])
+            signaller.give_moment(members)
+            signaller.kill(members)
+            if stuck := signaller.await_exit(members, Deadline(self._release_wait)):
+                return {process.key for process in stuck}
+        self._observer.observe_until(Deadline(_KEEPER_SECONDS), self._are_gone)
+        return set()
+
+    def _members(self) -> list[Process]:
+        members = members_to_end(self._observer.observe(reread=False), self._runs)
+        return self._signaller.take(process for process in members if not process.dying)
+
+    def _are_gone(self, seen: Observation) -> bool:
+        return not any(process.run in self._runs for process in seen.members)

@@ -1,0 +1,63 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What a reset or a later launch means for the other runs of a container."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+
+from .._history import past
+from .._model.runs import DOWN
+from .._outcome.outcome import Outcome
+from .._request.request import Request
+from .._target.target import Target
+from . import members, records
+from .looking import look_at
+from .record import Run
+from .telling import tell_of_stop
+
+
+def after_reset(target: Target, request: Request, outcome: Outcome) -> None:
+    """Stop watching the runs that the reset has really ended.
+
+    Whoever may end every job of the container has taken it in hand, so its runs that are down are given up too.
+    """
+    is_limited = request.cards.keep or request.cards.only or request.cards.gpus or request.checks.need_gpus
+    takes_all = request.release.live_jobs in ("end", None) and not is_limited and outcome.refusal is None
+    asker = past.asker(outcome.asked_by)
+    boot = members.boot_of(target)
+    runs = records.of(target, may_write=True)
+    for run in runs:
+        if run.name in outcome.ended_runs and run.wanted and not members.is_alive(run, boot):
+            note_stop(run, asker)
+    wanted = [run for run in runs if run.wanted and (takes_all or run.attempt.stopped_by)]
+    for look in look_at(wanted, target, request, None):
+        if look.run.attempt.stopped_by:
+            tell_of_stop(look, outcome, look.standing.why)
+        elif look.standing.state in DOWN:
+            tell_of_stop(look, outcome, f"{look.standing.why}, and then {asker} has cleared its cards")
+
+
+def note_stop(run: Run, asker: str) -> None:
+    """Write into the record that we have ended the run's attempt for good."""
+    run.mark_stopped(asker, time.time())
+    with contextlib.suppress(OSError), records.editing(run) as stored:
+        if stored:
+            stored.mark_stopped(asker, time.time())
+    members.remove_cgroup(run.attempt.cgroup)
+
+
+def after_launch(new: Run, target: Target, request: Request, outcome: Outcome) -> None:
+    """Stop watching the runs that are down, and whose cards the `new` one has taken."""
+    others = [run for run in records.of(target, may_write=True) if run.wanted and run.name != new.name]
+    for look in look_at([run for run in others if set(run.cards) & set(new.cards)], target, request, None):
+        if look.standing.state in DOWN:
+            tell_of_stop(look, outcome, f"{look.standing.why}, and then the run {new.name} was launched on its cards")
+
+
+def run_of_all_jobs(target: Target, outcome: Outcome) -> str:
+    """Return the id of the run on several machines to which all live jobs belonged that the reset did not keep."""
+    seen = outcome.readings.first
+    names = {job.first.run for job in seen.jobs if job.live and not job.kept} if seen else set()
+    run = records.load(target.vmid, names.pop()) if len(names) == 1 and "" not in names else None
+    return run.together["id"] if run and run.together else ""

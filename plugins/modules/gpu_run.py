@@ -1,0 +1,97 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+# SPDX-License-Identifier: GPL-3.0-or-later
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: gpu_run
+short_description: Stop, start, restart or forget a training run
+version_added: 2.0.0
+description:
+  - Acts on one run that M(cleanslate.gpu.pct_gpu_launch) has launched, with all its processes, and on no other job.
+  - Before it starts the run, it clears and verifies the cards that the run uses. If somebody else has taken one, it
+    fails and ends nothing.
+  - Runs as root on the node. With credentials, it needs C(VM.PowerMgmt), and C(VM.Console) to start a run.
+  - For a run on several machines, use the playbook C(gpu_runs.yml).
+author: The cleanslate.gpu maintainers (!UNKNOWN)
+extends_documentation_fragment:
+  - cleanslate.gpu._internal
+  - cleanslate.gpu._proxmox
+  - cleanslate.gpu._cards.nvml
+  - cleanslate.gpu._cards
+  - cleanslate.gpu._stacks
+  - cleanslate.gpu._claim.seconds
+  - cleanslate.gpu._release.ending
+  - cleanslate.gpu._restart
+  - cleanslate.gpu._then
+options:
+  name:
+    description: The run's name. It is required.
+    type: str
+  state:
+    description:
+      - V(started) starts the run from its record, unless it is alive. V(restarted) first ends it if it is.
+      - V(stopped) ends it, with time to save, and the watchdog then leaves it alone. V(absent) also forgets it.
+    type: str
+    choices: [started, stopped, restarted, absent]
+  retries:
+    description: How often the watchdog may start the run again, from now on.
+    type: int
+  wait:
+    description: Seconds for the run to take a card, unless it was launched with a limit of its own.
+    type: raw
+    default: 300
+  restart:
+    default: never
+"""
+
+EXAMPLES = r"""
+- name: Stop the training for good
+  cleanslate.gpu.gpu_run:
+    vmid: 200
+    name: train
+    state: stopped
+
+- name: Have it running, with three retries
+  cleanslate.gpu.gpu_run:
+    vmid: 200
+    name: train
+    state: started
+    retries: 3
+"""
+
+RETURN = r"""
+containers:
+  description: One row for each container. With a single container, the row's keys are also at the top level.
+  returned: unless an option is refused
+  type: list
+  elements: dict
+  sample: [{node: pve1, vmid: 200}]
+reason:
+  description: The reason code, such as V(launched), V(running), V(no_run) or V(busy).
+  returned: always
+  type: str
+  sample: launched
+advice:
+  description: The next command to try.
+  returned: on failure
+  type: str
+runs:
+  description: The run, as it is afterwards. It has C(name), C(state), C(why), C(attempt), C(retries_left), C(wanted),
+    C(gpus), C(log), C(log_tail) and C(attempts), among others.
+  returned: for a single container
+  type: list
+  elements: dict
+  sample: [{name: train, state: running, attempt: 2, retries_left: 1, wanted: true, gpus: [0, 1]}]
+"""
+
+from ..module_utils._ansible import run_module
+from ..module_utils._commands.gpu_run import run
+
+
+def main() -> None:
+    run_module("gpu_run", run)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Runs in words: the table of all of them, one run in full, and a line for the status."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ...module_utils._model.row_types import AttemptRow, Row, RunRow
+from ...module_utils._model.runs import RunFacts, RunState
+from ...module_utils._model.seam import Handover
+from ...module_utils._model.text import counted, listing, ranges, shortened, spoken
+from .._planning.parts import Part, grouped, missing, whole_of
+from .._planning.rows import place_of
+from .layout import aligned, labelled
+
+_COMMAND_WIDTH = 60
+_LOG_WIDTH = 60
+_MOST_OVER = 3
+
+
+class Shown(NamedTuple):
+    """One run, with the containers that have its parts."""
+
+    whole: RunRow
+    parts: Sequence[Part]
+
+
+def runs_in(rows: Sequence[Row]) -> list[Shown]:
+    """Return the runs of these rows. Those on several machines are one each."""
+    parts = (
+        Part(
+            "",
+            str(row["vmid"]),
+            row["host"],
+            place_of(row),
+            run,
+            RunFacts(**Handover.of(row).runs.get(run["name"], {})),
+        )
+        for row in rows
+        for run in row.get("runs", ())
+    )
+    return [Shown(whole_of(own), own) for own in grouped(parts).values()]
+
+
+def state(run: RunRow) -> str:
+    """Return the run's state, in capitals if it needs attention."""
+    if run["gave_up"]:
+        return f"{run['state'].upper()}, gave up"
+    return run["state"].upper() if run["retry_due"] else run["state"]
+
+
+def table(runs: Sequence[Shown]) -> list[str]:
+    if not runs:
+        return ["There is no run that was launched from here, or that the watchdog has taken on."]
+    header = ("CONTAINER", "RUN", "USER", "STATE", "ATTEMPT", "RETRIES LEFT", "GPUS", "AGE", "LAST LINE OF ITS LOG")
+    cells = [
+        (
+            listing((part.place for part in parts), 3),
+            run["name"],
+            run["user"],
+            state(run),
+            str(run["attempt"]),
+            str(run["retries_left"]) if run["wanted"] else "-",
+            " + ".join(ranges(part.row["gpus"]) or "-" for part in parts[:3]),
+            spoken(run["age_seconds"]),
+            shortened("".join(run["log_tail"][-1:]).strip(), _LOG_WIDTH),
+        )
+        for run, parts in runs
+    ]
+    return aligned([header, *cells], "<<<<>><><")
+
+
+def in_full(shown: Shown) -> Iterator[str]:
+    run, parts = shown
+    yield f"{listing((part.place for part in parts), 3)}  {run['name']}  {state(run)}: {run['why']}"
+    yield from labelled("command", [run["command"]])
+    yield from labelled("user", [run["user"]])
+    watched = f"{counted(run['retries_left'], 'retry', 'retries')} left" if run["wanted"] else "it is no longer watched"
+    yield from labelled("retries", [watched])
+    if run.get("together"):
+        places = [f"{part.place}  {part.row['state']}: {part.row['why']}" for part in parts]
+        yield from labelled("parts", [*places, *(f"{place}  was not reached" for place in missing(parts))])
+    yield from labelled("attempts", [_attempt(attempt) for attempt in run["attempts"]])
+    yield from labelled("stuck in", [run["where"] or ""])
+    yield from labelled("cause", run["hints"])
+    yield from labelled("log", [run["log"], *(f"| {line}" for line in run["log_tail"])])
+
+
+def _attempt(attempt: AttemptRow) -> str:
+    end = f" to {attempt['ended']}" if attempt["ended"] else ""
+    return f"{attempt['number']}  {attempt['started']}{end}  {attempt['state']}: {attempt['why']}"
+
+
+def for_status(runs: Sequence[RunRow]) -> list[str]:
+    """Return a line for each watched run, and for the latest of the others."""
+    over = [run for run in runs if not run["wanted"]][:_MOST_OVER]
+    return [
+        f"{run['name']}  attempt {run['attempt']}  {run['user']}  {state(run)}"
+        + ("" if run["state"] == RunState.RUNNING.value else f": {run['why']}")
+        + f"; log {run['log']}"
+        for run in runs
+        if run["wanted"] or run in over
+    ]
+
+
+def down(row: Row) -> list[RunRow]:
+    """Return the container's watched runs that have died or are stuck."""
+    return [run for run in row.get("runs", ()) if run["gave_up"] or run["retry_due"]]

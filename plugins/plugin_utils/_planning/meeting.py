@@ -1,0 +1,110 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Before a launch on several machines: who the parts are, in which order, under which name, and where they meet."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from ...module_utils._model.errors import Problem, Reason, Refusal, bad_input, problem_of
+from ...module_utils._model.row_types import Row, Together
+from ...module_utils._model.runs import REACH, Offer, Order
+from ...module_utils._model.seam import Handover
+from ...module_utils._model.text import listing
+from ...module_utils._runs.naming import free_name
+from .calls import Call
+from .rows import place_of
+from .run import PlayRun
+
+
+@dataclass
+class Meeting:
+    """What the parts have agreed on. Calls are keyed by their id, and containers by their key."""
+
+    play: str = ""  # the id of the playbook's run
+    name: str = ""
+    parts: dict[str, dict[str, Together]] = field(default_factory=dict)
+    orders: dict[str, dict[str, list[dict[str, Any]]]] = field(default_factory=dict)  # to try the first part's address
+    error: Problem | None = None
+
+
+class _Candidate(NamedTuple):
+    """A container that is to become a part."""
+
+    call: str
+    key: str
+    row: Row
+
+
+def convene(play: PlayRun, calls: Mapping[str, Call], hosts: Sequence[str]) -> Meeting:
+    """Make the parts from the containers' offers. Their order follows that of the inventory's `hosts`, and the ids."""
+    positions = {host: position for position, host in enumerate(hosts)}
+    candidates = [
+        _Candidate(call_id, key, row)
+        for call_id, call in calls.items()
+        for key, row in (call.rows or {word: call.unreached_row(word, "") for word in call.vmids}).items()
+        if not row.get("skipped")
+    ]
+    candidates = _at_home(candidates)
+    candidates.sort(
+        key=lambda part: (min(positions[host] for host in calls[part.call].owners_of(part.key)), part.row["vmid"] or 0)
+    )
+    offers = [offer for part in candidates if (offer := Handover.of(part.row).offer)]
+    if problem := _against(candidates, offers):
+        return Meeting(play.id, error=problem)
+    taken = {name for offer in offers for name in offer["taken_names"]}
+    meeting = Meeting(play.id, play.settings["run"] or free_name(offers[0]["name"], taken))
+    places = [place_of(part.row) for part in candidates]
+    first = offers[0]
+    for rank, part in enumerate(candidates):
+        together = Together(
+            id=first["token"][:16], rank=rank, parts=places, address=first["address"], port=first["port"]
+        )
+        meeting.parts.setdefault(part.call, {})[part.key] = together
+        meeting.orders.setdefault(part.call, {})[part.key] = [
+            vars(Order(meeting.name, steps=[REACH], first_part=first))
+        ]
+    return meeting
+
+
+def _at_home(candidates: Sequence[_Candidate]) -> list[_Candidate]:
+    """Leave out each node's word that a container is elsewhere, if its own node has answered for it too."""
+    found = {(part.row.get("cluster"), part.row["vmid"]) for part in candidates if not part.row.get("moved_to")}
+    return [
+        part
+        for part in candidates
+        if not (part.row.get("moved_to") and (part.row["cluster"], part.row["vmid"]) in found)
+    ]
+
+
+def _against(candidates: Sequence[_Candidate], offers: Sequence[Offer]) -> Problem | None:
+    for part in candidates:
+        if Handover.of(part.row).offer is None:
+            return _problem_in(part.row)
+    if not offers:
+        return problem_of(bad_input("no container matched", "check vmid"))
+    if not offers[0]["address"]:
+        message = f"{place_of(candidates[0].row)} has no IPv4 address at which the other parts could find it"
+        return problem_of(bad_input(message, "give it one, or set MASTER_ADDR in gpu_launch_env"))
+    return None
+
+
+def after_trying(meeting: Meeting, calls: Mapping[str, Call], answers: Mapping[str, Mapping[str, Row]]) -> Meeting:
+    """Return the meeting with a refusal, if a part could not reach the first."""
+    rows = [
+        answers.get(call_id, {}).get(key) or calls[call_id].unreached_row(key, "its task did not run")
+        for call_id, orders in meeting.orders.items()
+        for key in orders
+    ]
+    failed = [row for row in rows if row["refused"]]
+    if not failed:
+        return meeting
+    problem = _problem_in(failed[0])
+    others = f"; nor can {listing(map(place_of, failed[1:]), 50)}" if failed[1:] else ""
+    return replace(meeting, error={**problem, "message": problem["message"] + others})
+
+
+def _problem_in(row: Row) -> Problem:
+    message = f"{place_of(row)}: {row['message']}"
+    return problem_of(Refusal(Reason(row["reason"]), message, Handover.of(row).advice))

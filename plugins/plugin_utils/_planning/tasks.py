@@ -1,0 +1,295 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""From how the runs stand to the orders for the module gpu_run, one round after another. All of it is pure.
+
+A task is what is to become of one run. In each round, every task takes one step on all of the run's parts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...module_utils._model.advice import Advice, extra_vars, limit_to, playbook
+from ...module_utils._model.errors import Problem, Reason, Refusal, bad_input, problem_of
+from ...module_utils._model.row_types import RunRow
+from ...module_utils._model.runs import (
+    ABSENT,
+    ALL_STEPS,
+    CHECK,
+    END,
+    FOLLOW,
+    NOTE,
+    OVER,
+    RESTARTED,
+    RETRY,
+    START,
+    STARTED,
+    UNDO,
+    Order,
+    RunState,
+    Standing,
+)
+from ...module_utils._model.text import listing
+from ...module_utils._runs.standing import news
+from . import guards
+from .parts import Part, behind, missing, whole_of
+from .run import PlayRun
+
+_WAITING = "waiting"  # for its turn behind the canary
+_WHOLE = "whole"  # all steps in one module run, for a run that has one part
+_DONE = "done"
+_NEXT_STAGE = {_WHOLE: NOTE, CHECK: END, END: START, START: FOLLOW, FOLLOW: NOTE, UNDO: NOTE, NOTE: _DONE}
+_FIRST_FOLLOW_SECONDS = 10
+_MOST_GUARDED_ROUNDS = 30  # each round is one more include, and Ansible's depth is limited
+
+
+@dataclass
+class Task:
+    """What is to become of one run, and how far that has got."""
+
+    run_id: str
+    wish: str
+    stage: str
+    whole: RunRow  # how the run stood when the task was made
+    ranks: list[int] = field(default_factory=list)  # the positions of the parts on which it acts
+    attempts: list[int] = field(default_factory=list)  # of each part, as they were seen
+    created: list[float] = field(default_factory=list)
+    next_attempt: int = 0
+    retries: int | None = None
+    is_guarded: bool = False  # it ends live processes by our own judgement
+    has_acted: bool = False
+    has_started: bool = False
+    obstacle: Problem | None = None
+    follow_seconds: float = _FIRST_FOLLOW_SECONDS
+
+
+def for_watchdog(runs: Mapping[str, Sequence[Part]], refusal: Problem | None) -> list[Task]:
+    """Return a task for each watched run. With a `refusal` of the whole pass, the dead ones are only told of."""
+    tasks = []
+    for run_id, parts in runs.items():
+        whole = whole_of(parts)
+        is_live = any(part.facts.has_live_work for part in parts)
+        if not whole["wanted"] or any(part.is_busy for part in parts) or (refusal and is_live):
+            continue
+        task = _task(run_id, RETRY, parts, behind(parts) or parts)
+        task.obstacle = refusal or _incomplete(parts)
+        if task.obstacle or not whole["retry_due"]:
+            task.stage = NOTE
+        elif is_live and whole["state"] == RunState.STUCK.value and not behind(parts):
+            task.stage = _WAITING
+            task.is_guarded = True
+        # What a part has finished says nothing of those that are not in sight.
+        if not (missing(parts) and whole["state"] == RunState.FINISHED.value):
+            tasks.append(task)
+    return tasks
+
+
+def for_a_wish(runs: Mapping[str, Sequence[Part]], name: str, wish: str, retries: int | None) -> list[Task]:
+    """Return the task for the one run of that name, if anything is wished. Refuse a name that is not unique."""
+    run_id = the_run_named(runs, name)
+    parts = runs[run_id]
+    if not wish and retries is None:
+        return []
+    if (problem := _incomplete(parts)) and wish != ABSENT:
+        raise Refusal(Reason.CANNOT_VERIFY, f"{name}: {problem['message']}, so nothing was done", problem["advice"])
+    if wish == STARTED and len(parts) > 1:
+        is_alive = RunState(whole_of(parts)["state"]) in (RunState.RUNNING, RunState.PAUSED, RunState.STUCK)
+        wish = "" if is_alive else RESTARTED
+    task = _task(run_id, wish, parts, parts)
+    task.retries = retries
+    task.stage = task.stage if wish == RESTARTED else _WHOLE
+    return [task]
+
+
+def for_a_launch(runs: Mapping[str, Sequence[Part]]) -> list[Task]:
+    """Return the task that starts the prepared parts of a run, or that forgets them if one is not ready."""
+    tasks = []
+    for run_id, parts in runs.items():
+        task = _task(run_id, ABSENT if missing(parts) else STARTED, parts, parts)
+        task.stage = _WHOLE if missing(parts) else START
+        tasks.append(task)
+    return tasks
+
+
+def hold_back_if_many(tasks: Sequence[Task], runs: Mapping[str, Sequence[Part]], play: PlayRun) -> Problem | None:
+    """Decline to end any stuck run if there are implausibly many, and then return the breaker's refusal."""
+    stuck = [task for task in tasks if task.is_guarded]
+    places = [f"{task.whole['name']} in {runs[task.run_id][0].place}" for task in stuck]
+    refusal = guards.too_many_hung(play, places, len(stuck), len(tasks))
+    if refusal is None:
+        return None
+    decline(stuck, problem_of(refusal))
+    return problem_of(refusal)
+
+
+def the_run_named(runs: Mapping[str, Sequence[Part]], name: str) -> str:
+    found = [run_id for run_id, parts in runs.items() if parts[0].row["name"] == name]
+    if len(found) == 1:
+        return found[0]
+    shown = [runs[run_id][0] for run_id in found or runs]
+    names = listing((f"{part.row['name']} in {part.place}" for part in shown), 50)
+    if found:
+        vmid = shown[0].key
+        advice: Advice = ["choose one, as with ", extra_vars(vmid=vmid), " or with ", limit_to()]
+        raise bad_input(f"there are {len(found)} runs named {name}: {names}", advice)
+    known = f"the runs are: {names}" if runs else "there is no run at all"
+    raise bad_input(f"there is no run named {name}; {known}", ["list them with ", playbook("gpu_runs.yml")])
+
+
+def _task(run_id: str, wish: str, parts: Sequence[Part], acting: Sequence[Part]) -> Task:
+    whole = whole_of(parts)
+    return Task(
+        run_id,
+        wish,
+        stage=CHECK if whole.get("together") else _WHOLE,
+        whole=whole,
+        ranks=[rank for rank, part in enumerate(parts) if any(part is other for other in acting)],
+        attempts=[part.row["attempt"] for part in parts],
+        created=[part.facts.created for part in parts],
+        next_attempt=max(part.row["attempt"] for part in acting) + 1 if acting is parts else whole["attempt"],
+    )
+
+
+def _incomplete(parts: Sequence[Part]) -> Problem | None:
+    if not (places := missing(parts)):
+        return None
+    forget = playbook("gpu_runs.yml", vmid="all", gpu_run=parts[0].row["name"], gpu_run_state=ABSENT)
+    advice: Advice = [
+        "bring every node of the run into the play; if that part is gone for good, forget the run with ",
+        forget,
+    ]
+    return problem_of(Refusal(Reason.CANNOT_VERIFY, f"its part in {listing(places)} was not reached", advice))
+
+
+def advance(task: Task, parts: Sequence[Part], *, check_mode: bool) -> None:
+    """Move the task to its next stage, by what its parts have answered to the last round."""
+    if task.stage in (_WAITING, _DONE):
+        return
+    acting = [parts[rank] for rank in task.ranks if rank < len(parts)]
+    failed = next((part for part in acting if part.facts.problem), None)
+    task.has_acted |= any(part.row.get("action", "none") != "none" for part in acting)
+    task.has_started |= any(part.row["attempt"] == task.next_attempt for part in acting)
+    if failed and task.stage not in (NOTE, UNDO):
+        task.obstacle = _placed(failed)
+    # At the start, a part that another pass has started is as good as one that we have.
+    is_superseded = task.stage != START and any(part.facts.superseded for part in acting)
+    task.stage = _DONE if check_mode or is_superseded else _next_stage(task, acting, failed)
+
+
+def _placed(part: Part) -> Problem | None:
+    problem = part.facts.problem
+    if problem and part.row.get("together"):
+        return {**problem, "message": f"in {part.place}, {problem['message']}"}
+    return problem
+
+
+def _next_stage(task: Task, acting: Sequence[Part], failed: Part | None) -> str:
+    if failed and task.stage in (START, FOLLOW) and not failed.facts.is_loading:
+        return UNDO
+    if failed and task.stage != NOTE:
+        return NOTE
+    if task.stage == FOLLOW and any(part.facts.is_loading for part in acting):
+        task.follow_seconds *= 2  # a part that dies is soon noticed, and a long wait takes few rounds
+        return FOLLOW
+    return _NEXT_STAGE[task.stage]
+
+
+def release_guarded(
+    tasks: Sequence[Task], runs: Mapping[str, Sequence[Part]], settings: Mapping[str, Any], round: int
+) -> None:
+    """Let the next batch of nodes end their stuck runs, once the batch before is over and has done no harm."""
+    guarded = [task for task in tasks if task.is_guarded]
+    waiting = [task for task in guarded if task.stage == _WAITING]
+    tried = [task for task in guarded if task.stage != _WAITING]
+    if not waiting or any(task.stage not in (NOTE, _DONE) for task in tried):
+        return
+    if obstacle := _harm(tried, settings["max_fail_percent"], round):
+        decline(waiting, obstacle)
+        return
+    hosts = list(dict.fromkeys(runs[task.run_id][0].host for task in waiting))
+    size = (None if tried else settings["canary"]) or settings["batch"]
+    all_hosts = len({runs[task.run_id][0].host for task in guarded})
+    batch = hosts[: max(1, int(size[:-1]) * all_hosts // 100) if isinstance(size, str) else size]
+    for task in waiting:
+        if runs[task.run_id][0].host in batch:
+            task.stage = CHECK if task.whole.get("together") else _WHOLE
+
+
+def _harm(tried: Sequence[Task], max_fail_percent: float, round: int) -> Problem | None:
+    harmed = [
+        task for task in tried if task.has_acted and task.obstacle and task.obstacle["reason"] not in guards.HARMLESS
+    ]
+    if len(harmed) * 100 > max_fail_percent * len(tried):
+        why = (
+            f"{len(harmed)} of the first {len(tried)} stuck runs did not come back, which is over {max_fail_percent:g}%"
+        )
+        return problem_of(
+            Refusal(Reason.BUSY, f"the breaker has stopped this pass: {why}", "the next pass tries again")
+        )
+    if round > _MOST_GUARDED_ROUNDS:
+        return problem_of(Refusal(Reason.BUSY, "its turn has not come in this pass", "raise gpu_reset_batch"))
+    return None
+
+
+def decline(tasks: Iterable[Task], obstacle: Problem) -> None:
+    for task in tasks:
+        task.stage = NOTE
+        task.obstacle = obstacle
+
+
+def orders_for(task: Task, parts: Sequence[Part], *, check_mode: bool) -> list[tuple[Part, Order]]:
+    """Return what each part is to do in this round. A task that has nothing to tell is then done."""
+    if task.stage == NOTE:
+        orders = [] if check_mode or task.wish != RETRY else _notes(task, parts)
+        task.stage = NOTE if orders else _DONE
+        return orders
+    if task.stage in (_WAITING, _DONE):
+        return []
+    return [
+        (
+            parts[rank],
+            Order(
+                parts[rank].row["name"],
+                task.wish,
+                steps=ALL_STEPS if task.stage == _WHOLE else [task.stage],
+                attempt=task.next_attempt if task.stage in (FOLLOW, UNDO) else task.attempts[rank],
+                created=task.created[rank],
+                next_attempt=task.next_attempt,
+                retries=task.retries,
+                whole=task.whole if task.whole.get("together") else None,
+                follow_seconds=task.follow_seconds if task.stage == FOLLOW else None,
+                tells=rank == 0,
+            ),
+        )
+        for rank in task.ranks
+    ]
+
+
+def _notes(task: Task, parts: Sequence[Part]) -> list[tuple[Part, Order]]:
+    """Have the first part tell how the run stands, unless that is known, and have each part write it down."""
+    whole = whole_of(parts)
+    standing = Standing.of(whole)
+    newest = [part for part in parts if part.row["attempt"] == whole["attempt"]]
+    told = next((part.facts.told for part in newest if part.facts.told), "")
+    is_blocked = bool(task.obstacle) and not task.has_started
+    kind = news(standing, told=told, is_a_retry=newest[0].facts.is_a_retry, is_blocked=is_blocked)
+    is_still_wanted = standing.state in OVER and whole["wanted"]
+    if not (kind or is_still_wanted):
+        return []
+    return [
+        (
+            part,
+            Order(
+                part.row["name"],
+                steps=[NOTE],
+                attempt=part.row["attempt"],
+                created=part.facts.created,
+                whole=whole,
+                kind=kind,
+                tells=part is newest[0],
+                obstacle=task.obstacle,
+            ),
+        )
+        for part in parts
+    ]

@@ -1,0 +1,16 @@
+---
+- name: Look at the runs
+  cleanslate.gpu.gpu_run_info:
+    _role: "{{ _gpu_call.role }}"
+  module_defaults:
+    cleanslate.gpu.gpu_run_info: "{{ _gpu_call.options | combine(_gpu_request.secrets[_gpu_call.way], recursive=true) }}"
+  loop: "{{ query('cleanslate.gpu._calls') }}"
+  loop_control: {loop_var: _gpu_call, label: "{{ _gpu_call.label | default('') }}"}
+  delegate_to: "{{ _gpu_call.host }}"
+  delegate_facts: true
+  register: _gpu_answer
+  failed_when: false  # the report gives the verdict,
+  ignore_errors: true  # also if the task itself dies
+  ignore_unreachable: true
+- name: Act on them
+  ansible.builtin.import_tasks: rounds.yml
