@@ -22,7 +22,7 @@ FRAMES = {
     "gloo": "in collective -> all_reduce",
 }
 _STALL_SECONDS = float(os.environ.get("STALL_SECONDS", 60))
-_INTERVAL_SECONDS = float(os.environ.get("INTERVAL_SECONDS", 300))
+_INTERVAL_SECONDS = 300
 _vmids = itertools.count(300)
 # Of node/torch_habits.py, by their truth as stuck_or_not.py names it.
 FRAMEWORKS_AT_REST = stuck_or_not.truths(
@@ -235,7 +235,10 @@ def _misjudged_in_groups(rig):
 
 
 def stuck_and_healthy_programs(rig):
-    """Two programs get no look while the groups run, and for at least INTERVAL_SECONDS. One takes a step meanwhile."""
+    """Unless groups are chosen, two more programs get no look for five minutes. One takes a step meanwhile."""
+    if "PROGRAMS" in os.environ:
+        assert _misjudged_in_groups(rig) == []
+        return
     known = stuck_or_not.truths(stepping=["one_step_after_two_minutes"], stuck=["empty_queue"])
     with Crowd(rig, known) as crowd:
         before = stuck_or_not.watch(crowd.look, known, looks=1)

@@ -256,7 +256,7 @@ def flax_steps():
     import jax
     from flax import linen
 
-    model = linen.Dense(16)
+    model = linen.Dense(16, kernel_init=linen.initializers.ones)  # random weights would need CUDA's libdevice
     batch = jax.numpy.ones((8, 16))
     weights = model.init(jax.random.key(0), batch)
 
