@@ -47,3 +47,15 @@ def verify(node):
 @pytest.fixture
 def purge(node):
     return lambda **options: node.call("torchinductor_cache_purge", **{"vmid": 200, **options})
+
+
+@pytest.fixture
+def launch(node):
+    """Start a run, without the five seconds for which a launch watches it, and wait for its `job`."""
+
+    def start(command, job, **options):
+        answer = node.call("pct_gpu_launch", vmid=200, command=command, wait=0, **options)
+        assert "launch" in answer, answer
+        return job.wait()
+
+    return start

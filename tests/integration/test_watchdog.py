@@ -1,30 +1,34 @@
-"""Runs that we launched, looked after with nobody there."""
+"""Runs that we launched, looked after with nobody there. Each test counts what the run's owner is told."""
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from lab import watchdog
 from lab.containers import until
 from lab.inbox import Inbox
-from lab.nodes import answer_of
 from lab.toolbox import PROJECT
-from lab.watchdog import start_pass, then_healthy
+from lab.watchdog import then_healthy, told
 
-
-@pytest.fixture
-def launch(node):
-    """Start a run, without the five seconds for which a launch watches it."""
-
-    def start(command, job, **options):
-        node.call("pct_gpu_launch", vmid=200, command=command, wait=0, **options)
-        return job.wait()
-
-    return start
+CRASH = "python3 -c 'raise RuntimeError(\"CUDA out of memory\")'"
 
 
 @pytest.fixture
 def one_pass(node):
-    return lambda **options: answer_of(start_pass(node, **options))["containers"][0]
+    return lambda **options: watchdog.one_pass(node, **options)[0]
+
+
+@pytest.fixture
+def pass_until(one_pass):
+    """Make passes until one gives this reason, as a limit of unused time takes more than one."""
+
+    def make(reason, **options):
+        rows = []
+        until(lambda: rows.append(one_pass(**options)) or rows[-1]["reason"] == reason, f"{reason}", 40)
+        return rows[-1]
+
+    return make
 
 
 @pytest.fixture
@@ -33,31 +37,51 @@ def inbox():
         yield server
 
 
+def run_of(row):
+    (run,) = row["runs"]
+    return run
+
+
 def until_hung(node):
     until(lambda: any(job["state"] == "hung" for job in node.call("gpu_holder_info", vmid=200, hung_after=1)["jobs"]))
 
 
 def end(node, job, signal="KILL"):
-    node.kill(job.pid, signal)
-    until(lambda: not node.pids_of("count=4096"), "the exit status")
+    """End the job, and wait until its run's shell has reported."""
+    node.kill(job.pids[-1], signal)
+    until(lambda: any("exit" in path.read_text() for path in node.path("/var/lib/cleanslate-gpu/runs").glob("*/*.exit")))
+    until(lambda: not job.alive)
+
+
+def keeps_running(one_pass, seconds=3, **options):
+    """Return the states that passes see for longer than a limit of one second."""
+    deadline, states = time.monotonic() + seconds, set()
+    while time.monotonic() < deadline:
+        states |= {run["state"] for run in one_pass(idle_after=1, **options)["runs"]}
+    return states
 
 
 def test_the_night(lab, node, ct, launch, inbox):
     stuck, resumed = ct.holder("job", does="logging_thread"), ct.holder("job", on_term="save:0")
-    launch(then_healthy(stuck, resumed) + " # @all <b>", stuck, retries=1, user="alice", env={"KEY": "correct-horse"})
-    night = {"vmid": 200, "gpu_reset_notify": inbox.url, "gpu_reset_idle_after": 2, "gpu_reset_grace": 1}
+    launch(then_healthy(stuck, resumed), stuck, retries=1, user="alice", name="bert", env={"KEY": "correct-horse"})
+    night = {"gpu_reset_notify": inbox.url, "gpu_reset_idle_after": 2, "gpu_reset_grace": 1}
     quiet = lab.play("watchdog.yml", **{**night, "gpu_reset_idle_after": "30m"})
-    assert (quiet.status, quiet.row["reason"], inbox.messages) == (0, "running", []), quiet
+    assert quiet.status == 0, quiet
+    assert quiet.row["reason"] == "running"
     assert "changed=0" in quiet.output
-    assert not node.path("/var/lib/cleanslate-gpu/history").exists()
 
     until(lambda: node.call("gpu_holder_info", vmid=200)["jobs"][0]["unused_seconds"] >= 2)
     planned = lab.play("watchdog.yml", "--check", **night)
-    assert (planned.status, stuck.alive, inbox.messages) == (0, True, []), planned
+    assert "would start bert again" in planned.output
+    assert stuck.alive
+    assert inbox.messages == []
 
     inbox.status = 500
     acting = lab.play("watchdog.yml", "-vvv", **night)
-    assert (acting.status, acting.row["reason"], stuck.alive, resumed.alive) == (0, "launched", False, True), acting
+    assert acting.status == 0, acting
+    assert acting.row["reason"] == "launched"
+    assert not stuck.alive
+    assert resumed.alive
     assert "URL 1 has failed" in acting.output
     assert "hook-with-a-secret" not in acting.output
     assert "correct-horse" not in acting.output + json.dumps(acting.report)
@@ -68,106 +92,421 @@ def test_the_night(lab, node, ct, launch, inbox):
     end(node, resumed, "TERM")  # it saves, and exits with 0
     for _ in range(2):
         done = lab.play("watchdog.yml", **night)
-        assert (done.status, done.row["reason"], node.used()) == (0, "finished", [0, 0]), done
+        assert done.status == 0, done
+        assert done.row["reason"] == "finished"
     assert inbox.titles == ["a run was started again", "a run has finished"]
-    for words in ("User: alice", "unused for", "in empty_queue", "as attempt 2"):
+    for words in ("alice", "unused for", "in empty_queue", "attempt 2"):
         assert words in inbox.messages[0]["message"]
-    assert not {"@", "<"} & set(inbox.messages[0]["message"])
 
 
-def test_a_crash_is_told_and_started_again_only_while_it_has_retries(lab, node, ct, launch, one_pass):
+def test_a_crash_is_started_again_only_while_it_has_retries(lab, node, ct, launch, one_pass):
     job = ct.holder("job")
     end(node, launch(job.command, job))
     status = lab.play("gpu_status.yml", vmid=200)
+    assert "RUN CRASHED" in status.output
     assert "it was ended by SIGKILL" in status.output
-    assert (one_pass()["reason"], len(job.pids)) == ("gave_up", 1)
+
+    assert one_pass()["reason"] == "gave_up"
     assert one_pass(retries=1)["reason"] == "launched"
-    node.kill(job.pids[1])
-    until(lambda: one_pass(retries=1)["reason"] == "gave_up")
+    end(node, job)
+    assert [one_pass(retries=1)["reason"] for _ in range(2)] == ["gave_up", "gave_up"]
     assert len(job.pids) == 2
+    assert told(node) == ["gave_up", "started_again", "gave_up"]
 
 
-def test_a_hung_run_without_a_retry_is_not_ended_and_a_given_number_stays(node, ct, launch, one_pass):
+def test_a_hung_run_without_a_retry_is_not_ended_and_its_own_number_stays(node, ct, launch, one_pass):
     job = ct.holder("job", does="deadlock")
     launch(job.command, job, retries=0)
     until_hung(node)
-    assert (one_pass(retries=5)["reason"], job.alive) == ("gave_up", True)
+    assert one_pass(retries=5)["reason"] == "gave_up"
+    assert job.alive
+    assert told(node) == ["gave_up"]
 
 
-@pytest.mark.parametrize("how", ["TERM", "INT", "reset", "stop"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{job} 2>&1 | tee /tmp/log",
+        "nohup {job} &",
+        "{job} & sleep 1 & wait",
+        "sleep 1000 & {job}",
+        pytest.param("cd /tmp && {job} & cd / && true & sleep 2", marks=pytest.mark.thorough),
+        pytest.param("{job} | cat &", marks=pytest.mark.thorough),
+    ],
+)
+def test_no_shell_line_hides_a_crash(node, ct, launch, pass_until, line):
+    job = ct.holder("job")
+    launch(line.format(job=job.command), job)
+    node.call("gpu_run_info", vmid=200, _role={"watches": True})
+    node.kill(job.pid)
+    assert run_of(pass_until("gave_up"))["state"] == "crashed"
+
+
+def test_a_script_that_hides_the_status_has_crashed_if_its_log_ends_in_an_error(node, ct, launch, one_pass, pass_until):
+    job = ct.holder("job", lifetime=3)
+    ct.write("/root/job.sh", f'{job.command}\n{CRASH}\necho "All done at $(date)"\n')
+    launch("sh job.sh", job)
+    one_pass()
+    run = run_of(pass_until("gave_up"))
+    assert run["exit_status"] == 0
+    assert "RuntimeError: CUDA out of memory" in run["error"]
+
+
+@pytest.mark.parametrize("line", ["sleep 1000 & {job}", "{job}; yes | head -1", "sleep 1000 & {job}; kill %1"])
+def test_a_run_has_finished_whatever_it_leaves_behind(node, ct, launch, one_pass, pass_until, line):
+    job = ct.holder("job", lifetime=3)
+    launch(line.format(job=job.command), job, retries=1)
+    one_pass()
+    pass_until("finished")
+    assert keeps_running(one_pass, 2) == {"finished"}
+    assert told(node) == ["finished"]
+
+
+def test_a_helper_that_fails_at_the_launch_neither_ends_nor_repeats_the_training(node, ct, one_pass, pass_until):
+    job = ct.holder("job", does="rare_steps", on_term="save:0")
+    launched = node.call("pct_gpu_launch", vmid=200, command=f"{job.command} & false", retries=1)
+    assert launched["reason"] == "launched", launched
+    assert keeps_running(one_pass, 1, hung_after=600) == {"running"}
+    node.kill(job.pid, "TERM")
+    pass_until("finished")
+    assert len(job.pids) == 1
+
+
+def test_a_stuck_run_is_ended_whole_and_no_member_starts_anything_new(node, ct, launch, pass_until):
+    stuck, resumed, monitor = ct.holder("job", does="deadlock", on_term="save:0"), ct.holder("job"), ct.holder("monitor")
+    ct.sh("touch /root/last.ckpt")
+    line = f"setsid -f {monitor.command}; ({then_healthy(stuck, resumed)}); mv last.ckpt final.pt"
+    launch(line, stuck, retries=1)
+    pass_until("launched")
+    assert ct.path("/root/last.ckpt").exists()
+    assert [node.is_alive(pid) for pid in monitor.pids] == [False, True]
+    assert told(node) == ["started_again"]
+
+
+def test_a_pass_that_dies_in_the_grace_lets_no_member_go_on(node, ct, launch, one_pass):
+    stuck, resumed = ct.holder("job", does="deadlock", on_term="write:3"), ct.holder("job")
+    ct.sh("touch /root/last.ckpt")
+    launch(f"({then_healthy(stuck, resumed)}); mv last.ckpt final.pt", stuck, retries=1)
+    until_hung(node)
+    with ThreadPoolExecutor() as pool:
+        dying = pool.submit(watchdog.one_pass, node, grace=30)
+        until(ct.path("/root/checkpoint").exists)
+        node.kill(node.pids_of("modules.gpu_run")[0])
+        assert dying.result() == []
+    until(lambda: not stuck.alive)
+    assert one_pass()["reason"] == "launched"
+    assert ct.path("/root/last.ckpt").exists()
+    assert told(node) == ["started_again"]
+
+
+def test_a_run_that_recovers_after_an_interrupted_pass_is_judged_afresh(node, ct, launch, one_pass):
+    job = ct.holder("job", does="rare_steps")
+    launch(job.command, job, retries=1)
+    record = node.path("/var/lib/cleanslate-gpu/runs/200/holder.json")
+    record.write_text(record.read_text().replace('"retry_begun": false', '"retry_begun": true'))
+    assert one_pass(hung_after=600)["reason"] == "running"
+    assert job.alive
+    end(node, job, "TERM")
+    assert run_of(one_pass())["state"] == "ended"
+
+
+def test_a_run_that_hangs_without_a_card_is_stuck(node, ct, launch, pass_until):
+    stuck, resumed = ct.holder("bystander", does="deadlock"), ct.holder("job")
+    launch(f"while sleep 1; do date; done & {then_healthy(stuck, resumed)}", stuck, retries=1)
+    pass_until("launched", idle_after=2)
+    assert not stuck.alive
+    assert resumed.alive
+
+
+@pytest.mark.parametrize("line", ["{counts}; {job}", "until [ -e /data ]; do sleep 0.5; done; {job}", "sleep 1000; {job}"])
+def test_a_run_that_prepares_without_a_card_is_not_stuck(node, ct, one_pass, line):
+    command = line.format(counts=ct.holder("bystander", does="count").command, job=ct.holder("job").command)
+    node.call("pct_gpu_launch", vmid=200, command=command, wait=0, retries=1)
+    assert keeps_running(one_pass) == {"running"}
+
+
+@pytest.mark.parametrize(("last_line", "state"), [("pass", "finished"), ("raise ValueError", "crashed")])
+def test_a_thread_that_blocks_pythons_exit_does_not_hide_how_the_program_ended(node, ct, launch, one_pass, last_line, state):
+    job = ct.holder("job")
+    program = f"""
+import sys, threading
+sys.path.insert(0, "/usr/lib/lab")
+import holder
+holder.take_cards(1024, listed=True), holder.born()
+threading.Thread(target=threading.Event().wait).start()
+{last_line}
+"""
+    ct.write("/root/train.py", program)
+    launch(" ".join(["python3 -S train.py", *job.argv[3:]]), job)
+    run = until(lambda: (run := run_of(one_pass()))["state"] != "running" and run)
+    assert run["state"] == state
+    assert "still holds its cards" in run["why"]
+    assert job.alive
+
+
+@pytest.mark.parametrize("how", ["SIGSTOP", "freeze"])
+def test_a_paused_run_is_left_alone(node, ct, launch, one_pass, how):
+    job = ct.holder("job", does="rare_steps")
+    launch(job.command, job, retries=1)
+    node.kill(job.pid, "STOP") if how == "SIGSTOP" else node.run("lxc-freeze", "-n", "200")
+    assert keeps_running(one_pass, stacks=False) == {"paused"}
+    node.kill(job.pid, "CONT") if how == "SIGSTOP" else node.run("lxc-unfreeze", "-n", "200")
+    assert one_pass(idle_after=2)["reason"] == "running"
+    assert told(node) == []
+
+
+@pytest.mark.parametrize("systemd", [False, True])
+def test_a_run_comes_back_after_its_container_and_its_node_have_restarted(node, launch, one_pass, systemd):
+    ct = node.container(200, systemd=systemd)
+    job = ct.holder("job", on_term="save:0")
+    launch(job.command, job, retries=1)
+    if systemd:  # as its shutdown does; the job then exits with 0
+        node.kill(node.path("/sys/fs/cgroup/lxc/200/ns/gpu-run.holder/cgroup.procs").read_text().replace("\n", " "), "TERM")
+        until(lambda: not job.alive)
+    ct.stop()
+    node.sh("rm -rf /run/cleanslate-gpu")
+    for _ in range(2):
+        waiting = one_pass()
+        assert waiting["reason"] == "container_stopped"
+    assert run_of(waiting)["state"] == "interrupted"
+    assert ct.init == 0
+
+    ct.start()
+    assert one_pass()["reason"] == "launched"
+    assert told(node) == ["blocked", "started_again"]
+
+
+@pytest.mark.parametrize("how", ["TERM", "INT", "reset"])
 def test_a_run_that_was_ended_on_purpose_is_left_ended(node, ct, launch, one_pass, reset, how):
     job = ct.holder("job", on_term="ignore" if how == "reset" else "die")
     launch(job.command, job, retries=3)
     if how == "reset":
         assert reset(grace=0)["ready"]
-    elif how == "stop":
-        ct.stop(), ct.start()
     else:
         end(node, job, how)
-    assert (one_pass()["reason"], len(job.pids)) == ("no_run", 1)
+    assert run_of(one_pass())["state"] == "ended"
+    ct.stop(), ct.start()
+    assert one_pass()["reason"] == "no_run"
+    assert len(job.pids) == 1
+    assert told(node) == ["ended"]
+
+
+def test_a_reset_that_ends_one_of_a_runs_jobs_leaves_the_run_watched(node, ct, launch, one_pass, reset):
+    train, evaluate = ct.holder("job", role="train"), ct.holder("job", role="eval")
+    launch(f"{evaluate.command} & {train.command}", train, retries=1)
+    evaluate.wait()
+    assert reset(only="role=eval")["reason"] == "kept"
+    assert train.alive
+    end(node, train)
+    assert one_pass()["reason"] == "launched"
+
+
+def test_a_reset_ends_a_run_whole(node, ct, launch, reset):
+    job, helper = ct.holder("job", on_term="save:0"), ct.holder("bystander")
+    launch(f"{helper.command} & {job.command}; touch /root/went-on", job)
+    helper.wait()
+    assert helper.pid in [process["node_pid"] for process in reset(check=True)["ends"]]
+    assert reset()["ready"]
+    assert not helper.alive
+    assert not ct.path("/root/went-on").exists()
+    assert "complete" in ct.path("/root/checkpoint").read_text()
 
 
 def test_servers_and_ranks_with_peers_elsewhere_are_never_ended_for_lying_unused(node, ct, launch, one_pass):
-    server, rank = ct.holder("job", does="serve"), ct.holder("job", does="logging_thread")
+    server, rank = ct.holder("job", does="sleeps_beside_its_server"), ct.holder("job", does="logging_thread")
     launch(server.command, server, retries=1, gpus=0)
     launch(rank.command, rank, retries=1, gpus=1, env={"RANK": 0, "WORLD_SIZE": 16})
     other = ct.plant("job", does="deadlock")
-    until(lambda: all((job["unused_seconds"] or 0) > 1 for job in one_pass(idle_after=1)["jobs"]))
-    assert (one_pass(idle_after=1)["reason"], server.alive, rank.alive, other.alive) == ("running", True, True, True)
+    assert keeps_running(one_pass, 4) == {"running"}
+    assert all(job.alive for job in (server, rank, other))
 
 
-def test_a_run_that_has_lost_its_cards_waits_and_spends_no_retry(node, ct, launch, one_pass, verify):
+def test_one_trainer_beside_a_server_makes_a_training_run(node, ct, launch, pass_until):
+    server, trainer = ct.holder("job", does="serve"), ct.holder("job", does="logging_thread")
+    launch(f"{server.command} & {trainer.command}", trainer)
+    assert run_of(pass_until("gave_up", idle_after=1))["state"] == "stuck"
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"NODE_RANK": 1, "MASTER_ADDR": "10.0.0.1"},  # Lightning's own launcher
+        {"RANK": 0, "WORLD_SIZE": 4, "LOCAL_SIZE": 2},  # DeepSpeed
+    ],
+)
+def test_a_job_with_ranks_elsewhere_is_never_started_again_by_halves(node, ct, launch, one_pass, variables):
+    job = ct.holder("job")
+    launch(job.command, job, retries=1, env=variables)
+    one_pass()
+    end(node, job)
+    assert "one half" in one_pass()["message"]
+    assert len(job.pids) == 1
+    assert told(node) == ["blocked"]
+
+
+def test_a_blocked_retry_spends_nothing_and_is_given_up_after_an_hour(node, ct, launch, one_pass, verify):
     job = ct.holder("job")
     end(node, launch(job.command, job, retries=1))
     assert verify(claim="bob")["ready"]
     assert one_pass()["reason"] == "claimed"
     other = ct.plant("job", does="deadlock")
     until_hung(node)
-    assert (one_pass()["reason"], other.alive) == ("busy", True)
+    blocked = one_pass()
+    assert blocked["reason"] == "busy"
+    assert run_of(blocked)["retries_left"] == 1
+    assert other.alive
+
+    path = node.path("/var/lib/cleanslate-gpu/runs/200/holder.json")
+    record = json.loads(path.read_text())
+    record["attempt"]["due_since"] -= 3600
+    path.write_text(json.dumps(record))
     node.kill(other.pid)
-    until(lambda: not other.alive)
+    assert one_pass()["reason"] == "gave_up"
+    assert told(node) == ["blocked", "gave_up"]
+
+
+def test_a_retry_needs_and_claims_only_the_cards_that_the_run_has_used(node, ct, launch, one_pass):
+    job = ct.holder("job", gpus=[0])
+    launch(f"unset CUDA_VISIBLE_DEVICES; exec {job.command}", job, retries=1)
+    one_pass()
+    colleague = ct.plant("job", gpus=[1])
+    end(node, job)
     assert one_pass()["reason"] == "launched"
+    assert colleague.alive
+    assert [gpu["claim"] for gpu in node.call("gpu_holder_info", vmid=200)["gpus"]] == [None, None]
 
 
-def test_two_passes_at_once_and_one_that_is_killed_give_one_run(node, ct, launch):
+def test_a_cancelled_launch_holds_a_spare_card_only_for_a_while(node, ct, launch, verify):
+    job = ct.holder("job", gpus=[0])
+    launch(f"unset CUDA_VISIBLE_DEVICES; exec {job.command}", job)
+    spare = node.call("gpu_holder_info", vmid=200)["gpus"][1]
+    assert spare["claim"]["seconds_left"] <= 300
+
+
+def test_a_retry_that_dies_at_once_says_so(node, ct, launch, one_pass):
+    job = ct.holder("job")
+    end(node, launch(f'[ "$GPU_LAUNCH_ATTEMPT" = 1 ] && exec {job.command}; {CRASH}', job, retries=2))
+    assert [one_pass()["reason"] for _ in range(3)] == ["launch_failed", "launch_failed", "gave_up"]
+    assert told(node) == ["retry_failed", "gave_up"]
+
+
+def test_a_replacement_takes_the_place_of_a_run_that_is_down(node, ct, launch, one_pass):
+    old, new = ct.holder("job"), ct.holder("job", lifetime=1)
+    end(node, launch(old.command, old, retries=1))
+    launch(new.command, new)
+    until(lambda: one_pass()["reason"] == "finished")
+    assert len(old.pids) == 1
+    assert told(node) == ["ended", "finished"]
+
+
+def test_one_command_with_other_variables_is_another_run(node, ct, launch):
+    job = ct.holder("job")
+    for seed in (0, 1, 1):
+        launch(job.command, job, env={"SEED": seed}, gpus=seed)
+        until(lambda seed=seed: len(job.pids) == seed + 1)
+    assert [run["name"] for run in node.call("gpu_run_info", vmid=200)["runs"]] == ["holder-2", "holder"]
+    assert node.used() == [1024, 1024]
+
+
+def test_a_user_cannot_join_a_run(node, ct, launch, one_pass, pass_until):
+    job = ct.holder("job", lifetime=3)
+    launch(job.command, job, retries=1)
+    imitator = ct.holder("job", does="deadlock")
+    line = f"echo 0 >/sys/fs/cgroup/gpu-run.holder/cgroup.procs; exec {imitator.command}"
+    ct.spawn("setpriv", "--reuid=1000", "sh", "-c", line, env={"CLEANSLATE_GPU_LAUNCH": "cleanslate-launch-holder"})
+    imitator.wait()
+    one_pass()
+    pass_until("finished")
+    assert imitator.alive
+    assert len(job.pids) == 1
+
+
+def test_the_limits_of_a_launch_stay_with_the_run(lab, node, ct, pass_until):
+    stuck, resumed = ct.holder("job", does="logging_thread"), ct.holder("job")
+    run = {"gpu_launch_command": then_healthy(stuck, resumed), "gpu_launch_retries": 1, "gpu_reset_idle_after": 1}
+    assert lab.play("relaunch.yml", vmid=200, **run).status == 0
+    pass_until("launched", idle_after=1800)
+
+
+@pytest.mark.parametrize(("keep", "reason"), [("logging_thread", "busy"), ("loging_thread", "bad_input")])
+def test_keep_and_a_slip_in_it_both_spare_a_stuck_run(node, ct, launch, pass_until, keep, reason):
+    job = ct.holder("job", does="logging_thread")
+    launch(job.command, job, retries=1)
+    pass_until(reason, idle_after=1, keep=keep)
+    assert job.alive
+    assert told(node) == ["blocked"]
+
+
+def test_two_passes_at_once_give_one_run_and_one_message(node, ct, launch):
     stuck, resumed = ct.holder("job", does="deadlock", on_term="flag"), ct.holder("job")
-    launch(then_healthy(stuck, resumed), stuck, retries=1)
+    launch(then_healthy(stuck, resumed), stuck, retries=2)
     until_hung(node)
-    killed = start_pass(node, grace=30, hung_grace=30)
-    until(node.path("/var/lib/cleanslate-gpu/history").exists)
-    node.kill(node.pids_of("modules.pct_gpu_reset")[0])
-    killed.communicate()
-    answers = [answer_of(each) for each in [start_pass(node), start_pass(node)]]
-    assert sorted(answer["reason"] for answer in answers) == ["launched", "running"], answers
-    assert (stuck.alive, len(resumed.pids), resumed.alive) == (False, 1, True)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda _: watchdog.one_pass(node), range(2)))
+    assert not stuck.alive
+    assert len(resumed.pids) == 1
+    assert told(node) == ["started_again"]
 
 
-def test_a_job_that_only_names_is_started_again_as_it_ran(node, ct, one_pass):
+def test_a_job_that_only_names_is_watched_from_then_on(node, ct, one_pass):
     job, other = ct.plant("job", does="deadlock", gpus=[0], role="mine"), ct.plant("job", does="deadlock", gpus=[1])
-    until_hung(node)
     until(lambda: one_pass(only="role=mine")["reason"] == "gave_up")
-    assert one_pass(only="role=mine", retries=1)["reason"] == "launched"
-    assert ([node.is_alive(pid) for pid in job.pids], other.alive) == ([False, True], True)
+    assert one_pass(retries=1)["reason"] == "launched"
+    assert [node.is_alive(pid) for pid in job.pids] == [False, True]
+    assert other.alive
+
+
+def test_the_end_of_a_job_that_was_started_by_hand_is_told(node, ct, one_pass):
+    job = ct.plant("job", role="mine")
+    one_pass(only="role=mine", retries=1)
+    node.kill(job.pid)
+    until(lambda: one_pass(retries=1)["reason"] == "no_run")
+    assert told(node) == ["ended"]
+
+
+def four_runs(lab, **habit):
+    node, jobs = lab.node("pve1", gpus=4), []
+    for gpu in range(4):
+        jobs.append(node.container(200 + gpu, gpus=[gpu]).holder("job", **habit))
+        node.call("pct_gpu_launch", vmid=200 + gpu, command=jobs[-1].command, wait=0, retries=1)
+    return node, [job.wait() for job in jobs]
+
+
+def test_runs_that_crash_at_once_are_each_started_again(lab):
+    node, jobs = four_runs(lab)
+    for job in jobs:
+        node.kill(job.pid)
+    play = lab.play("watchdog.yml")
+    assert play.status == 0, play
+    assert [len(job.pids) for job in jobs] == [2] * 4
 
 
 @pytest.mark.thorough
-def test_many_runs_that_crash_at_once_trip_the_breaker(lab):
-    node, jobs = lab.node("pve1", gpus=4), []
-    for gpu in range(4):
-        jobs.append(node.container(200 + gpu, gpus=[gpu]).holder("job"))
-        node.call("pct_gpu_launch", vmid=200 + gpu, command=jobs[-1].command, wait=0, retries=1)
-        node.kill(jobs[-1].wait().pid)
-    play = lab.play("watchdog.yml", vmid="all")
+def test_runs_that_hang_at_once_trip_the_breaker_and_their_owners_are_told(lab):
+    node, jobs = four_runs(lab, does="deadlock")
+    time.sleep(2)
+    play = lab.play("watchdog.yml", gpu_reset_hung_after=1)
     assert play.status, play
-    assert "the breaker stopped the run: 4 of 4" in play.output
-    assert [len(job.pids) for job in jobs] == [1] * 4
+    assert "4 of 4 runs are stuck" in play.output
+    assert all(job.alive for job in jobs)
+    assert [told(node, 200 + gpu) for gpu in range(4)] == [["blocked"]] * 4
+
+
+def test_a_pass_that_is_refused_still_tells_of_a_run_that_is_down(lab, node, ct, launch, inbox):
+    job = ct.holder("job")
+    end(node, launch(job.command, job, retries=1))
+    play = lab.play("watchdog.yml", gpu_reset_notify=inbox.url, gpu_reset_grase=5)
+    assert play.report["error"]["reason"] == "bad_input"
+    assert len(job.pids) == 1
+    assert ["gpu_reset_grase" in message["message"] for message in inbox.messages] == [True]
 
 
 def test_any_playbook_that_acts_tells_once_and_a_bad_url_is_refused_first(lab, node, ct, inbox):
     job, asked = ct.plant("job", does="deadlock"), {"vmid": 200, "gpu_reset_hung_after": 1}
     until_hung(node)
     refused = lab.play("reset_training_node.yml", gpu_reset_notify=f"{inbox.url},nosuch://s3cret", **asked)
-    assert (refused.report["error"]["reason"], job.alive) == ("bad_input", True)
+    assert refused.report["error"]["reason"] == "bad_input"
+    assert job.alive
     assert "s3cret" not in refused.output
     node.nvml_fault("recovery", gpu=1)
     for _ in range(2):

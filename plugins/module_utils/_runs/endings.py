@@ -39,7 +39,8 @@ _DIED = re.compile(r"(?:\S+: line \d+: +\d+ )?(?:Killed|Segmentation fault|Abort
 # An error that nothing has caught begins in the program's outermost frame, and its exception is the last line.
 _UNCAUGHT = re.compile(
     rf"^(?P<before>.*\n)?{_RANK}Traceback \(most recent call last\):\n"
-    rf"{_RANK} +File .*, in (?:<module>|_run_module_as_main)\n(?:{_RANK} .*\n)*{_RANK}(?P<error>[\w.]+)(?::.*)?(?:\n{_RANK}\s.*)*\Z",
+    rf"{_RANK} +File .*, in (?:<module>|_run_module_as_main)\n(?:{_RANK} .*\n)*"
+    rf"{_RANK}(?P<error>[\w.]+)(?::.*)?(?:\n{_RANK}\s.*)*\Z",
     re.MULTILINE,
 )
 _EXCEPTION = re.compile(rf"{_RANK}[\w.]*(?:Error|Exception|Interrupt)\b")

@@ -131,7 +131,8 @@ def _changed_rows(
 ) -> dict[str, dict[str, Row]]:
     """Return the rows whose verdict the orders, an obstacle or the other parts of a run have a say in."""
     earlier = earlier or Rounds()
-    touched = {(call_id, key) for call_id, keys in (*earlier.rows.items(), *earlier.orders.items()) for key in keys}
+    touched = {(call_id, key) for call_id, keys in earlier.rows.items() for key in keys}
+    touched |= {(call_id, key) for call_id, orders in earlier.orders.items() for key in orders}
     obstacles = {task.run_id: task.obstacle for task in current if task.wish != RETRY or task.whole["retry_due"]}
     wholes: dict[tuple[str, str], dict[str, tuple[RunRow, Problem | None]]] = {}
     for run_id, parts in runs.items():
