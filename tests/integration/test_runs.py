@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 
 import pytest
 from lab import watchdog
@@ -126,7 +125,7 @@ def test_a_new_container_of_the_same_id_has_no_runs(node, ct, launch, sign):
 
 
 def test_the_owner_is_told_when_the_container_has_moved_away(lab):
-    node, other = lab.node("pve1", gpus=1), lab.node("pve2", gpus=1)
+    node, other = lab.node("pve1", gpus=2), lab.node("pve2", gpus=2)
     ct = node.container(200)
     job = ct.holder("job")
     node.call("pct_gpu_launch", vmid=200, command=job.command, wait=0, retries=1)
@@ -160,7 +159,7 @@ def test_with_a_full_disk_the_reset_works_and_a_relaunch_is_refused_first(node, 
 
 
 def test_without_a_cgroup_a_run_is_its_head_with_its_session(node, ct, launch, wish):
-    node.sh("echo 0 >/sys/fs/cgroup/lxc/200/ns/cgroup.max.descendants")
+    node.sh("echo 1 >/sys/fs/cgroup/lxc/200/ns/cgroup.max.descendants")
     job = ct.holder("job")
     launch(f"sh -c '{job.command} &'", job, name="bert")
     assert "gpu-run" not in node.path(f"/proc/{job.pid}/cgroup").read_text()
@@ -176,7 +175,7 @@ def test_a_run_that_release_1_2_launched_is_still_watched(lab):
     job = ct.holder("job")
     record = json.loads((PROJECT / "tests/released/run.json").read_text())
     ct.write("/root/train.sh", f"exec {job.command}")
-    mark = "cleanslate-launch-MARKHASH"
+    mark = "cleanslate-launch-7da4fe7bb113acf8"
     keeper = '"$@"; echo "exit $?" >/tmp/status'
     ct.spawn("sh", "-c", keeper, mark, "sh", "/root/train.sh", env={"CLEANSLATE_GPU_LAUNCH": mark})
     job.wait()

@@ -49,7 +49,9 @@ def until_hung(node):
 def end(node, job, signal="KILL"):
     """End the job, and wait until its run's shell has reported."""
     node.kill(job.pids[-1], signal)
-    until(lambda: any("exit" in path.read_text() for path in node.path("/var/lib/cleanslate-gpu/runs").glob("*/*.exit")))
+    until(
+        lambda: any("exit" in path.read_text() for path in node.path("/var/lib/cleanslate-gpu/runs").glob("*/*.exit"))
+    )
     until(lambda: not job.alive)
 
 
@@ -173,7 +175,11 @@ def test_a_helper_that_fails_at_the_launch_neither_ends_nor_repeats_the_training
 
 
 def test_a_stuck_run_is_ended_whole_and_no_member_starts_anything_new(node, ct, launch, pass_until):
-    stuck, resumed, monitor = ct.holder("job", does="deadlock", on_term="save:0"), ct.holder("job"), ct.holder("monitor")
+    stuck, resumed, monitor = (
+        ct.holder("job", does="deadlock", on_term="save:0"),
+        ct.holder("job"),
+        ct.holder("monitor"),
+    )
     ct.sh("touch /root/last.ckpt")
     line = f"setsid -f {monitor.command}; ({then_healthy(stuck, resumed)}); mv last.ckpt final.pt"
     launch(line, stuck, retries=1)
@@ -218,7 +224,9 @@ def test_a_run_that_hangs_without_a_card_is_stuck(node, ct, launch, pass_until):
     assert resumed.alive
 
 
-@pytest.mark.parametrize("line", ["{counts}; {job}", "until [ -e /data ]; do sleep 0.5; done; {job}", "sleep 1000; {job}"])
+@pytest.mark.parametrize(
+    "line", ["{counts}; {job}", "until [ -e /data ]; do sleep 0.5; done; {job}", "sleep 1000; {job}"]
+)
 def test_a_run_that_prepares_without_a_card_is_not_stuck(node, ct, one_pass, line):
     command = line.format(counts=ct.holder("bystander", does="count").command, job=ct.holder("job").command)
     node.call("pct_gpu_launch", vmid=200, command=command, wait=0, retries=1)
@@ -226,7 +234,9 @@ def test_a_run_that_prepares_without_a_card_is_not_stuck(node, ct, one_pass, lin
 
 
 @pytest.mark.parametrize(("last_line", "state"), [("pass", "finished"), ("raise ValueError", "crashed")])
-def test_a_thread_that_blocks_pythons_exit_does_not_hide_how_the_program_ended(node, ct, launch, one_pass, last_line, state):
+def test_a_thread_that_blocks_pythons_exit_does_not_hide_how_the_program_ended(
+    node, ct, launch, one_pass, last_line, state
+):
     job = ct.holder("job")
     program = f"""
 import sys, threading
@@ -261,7 +271,7 @@ def test_a_run_comes_back_after_its_container_and_its_node_have_restarted(node, 
     job = ct.holder("job", on_term="save:0")
     launch(job.command, job, retries=1)
     if systemd:  # as its shutdown does; the job then exits with 0
-        node.kill(node.path("/sys/fs/cgroup/lxc/200/ns/gpu-run.holder/cgroup.procs").read_text().replace("\n", " "), "TERM")
+        node.kill(node.sh("cat /sys/fs/cgroup/lxc/200/ns/gpu-run.holder/cgroup.procs").replace("\n", " "), "TERM")
         until(lambda: not job.alive)
     ct.stop()
     node.sh("rm -rf /run/cleanslate-gpu")
@@ -451,7 +461,7 @@ def test_two_passes_at_once_give_one_run_and_one_message(node, ct, launch):
 def test_a_job_that_only_names_is_watched_from_then_on(node, ct, one_pass):
     job, other = ct.plant("job", does="deadlock", gpus=[0], role="mine"), ct.plant("job", does="deadlock", gpus=[1])
     until(lambda: one_pass(only="role=mine")["reason"] == "gave_up")
-    assert one_pass(retries=1)["reason"] == "launched"
+    assert run_of(one_pass(retries=1))["action"] == "restarted"
     assert [node.is_alive(pid) for pid in job.pids] == [False, True]
     assert other.alive
 

@@ -35,6 +35,7 @@ def list_runs(session: Session, target: Target, outcome: Outcome) -> None:
     was_busy = records.is_busy(target.vmid)
     looks, _, failure = survey(session, target, outcome, may_adopt=request.role.watches)
     if failure and not looks:
+        outcome.add({"runs": []})
         raise failure
     outcome.handover.is_busy = was_busy or records.is_busy(target.vmid)
     if is_a_pass and not (failure or outcome.handover.is_busy):

@@ -10,6 +10,7 @@ import contextlib
 import json
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 from .._model.errors import Reason, Refusal
@@ -59,7 +60,8 @@ def remove(path: str) -> None:
 
 def require_room() -> None:
     """Refuse if the node has no room for our files."""
-    for directory in map(os.path.dirname, (state.RUN_DIRECTORY, state.STATE_DIRECTORY)):
+    for own in (state.RUN_DIRECTORY, state.STATE_DIRECTORY):
+        directory = next(parent for parent in Path(own).parents if parent.is_dir())
         usage = os.statvfs(directory)
         if usage.f_blocks and usage.f_bfree * usage.f_frsize < _ROOM_BYTES:
             message = f"{directory} of {os.uname().nodename} is full, so a run's record and claims cannot be written"

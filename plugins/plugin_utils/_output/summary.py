@@ -60,12 +60,12 @@ def _runs(rows: Sequence[Row], runs: Sequence[Shown], chosen: str | None, *, is_
     for row in rows:
         is_meant = not named or any(run["name"] == chosen for run in row.get("runs", ()))
         story = [
-            *labelled("", [row["message"], *row["details"]] if row["refused"] else []),
+            *labelled("", [row["message"], *row["details"]] if row["failed"] else []),
             *labelled("plan", row["plan"]),
             *labelled("ends", job_lines.ends(row["ends"]) if row["plan"] else []),
             *labelled("steps", [f"{step['at']:5.2f} s  {step['detail']}" for step in row["timeline"]]),
             *labelled("warning", row["warnings"]),
-            *labelled("next", [row["advice"]] if row["refused"] or (is_meant and row["reason"] == "gave_up") else []),
+            *labelled("next", [row["advice"]] if row["failed"] or (is_meant and row["reason"] == "gave_up") else []),
         ]
         lines += ["", title(row), *story] if story else []
     return lines
