@@ -42,13 +42,14 @@ class ActionModule(ControllerAction):
         inventory, adviser = Inventory(self.variables["groups"]), Adviser(self.variables, context.CLIARGS, self.extra)
         run, calls = self._whole_run(inventory)
         entries = reports.entries_of(calls, run, inventory, adviser)
-        report, paths = reports.build([entry.row for entry in entries], run, adviser.spell), {}
+        all_rows = [entry.row for entry in entries]
+        report, paths = reports.build(all_rows, run, adviser.spell), {}
         try:
             files.write(paths := files.paths(self.variable), report)
         except Refusal as refusal:
             run.error, paths = run.error or problem_of(refusal), {}
-            report = reports.build([entry.row for entry in entries], run, adviser.spell)
-        runs = run_lines.runs_in([entry.row for entry in entries]) if run.playbook == "gpu_runs" else []
+            report = reports.build(all_rows, run, adviser.spell)
+        runs = run_lines.runs_in(all_rows) if run.playbook == "gpu_runs" else []
         text, whole = (
             summary.of_run(report, list(paths.values()), runs, run.settings.get("run")),
             bool(run.playbook or self._task.args["whole"]),

@@ -60,12 +60,6 @@ options:
           cuda_probe:
             description: As in that module.
             type: bool
-"""
-
-    LAUNCH = r"""
-options:
-  then:
-    suboptions:
       pct_gpu_launch:
         description: The options of M(cleanslate.gpu.pct_gpu_launch) that are its own.
         type: dict

@@ -23,7 +23,6 @@ extends_documentation_fragment:
   - cleanslate.gpu._claim.seconds
   - cleanslate.gpu._release.ending
   - cleanslate.gpu._restart
-  - cleanslate.gpu._then
 options:
   name:
     description: The run's name. It is required.
@@ -77,7 +76,7 @@ advice:
   returned: on failure
   type: str
 runs:
-  description: The run, as it is afterwards. It has C(name), C(state), C(why), C(attempt), C(retries_left), C(wanted),
+  description: The runs, newest first. Each has C(name), C(state), C(why), C(attempt), C(retries_left), C(wanted),
     C(gpus), C(log), C(log_tail) and C(attempts), among others.
   returned: for a single container
   type: list

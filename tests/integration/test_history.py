@@ -25,7 +25,7 @@ def test_no_variable_of_a_launch_reaches_a_later_runs_evidence(node, ct, reset, 
     on_its_command_line = " to=$SLACK_WEBHOOK" if recorded else ""
     command = f"echo $WANDB_API_KEY at $SLACK_WEBHOOK, rate $RATE; exec {job.command}{on_its_command_line}"
     launched = node.call("pct_gpu_launch", vmid=200, command=command, env={**SECRETS, "RATE": "0.000001"})
-    node.sh("true" if recorded else "rm -r /run/cleanslate-gpu/runs")
+    node.sh("true" if recorded else "rm -r /var/lib/cleanslate-gpu/runs")
 
     answer = reset()
 
@@ -62,7 +62,7 @@ def test_a_job_that_survives_or_is_spared_is_not_listed(ct, reset, history):
 def test_the_outcome_is_that_of_the_last_step(ct, reset, history):
     ct.plant("zombie")
     answer = reset(then={"gpu_memory_assert": {}, "pct_gpu_launch": {"command": "exit 3"}})
-    assert (answer["reason"], history()[0]["outcome"]["reason"]) == ("launch_failed", "launch_failed")
+    assert (answer["reason"], history()[-1]["outcome"]["reason"]) == ("launch_failed", "launch_failed")
 
 
 @pytest.mark.parametrize("starts_again", [False, True])

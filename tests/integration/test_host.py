@@ -23,7 +23,7 @@ def test_reset_launch_watchdog_and_history(lab, node):
     until(lambda: not node.pids_of("count=4096"))
     play = lab.play("watchdog.yml", **HOST)
     assert (play.status, play.row["reason"], node.is_alive(new.pids[1])) == (0, "launched", True), play
-    assert "does=deadlock" in lab.play("gpu_history.yml", **HOST).row["history"][0]["jobs"][0]["command"]
+    assert "does=deadlock" in lab.play("gpu_history.yml", **HOST).row["history"][-1]["jobs"][0]["command"]
 
 
 def test_a_containers_job_is_foreign_and_nothing_is_restarted(lab, node, ct):

@@ -175,7 +175,7 @@ def test_a_run_gets_what_a_login_gets_and_not_a_kept_jobs_card(node, ct, reset):
     assert "open files 4000 " in limits
     assert "processes 500 500 " in limits
     assert (kept.alive, node.used()) == (True, [1024, 1024])
-    assert node.sh("stat -c %a /run/cleanslate-gpu/runs/200/*.json").strip() == "600"
+    assert node.sh("stat -c %a /var/lib/cleanslate-gpu/runs/200/*.json").strip() == "600"
 
 
 def test_same_starts_a_job_again_with_each_argument_its_user_folder_and_variables(lab, node, ct):

@@ -176,9 +176,9 @@ def test_a_card_that_the_container_cannot_use(node, reset, verify, breakage, exp
 
 
 def test_checks_without_their_means_are_reported_as_not_run(node, ct, reset, purge):
-    assert {"name": "cuda_probe", "result": "not_run", "detail": "no libcuda in the container"} in reset(
-        cuda_probe=True
-    )["checks"]
+    assert {"name": "cuda_probe", "result": "not_run", "detail": "there is no libcuda"} in reset(cuda_probe=True)[
+        "checks"
+    ]
     ct.plant("zombie")
     ct.sh("mount -t tmpfs none /usr/local; mount -t tmpfs none /usr/bin")  # no Python, not even a shell
     answer = reset(cuda_probe=True)

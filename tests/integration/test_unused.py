@@ -247,7 +247,7 @@ def test_end_idle_ends_the_unused_job_quickly_and_tells_its_owner(node, ct, look
     ct.as_alice("touch /home/alice/train.log")
     options = {"does": "logging_thread", "on_term": "flag", "uid": 1000, "log": "/home/alice/train.log"}
     idle, busy = ct.plant("job", **options), ct.plant("job", does="rare_steps", gpus=[1])
-    assert "later look" in node.call("gpu_holder_info", vmid=200, gpus=0)["advice"]
+    assert "later look" in node.call("gpu_memory_assert", vmid=200, gpus=0)["advice"]
     until(lambda: time.sleep(2) or any((job["unused_seconds"] or 0) > 5 for job in look()))
     assert not reset(live_jobs="end_idle")["changed"]
     assert not reset(live_jobs="end_idle", idle_after=5, keep="logging_thread")["changed"]

@@ -6,7 +6,8 @@ import pytest
 from ansible_collections.cleanslate.gpu.plugins.module_utils._gate.choice import closest, shortage
 from ansible_collections.cleanslate.gpu.plugins.module_utils._gate.verdict import verdict
 from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.keeping import Keeping
-from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.policy import Policy, spared, targets
+from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.policy import Policy, spared
+from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.targets import targets
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.cards import Card
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.errors import Reason
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.jobs import Condition, Findings, State

@@ -1,8 +1,9 @@
 """What may bring a job back, on plain values: its scripts, its ancestors and its managers."""
 
 import pytest
-from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.policy import Policy, targets
+from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.policy import Policy
 from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.scripts import AfterJob, after_job
+from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.targets import targets
 from ansible_collections.cleanslate.gpu.plugins.module_utils._linux.children import Ran
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.processes import Process
 from ansible_collections.cleanslate.gpu.plugins.module_utils._release import ancestry

@@ -8,7 +8,7 @@ import reference
 import yaml
 from ansible_collections.cleanslate.gpu.plugins.module_utils._claims import claims
 from ansible_collections.cleanslate.gpu.plugins.module_utils._history import history, past
-from ansible_collections.cleanslate.gpu.plugins.module_utils._linux import procfs, state
+from ansible_collections.cleanslate.gpu.plugins.module_utils._linux import procfs, state, store
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.errors import Reason, Refusal
 from ansible_collections.cleanslate.gpu.plugins.module_utils._restart.journal import Journal
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._output import page, summary
@@ -82,7 +82,7 @@ def test_the_reason_codes_stay():
 
 def test_its_journal_opens_whole(node_state):
     stored = {**released("journal"), "boot_id": procfs.boot_id()}
-    state.write_json(f"{node_state}/journal/200.json", stored)
+    write_json(f"{node_state}/journal/200.json", stored)
     journal = Journal.load(200)
     journal.save()
     saved = json.loads((node_state / "journal/200.json").read_text())
@@ -93,14 +93,14 @@ def test_its_journal_opens_whole(node_state):
 
 def test_a_journal_of_a_later_release_is_refused(node_state):
     later = {**released("journal"), "boot_id": procfs.boot_id(), "format": 2}
-    state.write_json(f"{node_state}/journal/200.json", later)
+    write_json(f"{node_state}/journal/200.json", later)
     with pytest.raises(Refusal, match="newer release"):
         Journal.load(200)
 
 
 def test_its_history_stays_beside_a_new_entry(node_state):
     old = node_state / "history/200/20260131T140000.000Z.json"
-    state.write_json(str(old), released("history"))
+    write_json(str(old), released("history"))
     history.write(200, {})
     assert json.loads(old.read_text()) == released("history")
 
@@ -112,12 +112,12 @@ def test_its_report_can_still_be_shown(show):
 
 def test_a_key_that_this_release_does_not_know_is_ignored(node_state):
     stored = {**released("journal"), "boot_id": procfs.boot_id(), "of_a_later_release": 1}
-    state.write_json(f"{node_state}/journal/200.json", stored)
+    write_json(f"{node_state}/journal/200.json", stored)
     assert Journal.load(200).phase == stored["phase"] != "done"
 
 
 def test_the_claims_that_had_no_format_number_open_whole_and_get_one(node_state):
-    state.write_json(f"{node_state}/claims.json", released("claims"))
+    write_json(f"{node_state}/claims.json", released("claims"))
     with claims.editing() as standing:
         standing["GPU-new"] = next(iter(standing.values()))
     saved = json.loads((node_state / "claims.json").read_text())
@@ -125,9 +125,15 @@ def test_the_claims_that_had_no_format_number_open_whole_and_get_one(node_state)
     assert saved == {"format": 1, "claims": released("claims")}
 
 
-@pytest.mark.parametrize("text", ['{"GPU-0": {"na', "[]", '{"GPU-0": 1}', '{"format": 2, "claims": {}}'])
-def test_claims_that_cannot_be_read_are_named_by_their_path(node_state, text):
+@pytest.mark.parametrize("text", ['{"GPU-0": {"na', "[]", '{"GPU-0": 1}'])
+def test_a_damaged_file_counts_as_missing_and_is_named(node_state, text):
     (node_state / "claims.json").write_text(text)
+    assert claims.load() == {}
+    assert f"{node_state}/claims.json" in store.damaged
+
+
+def test_a_file_of_a_newer_format_is_refused_by_its_path(node_state):
+    (node_state / "claims.json").write_text('{"format": 2, "claims": {}}')
     with pytest.raises(Refusal, match=f"{node_state}/claims.json"):
         claims.load()
 
@@ -145,3 +151,8 @@ def test_an_entry_that_does_not_say_which_job_was_spared_claims_neither():
         ("job", None, 1000),
         ("orphan", True, 2000),
     ]
+
+
+def write_json(path, content):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(json.dumps(content))

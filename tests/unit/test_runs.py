@@ -1,75 +1,103 @@
-"""What has become of a launched run, what a login gives it, and how people are told."""
+"""How a run has ended, what it is called, and when it has earned its retries back."""
 
-import re
-import socket
+from pathlib import Path
 
 import pytest
-from ansible_collections.cleanslate.gpu.plugins.module_utils._launch import fate, login
-from ansible_collections.cleanslate.gpu.plugins.module_utils._launch.fate import Fate
-from ansible_collections.cleanslate.gpu.plugins.module_utils._runs.runs import (
-    BY_A_RESET,
-    FOR_A_RETRY,
-    Exit,
-    Recipe,
-    Run,
-)
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils._output import delivery, messages
+from ansible_collections.cleanslate.gpu.plugins.module_utils._model.runs import RunState
+from ansible_collections.cleanslate.gpu.plugins.module_utils._runs import endings, naming
+from ansible_collections.cleanslate.gpu.plugins.module_utils._runs.endings import Exit, LogEnd
+from ansible_collections.cleanslate.gpu.plugins.module_utils._runs.record import Attempt, Recipe, Run
+from ansible_collections.cleanslate.gpu.plugins.module_utils._runs.standing import Activity, Limits, Sight, judge
 from hypothesis import given
 from hypothesis import strategies as st
-from reach import must_reach, reached
+
+LOGS = Path(__file__).parents[1] / "recorded/logs"
+TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 9, in {frame}\n    step()\nValueError: no'
 
 
-def standing(exit, same_boot=True, **record):
-    run = Run(200, Recipe("train", "alice", 1000, 1000, "/", "/"), **record)
-    return fate.standing(run, exit, [], same_boot=same_boot, idle_after=1800)
+def run_with(**attempt):
+    return Run(200, "train", Recipe("train", "alice", 1000, 1000, "/", "/"), attempt=Attempt(**attempt))
 
 
-exits = st.builds(Exit, st.just(False), st.booleans(), st.sampled_from([None, 0, 1, 130, 137, 143]), st.booleans())
+@pytest.mark.parametrize("path", sorted(LOGS.iterdir()), ids=lambda path: path.name)
+def test_the_logs_of_real_programs(path):
+    """Each file is named PROGRAM.STATUS.STATE.log. tests/integration/lab/record_logs.py has made them."""
+    _, status, state, _ = path.name.split(".")
+    lines = [line for line in path.read_text().splitlines() if line.strip()]
+    sight = Sight(exit=Exit(status=int(status)), log_end=endings.read_log_end(lines))
+    assert judge(run_with(), sight, Limits(), 0).state.value == state
+    if state == "crashed":
+        assert "CUDA out of memory" in "\n".join(endings.error_lines(lines))
+        assert endings.read_log_end(lines) is LogEnd.ERROR  # so it is a crash even if a script hides the status
 
 
-@must_reach(Fate.CRASHED, Fate.FINISHED, Fate.ENDED, Fate.STUCK)
-@given(exits, st.booleans(), st.sampled_from(["", "", "", BY_A_RESET, FOR_A_RETRY]))
-def test_no_run_is_started_again_that_has_finished_or_was_ended_on_purpose(exit, same_boot, ended_by):
-    found = standing(exit, same_boot, ended_by=ended_by)
-    reached(found.fate)
-    on_purpose = ended_by == BY_A_RESET or exit.signalled or exit.status in (130, 143)
-    if not same_boot or (ended_by != FOR_A_RETRY and (on_purpose or exit.status == 0)):
-        assert not found.needs_a_retry
-    elif exit.status:
-        assert found.needs_a_retry
+@pytest.mark.parametrize(
+    ("log", "end"),
+    [
+        (TRACEBACK.format(frame="<module>"), LogEnd.ERROR),
+        (TRACEBACK.format(frame="<module>") + "\nwandb: Find logs at: wandb/run\nAll done at 10:00", LogEnd.ERROR),
+        (TRACEBACK.format(frame="<module>") + "\nsaved the model", LogEnd.NOTHING),
+        (TRACEBACK.format(frame="upload"), LogEnd.NOTHING),
+        ("Exception ignored in: <function x>\n" + TRACEBACK.format(frame="<module>"), LogEnd.NOTHING),
+        ("job.sh: line 3:  4711 Killed                  python train.py", LogEnd.ERROR),
+        ("[ERROR] [launch.py:325:sigkill_handler] ['python', 'train.py'] exits with return code = -15", LogEnd.ASKED),
+        ("KeyboardInterrupt", LogEnd.ASKED),
+        ("", LogEnd.NOTHING),
+    ],
+)
+def test_the_end_of_a_log(log, end):
+    assert endings.read_log_end(log.splitlines(), endings.echoes_of(['echo "All done at $(date)"'])) is end
 
 
-def test_torchruns_status_1_after_ctrl_c_is_no_crash():
-    crashed = standing(Exit(started=True, status=1))
-    said = "torch.distributed.elastic.multiprocessing.api.SignalException: Process 7 got signal: 2"
-    assert fate.after_reading(crashed, [said]).fate is Fate.ENDED
-    assert fate.after_reading(crashed, ["ChildFailedError"]).fate is Fate.CRASHED
+def test_a_broken_pipe_into_head_is_no_error():
+    lines = TRACEBACK.format(frame="<module>").replace("ValueError", "BrokenPipeError").splitlines()
+    assert endings.read_log_end(lines, is_cut_short=endings.is_cut_short("train | head -5")) is LogEnd.NOTHING
+    assert endings.read_log_end(lines, is_cut_short=endings.is_cut_short("train || head log")) is LogEnd.ERROR
 
 
-@pytest.mark.parametrize(("worked", "used"), [(3599, 2), (3600, 0)])
-def test_an_hour_of_work_earns_the_retries_back(worked, used):
-    assert standing(Exit(started=True, status=1, at=worked), retries_used=2).retries_used(now=99_999) == used
+@pytest.mark.parametrize(
+    ("reports", "status"),
+    [
+        ("started\n", None),
+        ("started\nexit 141\n", 0),
+        ("started\nbackground 143\nexit 0\n", 0),
+        ("started\nexit 0\nbackground 143\n", 143),
+        ("started\nexit 0\nbackground 143\nbackground 1\nexit 0\n", 1),
+        ("started\nexit 2\nbackground 127\n", 2),
+    ],
+)
+def test_the_status_is_the_foregrounds_or_a_failed_background_jobs(reports, status):
+    assert endings.parse_exit(reports, 0, awaited=False).deciding_status(()) == status
 
 
-def test_limits_as_pam_reads_them():
-    text = "alice soft nofile 8000\r\n* - nofile 2000 # all\n@ml hard memlock unlimited\nbob - nproc 1\n* soft as x\n"
-    wanted = login.configured_limits(text, "alice", 1000, ["ml"], on_debian=True)
-    assert wanted == {"nofile": ("8000", "2000"), "memlock": ("", "unlimited")}
-    assert login.configured_limits(text, "root", 0, [], on_debian=True) == {}
-    assert login.configured_limits(text, "root", 0, [], on_debian=False) == {"nofile": ("2000", "2000")}
-    of_init = {"nofile": ("1024", "4096"), "memlock": ("64", "128")}
-    assert login.prlimit_options(wanted, of_init, may_raise=False) == ["--nofile=2000:2000", "--memlock=64:128"]
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("source env.sh && torchrun --nproc-per-node 8 src/train.py --config a.py | tee log", "train"),
+        ("python monitor.py & python -u finetune.py", "finetune"),
+        ("cd /data; python -m llm.pretrain", "llm.pretrain"),
+        ("nohup ./sweep.sh &", "sweep"),
+        ("vllm serve llama", "vllm"),
+        ("$(evil)/../", "evil"),
+    ],
+)
+def test_a_run_is_named_after_its_script(command, name):
+    assert naming.name_in(command) == name
 
 
-@given(st.lists(st.sampled_from(["@here", "<!all>", "[a](b)", "https://x.example", "x.com", "*", "`", "\n", "a", " "])))
-def test_a_jobs_name_is_no_mention_link_or_markup(pieces):
-    assert not re.search(r"[@<>\[\]*`\n]|://|\.com|\.example", messages.inert("".join(pieces)))
+@given(st.text())
+def test_any_command_gives_a_name_that_is_safe_in_a_path(command):
+    name = naming.free_name(naming.name_in(command), ["run"])
+    assert name[0].isalnum()
+    assert name.isascii()
+    assert "/" not in name
+    assert len(name) <= 64
 
 
-def test_a_server_that_never_answers_is_a_warning_within_the_deadline(monkeypatch):
-    monkeypatch.setattr(delivery, "_SECONDS", 0.5)
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        url = f"json://127.0.0.1:{silent.getsockname()[1]}/s3cret"
-        sent = delivery.deliver([url], [(messages.Message("title", "body", "info"), [])])
-    assert sent.arrived == [[]]
-    assert "URL 1 has failed" in sent.warnings[0]
+@pytest.mark.parametrize(("unused", "left"), [(1800, 2), (4000, 0)])
+def test_an_hour_of_work_earns_the_retries_back(unused, left):
+    run = run_with()
+    run.retries_used = 2
+    standing = judge(run, Sight([Activity(has_card=True, unused_seconds=unused)]), Limits(retries=2), 7000)
+    assert standing.state is RunState.STUCK
+    assert standing.retries_left == left

@@ -143,6 +143,10 @@ def test_each_option_has_a_role_variable_with_the_same_default(module):
     public = {name: option for name, option in SPECS[module].items() if name not in ("vmid", "then") and name[0] != "_"}
     if module == "gpu_release":
         del public["live_jobs"]  # it matters there whether it is given
+    if module == "gpu_run":
+        del public["restart"]  # the playbooks that use it set their own default
+    if module == "pct_gpu_launch":  # a run gets these only if they are set
+        public = {name: option for name, option in public.items() if name not in _settings.OWN_LIMITS}
     declared = {name: _settings.DECLARED[_settings.setting_of(module, name)].get("default") for name in public}
     assert declared == {name: option.get("default") for name, option in public.items()}
 

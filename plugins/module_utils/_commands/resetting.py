@@ -35,7 +35,7 @@ from .torchinductor_cache_purge import purge_all
 
 def reset_all(request: Request) -> list[Outcome]:
     with Session(request, to_change=True) as session:
-        session.sensors.ask_for_py_spy([target.vmid for target, _ in session.visits], for_leftovers=False)
+        session.sensors.ask_for_py_spy(session.vmids, for_leftovers=False)
         if request.role.together is not None and request.role.counts:
             session.each(offer_to_take_part)
         _reset_each(session)

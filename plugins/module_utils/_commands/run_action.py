@@ -52,7 +52,7 @@ from .._runs import (
 )
 from .._runs.looking import RunLook
 from .._runs.record import Run
-from .._runs.standing import next_attempt, take_note
+from .._runs.standing import is_meant, next_attempt, still_holds, take_note
 from .gpu_run_info import survey
 from .pct_gpu_launch import end_run
 from .resetting import clear_and_verify
@@ -121,9 +121,8 @@ class RunAction:
         return _Seen(self._look, observer, failure)
 
     def _is_as_ordered(self, run: Run) -> bool:
-        order = self.order
-        is_same = order.attempt in (None, run.attempt.number) and order.created in (None, run.created)
-        return is_same or (self._request.check_mode and not run.attempt.status_file)
+        is_only_foreseen = self._request.check_mode and not run.attempt.status_file  # as a job is that a check adopts
+        return is_meant(self.order, run) or is_only_foreseen
 
     def _note(self) -> None:
         """Write down how the controller has found the run to stand, and tell of it unless another pass has."""
@@ -214,7 +213,7 @@ class RunAction:
 
     def _start_again(self, look: RunLook, observer: Observer | None, failure: Refusal | None) -> None:
         steps, run = self.order.steps, look.run
-        if {CHECK, END} & set(steps) and not self._still_calls_for_it(look):
+        if {CHECK, END} & set(steps) and not still_holds(self.order, look.run, look.standing, look.sight):
             self._superseded = True
             return
         if observer is None or members.is_going_down(self._target):
@@ -236,15 +235,6 @@ class RunAction:
             wait = self._request.launch.wait if run.limits.wait is None else run.limits.wait
             self.follower = starting.Follower(run, observer, self._outcome, wait, self._request.checks.claim_seconds)
             self._is_stale = True
-
-    def _still_calls_for_it(self, look: RunLook) -> bool:
-        """Tell whether a retry is still due. For a part of a run, the controller has judged all but its own work."""
-        if self.order.wish != RETRY:
-            return True
-        if self.order.whole is None:
-            return look.standing.is_due
-        is_left = look.standing.state is RunState.PAUSED or (run_rows.facts(look).works and CHECK in self.order.steps)
-        return look.run.wanted and not is_left
 
     def _check(self, look: RunLook, observer: Observer) -> None:
         self._target.require_not_held()
@@ -306,7 +296,7 @@ class RunAction:
         return replace(
             request,
             cards=replace(request.cards, gpus=tuple(uuid.lower() for uuid in run.cards), only=(_NOTHING,), keep=keep),
-            checks=replace(request.checks, claim=self._claim_owner(run).name),
+            checks=replace(request.checks, claim=self._claim_owner(run).name, wait=0),
             release=replace(request.release, live_jobs="fail"),
             then=request.then | {"gpu_memory_assert"},
         )

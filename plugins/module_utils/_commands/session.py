@@ -6,7 +6,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -73,6 +73,15 @@ class Session:
         if self.request.role.notifies and self.sensors.leaves_notes:
             for outcome in (*(visit.outcome for visit in self.visits), *self._bystanders):
                 outcome.handover.events = outbox.exchange(outcome.address.vmid, events.of(outcome))
+
+    @property
+    def vmids(self) -> list[int | None]:
+        return [target.vmid for target, _ in self.visits]
+
+    def leave_out(self, vmids: Collection[int | None]) -> None:
+        """Drop these targets, as there is nothing to do or to say about them."""
+        self.visits = [visit for visit in self.visits if visit.target.vmid not in vmids]
+        self.outcomes = [outcome for outcome in self.outcomes if outcome.address.vmid not in vmids]
 
     def add_bystander(self, vmid: int, why: str) -> Outcome:
         """Give an outcome to a container that is no target, but of which there is something to tell."""

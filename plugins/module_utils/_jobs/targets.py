@@ -87,13 +87,18 @@ def whole_runs(seen: Observation, policy: Policy) -> frozenset[str]:
 def _may_end_whole(name: str, seen: Observation, policy: Policy) -> bool:
     members = members_to_end(seen, [name])
     jobs = [job for job in seen.jobs if job.live and job.first.run == name]
-    if any(job.manager and job.manager.run == name and service_of(job.manager) for job in jobs):
-        return False  # such as a Jupyter, which has other work than this one kernel
+    if any(map(is_managed_in_its_run, jobs)):
+        return False
     in_jobs = {process.pid for job in jobs for process in job.processes}
     others = [process for process in members if process.pid not in in_jobs and not (jobs and is_passive(process))]
     if not others:
         return bool(jobs)
     return all(map(policy.may_end, others)) and not _is_excused(others, seen, policy.keeping)
+
+
+def is_managed_in_its_run(job: Job) -> bool:
+    """Tell whether the job's run is a service with other work, as a Jupyter is to its kernel."""
+    return job.manager is not None and job.manager.run == job.first.run and service_of(job.manager) is not None
 
 
 def _is_excused(processes: Sequence[Process], seen: Observation, keeping: Keeping) -> bool:

@@ -10,7 +10,7 @@ from enum import Enum
 from typing import NamedTuple, TypedDict
 
 from .errors import Problem
-from .processes import ProcessTable
+from .processes import Process, ProcessTable
 from .row_types import RunRow
 
 
@@ -155,16 +155,19 @@ def members_of(runs: Sequence[RunScope], processes: ProcessTable) -> dict[int, s
 
     Members are the processes in the run's cgroup. Without one, they are its heads with their sessions and descendants.
     """
+    found = {process.pid: run.name for run in runs if not run.cgroup for process in _below_heads(run, processes)}
     by_cgroup = {run.cgroup: run.name for run in runs if run.cgroup}
-    found = {}
     for pid, process in processes.items():
         top = re.match(r".*?/gpu-run\.[^/]+", process.cgroup)
         if top and top[0] in by_cgroup:
             found[pid] = by_cgroup[top[0]]
-    for run in (run for run in runs if not run.cgroup):
-        leaders = {pid for pid, start in run.heads if pid not in processes or processes[pid].start == start}
-        tops = [process for process in processes.values() if process.key in run.heads or process.session in leaders]
-        found.update(
-            {process.pid: run.name for process in processes.with_descendants(tops) if process.pid not in found}
-        )
     return found
+
+
+def _below_heads(run: RunScope, processes: ProcessTable) -> list[Process]:
+    if not run.heads:
+        return []
+    # A session outlives its leader, and until it ends, no other process can get that pid.
+    leaders = {pid for pid, start in run.heads if pid not in processes or processes[pid].start == start}
+    tops = [process for process in processes.values() if process.key in run.heads or process.session in leaders]
+    return processes.with_descendants(tops)

@@ -66,6 +66,7 @@ class RoleInput:
     playbook: str = ""
     watches: bool = False  # a pass of the watchdog
     orders: Mapping[str, Sequence[Mapping[str, Any]]] | None = None  # for gpu_run, each an Order
+    then: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # for gpu_run, the steps before a start
     together: Mapping[str, Together] | None = None  # for a launch on several machines; empty until the parts have met
     run_name: str = ""  # on which those parts have agreed
     notifies: bool = False  # the controller delivers events

@@ -36,24 +36,33 @@ class RestOfRuns:
         """End the remaining members, and return those that survive SIGKILL."""
         if not self._runs:
             return set()
-        signaller = self._signaller
-        # A shell with a trap would run that, and then go on with its script.
-        trapping = [process for process in self._starters if process.name in SHELLS and process.catches_term]
-        signaller.terminate([process for process in self._starters if process not in trapping])
-        signaller.kill(trapping)
-        self._tracer.close()
+        self._end_starters()
         # A `tee` goes last, or a program that is saving would die of its broken pipe.
         programs = [process for process in self._members() if not is_passive(process)]
-        signaller.give_grace([process for process in programs if process not in self._starters])
+        self._signaller.give_grace([process for process in programs if process not in self._starters])
+        survivors = self._end_all({process.key for process in (*programs, *self._starters)})
+        if not survivors:
+            self._observer.observe_until(Deadline(_KEEPER_SECONDS), self._are_gone)
+        return survivors
+
+    def _end_starters(self) -> None:
+        # A shell with a trap would run that, and then go on with its script.
+        trapping = [process for process in self._starters if process.name in SHELLS and process.catches_term]
+        self._signaller.terminate([process for process in self._starters if process not in trapping])
+        self._signaller.kill(trapping)
+        self._tracer.close()
+
+    def _end_all(self, terminated: set[tuple[int, int]]) -> set[tuple[int, int]]:
+        """End every member, also those that are forked meanwhile. The `terminated` ones have had their SIGTERM."""
+        signaller = self._signaller
         for _ in range(_MOST_ROUNDS):
             if not (members := self._members()):
                 break
-            signaller.terminate([process for process in members if process not in (*programs, *self._starters)])
+            signaller.terminate([process for process in members if process.key not in terminated])
             signaller.give_moment(members)
             signaller.kill(members)
             if stuck := signaller.await_exit(members, Deadline(self._release_wait)):
                 return {process.key for process in stuck}
-        self._observer.observe_until(Deadline(_KEEPER_SECONDS), self._are_gone)
         return set()
 
     def _members(self) -> list[Process]:

@@ -168,28 +168,19 @@ class Request:
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], *, check_mode: bool) -> Request:
-        defaults = {name: option.get("default") for spec in reversed(SPECS.values()) for name, option in spec.items()}
         role = RoleInput(**given["_role"] or {})
-        check_mode = check_mode or role.counts
-        # The launch takes these with no default, to know whether they were given.
-        known = {name: value for name, value in given.items() if value is not None or name not in _OWN_LIMITS}
-        raw = {**defaults, **_UNLESS_IT_HAS_THEM, **known, "check_mode": check_mode}
-        options, sent = inputs.parse_options(raw), raw["_controller"] or {}
-        then = raw["then"] or {}
-        steps = {module: own for module, own in then.items() if own is not None}
-
-        def options_of(module: str) -> Mapping[str, Any]:
-            own = {name: value for name, value in steps.get(module, {}).items() if value is not None}
-            return inputs.parse_options({**raw, **own}) if own else options
-
-        launch = _group(LaunchOptions, options_of("pct_gpu_launch"))
-        checks = _group(CheckOptions, options_of("gpu_memory_assert"))
-        if not checks.claim and ("pct_gpu_launch" in steps or "command" in given):
-            prefix = "launch-" if role.together is None else TOGETHER_PREFIX
-            checks = replace(checks, claim=prefix + _claim_for(launch))
+        raw = _with_defaults(given, check_mode=check_mode or role.counts)
+        options = inputs.parse_options(raw)
+        sent = raw["_controller"] or {}
+        steps = {module: own for module, own in (raw["then"] or role.then).items() if own is not None}
+        launch = _group(LaunchOptions, _options_of(steps.get("pct_gpu_launch"), raw))
+        checks = _group(CheckOptions, _options_of(steps.get("gpu_memory_assert"), raw))
+        given_launch = given if "command" in given else steps.get("pct_gpu_launch")
+        if given_launch is not None and not checks.claim:
+            checks = replace(checks, claim=_claim_for(launch, role))
         selection = None if options["vmid"] is None else Selection.parse(options)
         return cls(
-            check_mode=check_mode,
+            check_mode=raw["check_mode"],
             selection=selection,
             credentials=parse_credentials(options, sent.get("ca_text", "")) if selection else None,
             progress_token=sent.get("progress"),
@@ -200,9 +191,9 @@ class Request:
             checks=checks,
             release=_group(ReleaseOptions, options),
             restart=_group(RestartOptions, options),
-            purge=_group(PurgeOptions, options_of("torchinductor_cache_purge")),
+            purge=_group(PurgeOptions, _options_of(steps.get("torchinductor_cache_purge"), raw)),
             launch=launch,
-            limits=_limits(steps.get("pct_gpu_launch") or (given if "command" in given else {})),
+            limits=_limits(given_launch or {}),
             run=_group(RunOptions, options),
             history=_group(HistoryOptions, options),
             asked_by=sent.get("asked_by", {}),
@@ -214,12 +205,27 @@ class Request:
         return self.selection is not None and self.selection.containers is None
 
 
-def _claim_for(launch: LaunchOptions) -> str:
+def _with_defaults(given: Mapping[str, Any], *, check_mode: bool) -> dict[str, Any]:
+    """Return the module's options, with the defaults of those that only other modules have."""
+    defaults = {name: option.get("default") for spec in reversed(SPECS.values()) for name, option in spec.items()}
+    # The launch takes a run's own limits with no default, to know whether they were given.
+    known = {name: value for name, value in given.items() if value is not None or name not in _OWN_LIMITS}
+    return {**defaults, **_UNLESS_IT_HAS_THEM, **known, "check_mode": check_mode}
+
+
+def _options_of(step: Mapping[str, Any] | None, raw: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options for one of the steps in `then`: its own, over those of the module."""
+    own = {name: value for name, value in (step or {}).items() if value is not None}
+    return inputs.parse_options({**raw, **own})
+
+
+def _claim_for(launch: LaunchOptions, role: RoleInput) -> str:
     """Return a name that the same run gets again, so that what an interrupted launch has claimed is its own."""
     hidden = possible_secrets(launch.env)
     public = {name: value for name, value in launch.env.items() if value not in hidden}
     identity = repr([launch.name, launch.command, launch.user, launch.chdir, public])
-    return hashlib.sha256(identity.encode()).hexdigest()[:8]
+    prefix = "launch-" if role.together is None else TOGETHER_PREFIX
+    return prefix + hashlib.sha256(identity.encode()).hexdigest()[:8]
 
 
 def _limits(given: Mapping[str, Any]) -> RunLimits:

@@ -167,7 +167,6 @@ SPECS: dict[str, dict[str, Any]] = {
         "state": {"type": "str", "choices": ["started", "stopped", "restarted", "absent"]},
         "retries": {"type": "int"},
         "wait": _LAUNCH["wait"],
-        "then": {"type": "dict", "options": _STEPS},
     },
     "gpu_history_info": {**_INTERNAL, **_PROXMOX, **_HISTORY},
 }

@@ -33,38 +33,51 @@ class Groups(NamedTuple):
 
 
 def groups_of(name: str, members: Sequence[Process], seen: Observation) -> Groups:
-    table = seen.processes
     jobs = [job for job in seen.jobs if job.first.run == name]
-    in_jobs = {
-        process.pid for job in jobs for process in table.with_descendants(job.processes if job.live else _held(job))
-    }
-    rest = {process.pid: process for process in members if process.pid not in in_jobs and not process.dying}
-    leads = _leads(list(rest.values()), seen, has_a_job=any(job.live for job in jobs))
-    programs = []
-    for top in (lead for lead in leads.values() if not any(parent.pid in leads for parent in table.ancestors(lead))):
-        kin = [rest.pop(process.pid) for process in table.with_descendants([top]) if process.pid in rest]
-        programs.append(_as_a_job([process for process in kin if process.pid in leads], kin))
-    chores = sorted(rest.values(), key=lambda process: (process.start, process.pid))
-    # Beside a trainer, a waiting shell or a `tee` is not worth measuring.
-    is_worth_it = chores and (not all(map(is_passive, chores)) or not (programs or jobs))
-    return Groups(members, jobs, programs, _as_a_job(chores[:1], chores) if is_worth_it else None)
+    in_jobs = {process.pid for job in jobs for process in seen.processes.with_descendants(_own_processes(job))}
+    rest = [process for process in members if process.pid not in in_jobs and not process.dying]
+    programs = _programs(rest, seen, has_a_job=any(job.live for job in jobs))
+    in_programs = {process.pid for program in programs for process in program.processes}
+    chores = [process for process in rest if process.pid not in in_programs]
+    return Groups(members, jobs, programs, _chores(chores, are_alone=not (programs or jobs)))
 
 
-def _held(job: Job) -> list[Process]:
-    return [holder.process for holder in job.holders]
+def _programs(processes: Sequence[Process], seen: Observation, *, has_a_job: bool) -> list[Job]:
+    """Return a group for each outermost program that may be a trainer, with all that it has started."""
+    table, own = seen.processes, {process.pid for process in processes}
+    leads = {process.pid for process in _leads(processes, seen, has_a_job=has_a_job)}
+    tops = [pid for pid in sorted(leads) if leads.isdisjoint(parent.pid for parent in table.ancestors(table[pid]))]
+    families = ([process for process in table.with_descendants([table[pid]]) if process.pid in own] for pid in tops)
+    return [_as_a_job([process for process in kin if process.pid in leads], kin) for kin in families]
 
 
-def _leads(processes: Sequence[Process], seen: Observation, *, has_a_job: bool) -> dict[int, Process]:
+def _chores(processes: Sequence[Process], *, are_alone: bool) -> Job | None:
+    """Return the monitors, loggers and shells as one group. Beside a trainer, a waiting shell is not measured."""
+    if not processes or (all(map(is_passive, processes)) and not are_alone):
+        return None
+    return _as_a_job([min(processes, key=lambda process: (process.start, process.pid))], processes)
+
+
+def _own_processes(job: Job) -> list[Process]:
+    """Return the job's processes. The launchers of a dead job are none of its own, as they may go on."""
+    return job.processes if job.live else [holder.process for holder in job.holders]
+
+
+def _leads(processes: Sequence[Process], seen: Observation, *, has_a_job: bool) -> list[Process]:
     """Return the programs that may be trainers without a card. Whatever their main threads do counts as work."""
+    programs = [process for process in processes if _does_its_own_work(process, seen)]
+    with_cuda = [process for process in programs if process.cuda_libraries]
+    if with_cuda or has_a_job:
+        return with_cuda
     monitors = {holder.process.pid for holder in seen.all_holders if holder.kind is Kind.MONITOR}
-    programs = [process for process in processes if not (is_passive(process) or service_of(process))]
-    programs = [process for process in programs if not launches_ranks(process, seen.processes)]  # it only polls them
-    found = [process for process in programs if process.cuda_libraries]
-    if not (found or has_a_job):
-        # A command that a loop has just started would make another group at each look.
-        lasting = (process for process in programs if seen.now - process.start > _YOUNG_TICKS)
-        found = [process for process in lasting if process.pid not in monitors and process.name != "nvidia-smi"]
-    return {process.pid: process for process in found}
+    # A command that a loop has just started would make another group at each look.
+    return [process for process in programs if seen.now - process.start > _YOUNG_TICKS and process.pid not in monitors]
+
+
+def _does_its_own_work(process: Process, seen: Observation) -> bool:
+    """Tell whether it is more than a shell, a known service, a monitor, or a launcher that only polls its ranks."""
+    is_known = is_passive(process) or service_of(process) or process.name == "nvidia-smi"
+    return not (is_known or launches_ranks(process, seen.processes))
 
 
 def _as_a_job(leads: Sequence[Process], kin: Sequence[Process]) -> Job:

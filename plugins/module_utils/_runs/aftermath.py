@@ -22,20 +22,22 @@ def after_reset(target: Target, request: Request, outcome: Outcome) -> None:
 
     Whoever may end every job of the container has taken it in hand, so its runs that are down are given up too.
     """
-    is_limited = request.cards.keep or request.cards.only or request.cards.gpus or request.checks.need_gpus
-    takes_all = request.release.live_jobs in ("end", None) and not is_limited and outcome.refusal is None
-    asker = past.asker(outcome.asked_by)
-    boot = members.boot_of(target)
-    runs = records.of(target, may_write=True)
-    for run in runs:
-        if run.name in outcome.ended_runs and run.wanted and not members.is_alive(run, boot):
-            note_stop(run, asker)
-    wanted = [run for run in runs if run.wanted and (takes_all or run.attempt.stopped_by)]
-    for look in look_at(wanted, target, request, None):
+    asker, boot = past.asker(outcome.asked_by), members.boot_of(target)
+    watched = [run for run in records.of(target, may_write=True) if run.wanted]
+    ended = [run for run in watched if run.name in outcome.ended_runs and not members.is_alive(run, boot)]
+    for run in ended:
+        note_stop(run, asker)
+    is_taken_in_hand = outcome.refusal is None and _may_end_every_job(request)
+    for look in look_at(watched if is_taken_in_hand else ended, target, request, None):
         if look.run.attempt.stopped_by:
             tell_of_stop(look, outcome, look.standing.why)
         elif look.standing.state in DOWN:
             tell_of_stop(look, outcome, f"{look.standing.why}, and then {asker} has cleared its cards")
+
+
+def _may_end_every_job(request: Request) -> bool:
+    is_limited = request.cards.keep or request.cards.only or request.cards.gpus or request.checks.need_gpus
+    return request.release.live_jobs in ("end", None) and not is_limited
 
 
 def note_stop(run: Run, asker: str) -> None:

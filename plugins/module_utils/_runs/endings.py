@@ -16,7 +16,7 @@ ASKED_TO_END = (_BY_SIGNAL + signal.SIGINT, _BY_SIGNAL + signal.SIGTERM)
 _BROKEN_PIPE = _BY_SIGNAL + signal.SIGPIPE  # the reader had seen enough
 _NOT_A_CHILD = 127  # what `wait` answers for a job that the shell no longer knows
 _EXCERPT_LINES = 12
-_MOST_ECHOES = 20
+MOST_ECHOES = 20
 
 _RANK = r"(?:\[(?:rank|default)\d+\]: ?)?"
 # What libraries print while a process goes down, after its last word.
@@ -155,7 +155,7 @@ def echoes_of(scripts: Iterable[str]) -> list[str]:
     statements = (statement.words for script in scripts for statement in shell.statements(script))
     texts = (" ".join(words[1:]) for words in statements if words[0] == "echo")
     beginnings = (re.split(r"[$`>]", text)[0].strip()[:80] for text in texts)
-    return sorted({text for text in beginnings if len(text) > 1})[:_MOST_ECHOES]
+    return sorted({text for text in beginnings if len(text) > 1})[:MOST_ECHOES]
 
 
 def error_lines(lines: Sequence[str]) -> list[str]:

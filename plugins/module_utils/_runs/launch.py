@@ -11,12 +11,12 @@ from dataclasses import replace
 from .._claims import claims
 from .._gate import choice
 from .._gate.verdict import unreadable
+from .._jobs.targets import is_managed_in_its_run
 from .._model.advice import Advice, playbook
 from .._model.cards import Card, ClaimOwner
 from .._model.errors import Reason, Refusal, bad_input
 from .._model.observation import Observation
 from .._model.processes import has_ranks_elsewhere
-from .._model.programs import service_of
 from .._model.runs import STOPPED, RunState
 from .._model.seam import PassedGate, key_of
 from .._model.text import listing, masked
@@ -58,7 +58,7 @@ def _as_it_ran(seen: Observation, target: Target, runs: Sequence[Run], request: 
             f"{job} has ranks on other machines, and cannot be started again by itself",
             "use gpu_runs.yml, or gpu_launch_together",
         )
-    if ours is None or (job.manager and service_of(job.manager) and job.manager.run == ours.name):
+    if ours is None or is_managed_in_its_run(job):
         recipe = rehearsal.with_options(same.recipe_of(job, seen, target), request.launch)
         return Run(target.vmid, "", recipe, request.limits, given_cards=[card.uuid for card in seen.cards_of(job)])
     given = {name: value for name, value in vars(request.limits).items() if value is not None}

@@ -24,7 +24,7 @@ from .._target import logs
 from .._target.target import Target
 from . import members, records
 from .activities import Groups, activities_of, groups_of
-from .endings import echoes_of, is_cut_short, read_log_end
+from .endings import MOST_ECHOES, echoes_of, is_cut_short, read_log_end
 from .record import Run
 from .standing import Activity, Limits, Sight, judge, note_recovery
 
@@ -146,21 +146,27 @@ def learn(run: Run, groups: Groups, seen: Observation) -> None:
     """Add to the record what this look shows: the cards that the run uses, with whom, and where its errors go."""
     attempt = run.attempt
     scripts = [member.script for member in groups.members if member.script and not is_our_wrapper(member)]
-    attempt.echoes = sorted({*attempt.echoes, *echoes_of([run.recipe.command, *scripts])})
+    attempt.echoes = sorted({*attempt.echoes, *echoes_of([run.recipe.command, *scripts])})[:MOST_ECHOES]
     run.has_ranks_elsewhere |= has_ranks_elsewhere(groups.members)
-    for job in (job for job in groups.jobs if job.live):
-        cards = seen.cards_of(job)
-        owners = {owner.pid for owner in job.owners}
-        if not any(owners & {*card.clients, *card.mps_clients} for card in cards):
-            continue  # CUDA touches every card as it starts
-        attempt.has_taken_a_card = True
-        run.used_cards = sorted({*run.used_cards, *(card.uuid for card in cards)})
-        run.sharers = sharers_on(
-            [card for card in (*seen.cards, *seen.other_cards) if card.uuid in run.used_cards], run.name, seen
-        )
-        errors = job.first.streams[2]
-        is_a_file = errors.startswith("/") and not errors.startswith("/dev/")
-        attempt.output = errors if is_a_file and errors != attempt.log else ""
+    for job in groups.jobs:
+        if has_a_context(job, seen):
+            _learn_from(job, run, seen)
+
+
+def has_a_context(job: Job, seen: Observation) -> bool:
+    """Tell whether the job has settled on a card. While CUDA starts, it touches every card that it can see."""
+    clients = {pid for card in (*seen.cards, *seen.other_cards) for pid in (*card.clients, *card.mps_clients)}
+    return any(owner.pid in clients for owner in job.owners)
+
+
+def _learn_from(job: Job, run: Run, seen: Observation) -> None:
+    run.attempt.has_taken_a_card = True
+    run.used_cards = sorted({*run.used_cards, *(card.uuid for card in seen.cards_of(job))})
+    used = [card for card in (*seen.cards, *seen.other_cards) if card.uuid in run.used_cards]
+    run.sharers = sharers_on(used, run.name, seen)
+    errors = job.first.streams[2]
+    is_a_file = errors.startswith("/") and not errors.startswith("/dev/")
+    run.attempt.output = errors if is_a_file and errors != run.attempt.log else ""
 
 
 def sharers_on(cards: Sequence[Card], name: str, seen: Observation) -> list[int | str]:

@@ -14,6 +14,7 @@ from .._outcome.outcome import Outcome
 from .._target import logs
 from .endings import blames_a_peer, error_lines
 from .looking import RunLook
+from .standing import is_at_work
 
 
 def row(look: RunLook) -> RunRow:
@@ -68,7 +69,7 @@ def facts(look: RunLook) -> RunFacts:
     return RunFacts(
         told=attempt.told,
         is_a_retry=attempt.cause is not None,
-        works=look.standing.state is RunState.RUNNING and any(member.works for member in programs),
+        works=is_at_work(look.standing, look.sight),
         has_live_work=any(not member.is_zombie for member in programs),
         created=look.run.created,
         ended_at=look.ended_at,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._model.runs import DOWN, OVER, Cause, RunState, Standing
+from .._model.runs import CHECK, DOWN, OVER, RETRY, Cause, Order, RunState, Standing
 from .._model.text import spoken
 from .endings import ASKED_TO_END, Exit, LogEnd, in_words, signal_name
 from .record import Attempt, Run
@@ -237,3 +237,23 @@ def next_attempt(run: Run, standing: Standing, limits: Limits, cause: Cause | No
     """Return the record with which the run starts again. With a `cause` it is a retry, and else somebody's wish."""
     used = limits.retries - standing.retries_left + 1 if cause else 0
     return replace(run, wanted=True, retries_used=used, attempt=Attempt(run.attempt.number + 1, cause=cause))
+
+
+def is_meant(order: Order, run: Run) -> bool:
+    """Tell whether the order was given for this very attempt, and not for one that it has replaced."""
+    return order.attempt in (None, run.attempt.number) and order.created in (None, run.created)
+
+
+def still_holds(order: Order, run: Run, standing: Standing, sight: Sight) -> bool:
+    """Tell whether a fresh look bears the order out. Of a part of a run, the controller has judged all but its work."""
+    if order.wish != RETRY:
+        return True
+    if order.whole is None:
+        return standing.is_due
+    # Once the parts are being ended, one may well stir because its peer has gone.
+    has_recovered = CHECK in order.steps and is_at_work(standing, sight)
+    return run.wanted and standing.state is not RunState.PAUSED and not has_recovered
+
+
+def is_at_work(standing: Standing, sight: Sight) -> bool:
+    return standing.state is RunState.RUNNING and any(member.works and not member.is_chores for member in sight.members)

@@ -97,8 +97,7 @@ class Follower:
         groups = groups_of(run.name, own, seen)
         looking.learn(run, groups, seen)
         exit = records.exit_of(run)
-        owners = {owner.pid for job in groups.jobs for owner in job.owners}
-        has_a_card = any(owners & {*card.clients, *card.mps_clients} for card in (*seen.cards, *seen.other_cards))
+        has_a_card = any(looking.has_a_context(job, seen) for job in groups.jobs)
         self._steady = (self._steady or Deadline(_STEADY_SECONDS)) if has_a_card else None
         if self._has_died(exit, own):
             self._end("exited", seen, self._death(exit, seen))

@@ -122,7 +122,9 @@ def _first(name: str, *values: Any) -> Any:
 
 
 def _typed(name: str, option: Mapping[str, Any], value: Any) -> Any:
-    kind, choices = _kind(name, option), option.get("choices")
+    kind = _kind(name, option)
+    # Ansible does not allow choices for a role's variable whose default is null.
+    choices = SPECS["gpu_run"]["state"]["choices"] if name == "run_state" else option.get("choices")
     try:
         typed = _converted(name, kind, value)
     except (TypeError, ValueError):

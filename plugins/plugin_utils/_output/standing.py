@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ...module_utils._model.errors import FAILURES_TO_LOOK
-from ...module_utils._model.row_types import Row
+from ...module_utils._model.row_types import JobRow, Row, RunRow
 from ...module_utils._model.text import shortened, spoken
 from ...module_utils._proxmox.guest_config import HOLD_TAG
 from .._planning.rows import title
@@ -68,29 +68,31 @@ def _rank(word: str) -> int:
 
 
 def _lines(row: Row) -> Iterator[tuple[str, ...]]:
-    def share(count: int) -> str:
-        return f"{count} of {len(row['gpus'])}" if row["gpus"] else "-"
-
     jobs = [job for job in row.get("jobs", ()) if not job.get("ended")]
-    attempts = {run["name"]: run["attempt"] for run in row.get("runs", ())}
-    dead = [run for run in run_lines.down(row) if run["name"] not in {job.get("run") for job in jobs}]
+    with_a_job = {job.get("run") for job in jobs}
+    dead = [run for run in run_lines.down(row) if run["name"] not in with_a_job]
     for run in dead:
-        yield (
-            share(0),
-            run["user"],
-            f"{run['name']} (attempt {run['attempt']})",
-            spoken(run["age_seconds"]),
-            run_lines.state(run),
-        )
+        yield _share(0, row), run["user"], _with_attempt(run), spoken(run["age_seconds"]), run_lines.state(run)
     if standing(row) == "broken" or not (jobs or dead):
         used = sum(gpu.get("state") not in ("free", "claimed", "broken") for gpu in row["gpus"])
-        yield share(used), "-", "-", "-", _state(row)
+        yield _share(used, row), "-", "-", "-", _state(row)
     for job in sorted(jobs, key=lambda job: (job["state"] != "hung", job["live"], job["state"] != "stalled")):
-        command = shortened(job_lines.command(job), _COMMAND_WIDTH)
-        if (name := job.get("run")) in attempts:
-            command = f"{name} (attempt {attempts[str(name)]})"
-        state = job_lines.state(job) if job["live"] else f"LEFTOVER ({job['kind']})"
-        yield share(len(job["gpus"])), job["user"] or "-", command, spoken(job["age_seconds"]), state
+        yield _job_line(job, row)
+
+
+def _job_line(job: JobRow, row: Row) -> tuple[str, ...]:
+    run = next((run for run in row.get("runs", ()) if run["name"] == job.get("run")), None)
+    name = _with_attempt(run) if run else shortened(job_lines.command(job), _COMMAND_WIDTH)
+    state = job_lines.state(job) if job["live"] else f"LEFTOVER ({job['kind']})"
+    return _share(len(job["gpus"]), row), job["user"] or "-", name, spoken(job["age_seconds"]), state
+
+
+def _with_attempt(run: RunRow) -> str:
+    return f"{run['name']} (attempt {run['attempt']})"
+
+
+def _share(count: int, row: Row) -> str:
+    return f"{count} of {len(row['gpus'])}" if row["gpus"] else "-"
 
 
 def _state(row: Row) -> str:

@@ -44,14 +44,22 @@ def of_run(report: Report, files: Sequence[str], runs: Sequence[Shown] = (), cho
     elif report["playbook"] == "reset_fleet" or len(shown) > _MOST_BLOCKS:
         lines = [*table(rows), *_troubles(shown)]
     else:
-        lines = [line for row in shown for line in (*block(row), "")][:-1]
-        lines += [f"{title(row)}  skipped: {row['message']}" for row in rows if row["state"] == "skipped"]
+        lines = _blocks(rows, shown)
     if len(rows) > 1 and report["playbook"] not in ("gpu_history", "gpu_runs"):
         lines += ["", f"{counted(len(rows), 'container')} in {report['seconds']} s: {counts(report)}"]
     if report["error"]:
         error = report["error"]
         lines += ["", f"REFUSED ({error['reason']}): {error['message']}", *labelled("next", [error["advice"]])]
     return "\n".join(["", *lines, *(f"Report: {path}" for path in files), ""]).replace("\n\n\n", "\n\n")
+
+
+def _blocks(rows: Sequence[Row], shown: Sequence[Row]) -> list[str]:
+    lines = [line for row in shown for line in (*block(row), "")][:-1]
+    return lines + _skipped(rows)
+
+
+def _skipped(rows: Sequence[Row]) -> list[str]:
+    return [f"{title(row)}  skipped: {row['message']}" for row in rows if row["state"] == "skipped"]
 
 
 def _runs(rows: Sequence[Row], runs: Sequence[Shown], chosen: str | None, *, is_refused: bool) -> list[str]:
@@ -84,7 +92,7 @@ def _status(rows: Sequence[Row], shown: Sequence[Row]) -> list[str]:
         lines += [
             f"The driver reserves up to {reserve} MiB more on a card; some monitors and older nvidia-smi count it."
         ]
-    lines += [f"{title(row)}  skipped: {row['message']}" for row in rows if row["state"] == "skipped"]
+    lines += _skipped(rows)
     return [*lines, "", *standing.table(shown)] if len(shown) > 1 else lines
 
 

@@ -94,3 +94,8 @@ def _without_restart(call: Call) -> Call:
     message = row["message"] or "restart is set to always"
     verdict: Row = {"ready": False, "refused": True, "reason": Reason.RESTART_NEEDED.value, "message": message}
     return replace(call, rows={key: with_advice({**row, **verdict}, advice)})
+
+
+def answer_for(call: Call, key: str, rows: Mapping[str, Row]) -> Row:
+    """Return the row that an order for this container has brought back, or else a failure."""
+    return rows.get(key) or call.unreached_row(key, "its task did not run")

@@ -45,10 +45,10 @@ def of_orders(call: Call, run: PlayRun, orders: Mapping[str, Sequence[Mapping[st
     options = _options("gpu_run", call)
     for name in ("name", "state", "match_tags", "match_names"):
         options.pop(name, None)
-    options["then"] = {module: own for module, own in _then(call, run).items() if module != LAUNCH}
     role = RoleInput(
         names=call.names,
         playbook=run.name,
+        then={module: own for module, own in _then(call, run).items() if module != LAUNCH},
         notifies=bool(call.settings["notify"]),
         orders={call.key_on_target(key): own for key, own in orders.items()},
     )

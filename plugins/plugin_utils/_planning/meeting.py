@@ -13,6 +13,7 @@ from ...module_utils._model.runs import REACH, Offer, Order
 from ...module_utils._model.seam import Handover
 from ...module_utils._model.text import listing
 from ...module_utils._runs.naming import free_name
+from .answers import answer_for
 from .calls import Call
 from .rows import place_of
 from .run import PlayRun
@@ -39,17 +40,7 @@ class _Candidate(NamedTuple):
 
 def convene(play: PlayRun, calls: Mapping[str, Call], hosts: Sequence[str]) -> Meeting:
     """Make the parts from the containers' offers. Their order follows that of the inventory's `hosts`, and the ids."""
-    positions = {host: position for position, host in enumerate(hosts)}
-    candidates = [
-        _Candidate(call_id, key, row)
-        for call_id, call in calls.items()
-        for key, row in (call.rows or {word: call.unreached_row(word, "") for word in call.vmids}).items()
-        if not row.get("skipped")
-    ]
-    candidates = _at_home(candidates)
-    candidates.sort(
-        key=lambda part: (min(positions[host] for host in calls[part.call].owners_of(part.key)), part.row["vmid"] or 0)
-    )
+    candidates = _in_order(calls, hosts)
     offers = [offer for part in candidates if (offer := Handover.of(part.row).offer)]
     if problem := _against(candidates, offers):
         return Meeting(play.id, error=problem)
@@ -66,6 +57,21 @@ def convene(play: PlayRun, calls: Mapping[str, Call], hosts: Sequence[str]) -> M
             vars(Order(meeting.name, steps=[REACH], first_part=first))
         ]
     return meeting
+
+
+def _in_order(calls: Mapping[str, Call], hosts: Sequence[str]) -> list[_Candidate]:
+    positions = {host: position for position, host in enumerate(hosts)}
+    candidates = [
+        _Candidate(call_id, key, row)
+        for call_id, call in calls.items()
+        for key, row in (call.rows or {word: call.unreached_row(word, "") for word in call.vmids}).items()
+        if not row.get("skipped")
+    ]
+    candidates = _at_home(candidates)
+    candidates.sort(
+        key=lambda part: (min(positions[host] for host in calls[part.call].owners_of(part.key)), part.row["vmid"] or 0)
+    )
+    return candidates
 
 
 def _at_home(candidates: Sequence[_Candidate]) -> list[_Candidate]:
@@ -93,7 +99,7 @@ def _against(candidates: Sequence[_Candidate], offers: Sequence[Offer]) -> Probl
 def after_trying(meeting: Meeting, calls: Mapping[str, Call], answers: Mapping[str, Mapping[str, Row]]) -> Meeting:
     """Return the meeting with a refusal, if a part could not reach the first."""
     rows = [
-        answers.get(call_id, {}).get(key) or calls[call_id].unreached_row(key, "its task did not run")
+        answer_for(calls[call_id], key, answers.get(call_id, {}))
         for call_id, orders in meeting.orders.items()
         for key in orders
     ]

@@ -25,16 +25,7 @@ def plan(checked: Sequence[Mapping[str, Any]], groups: Mapping[str, Sequence[str
     runs = [PlayRun(**each["run"]) for each in checked]
     run = replace(runs[0], error=next((each.error for each in runs if each.error), None))
     run.notes = list(dict.fromkeys(note for each in runs for note in each.notes))
-    calls: list[Call] = []
-    try:
-        # A pass that is refused still looks, so that it can tell of the runs that are down.
-        usable = [host for host in checked if host["request"]["settings"]]
-        if usable and (not run.error or run.kind.watches):
-            run.settings = _whole_run_settings(HostRequest(**usable[0]["request"]))
-            calls = _calls(run, usable, Inventory(groups))
-    except Refusal as refusal:
-        run.error = run.error or problem_of(refusal)
-
+    calls = _calls_unless_refused(run, checked, Inventory(groups))
     by_caller: dict[str, list[dict[str, Any]]] = {}
     asked: dict[str, list[str]] = {}
     for call in calls:
@@ -48,6 +39,19 @@ def plan(checked: Sequence[Mapping[str, Any]], groups: Mapping[str, Sequence[str
         "together": run.launches_together and not run.error,
         "rollout": _rollout(run, calls),
     }
+
+
+def _calls_unless_refused(run: PlayRun, checked: Sequence[Mapping[str, Any]], inventory: Inventory) -> list[Call]:
+    """Return the calls, or give `run` its error. A refused pass still looks, to tell of the runs that are down."""
+    usable = [host for host in checked if host["request"]["settings"]]
+    if not usable or (run.error and not run.kind.watches):
+        return []
+    run.settings = _whole_run_settings(HostRequest(**usable[0]["request"]))
+    try:
+        return _calls(run, usable, inventory)
+    except Refusal as refusal:
+        run.error = run.error or problem_of(refusal)
+        return []
 
 
 def _whole_run_settings(request: HostRequest) -> dict[str, Any]:

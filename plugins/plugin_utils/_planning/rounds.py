@@ -17,6 +17,7 @@ from ...module_utils._model.run_verdict import verdict_on
 from ...module_utils._model.runs import NOTE, RETRY, Order, RunFacts
 from ...module_utils._model.seam import Handover
 from . import tasks
+from .answers import answer_for
 from .calls import Call
 from .parts import Part, grouped, whole_of
 from .rows import joint_story, place_of, with_advice
@@ -41,11 +42,7 @@ def next_round(
 ) -> Rounds:
     """Return the next round. `calls` have the rows as they were before the last one, and `answers` are its results."""
     rounds = Rounds(play.id, earlier.number + 1, error=earlier.error) if earlier else Rounds(play.id)
-    rows = {call_id: dict(call.rows) for call_id, call in calls.items()}
-    for call_id, containers in (earlier.orders if earlier else {}).items():
-        for key, orders in containers.items():
-            answer = answers.get(call_id, {}).get(key) or calls[call_id].unreached_row(key, "its task did not run")
-            rows[call_id][key] = after_orders(rows[call_id][key], answer, [Order(**order) for order in orders])
+    rows = _with_answers(calls, earlier or Rounds(), answers)
     runs = grouped(_parts(calls, rows))
     if earlier:
         current = [Task(**task) for task in earlier.tasks]
@@ -61,6 +58,17 @@ def next_round(
     rounds.tasks = list(map(vars, current))
     rounds.rows = _changed_rows(rows, runs, current, earlier)
     return rounds
+
+
+def _with_answers(
+    calls: Mapping[str, Call], earlier: Rounds, answers: Mapping[str, Mapping[str, Row]]
+) -> dict[str, dict[str, Row]]:
+    rows = {call_id: dict(call.rows) for call_id, call in calls.items()}
+    for call_id, containers in earlier.orders.items():
+        for key, orders in containers.items():
+            answer = answer_for(calls[call_id], key, answers.get(call_id, {}))
+            rows[call_id][key] = after_orders(rows[call_id][key], answer, [Order(**order) for order in orders])
+    return rows
 
 
 def _first_tasks(play: PlayRun, runs: Mapping[str, Sequence[Part]]) -> tuple[list[Task], Problem | None]:

@@ -66,23 +66,32 @@ class Task:
 
 def for_watchdog(runs: Mapping[str, Sequence[Part]], refusal: Problem | None) -> list[Task]:
     """Return a task for each watched run. With a `refusal` of the whole pass, the dead ones are only told of."""
-    tasks = []
-    for run_id, parts in runs.items():
-        whole = whole_of(parts)
-        is_live = any(part.facts.has_live_work for part in parts)
-        if not whole["wanted"] or any(part.is_busy for part in parts) or (refusal and is_live):
-            continue
-        task = _task(run_id, RETRY, parts, behind(parts) or parts)
-        task.obstacle = refusal or _incomplete(parts)
-        if task.obstacle or not whole["retry_due"]:
-            task.stage = NOTE
-        elif is_live and whole["state"] == RunState.STUCK.value and not behind(parts):
-            task.stage = _WAITING
-            task.is_guarded = True
-        # What a part has finished says nothing of those that are not in sight.
-        if not (missing(parts) and whole["state"] == RunState.FINISHED.value):
-            tasks.append(task)
-    return tasks
+    return [_retry_task(run_id, parts, refusal) for run_id, parts in runs.items() if _is_watched(parts, refusal)]
+
+
+def _is_watched(parts: Sequence[Part], refusal: Problem | None) -> bool:
+    whole = whole_of(parts)
+    if not whole["wanted"] or any(part.is_busy for part in parts):
+        return False
+    if refusal and _is_live(parts):  # it was judged without the limits that the refused variables may have set
+        return False
+    # What one part has finished says nothing of those that are not in sight.
+    return not (missing(parts) and whole["state"] == RunState.FINISHED.value)
+
+
+def _is_live(parts: Sequence[Part]) -> bool:
+    return any(part.facts.has_live_work for part in parts)
+
+
+def _retry_task(run_id: str, parts: Sequence[Part], refusal: Problem | None) -> Task:
+    task = _task(run_id, RETRY, parts, behind(parts) or parts)
+    task.obstacle = refusal or _incomplete(parts)
+    if task.obstacle or not task.whole["retry_due"]:
+        task.stage = NOTE
+    elif _is_live(parts) and task.whole["state"] == RunState.STUCK.value and not behind(parts):
+        task.stage = _WAITING
+        task.is_guarded = True
+    return task
 
 
 def for_a_wish(runs: Mapping[str, Sequence[Part]], name: str, wish: str, retries: int | None) -> list[Task]:
@@ -142,7 +151,7 @@ def _task(run_id: str, wish: str, parts: Sequence[Part], acting: Sequence[Part])
     return Task(
         run_id,
         wish,
-        stage=CHECK if whole.get("together") else _WHOLE,
+        stage=_first_stage(whole),
         whole=whole,
         ranks=[rank for rank, part in enumerate(parts) if any(part is other for other in acting)],
         attempts=[part.row["attempt"] for part in parts],
@@ -196,27 +205,43 @@ def _next_stage(task: Task, acting: Sequence[Part], failed: Part | None) -> str:
 
 
 def release_guarded(
-    tasks: Sequence[Task], runs: Mapping[str, Sequence[Part]], settings: Mapping[str, Any], round: int
+    tasks: Sequence[Task], runs: Mapping[str, Sequence[Part]], settings: Mapping[str, Any], round_number: int
 ) -> None:
     """Let the next batch of nodes end their stuck runs, once the batch before is over and has done no harm."""
     guarded = [task for task in tasks if task.is_guarded]
     waiting = [task for task in guarded if task.stage == _WAITING]
     tried = [task for task in guarded if task.stage != _WAITING]
-    if not waiting or any(task.stage not in (NOTE, _DONE) for task in tried):
+    if not waiting or not {NOTE, _DONE}.issuperset(task.stage for task in tried):
         return
-    if obstacle := _harm(tried, settings["max_fail_percent"], round):
+    if obstacle := _harm(tried, settings["max_fail_percent"], round_number):
         decline(waiting, obstacle)
         return
-    hosts = list(dict.fromkeys(runs[task.run_id][0].host for task in waiting))
-    size = (None if tried else settings["canary"]) or settings["batch"]
-    all_hosts = len({runs[task.run_id][0].host for task in guarded})
-    batch = hosts[: max(1, int(size[:-1]) * all_hosts // 100) if isinstance(size, str) else size]
+    _release(
+        waiting,
+        {task.run_id: runs[task.run_id][0].host for task in guarded},
+        settings["batch"] if tried else settings["canary"] or settings["batch"],
+    )
+
+
+def _release(waiting: Sequence[Task], hosts: Mapping[str, str], size: int | str) -> None:
+    """Start the tasks on the next `size` nodes. `hosts` has the node of each guarded run."""
+    batch = _first_hosts([hosts[task.run_id] for task in waiting], size, len(set(hosts.values())))
     for task in waiting:
-        if runs[task.run_id][0].host in batch:
-            task.stage = CHECK if task.whole.get("together") else _WHOLE
+        if hosts[task.run_id] in batch:
+            task.stage = _first_stage(task.whole)
 
 
-def _harm(tried: Sequence[Task], max_fail_percent: float, round: int) -> Problem | None:
+def _first_hosts(hosts: Sequence[str], size: int | str, total: int) -> list[str]:
+    """Return as many of the hosts as `size` says, which is a number or a share of the `total`, such as 25%."""
+    number = max(1, int(size.removesuffix("%")) * total // 100) if isinstance(size, str) else size
+    return list(dict.fromkeys(hosts))[:number]
+
+
+def _first_stage(whole: RunRow) -> str:
+    return CHECK if whole.get("together") else _WHOLE
+
+
+def _harm(tried: Sequence[Task], max_fail_percent: float, round_number: int) -> Problem | None:
     harmed = [
         task for task in tried if task.has_acted and task.obstacle and task.obstacle["reason"] not in guards.HARMLESS
     ]
@@ -227,7 +252,7 @@ def _harm(tried: Sequence[Task], max_fail_percent: float, round: int) -> Problem
         return problem_of(
             Refusal(Reason.BUSY, f"the breaker has stopped this pass: {why}", "the next pass tries again")
         )
-    if round > _MOST_GUARDED_ROUNDS:
+    if round_number > _MOST_GUARDED_ROUNDS:
         return problem_of(Refusal(Reason.BUSY, "its turn has not come in this pass", "raise gpu_reset_batch"))
     return None
 

@@ -5,8 +5,7 @@
     _gpu_rounds: "{{ lookup('cleanslate.gpu._rounds') }}"
   run_once: true
   delegate_to: localhost
+
 - name: Carry out the orders, or else send the messages
-  ansible.builtin.include_tasks: "{{ 'round.yml' if _gpu_rounds.orders else '../../gpu_reset/tasks/tell.yml' }}"
-  vars:
-    _gpu_events: "{{ query('cleanslate.gpu._events') }}"
-  when: _gpu_rounds.orders != {} or _gpu_events != []
+  ansible.builtin.include_tasks: round.yml
+  when: _gpu_rounds.orders != {} or query('cleanslate.gpu._events') != []
