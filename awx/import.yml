@@ -23,6 +23,47 @@ credential_types:
         PROXMOX_CA_PATH: "{% if ca_certificate %}{{ tower.filename }}{% endif %}"
     natural_key: {name: Proxmox API token, kind: cloud, type: credential_type}
 
+  # These two use the names of a survey's answers, so that a blank field leaves its setting to the inventory.
+  - name: GPU messages
+    kind: cloud
+    description: The Apprise URLs to which cleanslate.gpu sends its messages
+    inputs:
+      fields:
+        - id: urls
+          label: URLs for all messages
+          type: string
+          secret: true
+          multiline: true
+          help_text: One on each line, such as ntfys://HOST/TOPIC
+        - id: urls_by_user
+          label: URLs by user
+          type: string
+          secret: true
+          multiline: true
+          help_text: 'JSON, such as {"alice": "ntfys://HOST/alice"}'
+    injectors:
+      extra_vars:
+        gpu_survey_notify: "{{ urls }}"
+        gpu_survey_notify_users: "{{ urls_by_user }}"
+    natural_key: {name: GPU messages, kind: cloud, type: credential_type}
+
+  - name: GPU launch variables
+    kind: cloud
+    description: The environment variables of a run that cleanslate.gpu launches
+    inputs:
+      fields:
+        - id: variables
+          label: Variables
+          type: string
+          secret: true
+          multiline: true
+          help_text: 'JSON, such as {"HF_TOKEN": "hf_..."}'
+      required: [variables]
+    injectors:
+      extra_vars:
+        gpu_survey_launch_env: "{{ variables }}"
+    natural_key: {name: GPU launch variables, kind: cloud, type: credential_type}
+
 execution_environments:
   - name: cleanslate.gpu
     image: registry.example.org/cleanslate-gpu-ee:latest  # SET
@@ -73,13 +114,13 @@ job_templates:
             type: multiplechoice
             choices: [as in the inventory, fail, wait, end_hung, end_idle]
             default: as in the inventory
-            required: true
+            required: false
           - variable: gpu_survey_cuda_probe
             question_name: Run a CUDA probe
             type: multiplechoice
             choices: [as in the inventory, "true", "false"]
             default: as in the inventory
-            required: true
+            required: false
           - {variable: gpu_survey_expect_gpus, question_name: GPUs expected in each container, type: text, required: false}
     natural_key: &prelaunch {name: GPU pre-launch, organization: *organization, type: job_template}
 
@@ -108,7 +149,7 @@ job_templates:
             type: multiplechoice
             choices: [as in the inventory, if_needed, never, always]
             default: as in the inventory
-            required: true
+            required: false
           - variable: gpu_survey_confirm
             question_name: Number of containers with a live job, if more than one
             type: text
@@ -153,6 +194,57 @@ job_templates:
       survey_spec: {name: GPU status, description: This changes nothing., spec: [*vmid, *tags]}
     natural_key: {name: GPU status, organization: *organization, type: job_template}
 
+  - name: GPU runs
+    playbook: gpu_runs.yml
+    project: *project
+    inventory: *inventory
+    execution_environment: *environment
+    allow_simultaneous: true
+    ask_limit_on_launch: true
+    ask_variables_on_launch: true
+    ask_job_type_on_launch: true
+    ask_verbosity_on_launch: true
+    survey_enabled: true
+    forks: 32
+    related:
+      survey_spec:
+        name: GPU runs
+        description: With no answers, this lists the runs. With a run's name, it shows that run, and can stop or start it.
+        spec:
+          - &run {variable: gpu_survey_run, question_name: Name of the run, type: text, required: false}
+          - variable: gpu_survey_run_state
+            question_name: What shall become of it
+            type: multiplechoice
+            choices: [leave it as it is, stopped, started, restarted, absent]
+            default: leave it as it is
+            required: false
+          - &retries {variable: gpu_survey_launch_retries, question_name: Retries by the watchdog, type: text, required: false}
+          - *vmid
+    natural_key: {name: GPU runs, organization: *organization, type: job_template}
+
+  - name: GPU history
+    playbook: gpu_history.yml
+    project: *project
+    inventory: *inventory
+    execution_environment: *environment
+    allow_simultaneous: true
+    ask_limit_on_launch: true
+    ask_variables_on_launch: true
+    ask_job_type_on_launch: true
+    ask_verbosity_on_launch: true
+    survey_enabled: true
+    forks: 32
+    related:
+      survey_spec:
+        name: GPU history
+        description: What was ended, and what has become of the runs? This changes nothing.
+        spec:
+          - *run
+          - {variable: gpu_survey_history_user, question_name: Only this user's jobs, type: text, required: false}
+          - *vmid
+    natural_key: {name: GPU history, organization: *organization, type: job_template}
+
+  # Its schedule is in schedule.yml, as an import would enable one that is defined here.
   - name: GPU watchdog
     playbook: watchdog.yml
     project: *project
@@ -163,16 +255,11 @@ job_templates:
     ask_job_type_on_launch: true
     ask_verbosity_on_launch: true
     forks: 32
-    natural_key: &watchdog {name: GPU watchdog, organization: *organization, type: job_template}
-    related:
-      schedules:
-        - name: Every five minutes
-          rrule: DTSTART:20260101T000000Z RRULE:FREQ=MINUTELY;INTERVAL=5
-          enabled: true
-          unified_job_template: *watchdog
-          natural_key: {name: Every five minutes, unified_job_template: *watchdog, type: schedule}
+    timeout: 7200
+    natural_key: {name: GPU watchdog, organization: *organization, type: job_template}
 
   - name: GPU launch
+    description: A step of the workflow "GPU gate and launch". To start a run, launch that workflow.
     playbook: awx/playbooks/launch.yml
     project: *project
     inventory: *inventory
@@ -185,6 +272,7 @@ job_templates:
     natural_key: &launch {name: GPU launch, organization: *organization, type: job_template}
 
   - name: GPU notice
+    description: A step of the workflow "GPU gate and launch".
     playbook: awx/playbooks/notify.yml
     project: *project
     inventory: *inventory
@@ -203,15 +291,23 @@ workflow_job_templates:
     ask_limit_on_launch: true
     ask_variables_on_launch: true
     survey_enabled: true
+    extra_vars: '{"vmid": ""}'  # the inventory's may be `all`
     natural_key: &workflow {name: GPU gate and launch, organization: *organization, type: workflow_job_template}
     related:
       survey_spec:
         name: GPU gate and launch
-        description: What shall run, and where? A blank answer leaves it to the inventory.
+        description: What shall run, and where? A blank answer to an optional question leaves it to the inventory.
         spec:
-          - *vmid
+          - variable: gpu_survey_vmid
+            question_name: Container
+            question_description: Such as 200. If you name several, the command starts in each of them.
+            type: text
+            required: true
+            min: 1
           - {variable: gpu_survey_launch_command, question_name: Command, type: textarea, required: false}
-          - {variable: gpu_survey_launch_retries, question_name: Retries by the watchdog, type: text, required: false}
+          - *run
+          - {variable: gpu_survey_launch_user, question_name: User in the container, type: text, required: false}
+          - *retries
           - *need
           - *keep
           - *live_jobs

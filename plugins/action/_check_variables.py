@@ -25,7 +25,6 @@ _TO_REACH_AND_TELL = (
     "match_tags",
     "match_names",
     "notify",
-    "notify_users",
     "launch_retries",
     *ENVIRONMENT,
 )
@@ -98,10 +97,10 @@ class ActionModule(ControllerAction):
 
     def _request_to_tell(self) -> HostRequest:
         """Return a request with which a refused pass can still tell the owners of the runs that are down."""
-        try:
-            return self.request(self.host, self._task.args["defaults"], only=_TO_REACH_AND_TELL)
-        except Refusal:
-            return HostRequest()
+        for only in ((*_TO_REACH_AND_TELL, "notify_users"), _TO_REACH_AND_TELL):  # one user's URL may be the fault
+            with contextlib.suppress(Refusal):
+                return self.request(self.host, self._task.args["defaults"], only=only)
+        return HostRequest()
 
     def _containers(self) -> dict[str, dict[str, Any]]:
         """Return the requests of the play's containers, whose own settings outrank those of their node."""

@@ -5,23 +5,37 @@ from __future__ import annotations
 
 from typing import Any
 
+from ansible import context
+
+from ..module_utils._model.row_types import Receipt
 from ..plugin_utils._input.variables import ControllerAction
 from ..plugin_utils._output import delivery, messages
+from ..plugin_utils._output.advice import Adviser
+from ..plugin_utils._planning.progress import News
+from ..plugin_utils._planning.rows import title
 
 
 class ActionModule(ControllerAction):
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         result = super().run(tmp, task_vars)
-        by_owner: dict[str, list[dict[str, Any]]] = {}
-        for event in self._task.args["events"]:
-            by_owner.setdefault(event["settings_of"], []).append(event)
-        receipts: dict[str, dict[str, dict[str, list[str] | None]]] = {}
-        warnings = []
-        for owner, events in by_owner.items():
-            _, variable = self.variables_of(owner)
-            urls = delivery.parse_urls(variable("gpu_reset_notify"))
-            sent = delivery.deliver(urls, [(messages.of(event), event["sent_to"]) for event in events])
-            for event, arrived in zip(events, sent.arrived):
-                receipts.setdefault(event["host"], {}).setdefault(event["key"], {})[event["id"]] = arrived
-            warnings += sent.warnings
+        every: list[News] = self._task.args["events"]
+        adviser = Adviser(self.variables, context.CLIARGS, self.extra, from_any_folder=True)
+        audiences = {host: self.audience(host) for host in {news["settings_of"] for news in every}}
+        letters = [_letter(news, audiences[news["settings_of"]], adviser) for news in every]
+        warnings = delivery.deliver(letters)
+        receipts: dict[str, dict[str, dict[str, Receipt | None]]] = {}
+        for news, letter in zip(every, letters):
+            of_container = receipts.setdefault(news["row"]["host"], {}).setdefault(news["key"], {})
+            of_container[news["event"]["id"]] = letter.receipt()
         return {**result, "receipts": receipts, "warnings": warnings}
+
+
+def _letter(news: News, audience: delivery.Audience, adviser: Adviser) -> delivery.Letter:
+    event, row = news["event"], news["row"]
+    advice = adviser.spell(event.get("advice", ()), row, news["owners"])
+    return delivery.Letter(
+        messages.of(event, title(row), advice),
+        audience.of(event.get("user")),
+        sent_to=list(event.get("sent_to", ())),
+        tried_at=list(event.get("tried_at", ())),
+    )

@@ -12,7 +12,7 @@ description:
 author: The cleanslate.gpu maintainers (!UNKNOWN)
 options:
   receipts:
-    description: By container and event, null if it is delivered, and else where it has arrived so far.
+    description: By container and event, null if nothing is left to try, and else how far its delivery has got.
     type: dict
     required: true
 """

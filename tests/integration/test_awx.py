@@ -1,6 +1,7 @@
 """The shipped AWX data, run by ansible-runner as AWX would run it. No AWX server is involved."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -8,12 +9,31 @@ import ansible_runner
 import jinja2
 import pytest
 import yaml
+from ansible_collections.cleanslate.gpu.plugins.module_utils._model.advice import playbook
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._output.advice import Adviser
 from lab.containers import until
+from lab.inbox import Inbox
 from lab.toolbox import PROJECT
 
 DATA = yaml.safe_load((PROJECT / "awx/import.yml").read_text())
 TEMPLATES = {template["name"]: template for template in DATA["job_templates"]}
+(WORKFLOW,) = DATA["workflow_job_templates"]
+CREDENTIAL_TYPES = {kind["name"]: kind for kind in DATA["credential_types"]}
 RIGHTS = ["VM.Audit", "VM.PowerMgmt", "VM.Console"]
+
+
+def questions_of(template):
+    return template.get("related", {}).get("survey_spec", {}).get("spec", [])
+
+
+def variables_for(template, answers):
+    """Return a job's extra variables. Raise ValueError where AWX's API would answer 400."""
+    for question in questions_of(template):
+        answer = answers.get(question["variable"])
+        if question["required"] and (answer is None or len(answer) < question.get("min", 0)):
+            raise ValueError(f"{question['variable']} is required")
+    defaults = {question["variable"]: question.get("default", "") for question in questions_of(template)}
+    return {**json.loads(template.get("extra_vars", "{}")), **defaults, **answers}
 
 
 class Awx:
@@ -21,9 +41,18 @@ class Awx:
         self.lab, self.directory, self.token = lab, directory, node.cluster.api.token(RIGHTS)
         shutil.copytree(PROJECT, directory / "project", symlinks=True, ignore=shutil.ignore_patterns(".*", "tests"))
         (directory / "hosts").write_text("pve1\n")
+        self.attached = {}  # by template: the variables that its credentials inject
+        self.secrets = [self.token["api_token_secret"]]
+
+    def attach(self, template, credential_type, secret, **inputs):
+        kind = CREDENTIAL_TYPES[credential_type]
+        assert set(inputs) <= {field["id"] for field in kind["inputs"]["fields"] if field["secret"]}
+        injectors = kind["injectors"]["extra_vars"]
+        self.attached[template] = {name: jinja2.Template(value).render(inputs) for name, value in injectors.items()}
+        self.secrets.append(secret)
 
     def credential(self):
-        injectors, token = DATA["credential_types"][0]["injectors"], self.token
+        injectors, token = CREDENTIAL_TYPES["Proxmox API token"]["injectors"], self.token
         file = self.directory / "injected"
         inputs = {
             "host": f"{token['api_host']}:{token['api_port']}",
@@ -36,17 +65,16 @@ class Awx:
         file.write_text(jinja2.Template(injectors["file"]["template"]).render(inputs))
         return {name: jinja2.Template(value).render(inputs) for name, value in injectors["env"].items()}
 
-    def launch(self, name, answers, **options):
+    def launch(self, name, answers, cmdline="", **options):
         """Returns the status, the output and the artifacts."""
         template, events = TEMPLATES[name], []
-        questions = template.get("related", {}).get("survey_spec", {}).get("spec", [])
-        defaults = {question["variable"]: question.get("default", "") for question in questions}
-        defaults |= {"awx_job_id": 42, "awx_job_template_name": name}
+        of_awx = {"awx_job_id": 42, "awx_job_template_name": name, **self.attached.get(name, {})}
+        (self.directory / "variables.json").write_text(json.dumps({**of_awx, **variables_for(template, answers)}))
         job = ansible_runner.run(
             private_data_dir=str(self.directory),
             playbook=template["playbook"],
             inventory=str(self.directory / "hosts"),
-            extravars={**defaults, **answers},
+            cmdline=f"-e @{self.directory}/variables.json {cmdline}",
             envvars=self.lab.environment(**self.credential()),
             suppress_env_files=True,
             event_handler=events.append,
@@ -54,21 +82,23 @@ class Awx:
             quiet=True,
             **options,
         )
-        assert self.token["api_token_secret"] not in json.dumps(events)
+        assert [secret for secret in self.secrets if secret in json.dumps(events)] == []
         final = [event["event_data"]["artifact_data"] for event in events if event["event"] == "playbook_on_stats"]
         return job.status, "\n".join(event.get("stdout", "") for event in events), (final or [{}])[0]
 
     def workflow(self, answers):
         """Returns whether its last job was green, all the output, and the gate's artifacts."""
-        related = DATA["workflow_job_templates"][0]["related"]
+        related = WORKFLOW["related"]
         nodes = {node["identifier"]: node for node in related["workflow_nodes"]}
         asked = {question["variable"] for question in related["survey_spec"]["spec"]}
         assert asked >= set(answers)
-        answers = {**answers, "awx_workflow_job_id": 41, "awx_workflow_job_name": "a workflow"}
+        answers = {**variables_for(WORKFLOW, answers), "awx_workflow_job_id": 41, "awx_workflow_job_name": "a workflow"}
         gate = nodes["prelaunch"]["unified_job_template"]["name"]
         status, output, artifacts = self.launch(gate, answers, verbosity=3)
         (edge,) = nodes["prelaunch"]["related"]["success_nodes" if status == "successful" else "failure_nodes"]
-        following = self.launch(nodes[edge["identifier"]]["unified_job_template"]["name"], {**artifacts, **answers})
+        following = self.launch(
+            nodes[edge["identifier"]]["unified_job_template"]["name"], {**artifacts, **answers}, verbosity=3
+        )
         return following[0] == "successful", output + following[1], artifacts
 
 
@@ -101,6 +131,72 @@ def test_the_workflow_launches_on_the_claimed_card_and_is_red_otherwise(node, ct
     assert not green
     assert artifacts["gpu_baseline_error"]["reason"] == "bad_input"
     assert "The run was refused (bad_input): vmid '#200'" in output
+
+
+def test_a_user_starts_sees_and_stops_a_run_with_secrets_from_credentials(node, ct, awx):
+    job = ct.holder("job")
+    (awx.directory / "hosts").write_text("pve1 gpu_launch_retries=5\n")
+    awx.attach("GPU launch", "GPU launch variables", "correct-horse", variables='{"KEY": "correct-horse"}')
+    answers = {
+        "vmid": "200",
+        "launch_command": job.command,
+        "run": "bert",
+        "launch_user": "alice",
+        "launch_retries": "2",
+    }
+
+    green, output, _ = awx.workflow({f"gpu_survey_{name}": answer for name, answer in answers.items()})
+    assert green, output
+    assert "KEY=correct-horse" in node.path(f"/proc/{job.pid}/environ").read_text()
+
+    status, output, _ = awx.launch("GPU runs", {"gpu_survey_run": "bert"})
+    assert status == "successful", output
+    assert "2 retries left" in output
+    assert job.alive
+
+    with Inbox() as inbox:
+        awx.attach("GPU runs", "GPU messages", "hook-with-a-secret", urls_by_user=json.dumps({"alice": inbox.url}))
+        stop = {"gpu_survey_run": "bert", "gpu_survey_run_state": "stopped"}
+        status, output, _ = awx.launch("GPU runs", stop, verbosity=3)
+    assert status == "successful", output
+    assert not job.alive
+    assert inbox.titles == ["the run bert was ended"]
+
+
+def test_the_workflow_never_takes_its_containers_from_the_inventory(ct, awx):
+    job = ct.holder("job")
+    (awx.directory / "hosts").write_text("pve1 vmid=all\n")
+    for blank in ({}, {"gpu_survey_vmid": ""}):
+        with pytest.raises(ValueError, match="gpu_survey_vmid"):
+            awx.workflow(blank)
+
+    green, output, _ = awx.workflow({"gpu_survey_vmid": " ", "gpu_survey_launch_command": job.command})
+    assert not green
+    assert "no container is named" in output
+    assert not job.pids
+
+
+def test_each_playbook_that_advice_can_name_has_what_awx_is_told_to_run():
+    adviser = Adviser({"awx_job_id": 7, "groups": {"all": []}}, {}, {})
+    for path in (PROJECT / "playbooks").glob("*.yml"):
+        kind, name = re.fullmatch(r'the (template|workflow) "(.*)"', adviser.spell([playbook(path.name)])).groups()
+        if kind == "workflow":
+            assert name == WORKFLOW["name"]
+        else:
+            assert path.name in (PROJECT / TEMPLATES[name]["playbook"]).read_text()
+
+
+def test_the_launch_step_alone_points_to_the_workflow(ct, awx):
+    status, output, _ = awx.launch("GPU launch", {"vmid": "200", "gpu_launch_command": "true"})
+    assert status == "failed"
+    assert 'the workflow "GPU gate and launch"' in output
+
+
+def test_an_import_neither_makes_nor_enables_the_schedule():
+    (schedule,) = yaml.safe_load((PROJECT / "awx/schedule.yml").read_text())["schedules"]
+    assert schedule["unified_job_template"] == TEMPLATES["GPU watchdog"]["natural_key"]
+    assert "schedules" not in json.dumps(DATA)
+    assert TEMPLATES["GPU watchdog"]["timeout"]
 
 
 def test_an_unanswered_survey_leaves_it_to_the_inventory(node, awx):
@@ -152,14 +248,14 @@ def test_a_job_cancelled_between_stop_and_start_leaves_the_container_up(node, ct
 
 
 @pytest.mark.thorough
-def test_the_watchdogs_template_has_a_schedule_and_is_green_over_a_healthy_run(node, ct, awx):
+def test_the_watchdog_and_the_history_need_no_variable(node, ct, awx):
     job = ct.holder("job")
     node.call("pct_gpu_launch", vmid=200, command=job.command, wait=0)
     job.wait()
-    status, output, _ = awx.launch("GPU watchdog", {"vmid": "200"})
+    status, output, _ = awx.launch("GPU watchdog", {})
     assert status == "successful", output
     assert "RUNNING (running)" in output
-    assert "FREQ=MINUTELY" in TEMPLATES["GPU watchdog"]["related"]["schedules"][0]["rrule"]
+    assert "the run holder was launched" in awx.launch("GPU history", {})[1]
 
 
 def test_the_execution_environment_has_the_libraries(lab, tmp_path):

@@ -1,9 +1,11 @@
 """The record is true, and has no secret."""
 
 import json
+import re
 import signal
 
 import pytest
+from lab import watchdog
 from lab.containers import until
 from lab.nodes import answer_of
 
@@ -25,7 +27,7 @@ def test_no_variable_of_a_launch_reaches_a_later_runs_evidence(node, ct, reset, 
     on_its_command_line = " to=$SLACK_WEBHOOK" if recorded else ""
     command = f"echo $WANDB_API_KEY at $SLACK_WEBHOOK, rate $RATE; exec {job.command}{on_its_command_line}"
     launched = node.call("pct_gpu_launch", vmid=200, command=command, env={**SECRETS, "RATE": "0.000001"})
-    node.sh("true" if recorded else "rm -r /run/cleanslate-gpu/runs")
+    node.sh("true" if recorded else "rm -r /var/lib/cleanslate-gpu/runs")
 
     answer = reset()
 
@@ -62,7 +64,7 @@ def test_a_job_that_survives_or_is_spared_is_not_listed(ct, reset, history):
 def test_the_outcome_is_that_of_the_last_step(ct, reset, history):
     ct.plant("zombie")
     answer = reset(then={"gpu_memory_assert": {}, "pct_gpu_launch": {"command": "exit 3"}})
-    assert (answer["reason"], history()[0]["outcome"]["reason"]) == ("launch_failed", "launch_failed")
+    assert (answer["reason"], history()[-1]["outcome"]["reason"]) == ("launch_failed", "launch_failed")
 
 
 @pytest.mark.parametrize("starts_again", [False, True])
@@ -101,3 +103,31 @@ def test_the_history_of_one_user_or_since_a_time(lab, node, ct, reset):
     assert node.call("gpu_history_info", vmid=200, since="lately")["reason"] == "bad_input"
     play = lab.play("gpu_history.yml", vmid=200, gpu_reset_history_user="alice", gpu_reset_history_limit=1)
     assert [job["user"] for entry in play.row["history"] for job in entry["jobs"]] == ["alice"]
+
+
+def test_what_happened_to_my_run(lab, node, ct, launch):
+    first, second, other = ct.holder("job"), ct.holder("job", on_term="save:0"), ct.holder("job")
+    crash = "python3 -c 'raise RuntimeError(\"CUDA out of memory\")'"
+    line = f'[ "$GPU_LAUNCH_ATTEMPT" = 2 ] && exec {second.command}; {first.command}; {crash}'
+    launch(line, first, name="bert", retries=1, gpus=0)
+    launch(other.command, other, name="other", gpus=1)
+    node.kill(first.pid)
+    until(lambda: watchdog.one_pass(node)[0]["reason"] == "launched")
+    node.kill(second.pid, "TERM")
+    until(lambda: watchdog.one_pass(node) and "finished" in watchdog.told(node))
+    assert node.call("gpu_run", vmid=200, name="other", state="stopped")["changed"]
+
+    play = lab.play("gpu_history.yml", gpu_run="bert")
+
+    assert re.findall(r"^20\S+Z  pve1/200 train200  (.*)", play.output, re.MULTILINE) == [
+        "the run bert has finished",
+        "the run bert has crashed, and was started again",
+        "the run bert was launched",
+    ]
+    assert "in attempt 1, it exited with status 1" in play.output
+    assert "| RuntimeError: CUDA out of memory" in play.output
+    stop, evidence, start = node.call("gpu_history_info", vmid=200, name="other")["history"]
+    assert stop["run_event"]["kind"] == "ended"
+    assert [job["run"] for job in evidence["jobs"]] == ["other"]
+    assert start["run_event"]["kind"] == "launched"
+    assert node.call("gpu_history_info", vmid=200, name="other", user="alice")["history"] == []

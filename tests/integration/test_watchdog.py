@@ -96,7 +96,7 @@ def test_the_night(lab, node, ct, launch, inbox):
         done = lab.play("watchdog.yml", **night)
         assert done.status == 0, done
         assert done.row["reason"] == "finished"
-    assert inbox.titles == ["a run was started again", "a run has finished"]
+    assert inbox.titles == ["the run bert was stuck, and was started again", "the run bert has finished"]
     for words in ("alice", "unused for", "in empty_queue", "attempt 2"):
         assert words in inbox.messages[0]["message"]
 

@@ -13,7 +13,7 @@ from .._outcome.outcome import Outcome
 from .._proxmox import node_files
 from .._request.request import Request
 from .._restart.status import require_no_restart
-from .._runs import adoption, looking, members, records, run_rows, telling
+from .._runs import adoption, looking, members, notices, records, run_rows, telling
 from .._runs.looking import RunLook
 from .._target.target import Target
 from .answer import of_cards
@@ -33,7 +33,7 @@ def list_runs(session: Session, target: Target, outcome: Outcome) -> None:
     request = session.request
     is_a_pass = request.role.watches and not request.check_mode
     was_busy = records.is_busy(target.vmid)
-    looks, _, failure = survey(session, target, outcome, may_adopt=request.role.watches)
+    looks, observer, failure = survey(session, target, outcome, may_adopt=request.role.watches)
     if failure and not looks:
         outcome.add({"runs": []})
         raise failure
@@ -41,6 +41,8 @@ def list_runs(session: Session, target: Target, outcome: Outcome) -> None:
     if is_a_pass and not (failure or outcome.handover.is_busy):
         for look in (look for look in looks if look.run.wanted):
             looking.remember(look.run, look)
+        if observer and request.role.notifies:
+            outcome.notices = notices.in_a_pass(looks, observer)
     show_runs(outcome, [look for look in looks if request.run.name in ("", look.run.name)])
     if failure and not isinstance(failure, NotATarget):
         raise failure

@@ -9,19 +9,19 @@ from __future__ import annotations
 import contextlib
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from .._linux import state, store
 from .._linux.clock import Deadline
 from .._model.errors import Refusal
-from .._model.row_types import Event
+from .._model.row_types import Event, Receipt
 from .._model.seam import key_of
 from .events import Events
 
 _LEASE_SECONDS = 600  # for which an event that is on its way goes to no other playbook
-_KEPT_SECONDS = 24 * 3600
+_KEPT_SECONDS = 24 * 3600  # if no playbook comes that sends messages
 _MOST_WAITING = 50
 
 
@@ -35,9 +35,7 @@ class _Box:
     def add(self, events: Iterable[Event], now: float) -> None:
         """Add the events, but none whose id is waiting already."""
         known = {event["id"] for event in self.waiting}
-        fresh: list[Event] = [
-            {"id": secrets.token_hex(8), **event, "at": now, "lease": 0, "sent_to": []} for event in events
-        ]
+        fresh: list[Event] = [{"id": secrets.token_hex(8), **event, "at": now, "lease": 0} for event in events]
         waiting = [*self.waiting, *(event for event in fresh if event["id"] not in known)]
         self.waiting = [event for event in waiting if event["at"] > now - _KEPT_SECONDS][-_MOST_WAITING:]
 
@@ -54,25 +52,29 @@ def exchange(vmid: int | None, events: Events) -> list[Event]:
     with contextlib.suppress(OSError, Refusal), _editing(vmid) as box:
         new = list(events.happened)
         for subject, states in events.states.items():
-            new += [event for name, event in states.items() if name not in box.told.get(subject, ())]
-            box.told[subject] = sorted(states)
+            told = box.told.get(subject, ())
+            new += [event for name, event in states.items() if event and name not in told]
+            box.told[subject] = sorted(name for name, event in states.items() if event or name in told)
         box.add(new, now)
         due = [event for event in box.waiting if event["lease"] < now]
         for event in due:
             event["lease"] = now + _LEASE_SECONDS
         return due
     # Without a store, only what has just happened can be told once.
-    return [{**event, "id": "", "at": now, "sent_to": []} for event in events.happened]
+    unstored = _Box()
+    unstored.add(events.happened, now)
+    return unstored.waiting
 
 
-def settle(vmid: int | None, receipts: Mapping[str, Sequence[str] | None]) -> None:
-    """Drop each event whose receipt is None. Any other lists where it has arrived, and the rest is tried again."""
+def settle(vmid: int | None, receipts: Mapping[str, Receipt | None]) -> None:
+    """Drop each event whose receipt is None, and leave the others for the next playbook to try again."""
     with _editing(vmid) as box:
         box.waiting = [event for event in box.waiting if receipts.get(event["id"], ()) is not None]
         for event in box.waiting:
-            if event["id"] in receipts:
+            if receipt := receipts.get(event["id"]):
                 event["lease"] = 0
-                event["sent_to"] = list(receipts[event["id"]] or ())
+                event["sent_to"] = receipt["sent_to"]
+                event["tried_at"] = receipt["tried_at"]
 
 
 @contextlib.contextmanager

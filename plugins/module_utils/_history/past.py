@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""A history file as it is shown: what was ended, when, by whom, and how it came out."""
+"""A history file as it is shown: what was ended or what has become of a run, when, and by whom."""
 
 from __future__ import annotations
 
@@ -10,9 +10,7 @@ from .._model.row_types import HistoryRow, JobRow
 from .._model.text import masked
 
 _JOB_KEYS = ("command", "kind", "live", "user", "age_seconds", "gpus", "used_mib", "state", "quiet_seconds", "stacks")
-
-
-_NEWER_KEYS = ("unused_seconds", "ended_because")
+_NEWER_KEYS = ("unused_seconds", "ended_because", "run", "notebook")
 
 
 def event(path: str, entry: Mapping[str, Any]) -> HistoryRow:

@@ -89,7 +89,7 @@ class Keeping:
     def refusal(self, unmatched: Sequence[Selector], others: Sequence[Process], seen: Observation) -> Refusal:
         """Refuse to end live work, as an `unmatched` item may have meant it. `others` have no card."""
         jobs = [job for job in seen.jobs if job.live][:_MOST_LISTED]
-        lines = [f"{shortened(job.head.command, 80)}  ({self._item_for(job, jobs, seen.processes)})" for job in jobs]
+        lines = [f"{shortened(job.head.command, 80)}  (keep it with {self.item_for(job, seen)})" for job in jobs]
         lines += [f"{shortened(each.command, 80)}  (it has no card)" for each in others]
         return Refusal(
             Reason.BAD_INPUT,
@@ -98,15 +98,16 @@ class Keeping:
             lines[:_MOST_LISTED],
         )
 
-    def _item_for(self, job: Job, jobs: Sequence[Job], table: ProcessTable) -> str:
-        """Return how to keep this job, and if possible no other."""
-        head = job.head
+    def item_for(self, job: Job, seen: Observation) -> str:
+        """Return the item that keeps this job, and if possible no other."""
+        head, table = job.head, seen.processes
+        jobs = [other for other in seen.jobs if other.live][:_MOST_LISTED]
         texts = [job.first.notebook.rpartition("/")[2], program_of(head.argv).script, *head.command.split(" ")[1:40]]
         items = [Selector("text", text) for text in (*texts, head.name) if _EASY_TO_TYPE.fullmatch(text)]
         items.append(Selector("user", str(job.first.uid)))
         working = [item for item in items if self._keeps(item, job.processes, table)] or items[-1:]
         best = min(working, key=lambda item: sum(self._keeps(item, each.processes, table) for each in jobs))
-        return f"keep it with {str(best).removeprefix('text:')}"
+        return str(best).removeprefix("text:")
 
     def _keeps(self, item: Selector, processes: Sequence[Process], table: ProcessTable) -> bool:
         """Tell whether it names one of these, or what runs them: `sweep.sh` and `ollama serve` mean their jobs."""

@@ -6,7 +6,7 @@ docs/report.md explains each key to users. A type with total=False has keys that
 
 from __future__ import annotations
 
-from typing import Any, TypedDict
+from typing import Any, Optional, TypedDict
 
 from .advice import Part
 
@@ -258,9 +258,25 @@ class Event(TypedDict, total=False):
     retries_left: int
     failure: str | None  # why a retry is blocked, or has failed
     advice: list[Part]
+    notebook: str | None
+    playbook: str  # that is going to end it,
+    limit_seconds: float  # and after how much unused time
     # For its delivery:
     lease: float
     sent_to: list[str]
+    tried_at: list[str]
+
+
+class Receipt(TypedDict):
+    """How far the delivery of an event has got. A URL is named by its digest."""
+
+    sent_to: list[str]
+    tried_at: list[str]  # one for each try
+
+
+# States that are told once, by subject and id. An id that a subject no longer has is forgotten, and may be told again.
+# With None in place of its event, an id is neither told nor forgotten.
+LastingStates = dict[str, dict[str, Optional[Event]]]
 
 
 class HistoryRow(TypedDict):

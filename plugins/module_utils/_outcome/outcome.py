@@ -12,7 +12,7 @@ from .._model.errors import Reason, Refusal
 from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.processes import Process
-from .._model.row_types import CheckRow, EndRow, JobRow, Row, StepFindings, StopRow, TimelineRow
+from .._model.row_types import CheckRow, EndRow, JobRow, LastingStates, Row, StepFindings, StopRow, TimelineRow
 from .._model.run_verdict import RunsVerdict
 from .._model.seam import Handover
 from . import rows
@@ -82,6 +82,7 @@ class Outcome:
         self.refusal: Refusal | None = None
         self.runs_verdict: RunsVerdict | None = None  # where only the runs were asked for, and not the cards
         self.ended_runs: set[str] = set()  # those whose live members have had a signal or a restart
+        self.notices: LastingStates = {}  # about what does not use its cards
         self.readings = Readings()
         self.ended = EndedJobs()
         self.handover = Handover()

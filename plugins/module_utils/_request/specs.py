@@ -108,6 +108,7 @@ _HISTORY = {
     "limit": {"type": "int", "default": 20},
     "user": {"type": "str"},
     "since": {"type": "raw"},
+    "name": {"type": "str"},
 }
 
 _WAIT = {"wait": {"type": "raw", "default": 0}}

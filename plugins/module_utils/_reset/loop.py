@@ -12,6 +12,7 @@ from .._gate import choice
 from .._gate.gate import Gate
 from .._gate.verdict import unreadable
 from .._gate.verification import Verification, require_no_copy, warn_of_unseen
+from .._history import idling
 from .._history.recorder import Recorder
 from .._jobs.policy import Policy, cpu_work, doomed, doomed_importing, importing, spared
 from .._jobs.targets import members_to_end
@@ -63,6 +64,7 @@ class ResetLoop:
         self._unmatched: list[Selector] = []
         self._gate = Gate(observer, outcome, request.checks)
         self._policy = policy_for(request, observer, replaces_run)
+        self._role = request.role
 
     def run(self, tried: Attempts) -> None:
         with self._gate.or_no_claim():
@@ -82,6 +84,7 @@ class ResetLoop:
     def _take_step(self, seen: Observation, tried: Attempts) -> Next | None:
         """Return what is known afterwards, or None if the reset is over."""
         seen = seen if self._outcome.is_prediction else self._look_closer(seen, tried)
+        self._note_idle_jobs(seen)
         if seen.unowned(self._policy.tolerance_mib):
             tried = replace(tried, sharers=self._observer.sharers())
         step = self._next_step(seen, tried)
@@ -108,6 +111,13 @@ class ResetLoop:
         if not (known or has_enough or unreadable(seen)):
             seen = self._observer.settled(seen, min(self._options.release_wait, self._deadline.left))
         return self._observer.diagnosed(seen)
+
+    def _note_idle_jobs(self, seen: Observation) -> None:
+        """Prepare the notices about unused cards. Where the count has found no job to end, a later one may."""
+        if self._role.notifies and self._role.orders is None:
+            ends_idle = self._options.live_jobs == "end_idle" and not self._checks.need_gpus
+            policy = replace(self._policy, live_jobs="end_idle") if ends_idle else self._policy
+            self._outcome.notices = idling.in_a_reset(seen, policy, self._role.playbook)
 
     def _next_step(self, seen: Observation, tried: Attempts) -> Step | Refusal:
         return decide.next_step_among_claims(seen, self._policy, tried, self._gate.owner, self._checks.need_gpus)

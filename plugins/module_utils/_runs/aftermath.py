@@ -33,7 +33,8 @@ def after_reset(target: Target, request: Request, outcome: Outcome) -> None:
     wanted = [run for run in runs if run.wanted and (takes_all or run.attempt.stopped_by)]
     for look in look_at(wanted, target, request, None):
         if look.run.attempt.stopped_by:
-            tell_of_stop(look, outcome, look.standing.why)
+            causes = (job["ended_because"] for job in outcome.ended.rows_with({}) if job["run"] == look.run.name)
+            tell_of_stop(look, outcome, ", as ".join(filter(None, (look.standing.why, next(causes, None)))))
         elif look.standing.state in DOWN:
             tell_of_stop(look, outcome, f"{look.standing.why}, and then {asker} has cleared its cards")
 

@@ -103,7 +103,7 @@ class Launch:
             raise Refusal(
                 Reason.CANNOT_VERIFY,
                 "no gate has passed this container",
-                ["first run ", playbook("prelaunch.yml", vmid=vmid)],
+                ["verify and launch in one go with ", playbook("relaunch.yml", vmid=vmid, gpu_reset_live_jobs="fail")],
             )
         try:
             self._run = planned or plan(self._observer, request)
@@ -160,9 +160,8 @@ class Launch:
             return False
         require_name_will_be_free(self._run, self._target, ())
         if self._request.role.together is not None:
-            raise Refusal(
-                Reason.BUSY, f"the run {earlier.name} is still running there", "stop it first, with gpu_runs.yml"
-            )
+            stop = playbook("gpu_runs.yml", vmid="all", gpu_run=earlier.name, gpu_run_state=STOPPED)
+            raise Refusal(Reason.BUSY, f"the run {earlier.name} is still running there", ["stop it first with ", stop])
         launch = starting.launch_row(earlier, "already_running", self._observer.latest)
         self._outcome.add({"launch": launch, "cuda_visible_devices": ",".join(earlier.given_cards)})
         return True

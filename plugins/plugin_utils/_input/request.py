@@ -13,7 +13,7 @@ from ...module_utils._model.errors import NotATarget, Problem, Reason, Refusal, 
 from ...module_utils._model.inputs import parse_vmids
 from ...module_utils._proxmox.guest_config import parse_tags
 from ...module_utils._proxmox.selection import Selection, require_not_held
-from .._output.delivery import parse_urls
+from .._output.delivery import parse_audience
 from .settings import Lookup, Settings, credentials, resolve
 
 ALL = "all"
@@ -71,10 +71,10 @@ def _set_secrets_apart(request: HostRequest) -> None:
     """
     settings = request.settings
     launch = {name: settings.pop(f"launch_{name}") for name in ("command", "env")}
-    urls = [] if settings["notify"] is None else parse_urls(settings["notify"])
+    audience = parse_audience(settings["notify"], settings.pop("notify_users"))
     request.launch = {name: value for name, value in launch.items() if value is not None}
-    settings["notify"] = bool(urls)
-    settings["digest"] = hmac.new(_SALT, repr([launch, urls]).encode(), "sha256").hexdigest()
+    settings["notify"] = not audience.is_empty
+    settings["digest"] = hmac.new(_SALT, repr([launch, audience]).encode(), "sha256").hexdigest()
 
 
 def _describe_container(request: HostRequest, host: str, variable: Lookup) -> None:

@@ -24,6 +24,7 @@ PREFIXES = (PREFIX, "gpu_launch_", "gpu_run")
 # The credentials, each with the variable of the environment that stands in for it.
 ENVIRONMENT = {name: each["fallback"][1][0] for name, each in SPECS["pct_gpu_reset"].items() if "fallback" in each}
 SECRETS = ("api_password", "api_token_secret", "api_otp")
+MAY_HAVE_SECRETS = (*SECRETS, "launch_env", "launch_command", "notify", "notify_users")
 _ROLES = Path(__file__).resolve().parents[3] / "roles"
 _MODULE_PREFIXES = {
     "torchinductor_cache_purge": "purge_",
@@ -88,6 +89,11 @@ def resolve(given: Lookup, defaults: Mapping[str, Any]) -> Settings:
     return settings
 
 
+def typed_setting(name: str, given: Lookup) -> Any:
+    """Return one setting that has no default."""
+    return _first(name, given(name))
+
+
 def _setting(name: str, value: Any, defaults: Mapping[str, Any]) -> Any:
     if name == "run" and isinstance(value, Mapping):  # a result that the user has registered under that name
         return None
@@ -132,7 +138,7 @@ def _typed(name: str, option: Mapping[str, Any], value: Any) -> Any:
             "percent": "a number",
             "share": "a number of nodes, or a share such as 25%",
         }.get(kind, f"a {kind}")
-        shown = "" if name in (*SECRETS, "launch_env", "launch_command") else f" is '{value}'; it"
+        shown = "" if name in MAY_HAVE_SECRETS else f" is '{value}'; it"
         raise bad_input(f"{variable_of(name)}{shown} must be {expected}") from None
     if not choices:
         return typed
@@ -146,9 +152,9 @@ def _typed(name: str, option: Mapping[str, Any], value: Any) -> Any:
 def _kind(name: str, option: Mapping[str, Any]) -> str:
     if name.removeprefix("purge_").removeprefix("verify_").removeprefix("launch_") in inputs.DURATIONS:
         return "duration"
-    return {"canary": "share", "batch": "share", "max_fail_percent": "percent", "launch_env": "dict"}.get(name) or str(
-        option["type"]
-    )
+    if name in ("launch_env", "notify_users"):
+        return "dict"
+    return {"canary": "share", "batch": "share", "max_fail_percent": "percent"}.get(name) or str(option["type"])
 
 
 def _converted(name: str, kind: str, value: Any) -> Any:

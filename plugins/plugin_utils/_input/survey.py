@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 PREFIX = "gpu_survey_"
-_NO_ANSWER = ("", "[]", "as in the inventory")
+_NO_ANSWER = ("", "[]", "as in the inventory", "leave it as it is")
 
 
 def is_answer(value: Any) -> bool:

@@ -14,11 +14,12 @@ from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.utils.vars import load_extra_vars
 
-from ...module_utils._model.errors import bad_input
+from ...module_utils._model.errors import Refusal, bad_input
 from ...module_utils._request.specs import SPECS
+from .._output.delivery import Audience, parse_audience
 from . import survey
 from .request import HostRequest, make_request
-from .settings import ENVIRONMENT, PREFIX, ROLE_DEFAULTS, Lookup, setting_of, variable_of
+from .settings import ENVIRONMENT, PREFIX, ROLE_DEFAULTS, Lookup, setting_of, typed_setting, variable_of
 
 _DEFAULTS_KEYS = {"group/cleanslate.gpu.proxmox": "", **{f"cleanslate.gpu.{name}": name for name in reversed(SPECS)}}
 
@@ -31,7 +32,7 @@ def reader(variables: Mapping[str, Any], templar: Any) -> Lookup:
         try:
             return templar.template(variables[name]) if name in variables else None
         except AnsibleError as error:
-            secret = name.removeprefix(PREFIX) in ENVIRONMENT or name in ("gpu_launch_env", "gpu_reset_notify")
+            secret = name.removeprefix(PREFIX) in ENVIRONMENT or name.endswith(("launch_env", "notify", "notify_users"))
             raise bad_input(f"{name} cannot be evaluated" + ("" if secret else f": {error}")) from None
 
     return variable
@@ -78,7 +79,30 @@ class ControllerAction(ActionBase):
 
         With `only`, no other settings are read.
         """
-        variables, variable = self.variables_of(host)
+        answered, setting = self._lookups(host)
+        chosen: Lookup = setting if only is None else lambda name: setting(name) if name in only else None
+        request = make_request(host, answered, chosen, defaults, os.environ)
+        request.asks_every_node = self._is_given_to_the_playbook("vmid", "vmid")
+        request.changes_retries = self._is_given_to_the_playbook("launch_retries", "gpu_launch_retries")
+        return request
+
+    def audience(self, host: str) -> Audience:
+        """Return who gets the messages about the containers that have this host's settings."""
+        _, setting = self._lookups(host)
+        notify = typed_setting("notify", setting)
+        try:
+            return parse_audience(notify, typed_setting("notify_users", setting))
+        except Refusal:  # a pass that was refused for it still tells of the runs that are down
+            return parse_audience(notify, None)
+
+    def _is_given_to_the_playbook(self, name: str, own_name: str) -> bool:
+        """Tell whether a variable's value is not the inventory's. A survey's blank answer leaves it to that."""
+        is_typed = own_name in self.extra or survey.is_answer(self.extra.get(survey.PREFIX + name))
+        return is_typed or own_name not in self.outside_the_play
+
+    def _lookups(self, host: str) -> tuple[Lookup, Lookup]:
+        """Return the functions that give a host's variable and its setting, by name. A survey's answer comes first."""
+        variables, variable = self._variables_of(host)
         weak = self._module_defaults
 
         def answered(name: str, own_name: str) -> Any:
@@ -91,19 +115,12 @@ class ControllerAction(ActionBase):
             return None if left_blank or untouched else variable(own_name)
 
         def setting(name: str) -> Any:
-            if only is not None and name not in only:
-                return None
             value = answered(name, variable_of(name))
             return weak[name] if name in weak and value in (None, "") else value
 
-        request = make_request(host, lambda name: answered(name, name), setting, defaults, os.environ)
-        typed = {"vmid", survey.PREFIX + "vmid"} & self.extra.keys()
-        request.asks_every_node = bool(typed) or "vmid" not in self.outside_the_play
-        typed = {"gpu_launch_retries", survey.PREFIX + "launch_retries"} & self.extra.keys()
-        request.changes_retries = bool(typed) or "gpu_launch_retries" not in self.outside_the_play
-        return request
+        return (lambda name: answered(name, name)), setting
 
-    def variables_of(self, host: str) -> tuple[Mapping[str, Any], Lookup]:
+    def _variables_of(self, host: str) -> tuple[Mapping[str, Any], Lookup]:
         """Return a host's variables, and the function that evaluates one of them."""
         if host == self.host:
             return self.variables, self.variable

@@ -15,13 +15,14 @@ from .._input import survey
 _THE_WAY = ("gpu_reset_via", "gpu_reset_node")
 _TOP = Path(__file__).resolve().parents[3]
 _TEMPLATES = {
-    "reset_training_node.yml": "GPU reset",
-    "reset_fleet.yml": "GPU fleet reset",
-    "prelaunch.yml": "GPU pre-launch",
-    "relaunch.yml": "GPU gate and launch",
-    "gpu_status.yml": "GPU status",
-    "gpu_runs.yml": "GPU runs",
-    "watchdog.yml": "GPU watchdog",
+    "reset_training_node.yml": 'the template "GPU reset"',
+    "reset_fleet.yml": 'the template "GPU fleet reset"',
+    "prelaunch.yml": 'the template "GPU pre-launch"',
+    "relaunch.yml": 'the workflow "GPU gate and launch"',
+    "gpu_status.yml": 'the template "GPU status"',
+    "gpu_runs.yml": 'the template "GPU runs"',
+    "gpu_history.yml": 'the template "GPU history"',
+    "watchdog.yml": 'the template "GPU watchdog"',
 }
 
 
@@ -29,9 +30,18 @@ class Adviser:
     """Spells advice for the way in which this playbook was started."""
 
     def __init__(
-        self, variables: Mapping[str, Any], arguments: Mapping[str, Any], extra_variables: Mapping[str, Any]
+        self,
+        variables: Mapping[str, Any],
+        arguments: Mapping[str, Any],
+        extra_variables: Mapping[str, Any],
+        *,
+        from_any_folder: bool = False,
     ) -> None:
-        """`arguments` are those of the command line, and `extra_variables` what its -e options have set."""
+        """`arguments` are those of the command line, and `extra_variables` what its -e options have set.
+
+        The reader of a message is not in the playbook's folder, and needs commands that work `from_any_folder`.
+        """
+        self._from_any_folder = from_any_folder
         self._under_awx = bool(survey.job_of(variables))
         self._has_one_host = len(variables["groups"]["all"]) == 1
         words = ["ansible-playbook"]
@@ -44,7 +54,7 @@ class Adviser:
         # A file may have the credentials. What was typed beside it is not repeated, but for the way to the target.
         for typed in arguments.get("extra_vars") or ():
             if typed.startswith("@"):
-                words += ["-e", typed]
+                words += ["-e", f"@{os.path.abspath(os.path.expanduser(typed[1:]))}" if from_any_folder else typed]
         self._start = words
         self._way = {name: str(extra_variables[name]) for name in _THE_WAY if name in extra_variables}
 
@@ -57,11 +67,11 @@ class Adviser:
 
         def command(wanted: Playbook) -> list[str]:
             if wanted["host"]:
-                return [*bare_command(wanted)[:-1], _path_of(wanted["name"])]
+                return [*bare_command(wanted)[:-1], self._path_of(wanted["name"])]
             # Another node may have the same id, and only these hosts have the container's own settings.
             is_limited = owners and wanted["variables"].get("vmid", "") == vmid and not self._has_one_host
             limit = ["--limit", ",".join(dict.fromkeys(owners))] if is_limited else []
-            return [*self._start, *limit, _path_of(wanted["name"])]
+            return [*self._start, *limit, self._path_of(wanted["name"])]
 
         return Terminal(command, vmid or "VMID").spell(parts)
 
@@ -76,12 +86,11 @@ class Adviser:
         way = {"gpu_reset_via": "host"} if row.get("backend") == "host" else self._way
         return {**part, "variables": {**own, **way, **part["variables"]}}
 
-
-def _path_of(playbook: str) -> str:
-    if not (_TOP / "collections").is_dir():  # only a clone has that folder
-        return f"cleanslate.gpu.{playbook.removesuffix('.yml')}"
-    path = _TOP / playbook
-    return min(os.path.relpath(path), str(path), key=len)
+    def _path_of(self, playbook: str) -> str:
+        if not (_TOP / "collections").is_dir():  # only a clone has that folder
+            return f"cleanslate.gpu.{playbook.removesuffix('.yml')}"
+        path = str(_TOP / playbook)
+        return path if self._from_any_folder else min(os.path.relpath(path), path, key=len)
 
 
 def _for_awx(part: Part, vmid: str) -> str:
@@ -91,7 +100,7 @@ def _for_awx(part: Part, vmid: str) -> str:
     if part["kind"] == "variables":
         return _named(part["values"])
     if part["kind"] == "playbook":
-        template = f'the template "{_TEMPLATES[part["name"]]}"' if part["name"] in _TEMPLATES else part["name"]
+        template = _TEMPLATES.get(part["name"], part["name"])
         return f"{template} (with {_named(part['variables'])})" if part["variables"] else template
     value = part["value"]
     return {

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Sending messages through Apprise. A URL is a secret, so it is only ever named by its place in the list."""
+"""Sending messages through Apprise. A URL is a secret, so it is only ever named by its place in a variable."""
 
 from __future__ import annotations
 
@@ -9,67 +9,154 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ...module_utils._model.advice import install
 from ...module_utils._model.errors import bad_input
+from ...module_utils._model.row_types import Receipt
+from . import quoting
 from .messages import Message
 
-_SECONDS = 20
+_SECONDS = 20  # for one message, and after which no further one is begun
+_MOST_TRIES = 3
 _NEXT_URL = r"[\s,]+(?=[A-Za-z][\w+.-]*://)"
+_USER_NAME = re.compile(r"[\w.@$\\-]{1,64}")
+# Apprise accepts a URL of these services that names nobody, and then fails at each message.
+_ADDRESSEES = {"ntfy": ("topics", "topic"), "E-Mail": ("targets", "valid address")}
+_HOW_TO_WRITE_ONE = (
+    "write it as Apprise's documentation shows, such as ntfys://HOST/TOPIC; a webhook is jsons://HOST/PATH"
+)
 
 
-class Sent(NamedTuple):
-    """What became of some messages."""
+class Destination(NamedTuple):
+    """One URL, and the words that stand for it in any output."""
 
-    arrived: list[list[str] | None]  # for each: None if it has reached every URL, else the digests of those it has
-    warnings: list[str]
+    url: str
+    label: str
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.url.encode()).hexdigest()[:8]
 
 
-def parse_urls(value: Any) -> list[str]:
-    """Return those of a list, or of a text with commas or spaces between them. Refuse one that Apprise would."""
+class Audience(NamedTuple):
+    """Who gets all messages about a container, and who gets those about one user's jobs."""
+
+    of_all: list[Destination]
+    by_user: dict[str, list[Destination]]
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.of_all or any(self.by_user.values()))
+
+    def of(self, user: str | None) -> list[Destination]:
+        return [*self.of_all, *self.by_user.get(user or "", ())]
+
+
+@dataclass
+class Letter:
+    """One message, with the digests of the URLs where it has arrived, and one for each try."""
+
+    message: Message
+    destinations: Sequence[Destination]
+    sent_to: list[str]
+    tried_at: list[str]
+
+    def is_due_at(self, destination: Destination) -> bool:
+        digest = destination.digest
+        is_meant = any(own.digest == digest for own in self.destinations)
+        return is_meant and digest not in self.sent_to and self.tried_at.count(digest) < _MOST_TRIES
+
+    def receipt(self) -> Receipt | None:
+        """Return what the node is to remember, or None if nothing is left to try."""
+        is_due = any(map(self.is_due_at, self.destinations))
+        return {"sent_to": list(self.sent_to), "tried_at": list(self.tried_at)} if is_due else None
+
+
+def parse_audience(notify: Any, notify_users: Mapping[str, Any] | None) -> Audience:
+    """Check the values of gpu_reset_notify and gpu_reset_notify_users."""
+    by_user = {}
+    for user, urls in (notify_users or {}).items():
+        if not _USER_NAME.fullmatch(user):  # it may be a piece of a URL, so it is not shown
+            raise bad_input("gpu_reset_notify_users has a key that is no user's name", "write it as {alice: URL}")
+        by_user[user] = _destinations(urls, f"gpu_reset_notify_users, for {user}")
+    return Audience(_destinations(notify, "gpu_reset_notify"), by_user)
+
+
+def _destinations(value: Any, variable: str) -> list[Destination]:
+    """Return the URLs of a list, or of a text with commas or spaces between them. Refuse one that cannot work."""
     items = value if isinstance(value, list) else [value]
     urls = [url for item in items if item is not None for url in re.split(_NEXT_URL, str(item).strip(" ,\r\n")) if url]
     for number, url in enumerate(urls, 1):
-        if not _apprise().Apprise().add(url):
-            advice = (
-                "write it as Apprise's documentation shows, such as ntfys://HOST/TOPIC; a webhook is jsons://HOST/PATH"
-            )
-            raise bad_input(f"gpu_reset_notify: URL {number} of {len(urls)} is none that Apprise knows", advice)
-    return urls
+        service = _service(url)
+        if service is None:
+            raise bad_input(f"{variable}: URL {number} of {len(urls)} is none that Apprise knows", _HOW_TO_WRITE_ONE)
+        attribute, noun = _ADDRESSEES.get(str(service.service_name), ("", ""))
+        if not getattr(service, attribute, True):
+            raise bad_input(f"{variable}: URL {number} of {len(urls)} names no {noun}", _HOW_TO_WRITE_ONE)
+    return [Destination(url, f"{variable}: URL {number}") for number, url in enumerate(urls, 1)]
 
 
-def deliver(urls: Sequence[str], messages: Sequence[tuple[Message, Sequence[str]]]) -> Sent:
-    """Send each message to the URLs whose digests it does not come with. One URL that hangs holds up no other."""
-    arrived = [set(earlier) for _, earlier in messages]
-    digests = [hashlib.sha256(url.encode()).hexdigest()[:8] for url in urls]
-
-    def send(url: str, digest: str) -> None:
-        sender = _apprise().Apprise(url)
-        for (message, _), places in zip(messages, arrived):
-            if digest not in places and sender.notify(message.body, message.title, message.level, body_format="text"):
-                places.add(digest)
-
-    threads = [threading.Thread(target=send, args=pair, daemon=True) for pair in zip(urls, digests)]
-    deadline = time.monotonic() + _SECONDS
+def deliver(letters: Sequence[Letter]) -> list[str]:
+    """Send the letters, note in each how that went, and return warnings. One URL that hangs holds up no other."""
+    destinations = {place.digest: place for letter in letters for place in reversed(letter.destinations)}
+    due = {place: [letter for letter in letters if letter.is_due_at(place)] for place in destinations.values()}
+    began = time.monotonic()
+    threads = [
+        threading.Thread(target=_send, args=(place, own, began + _SECONDS), daemon=True) for place, own in due.items()
+    ]
     for thread in threads:
         thread.start()
     for thread in threads:
-        thread.join(max(0, deadline - time.monotonic()))
-    reached = [sorted(places) for places in arrived]
-    warnings = [
-        f"gpu_reset_notify: URL {number} has failed, or not answered within {_SECONDS} s; the next run tries again"
-        for number, digest in enumerate(digests, 1)
-        if not all(digest in places for places in reached)
-    ]
-    return Sent([None if set(digests) <= set(places) else places for places in reached], warnings)
+        thread.join(max(0, began + 2 * _SECONDS - time.monotonic()))
+    return [warning for place, own in due.items() if (warning := _warning(place, own))]
+
+
+def _send(destination: Destination, letters: Sequence[Letter], last_start: float) -> None:
+    apprise, service = _apprise(), _service(destination.url)
+    body_format, quote = quoting.for_service(str(service.service_name), _default_format(service))
+    service.notify_format = getattr(apprise.NotifyFormat, body_format.upper())
+    service.socket_connect_timeout = service.socket_read_timeout = _SECONDS
+    sender = apprise.Apprise()
+    sender.add(service)
+    for letter in letters:
+        if time.monotonic() >= last_start:
+            return
+        title, level = letter.message.title, letter.message.level
+        body = quoting.body(letter.message, quote, service.body_maxlen - len(title) - len("\r\n\r\n"))
+        letter.tried_at.append(destination.digest)  # first, as the answer may never come
+        if sender.notify(body, title, level):
+            letter.sent_to.append(destination.digest)
+
+
+def _default_format(service: Any) -> str:
+    """Return the name of the service's format. Apprise has had a text, then an enum, and now a list of them."""
+    formats = service.notify_format
+    first = formats[0] if isinstance(formats, (list, tuple)) else formats
+    return str(getattr(first, "value", first))
+
+
+def _warning(destination: Destination, letters: Sequence[Letter]) -> str:
+    missing = [letter for letter in letters if destination.digest not in letter.sent_to]
+    failed = f"{destination.label} has failed, or not answered within {_SECONDS} s"
+    if not all(letter.is_due_at(destination) for letter in missing):
+        return f"{failed}; after {_MOST_TRIES} tries, a message to it is dropped"
+    if any(destination.digest in letter.tried_at for letter in missing):
+        return f"{failed}; the next pass or reset tries again"
+    return f"{destination.label} is slow; the next pass or reset sends the other messages" if missing else ""
+
+
+def _service(url: str) -> Any:
+    """Return Apprise's object for the URL, or None."""
+    return _apprise().Apprise.instantiate(url)
 
 
 def _apprise() -> Any:
     try:
         apprise = importlib.import_module("apprise")
     except ImportError:
-        raise bad_input("gpu_reset_notify needs the Python library apprise", [install("apprise")]) from None
+        raise bad_input("messages need the Python library apprise", [install("apprise")]) from None
     logging.getLogger("apprise").disabled = True  # it quotes URLs
     return apprise

@@ -1,15 +1,17 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The report in Prometheus' text format. No label has a text that a container chose."""
+"""The report in Prometheus' text format. The label `user` is the only one whose text a container chose."""
 
 from __future__ import annotations
 
 import calendar
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...module_utils._model.jobs import State
 from ...module_utils._model.row_types import JobRow, Row
+from ...module_utils._model.runs import RunState
 from ...module_utils._model.text import TIME_FORMAT
 from .report import Report
 
@@ -25,10 +27,13 @@ _HELP = {
     "container_left_down": "Whether a restart of ours has stopped it, and not started it.",
     "container_unverifiable": "Whether its cards could not be read or verified.",
     "runs_given_up": "Whether the watchdog has given up on a run there.",
+    "runs": "Runs that the node has a record of, by state.",
     "host_reachable": "Whether the host answered.",
     "container_restarted": "Whether this run restarted it.",
     "container_broken_cards": "Cards that are lost, unfit or unreadable.",
     "card_used_bytes": "Memory in use at the last reading.",
+    "cards_held": "Cards on which the user has a job or a leftover.",
+    "cards_unused": "Those of the cards on which all that the user has is unused, hung or a leftover.",
     "jobs": "Jobs that the run left, by state.",
     "job_quiet_seconds": "The longest time for which one of those jobs is proven not to have moved.",
     "job_unused_seconds": "The longest time for which one of those jobs is proven to have left its cards unused.",
@@ -37,6 +42,9 @@ _HELP = {
     "ended_jobs": "Jobs that this run ended, by state.",
 }
 _STATES = (*(state.value for state in State), "leftover")
+_USER_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,31}")
+_MOST_USERS = 16  # in one container
+_OTHER_USERS = "(other)"
 
 Sample = tuple[str, dict[str, Any], float]
 
@@ -50,6 +58,7 @@ def text(report: Report, *, finished: bool = True) -> str:
     if finished:
         samples.append(("run_duration_seconds", {}, report["seconds"]))
     samples += [each for row in report["containers"] if row["state"] != "skipped" for each in _of_row(row)]
+    samples += [sample for row in report["containers"] for sample in _of_runs(row)]
     samples += _of_hosts(report["containers"])
     lines: dict[str, list[str]] = {name: [] for name in _HELP}
     for name, labels, value in samples:
@@ -70,8 +79,22 @@ def _of_hosts(rows: Sequence[Row]) -> list[Sample]:
     return [("host_reachable", {"host": host}, host not in silent) for host in sorted({row["host"] for row in tried})]
 
 
+def _place_of(row: Row) -> dict[str, Any]:
+    return {"host": row["host"], "vmid": row["vmid"] or row["name"] or "all"}
+
+
+def _of_runs(row: Row) -> Iterator[Sample]:
+    """Count the container's runs. One that is skipped, as it is stopped, may have some too."""
+    if "runs" not in row or (row["state"] == "skipped" and not row["runs"]):
+        return
+    place = _place_of(row)
+    yield "runs_given_up", place, any(run["gave_up"] for run in row["runs"])
+    for state in RunState:
+        yield "runs", {**place, "state": state.value}, sum(run["state"] == state.value for run in row["runs"])
+
+
 def _of_row(row: Row) -> Iterator[Sample]:
-    place = {"host": row["host"], "vmid": row["vmid"] or row["name"] or "all"}
+    place = _place_of(row)
     yield "container_ready", place, row["ready"]
     yield "container_reason_info", {**place, "reason": row["reason"]}, 1
     if row["state"] == "not_reached":
@@ -80,8 +103,6 @@ def _of_row(row: Row) -> Iterator[Sample]:
     if row["state"] != "unreachable":
         yield "container_left_down", place, bool(row.get("left_down"))
         yield "container_unverifiable", place, row["reason"] == "cannot_verify"
-    if row.get("runs"):
-        yield "runs_given_up", place, any(run["gave_up"] for run in row["runs"])
     yield "container_restarted", place, row["action"] == "restarted"
     yield from _of_cards(row, place)
 
@@ -109,13 +130,37 @@ def _of_jobs(every: Sequence[JobRow], left_out: Mapping[str, int], place: dict[s
                 {**place, "state": state},
                 max((job["quiet_seconds"] or 0 for job in left), default=0),
             )
-    yield from _of_idleness([job for job in every if not job["ended"]], place)
+    staying = [job for job in every if not job["ended"]]
+    yield from _of_idleness(staying, place)
+    yield from _of_users(staying, place)
 
 
 def _of_idleness(jobs: Sequence[JobRow], place: dict[str, Any]) -> Iterator[Sample]:
     yield "job_unused_seconds", place, max((job.get("unused_seconds") or 0 for job in jobs), default=0)
     yield "job_card_idle_seconds", place, max((job.get("card_idle_seconds") or 0 for job in jobs), default=0)
     yield "idling_jobs", place, sum(bool(job.get("idles")) for job in jobs)
+
+
+def _of_users(jobs: Sequence[JobRow], place: dict[str, Any]) -> Iterator[Sample]:
+    """Count each user's cards. A card that two users share counts for both."""
+    named = _named_users(jobs)
+    held: dict[str, set[int]] = {}
+    used: dict[str, set[int]] = {}
+    for job in (job for job in jobs if job["gpus"]):
+        user = str(job["user"]) if job["user"] in named else _OTHER_USERS
+        is_unused = not job["live"] or job["state"] == State.HUNG.value or job.get("unused_seconds")
+        held.setdefault(user, set()).update(job["gpus"])
+        used.setdefault(user, set()).update(() if is_unused else job["gpus"])
+    for user, cards in sorted(held.items()):
+        yield "cards_held", {**place, "user": user}, len(cards)
+        yield "cards_unused", {**place, "user": user}, len(cards - used[user])
+
+
+def _named_users(jobs: Sequence[JobRow]) -> list[str]:
+    """Return the names that get series of their own: those that look like names, and only of the largest jobs."""
+    largest_first = sorted(jobs, key=lambda job: (-len(job["gpus"]), -job["used_mib"]))
+    names = dict.fromkeys(job["user"] or "" for job in largest_first)
+    return list(filter(_USER_NAME.fullmatch, names))[:_MOST_USERS]
 
 
 def _escaped(value: str) -> str:

@@ -58,7 +58,8 @@ def _whole_run_settings(request: HostRequest) -> dict[str, Any]:
 def _calls(run: PlayRun, checked: Sequence[Mapping[str, Any]], inventory: Inventory) -> list[Call]:
     own = {each["host"]: each["request"] for each in checked}
     requests = {host: HostRequest(**request) for host, request in {**checked[0]["neighbours"], **own}.items()}
-    if run.kind.gives_orders and not any(map(_names_a_target, requests.values())):
+    needs_no_vmid = run.kind.gives_orders or run.playbook == "gpu_history"
+    if needs_no_vmid and not any(map(_names_a_target, requests.values())):
         requests = {host: replace(request, vmids=[ALL], asks_every_node=False) for host, request in requests.items()}
     calls = make_calls(requests, inventory, shared=bool(run.playbook), launches=run.launches or run.kind.gives_orders)
     if not calls and (run.playbook or not run.has_other_hosts):

@@ -6,10 +6,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict
 
 from ...module_utils._model.errors import Problem, Reason, Refusal
-from ...module_utils._model.row_types import Row
+from ...module_utils._model.row_types import Event, Row
 from ...module_utils._model.seam import Handover, RoleInput
 from . import arguments, moves
 from .answers import Answer, answer_to, rows_in, with_answer, with_reset_from_inside
@@ -17,10 +17,19 @@ from .calls import Call
 from .inventory import Inventory
 from .meeting import Meeting
 from .rounds import Rounds
-from .rows import title
 from .run import PURGE, RESET, PlayRun
 
 _FROM_INSIDE = ("lookup", "release", "restart", "recheck")
+
+
+class News(TypedDict):
+    """An event that a node has handed out to be delivered, with where it comes from."""
+
+    event: Event
+    row: Row  # only the keys that say which container it is
+    key: str  # by which the node knows the container
+    owners: list[str]  # the inventory hosts that have asked for it
+    settings_of: str
 
 
 class HostProgress:
@@ -96,20 +105,26 @@ class HostProgress:
         ]
         return calls + [with_answer(call, self._answer("moved", at), {}) for at, call in self._journeys(calls).items()]
 
-    def events(self) -> list[dict[str, Any]]:
-        """Return what the nodes have handed out to be delivered, each with where it comes from."""
+    def events(self) -> list[News]:
+        """Return what the nodes have handed out. In a pass that outlasts its lease, an event comes twice."""
         return [
             {
-                **event,
-                "host": call.host,
+                "event": event,
+                "row": {
+                    "host": call.host,
+                    "node": row["node"],
+                    "vmid": row["vmid"],
+                    "name": row["name"],
+                    "backend": row.get("backend", ""),
+                },
                 "key": call.key_on_target(key),
-                "place": title(row),
+                "owners": list(call.owners_of(key)),
                 "settings_of": call.settings_of,
             }
             for call in self.calls()
             if call.answered and (self.run.kind.gives_orders or not self.error)
             for key, row in call.rows.items()
-            for event in Handover.of(row).events
+            for event in {event["id"]: event for event in Handover.of(row).events}.values()
         ]
 
     @cached_property

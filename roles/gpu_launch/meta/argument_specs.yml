@@ -48,7 +48,6 @@ argument_specs:
         description: The run's name, at its launch and in C(gpu_runs.yml). By default it is the name of its script.
         type: raw
       gpu_run_state:
-        description: For C(gpu_runs.yml), what is to become of the run that C(gpu_run) names. V(absent) stops it and
-          forgets it.
+        description: For C(gpu_runs.yml), what is to become of the run that C(gpu_run) names. It is V(started),
+          V(stopped), V(restarted), or V(absent), which stops the run and forgets it.
         type: str
-        choices: [started, stopped, restarted, absent]

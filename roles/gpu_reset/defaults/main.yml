@@ -17,3 +17,4 @@ gpu_reset_start_stopped: false
 gpu_reset_boot_command:
 gpu_reset_remote_restart: false
 gpu_reset_notify:
+gpu_reset_notify_users:

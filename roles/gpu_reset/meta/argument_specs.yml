@@ -79,3 +79,7 @@ argument_specs:
       gpu_reset_notify:
         description: Apprise URLs to tell of each event, from the controller. They are secrets.
         type: raw
+      gpu_reset_notify_users:
+        description: Apprise URLs by the name of a container's user, who gets the messages about their own jobs.
+          They are secrets.
+        type: raw
