@@ -357,7 +357,7 @@ def test_a_chat_gets_the_text_as_it_stands_in_one_block_that_mentions_nobody(pos
     assert chat != "discord" or len(text) <= 2000
 
 
-@settings(derandomize=True)
+@settings(derandomize=True, deadline=None, database=None, max_examples=200)
 @given(st.lists(st.sampled_from(["`", "``", "@", "here", "<", "!", "\n", "a", " ", "&"])), st.integers(100, 400))
 def test_no_text_leaves_its_code_block_or_its_room(pieces, room):
     text = "".join(pieces)

@@ -39,13 +39,18 @@ def list_runs(session: Session, target: Target, outcome: Outcome) -> None:
         raise failure
     outcome.handover.is_busy = was_busy or records.is_busy(target.vmid)
     if is_a_pass and not (failure or outcome.handover.is_busy):
-        for look in (look for look in looks if look.run.wanted):
-            looking.remember(look.run, look)
-        if observer and request.role.notifies:
-            outcome.notices = notices.in_a_pass(looks, observer)
+        _take_note(looks, observer, outcome)
     show_runs(outcome, [look for look in looks if request.run.name in ("", look.run.name)])
     if failure and not isinstance(failure, NotATarget):
         raise failure
+
+
+def _take_note(looks: Sequence[RunLook], observer: Observer | None, outcome: Outcome) -> None:
+    """Store what a pass has learnt of the watched runs, and prepare its notices about unused cards."""
+    for look in (look for look in looks if look.run.wanted):
+        looking.remember(look.run, look)
+    if observer:
+        outcome.notices = notices.in_a_pass(looks, observer)
 
 
 class Survey(NamedTuple):

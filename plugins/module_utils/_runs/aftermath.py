@@ -33,8 +33,7 @@ def after_reset(target: Target, request: Request, outcome: Outcome) -> None:
     wanted = [run for run in runs if run.wanted and (takes_all or run.attempt.stopped_by)]
     for look in look_at(wanted, target, request, None):
         if look.run.attempt.stopped_by:
-            causes = (job["ended_because"] for job in outcome.ended.rows_with({}) if job["run"] == look.run.name)
-            tell_of_stop(look, outcome, ", as ".join(filter(None, (look.standing.why, next(causes, None)))))
+            tell_of_stop(look, outcome, look.standing.why + _cause_of_end(look.run, outcome))
         elif look.standing.state in DOWN:
             tell_of_stop(look, outcome, f"{look.standing.why}, and then {asker} has cleared its cards")
 
@@ -46,6 +45,12 @@ def note_stop(run: Run, asker: str) -> None:
         if stored:
             stored.mark_stopped(asker, time.time())
     members.remove_cgroup(run.attempt.cgroup)
+
+
+def _cause_of_end(run: Run, outcome: Outcome) -> str:
+    """Return the rest of the sentence that says who has ended the run, if it was ended as hung or unused."""
+    causes = (job["ended_because"] for job in outcome.ended.rows_with({}) if job["run"] == run.name)
+    return next((f", as {cause}" for cause in causes if cause), "")
 
 
 def after_launch(new: Run, target: Target, request: Request, outcome: Outcome) -> None:

@@ -57,8 +57,7 @@ def text(report: Report, *, finished: bool = True) -> str:
         samples += [("run_timestamp_seconds", {}, began + report["seconds"]), ("run_failed", {}, failed)]
     if finished:
         samples.append(("run_duration_seconds", {}, report["seconds"]))
-    samples += [each for row in report["containers"] if row["state"] != "skipped" for each in _of_row(row)]
-    samples += [sample for row in report["containers"] for sample in _of_runs(row)]
+    samples += [sample for row in report["containers"] for sample in (*_of_row(row), *_of_runs(row))]
     samples += _of_hosts(report["containers"])
     lines: dict[str, list[str]] = {name: [] for name in _HELP}
     for name, labels, value in samples:
@@ -94,6 +93,8 @@ def _of_runs(row: Row) -> Iterator[Sample]:
 
 
 def _of_row(row: Row) -> Iterator[Sample]:
+    if row["state"] == "skipped":
+        return
     place = _place_of(row)
     yield "container_ready", place, row["ready"]
     yield "container_reason_info", {**place, "reason": row["reason"]}, 1

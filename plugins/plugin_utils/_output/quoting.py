@@ -14,7 +14,7 @@ from .messages import Message
 # By Apprise's names. These show plain text, and act on nothing in it.
 _PLAIN_SERVICES = ("E-Mail", "JSON", "XML", "Form", "ntfy", "Gotify", "Pushover", "Pushbullet", "Syslog")
 # Chats act on these even in a code block. A space after the first character makes each of them plain text.
-_LIVE = re.compile(r"`(?=``)|@(?=(?:everyone|here|all|channel|room)\b)|<(?=[@#!]|at>|users/)", re.IGNORECASE)
+_LIVE = re.compile(r"`(?=``)|@(?=everyone|here|(?:all|channel|room)(?![a-z]))|<(?=[@#!]|at>|users/)", re.IGNORECASE)
 _SHORTEST_BODY = 40
 
 
