@@ -67,7 +67,7 @@ containers:
   elements: dict
   sample: [{node: pve1, vmid: 200}]
 reason:
-  description: The reason code, such as V(launched), V(running), V(no_run) or V(busy).
+  description: The reason code, such as V(clean), V(busy) or V(cannot_verify).
   returned: always
   type: str
   sample: launched

@@ -47,7 +47,7 @@ containers:
   elements: dict
   sample: [{node: pve1, vmid: 200}]
 reason:
-  description: The reason code, such as V(running), V(finished), V(retry_due) or V(gave_up).
+  description: The reason code, such as V(clean), V(busy) or V(cannot_verify).
   returned: always
   type: str
   sample: running

@@ -24,6 +24,8 @@ _EXIT_NOISE = re.compile(
     rf"{_RANK}(?:wandb:|\[W\d|=+$|.*\w+Warning: |\s+warnings\.warn\(|CUDA kernel errors might|For debugging consider"
     r"|Compile with `TORCH_USE_CUDA_DSA|Search for `cudaError|Set the environment variable HYDRA_FULL_ERROR)"
 )
+# A progress bar that is cut short draws itself once more, below the error.
+_UNFINISHED_BAR = re.compile(r"(?<!\d)\d\d?%\|[^|]*\| *\d+/\d+ \[")
 # torchrun ends the other ranks with SIGTERM whenever one fails, so only its root cause tells.
 _ROOT_CAUSE = re.compile(
     r"^Root Cause \(first observed failure\):\n(?:[\[ ].*\n)*? +exitcode +: (-?\d+).*(?:\n[ -].*)*\Z",
@@ -125,6 +127,8 @@ def read_log_end(lines: Sequence[str], echoes: Sequence[str] = (), *, is_cut_sho
     With `is_cut_short`, the output goes to a reader such as `head`, so a broken pipe is no error.
     """
     own = [line for line in lines if not (_EXIT_NOISE.match(line) or line.startswith(tuple(echoes)))]
+    if own and _UNFINISHED_BAR.search(own[-1]):
+        own.pop()
     if not own:
         return LogEnd.NOTHING
     text = "\n".join(own)

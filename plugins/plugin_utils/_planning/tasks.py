@@ -85,7 +85,7 @@ def _is_live(parts: Sequence[Part]) -> bool:
 
 def _retry_task(run_id: str, parts: Sequence[Part], refusal: Problem | None) -> Task:
     task = _task(run_id, RETRY, parts, behind(parts) or parts)
-    task.obstacle = refusal or _incomplete(parts)
+    task.obstacle = refusal or _incomplete(parts) or _paused_part(parts)
     if task.obstacle or not task.whole["retry_due"]:
         task.stage = NOTE
     elif _is_live(parts) and task.whole["state"] == RunState.STUCK.value and not behind(parts):
@@ -169,6 +169,15 @@ def _incomplete(parts: Sequence[Part]) -> Problem | None:
         forget,
     ]
     return problem_of(Refusal(Reason.CANNOT_VERIFY, f"its part in {listing(places)} was not reached", advice))
+
+
+def _paused_part(parts: Sequence[Part]) -> Problem | None:
+    """Return the obstacle that a paused part is to the retry of the others, as we never end a paused one."""
+    paused = [part for part in parts if part.state is RunState.PAUSED]
+    if not paused:
+        return None
+    message = f"its part in {paused[0].place} is paused, as {paused[0].row['why']}"
+    return problem_of(Refusal(Reason.BUSY, message, "a later pass tries again"))
 
 
 def advance(task: Task, parts: Sequence[Part], *, check_mode: bool) -> None:

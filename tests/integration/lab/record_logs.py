@@ -67,7 +67,7 @@ def record(program, end, folder):
     status = process.wait()
     text = log.read_bytes().decode().replace(sys.prefix, "/opt/venv").replace(sys.base_prefix, "/usr")
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.replace(str(folder), "/home/alice").split("\n")]
-    shown = "\n".join(lines[-70:]).replace(os.uname().nodename, "train")
+    shown = "\n".join(lines[-200:]).replace(os.uname().nodename, "train")
     (LOGS / f"{program}-{end}.{status if status >= 0 else 128 - status}.{state}.log").write_text(shown)
 
 
