@@ -13,7 +13,7 @@ from ansible import context
 
 from ..module_utils._model.errors import Reason, Refusal, problem_of
 from ..plugin_utils._input.variables import ControllerAction
-from ..plugin_utils._output import artifacts, files, run_lines, summary, verdicts
+from ..plugin_utils._output import across, artifacts, files, run_lines, summary, verdicts
 from ..plugin_utils._output import report as reports
 from ..plugin_utils._output.advice import Adviser
 from ..plugin_utils._output.terminal import show
@@ -42,14 +42,14 @@ class ActionModule(ControllerAction):
         inventory, adviser = Inventory(self.variables["groups"]), Adviser(self.variables, context.CLIARGS, self.extra)
         run, calls = self._whole_run(inventory)
         entries = reports.entries_of(calls, run, inventory, adviser)
-        all_rows = [entry.row for entry in entries]
+        runs = run_lines.runs_in([entry.row for entry in entries])
+        all_rows = across.as_wholes([entry.row for entry in entries], runs)
         report, paths = reports.build(all_rows, run, adviser.spell), {}
         try:
             files.write(paths := files.paths(self.variable), report)
         except Refusal as refusal:
             run.error, paths = run.error or problem_of(refusal), {}
             report = reports.build(all_rows, run, adviser.spell)
-        runs = run_lines.runs_in(all_rows) if run.playbook == "gpu_runs" else []
         text, whole = (
             summary.of_run(report, list(paths.values()), runs, run.settings.get("run")),
             bool(run.playbook or self._task.args["whole"]),

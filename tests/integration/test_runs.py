@@ -40,7 +40,7 @@ def test_the_playbook_lists_shows_stops_and_starts_a_run(lab, node, ct, launch):
     started = lab.play("gpu_runs.yml", gpu_run="bert", gpu_run_state="started", gpu_launch_retries=5)
     assert started.status == 0, started
     assert "5 retries left" in started.output
-    assert "with gpu_runs.yml, as root@pam has ended it" in started.output
+    assert "with gpu_runs.yml, as root@pam" in started.output
     assert node.used() == [1024, 1024]
     assert len(other.pids) == 1
     assert told(node) == ["ended"]

@@ -52,6 +52,7 @@ def _add_runs(session: Session, target: Target, outcome: Outcome, observer: Obse
     runs = records.of(target, may_write=not session.request.check_mode)
     if looks := looking.look_at(runs, target, session.request, observer):
         outcome.add({"runs": list(map(run_rows.row, looks))})
+        outcome.handover.runs = {look.run.name: vars(run_rows.facts(look)) for look in looks}
 
 
 def _are_all_healthy(seen: Observation) -> bool:

@@ -193,11 +193,7 @@ class RunAction:
             was_alive = self._is_alive(look)
             if was_alive:
                 aftermath.note_stop(run, asker)
-            why = (
-                f"{asker} has ended it"
-                if was_alive
-                else f"{look.standing.why}, and then {asker} has stopped it for good"
-            )
+            why = f"it was ended by {asker}" if was_alive else f"{look.standing.why}, and was given up by {asker}"
             telling.tell_of_stop(look, self._outcome, why, tells=self.order.tells)
         if self.order.wish == ABSENT and self._may(f"forget {run.name}"):
             records.forget(run)

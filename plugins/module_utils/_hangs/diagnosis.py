@@ -93,6 +93,7 @@ class Diagnosis:
             untimed_waits=watch.untimed_waits,
             has_kernel=any(member.kernel for member in signs.members),
             serves=any(map(states.serves, signs.members)),
+            missing_ranks=watch.missing_ranks,
             has_ranks_elsewhere=bool(signs.ranks_elsewhere),
             is_out_of_reach=job.abandoned and watch.is_out_of_reach(),
         )

@@ -4,35 +4,89 @@
 from __future__ import annotations
 
 import os
+import re
 import socket
+import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from .._linux import children, sockets, syscalls
 from .._model.processes import Process
 
 _RAS_PORT = 28028  # NCCL has this service from 2.24 on, and PyTorch from 2.7
-_SECONDS = 2
-_MOST_BYTES = 1 << 16
+_SECONDS = 8  # it waits 5 s for a rank that is silent, and only then answers
+_PAUSE_SECONDS = 0.2
+_MOST_BYTES = 1 << 18
+
+_GROUP = re.compile(r"^ *(?P<group>\d+) +\d+ +\d+ +[\d-]+ +(?P<size>\d+) +\d+ +[A-Z]", re.MULTILINE)
+_TROUBLE = re.compile(
+    r"^#(?P<group>\d+)-\d+ \(\w+\) (?P<kind>MISMATCH|INCOMPLETE)\n(?P<lines>(?: .*\n)*)", re.MULTILINE
+)
+_RANK = re.compile(r"(?:Rank|The missing rank:) (\d{1,9})\b")
+_COUNT = re.compile(r"launched up to operation (\d{1,20})|not launched any")
 
 
-def counts_differ(ranks: Sequence[Process]) -> bool:
-    """Tell whether NCCL says that some of the job's ranks have begun more collectives than others."""
+class Trouble(NamedTuple):
+    """What NCCL says of the collectives that not all ranks have joined."""
+
+    account: tuple[str, ...] = ()  # in its own words, with its counts; empty if there is none
+    missing_ranks: tuple[int, ...] = ()
+
+
+def ask(ranks: Sequence[Process]) -> Trouble:
+    """Return the trouble that lasts. In a healthy job too the ranks' counts differ, but they move on."""
+    first = parse(_status(ranks))
+    if not first.account:
+        return first
+    time.sleep(_PAUSE_SECONDS)
+    return first if parse(_status(ranks)) == first else Trouble()
+
+
+def parse(status: str) -> Trouble:
+    """Parse the answer to `verbose status`. Only the largest communicators number their ranks as the job does."""
+    sizes = {found["group"]: int(found["size"][:9]) for found in _GROUP.finditer(status)}
+    largest = max(sizes.values(), default=0)
+    troubles = list(_TROUBLE.finditer(status))
+    missing: set[int] = set()
+    for trouble in troubles:
+        if sizes.get(trouble["group"]) == largest:
+            lines = trouble["lines"]
+            missing.update(_behind(lines) if trouble["kind"] == "MISMATCH" else map(int, _RANK.findall(lines)))
+    return Trouble(tuple(trouble[0] for trouble in troubles), tuple(sorted(missing)))
+
+
+def _behind(mismatch: str) -> list[int]:
+    """Return the ranks that have launched the fewest operations, for each kind of operation."""
+    behind = []
+    for operation in mismatch.split("Communicator ranks have different")[1:]:
+        by_count: dict[int, list[int]] = {}
+        ranks: list[int] = []
+        for line in operation.splitlines():
+            if count := _COUNT.search(line):
+                ranks = by_count.setdefault(int(count[1] or 0), [])
+            ranks.extend(map(int, _RANK.findall(line)))
+        behind += by_count[min(by_count)] if by_count else []
+    return behind
+
+
+def _status(ranks: Sequence[Process]) -> str:
+    """Return the answer of the first rank that has the service. Any one answers for all machines."""
     for rank in ranks:
-        for each in sockets.table(rank.thread):
-            if each.listens and each.port == _RAS_PORT and each.name in rank.sockets:
-                return b"MISMATCH" in _status(rank, each)
-    return False
+        for listener in sockets.table(rank.thread):
+            if listener.listens and listener.port == _RAS_PORT and listener.name in rank.sockets:
+                return _answer_of(rank, listener).decode(errors="replace")
+    return ""
 
 
-def _status(rank: Process, listener: sockets.Socket) -> bytes:
-    def ask() -> bytes:
+def _answer_of(rank: Process, listener: sockets.Socket) -> bytes:
+    def read() -> bytes:
         syscalls.setns(os.pidfd_open(rank.pid), syscalls.CLONE_NEWNET)
         with socket.socket(socket.AF_INET6 if listener.is_ipv6 else socket.AF_INET) as service:
             service.connect(("::1" if listener.is_ipv6 else "127.0.0.1", _RAS_PORT))
-            service.sendall(b"status\n")
+            service.sendall(b"verbose status\n")
             return service.makefile("rb").read(_MOST_BYTES)
 
     try:
-        return children.call_all([ask], _SECONDS)[0]
+        return children.call_all([read], _SECONDS)[0]
     except OSError:
         return b""

@@ -6,6 +6,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from .._jobs.grouping import launches_ranks
@@ -141,7 +142,16 @@ class JobWatch:
         members = (self.watched[owner.pid].member for owner in self.job.owners if owner.pid in self.watched)
         spinning = [each for member in members for each in member.threads if each.main and each.wait == wait_kinds.RUNS]
         by_stacks = bool(spinning) and all(each.files and "/torch/distributed/" in each.files[1] for each in spinning)
-        return by_stacks or nccl.counts_differ(self.job.owners)
+        return by_stacks or bool(self._nccl_trouble.account)
+
+    @cached_property
+    def _nccl_trouble(self) -> nccl.Trouble:
+        return nccl.ask(self.job.owners)
+
+    @property
+    def missing_ranks(self) -> tuple[int, ...]:
+        """The ranks for which the job's collective waits, if NCCL names them."""
+        return self._nccl_trouble.missing_ranks if self.signs.in_collective else ()
 
     def _is_shared(self, card: Card) -> bool:
         return bool(card.clients.keys() - self._kin.keys())

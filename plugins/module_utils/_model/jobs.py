@@ -77,6 +77,7 @@ class Findings(NamedTuple):
     has_kernel: bool = False
     serves: bool = False  # a main thread waits for clients, or sleeps while another thread does
     has_ranks_elsewhere: bool = False
+    missing_ranks: tuple[int, ...] = ()  # for which its collective waits, by NCCL's word
     is_out_of_reach: bool = False  # it waits on ports that only the process that started it could know
 
 

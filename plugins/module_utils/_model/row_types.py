@@ -132,6 +132,7 @@ class JobRow(TypedDict, total=False):
     unused_seconds: int | None
     abandoned: bool
     stacks: list[StackRow]
+    missing_ranks: list[int]
     ended: bool | None
     ended_because: str | None
     # Only in the evidence:

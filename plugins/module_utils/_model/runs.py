@@ -13,6 +13,8 @@ from .errors import Problem
 from .processes import Process, ProcessTable
 from .row_types import RunRow
 
+PLAINLY_RUNNING = "it is running"  # the reason of a run of which there is no more to say
+
 
 class RunState(Enum):
     """How a run stands. docs/watchdog.md explains each state."""

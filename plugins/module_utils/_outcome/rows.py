@@ -138,6 +138,7 @@ def job(job: Job, seen: Observation) -> JobRow:
         **_condition(job),
         "abandoned": job.abandoned,
         "stacks": list(job.findings.stacks),
+        "missing_ranks": list(job.findings.missing_ranks),
     }
 
 

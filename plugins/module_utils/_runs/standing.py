@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._model.runs import CHECK, DOWN, OVER, RETRY, Cause, Order, RunState, Standing
+from .._model.runs import CHECK, DOWN, OVER, PLAINLY_RUNNING, RETRY, Cause, Order, RunState, Standing
 from .._model.text import spoken
 from .endings import ASKED_TO_END, Exit, LogEnd, in_words, signal_name
 from .record import Attempt, Run
@@ -74,7 +74,7 @@ def _state(run: Run, sight: Sight, limits: Limits) -> tuple[RunState, str]:
     if sight.is_frozen:
         return RunState.PAUSED, "its container is frozen"
     if any(member.works for member in members):
-        return RunState.RUNNING, "it is running"
+        return RunState.RUNNING, PLAINLY_RUNNING
     if any(member.is_stopped for member in members):
         return RunState.PAUSED, "SIGSTOP has stopped it"
     return _at_rest(run, sight, members, limits)
@@ -105,7 +105,7 @@ def _at_rest(run: Run, sight: Sight, members: Sequence[Activity], limits: Limits
     programs = [member for member in members if not member.is_chores]
     are_hung = bool(programs) and all(_is_hung(member, limits) for member in programs)
     if not all(_is_past_its_limit(member, limits, beside_hung=are_hung) for member in members):
-        return RunState.RUNNING, "it is running"
+        return RunState.RUNNING, PLAINLY_RUNNING
     if not programs:  # as in `train & tensorboard`, or `train; sleep infinity`: the status may never come
         if sight.log_end is LogEnd.ERROR:
             return RunState.CRASHED, "its log ends in an error, and only its helpers are left"
@@ -158,9 +158,9 @@ def _may_be_meant_to_wait(run: Run, programs: Sequence[Activity], *, has_failed:
 def _ending(run: Run, sight: Sight) -> tuple[RunState, str]:
     attempt, exit = run.attempt, sight.exit
     if attempt.stopped_by:
-        return RunState.ENDED, f"{attempt.stopped_by} has ended it"
+        return RunState.ENDED, f"it was ended by {attempt.stopped_by}"
     if attempt.retry_begun:
-        return RunState.STUCK, "a pass has ended it, and has not yet started it again"
+        return RunState.STUCK, "it was ended for a retry, and has not been started again yet"
     status = exit.deciding_status(attempt.excused)
     # A shutdown sends SIGTERM or SIGKILL to the shell too, and a trainer may answer SIGTERM with status 0.
     went_down_with_the_boot = exit.status is None or exit.signalled or signal_name(status) == "SIGKILL"

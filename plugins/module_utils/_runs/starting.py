@@ -89,7 +89,8 @@ class Follower:
         self._wait = wait
         self._deadline = Deadline(wait - (time.time() - run.attempt.started))
         self._steady: Deadline | None = None
-        outcome.waiting(f"waiting up to {wait:g} s for {run.name} to take a card; its log is {run.attempt.log}")
+        if wait:
+            outcome.waiting(f"waiting up to {wait:g} s for {run.name} to take a card; its log is {run.attempt.log}")
 
     def look(self) -> None:
         run, seen = self.run, self._observer.observe()

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ...module_utils._model.row_types import EndRow, JobRow, Pids, Row, StackRow, StopRow
 from ...module_utils._model.text import ranges, shortened, spoken
@@ -29,7 +29,7 @@ def lines(job: JobRow) -> list[str]:
     ]
     known = {"run": job.get("run"), "unit": job["unit"], "notebook": job.get("notebook"), "log": job["log"]}
     places = [_pids(own), *above, *(f"{label} {value}" for label, value in known.items() if value)]
-    return [headline(job), *stacks(job), job["why"] or "", "; ".join(places)]
+    return [headline(job), *stacks(job), *nccl_says(job.get("missing_ranks", ())), job["why"] or "", "; ".join(places)]
 
 
 def state(job: JobRow) -> str:
@@ -78,17 +78,40 @@ def worth_showing(row: Row, most: int) -> list[JobRow]:
 
 
 def stacks(job: JobRow) -> list[str]:
-    """The main threads, and the others that are in the user's own code."""
+    """Return a line for each of the job's stacks that is worth showing."""
+    return stack_lines([(stack_label(stack), stack["where"]) for stack in telling_stacks(job)])
 
-    def label(group: StackRow) -> str:
-        kind, numbers = ("rank", group["ranks"]) if group["ranks"] and group["holder"] else ("pid", group["pids"])
-        who = f"{kind}s {ranges(numbers)}" if len(numbers) > 1 else f"{kind} {ranges(numbers)}"
-        return shortened(who if group["main"] else f"{who}, {group['thread']}", _LABEL_WIDTH)
 
-    shown = [group for group in job["stacks"] if group["own_code"] or (group["main"] and group["holder"])]
-    width = max((len(label(group)) for group in shown[:_MOST_STACKS]), default=0)
-    rest = [f"and {len(shown) - _MOST_STACKS} more stacks, in the report"] if len(shown) > _MOST_STACKS else []
-    return [f"{label(group):<{width}}  {group['where']}" for group in shown[:_MOST_STACKS]] + rest
+def telling_stacks(job: JobRow) -> list[StackRow]:
+    """Return the stacks of the main threads, and of the other threads that are in the user's own code."""
+    return [stack for stack in job["stacks"] if stack["own_code"] or (stack["main"] and stack["holder"])]
+
+
+def has_ranks(stack: StackRow) -> bool:
+    return bool(stack["ranks"]) and stack["holder"]
+
+
+def stack_label(stack: StackRow) -> str:
+    who = _numbered("rank", stack["ranks"]) if has_ranks(stack) else _numbered("pid", stack["pids"])
+    return shortened(who if stack["main"] else f"{who}, {stack['thread']}", _LABEL_WIDTH)
+
+
+def stack_lines(entries: Sequence[tuple[str, str]]) -> list[str]:
+    """Align the entries, of which each is a label and a place in the code."""
+    shown = entries[:_MOST_STACKS]
+    width = max((len(label) for label, _ in shown), default=0)
+    lines = [f"{label:<{width}}  {where}" for label, where in shown]
+    if len(entries) > len(shown):
+        lines.append(f"and {len(entries) - len(shown)} more stacks, in the report")
+    return lines
+
+
+def nccl_says(missing_ranks: Sequence[int]) -> list[str]:
+    return [f"NCCL says that its collective waits for {_numbered('rank', missing_ranks)}"] if missing_ranks else []
+
+
+def _numbered(noun: str, numbers: Sequence[int]) -> str:
+    return f"{noun}s {ranges(numbers)}" if len(numbers) > 1 else f"{noun} {ranges(numbers)}"
 
 
 def command(job: JobRow) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...module_utils._model.row_types import AttemptRow, Row, RunRow
-from ...module_utils._model.runs import RunFacts, RunState
+from ...module_utils._model.runs import PLAINLY_RUNNING, RunFacts
 from ...module_utils._model.seam import Handover
 from ...module_utils._model.text import counted, listing, ranges, shortened, spoken
 from .._planning.parts import Part, grouped, missing, whole_of
@@ -50,6 +50,14 @@ def state(run: RunRow) -> str:
     return run["state"].upper() if run["retry_due"] else run["state"]
 
 
+def state_and_why(run: RunRow) -> str:
+    return _with_why(state(run), run["why"])
+
+
+def _with_why(word: str, why: str) -> str:
+    return word if why == PLAINLY_RUNNING else f"{word}: {why}"
+
+
 def table(runs: Sequence[Shown]) -> list[str]:
     if not runs:
         return ["There is no run that was launched from here, or that the watchdog has taken on."]
@@ -73,13 +81,13 @@ def table(runs: Sequence[Shown]) -> list[str]:
 
 def in_full(shown: Shown) -> Iterator[str]:
     run, parts = shown
-    yield f"{listing((part.place for part in parts), 3)}  {run['name']}  {state(run)}: {run['why']}"
+    yield f"{listing((part.place for part in parts), 3)}  {run['name']}  {state_and_why(run)}"
     yield from labelled("command", [run["command"]])
     yield from labelled("user", [run["user"]])
     watched = f"{counted(run['retries_left'], 'retry', 'retries')} left" if run["wanted"] else "it is no longer watched"
     yield from labelled("retries", [watched])
     if run.get("together"):
-        places = [f"{part.place}  {part.row['state']}: {part.row['why']}" for part in parts]
+        places = [f"{part.place}  {_with_why(part.row['state'], part.row['why'])}" for part in parts]
         yield from labelled("parts", [*places, *(f"{place}  was not reached" for place in missing(parts))])
     yield from labelled("attempts", [_attempt(attempt) for attempt in run["attempts"]])
     yield from labelled("stuck in", [run["where"] or ""])
@@ -89,16 +97,14 @@ def in_full(shown: Shown) -> Iterator[str]:
 
 def _attempt(attempt: AttemptRow) -> str:
     end = f" to {attempt['ended']}" if attempt["ended"] else ""
-    return f"{attempt['number']}  {attempt['started']}{end}  {attempt['state']}: {attempt['why']}"
+    return f"{attempt['number']}  {attempt['started']}{end}  {_with_why(attempt['state'], attempt['why'])}"
 
 
 def for_status(runs: Sequence[RunRow]) -> list[str]:
     """Return a line for each watched run, and for the latest of the others."""
     over = [run for run in runs if not run["wanted"]][:_MOST_OVER]
     return [
-        f"{run['name']}  attempt {run['attempt']}  {run['user']}  {state(run)}"
-        + ("" if run["state"] == RunState.RUNNING.value else f": {run['why']}")
-        + f"; log {run['log']}"
+        f"{run['name']}  attempt {run['attempt']}  {run['user']}  {state_and_why(run)}; log {run['log']}"
         for run in runs
         if run["wanted"] or run in over
     ]

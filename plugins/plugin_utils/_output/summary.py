@@ -4,14 +4,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from ...module_utils._model.row_types import CheckRow, GpuRow, HolderRow, Row
 from ...module_utils._model.text import counted, listing, ranges, shortened, spoken
 from ...module_utils._proxmox.guest_config import HOLD_TAG
 from .._planning.rows import title
-from . import history_lines, job_lines, run_lines, standing
+from . import across, history_lines, job_lines, run_lines, standing
 from .layout import aligned, labelled
 from .report import Report
 from .run_lines import Shown
@@ -40,7 +40,7 @@ def of_run(report: Report, files: Sequence[str], runs: Sequence[Shown] = (), cho
     elif report["playbook"] == "gpu_runs":
         lines = _runs(shown, runs, chosen, is_refused=bool(report["error"]))
     elif report["playbook"] == "gpu_status":
-        lines = _status(rows, shown)
+        lines = _status(rows, shown, runs)
     elif report["playbook"] == "reset_fleet" or len(shown) > _MOST_BLOCKS:
         lines = [*table(rows), *_troubles(shown)]
     else:
@@ -79,7 +79,7 @@ def _runs(rows: Sequence[Row], runs: Sequence[Shown], chosen: str | None, *, is_
     return lines
 
 
-def _status(rows: Sequence[Row], shown: Sequence[Row]) -> list[str]:
+def _status(rows: Sequence[Row], shown: Sequence[Row], runs: Sequence[Shown]) -> list[str]:
     """Of many containers, only those in trouble get a block. The table comes last, where the eye lands."""
     troubled = [
         row
@@ -87,6 +87,9 @@ def _status(rows: Sequence[Row], shown: Sequence[Row]) -> list[str]:
         if standing.standing(row) in standing.WORST_FIRST[:3] or row["warnings"] or run_lines.down(row)
     ]
     lines = [line for row in (shown if len(shown) <= _MOST_BLOCKS else troubled) for line in (*block(row), "")]
+    for run in runs:
+        if "together" in run.whole and run.whole["wanted"]:
+            lines += [*across.block(run, rows), ""]
     reserve = max((gpu.get("reserved_mib", 0) for row in shown for gpu in row["gpus"]), default=0)
     if reserve:
         lines += [
@@ -97,11 +100,15 @@ def _status(rows: Sequence[Row], shown: Sequence[Row]) -> list[str]:
 
 
 def counts(report: Report) -> str:
-    if report["playbook"] == "watchdog":  # it verifies only where it acts
-        return ", ".join(
-            f"{count} {reason}" for reason, count in Counter(row["reason"] for row in report["containers"]).items()
-        )
-    return ", ".join(f"{count} {state.replace('_', ' ')}" for state, count in report["counts"].items() if count)
+    """Count the containers by their state. The watchdog and the status do not ask whether they are ready."""
+    rows = report["containers"]
+    if report["playbook"] == "watchdog":
+        by_word: Mapping[str, int] = Counter(row["reason"] for row in rows)
+    elif report["playbook"] == "gpu_status":
+        by_word = Counter(map(standing.standing, rows))
+    else:
+        by_word = report["counts"]
+    return ", ".join(f"{count} {word.replace('_', ' ')}" for word, count in by_word.items() if count)
 
 
 def verdict(row: Row) -> str:

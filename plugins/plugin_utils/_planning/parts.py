@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ...module_utils._model.row_types import RunRow
-from ...module_utils._model.runs import DOWN, RunFacts, RunState, Standing
+from ...module_utils._model.runs import DOWN, PLAINLY_RUNNING, RunFacts, RunState, Standing
 
 
 @dataclass
@@ -69,7 +69,7 @@ def whole_of(parts: Sequence[Part]) -> RunRow:
     retries_left = max(part.row["retries_left"] for part in behind(parts) or [min(parts, key=_retries_left)])
     has_waited_in_vain = any(part.row["gave_up"] and part.row["retries_left"] for part in parts)
     gave_up = is_down and (not retries_left or has_waited_in_vain)
-    why = f"in {telling.place}, {telling.row['why']}" if state is not RunState.RUNNING else "it is running"
+    why = f"in {telling.place}, {telling.row['why']}" if state is not RunState.RUNNING else PLAINLY_RUNNING
     standing = Standing(state, why, retries_left, gave_up, is_down and not gave_up)
     return {**telling.row, **standing.row(), "wanted": wanted, "attempt": max(part.row["attempt"] for part in parts)}
 

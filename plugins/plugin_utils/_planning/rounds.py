@@ -12,7 +12,7 @@ from typing import Any
 
 from ...module_utils._model.advice import playbook
 from ...module_utils._model.errors import Problem, Reason, Refusal, bad_input, problem_of
-from ...module_utils._model.row_types import Row, RunRow
+from ...module_utils._model.row_types import GpuRow, Row, RunRow
 from ...module_utils._model.run_verdict import verdict_on
 from ...module_utils._model.runs import NOTE, RETRY, Order, RunFacts
 from ...module_utils._model.seam import Handover
@@ -166,9 +166,9 @@ def _with_verdict(row: Row, wholes: Mapping[str, tuple[RunRow, Problem | None]])
         return with_advice({**row, **planned}, "")
     if not wholes and "launch" not in row and row["runs"] == [] and row.get("cuda_visible_devices"):
         message = "it was ready, but nothing was started, as another container is not"
-        return with_advice(
-            {**row, "ready": False, "refused": True, "reason": Reason.LAUNCH_FAILED.value, "message": message}, ""
-        )
+        unclaimed: list[GpuRow] = [{**gpu, "claim": None} for gpu in row["gpus"]]
+        unused: Row = {"ready": False, "refused": True, "reason": Reason.LAUNCH_FAILED.value, "message": message}
+        return with_advice({**row, **unused, "gpus": unclaimed}, "")
     runs: list[RunRow] = [
         {**whole, "action": own.get("action", "none")}
         for own in row["runs"]

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pynvml
 
-from . import gpu_hangs
+from . import gpu_hangs, gpu_together
 from .containers import until
 from .core import Lab
 from .real_torch import JOBS, TORCHRUN, Torch
@@ -204,6 +204,7 @@ CASES = [
     a_kept_job_explains_its_memory,
     memory_that_was_passed_as_a_descriptor,
     *gpu_hangs.CASES,
+    gpu_together.two_containers_come_back_from_an_nccl_hang,
     pinned_memory_is_waited_for,
     the_cuda_probe_passes,
     the_purge_against_real_compiles,

@@ -28,7 +28,8 @@ class Torch:
             f"lxc.mount.entry: {source} {directory[1:]} none rbind,ro,create=dir 0 0"
             for source, directory in zip(sources or self.directories, self.directories)
         ]
-        return node.container(vmid, hostname="train", lines=[*binds, *options.pop("lines", ())], **options)
+        options.setdefault("hostname", "train" if vmid == 200 else f"train{vmid}")
+        return node.container(vmid, lines=[*binds, *options.pop("lines", ())], **options)
 
     def start(self, container, *arguments, signs=None):
         container.sh("rm -f /root/up-*")

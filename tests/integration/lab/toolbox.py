@@ -22,6 +22,7 @@ PACKAGES = [
     "openssh-client",
     "python3-requests",
     "systemd",
+    "iproute2",
 ]
 MANAGERS = ["supervisor", "cron", "docker.io", "podman", "runc", "ninja-build"]
 MANAGERS += ["ipython3", "vim-tiny", "task-spooler", "python3-celery", "jupyter-server", "python3-ipykernel"]

@@ -132,7 +132,7 @@ def write_lxc_config(vmid, config):
         if re.fullmatch(r"dev\d+", key):
             lines += _pass_device(source, f"{home}/passthrough")
         elif re.fullmatch(r"net\d+", key):
-            _check_mtu(key, dict(part.split("=") for part in value.split(",")))
+            lines += _interface(key, dict(part.split("=") for part in value.split(",")))
         elif re.fullmatch(r"rootfs|mp\d+", key) and source.startswith("local:"):
             if not os.path.exists(f"/var/lib/vz/images/{source[6:]}"):
                 raise Failure(f"volume '{source}' does not exist")
@@ -149,11 +149,15 @@ def write_lxc_config(vmid, config):
         file.write("\n".join(lines) + "\n")
 
 
-def _check_mtu(key, settings):
+def _interface(key, settings):
     with open(f"/sys/class/net/{settings['bridge']}/mtu") as file:
         most = int(file.read())
     if int(settings.get("mtu", 0)) > most:
         raise Failure(f"{key}: MTU size '{settings['mtu']}' is bigger than bridge MTU '{most}'")
+    if "ip" not in settings:
+        return []
+    cable = {"type": "veth", "link": settings["bridge"], "name": settings["name"], "ipv4.address": settings["ip"]}
+    return [f"lxc.net.1.{name} = {value}" for name, value in {**cable, "flags": "up"}.items()]
 
 
 def _pass_device(source, directory):
