@@ -15,6 +15,7 @@ from .._model.processes import Process
 
 _RAS_PORT = 28028  # NCCL has this service from 2.24 on, and PyTorch from 2.7
 _SECONDS = 8  # it waits 5 s for a rank that is silent, and only then answers
+QUESTIONS = 2  # the most connections that one look makes
 _PAUSE_SECONDS = 0.2
 _MOST_BYTES = 1 << 18
 

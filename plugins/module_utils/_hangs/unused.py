@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from .nccl import QUESTIONS
+
 _SPINNING_SHARE = 0.9
 _WAKE_CPU_SECONDS = 0.002  # to wake, find nothing to do, and wait again
 _WAKES_FOR_A_FREEZE = 2
@@ -134,7 +136,7 @@ def _has_asked_a_service(before: Totals, now: Totals, freezes: int) -> bool:
 
     Nothing shows whose a closed connection was, so any that the container has made may have been the job's.
     """
-    by_this_look = 1 if now.polls else 0  # it may have asked NCCL
+    by_this_look = QUESTIONS if now.polls else 0  # it may have asked NCCL
     connected = now.opened - before.opened > by_this_look
     talked = any(now.sockets[name] != before.sockets.get(name) for name in now.services)
     woke = any(now.wakes[tid] - before.wakes.get(tid, 0) > freezes for tid in now.askers)
