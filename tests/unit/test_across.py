@@ -1,9 +1,10 @@
 """Where a run on several machines hangs: NCCL's word, and the stacks of all machines together."""
 
+import json
 from pathlib import Path
 
 import pytest
-from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs import nccl
+from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs import nccl, unused
 from ansible_collections.cleanslate.gpu.plugins.module_utils._observation.relatives import rank_of
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._output import across
 from hypothesis import given
@@ -75,3 +76,13 @@ def test_ranks_that_each_machine_counts_from_0_are_not_merged():
 def test_each_launchers_ranks_elsewhere_are_seen(variables, is_spread):
     rank = rank_of(variables)
     assert bool(rank and rank.some_elsewhere) == is_spread
+
+
+def test_a_rank_that_waits_for_another_machine_gathers_unused_time():
+    """Its main thread spins, and PyTorch's monitor keeps talking to the store."""
+    looks = [json.loads(line) for line in (RECORDED / "totals_of_a_waiting_rank.jsonl").read_text().splitlines()]
+    note = None
+    for look in looks:
+        totals = unused.Totals(**{**look, "mains": [unused.MainThread(*main) for main in look["mains"]]})
+        note = unused.advanced(note, totals, trusts_sign=True)
+    assert note.unused_seconds == pytest.approx(looks[-1]["at"] - looks[0]["at"])

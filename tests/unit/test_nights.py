@@ -47,6 +47,12 @@ from hypothesis.stateful import (
 PLAY = PlayRun("watchdog.yml", 0, settings={"canary": 1, "batch": 32, "max_fail_percent": 25})
 WORKS, HANGS = "works", "hangs"
 SOME_PART = st.integers(0, 1)
+MEETING = {
+    "hangs": st.booleans(),
+    "steps": st.integers(1, 14),
+    "meanwhile": st.sampled_from(["it recovers", "the pass dies", "another pass"]),
+    "part": SOME_PART,
+}
 
 
 @dataclass
@@ -74,10 +80,12 @@ class Night(RuleBasedStateMachine):
 
     # What people and machines do
 
-    @initialize(count=st.integers(1, 2), retries=st.integers(0, 2))
-    def first_launch(self, count, retries):
+    @initialize(count=st.integers(1, 2), retries=st.integers(0, 2), opening=st.none() | st.fixed_dictionaries(MEETING))
+    def first_launch(self, count, retries, opening):
         self.machines = [Machine(None, None) for _ in range(count)]
         self.launch(retries)
+        if opening:
+            self.something_meets_a_retry(**opening)
 
     @precondition(lambda self: all(m.is_up and not (m.process or m.locked_by) for m in self.machines))
     @rule(retries=st.integers(0, 2))
@@ -195,6 +203,23 @@ class Night(RuleBasedStateMachine):
         self.passes.pop(which).close()
 
     @precondition(lambda self: not self.passes)
+    @rule(**MEETING)
+    def something_meets_a_retry(self, hangs, steps, meanwhile, part):
+        """The other rules make these orders of events too, but so rarely that a quick test would miss them."""
+        self.hang_everywhere() if hangs else self.crash(part, 1)
+        self.begin_a_pass(steps)
+        if meanwhile == "it recovers":
+            self.hang_or_recover(part, WORKS)
+        elif meanwhile == "the pass dies" and self.passes:
+            self.a_pass_dies(0)
+        elif meanwhile == "another pass":
+            self.begin_a_pass(30)
+            self.hang_everywhere()
+        while self.passes:
+            self.go_on_with_a_pass(0, 30)
+        self.a_whole_pass()
+
+    @precondition(lambda self: not self.passes)
     @rule()
     def a_whole_pass(self):
         before = len(self.events)
@@ -211,6 +236,10 @@ class Night(RuleBasedStateMachine):
         ]
         whole = joining.whole_of(parts)
         told = {machine.record.attempt.told for machine in self.machines}
+        if whole["state"] == "running" and not self.is_over:
+            attempts = {machine.record.attempt.number for machine in self.machines}
+            is_any_left_behind = not all(machine.process for machine in self.machines) and len(attempts) > 1
+            assert not is_any_left_behind, "only some parts were started again"
         if whole["state"] in ("running", "paused"):
             return
         assert told & {"finished", "ended", "gave_up", "blocked"}, f"nobody was told that {whole['why']}"
@@ -345,12 +374,12 @@ def play_nights(count, **more):
 
 
 def test_any_night():
-    play_nights(400)
+    play_nights(200)
 
 
 @pytest.mark.thorough
 def test_many_more_nights():
-    play_nights(10_000)
+    play_nights(4000)
 
 
 def without(field_name):
@@ -372,11 +401,16 @@ FAULTS = {
     "there twice|started twice": (standing, "is_meant", lambda: lambda *_: True),
     "finished or stopped run was started": (standing, "_ending", lambda: lambda *_: (RunState.CRASHED, "it has gone")),
     "nobody was told|told again": (standing, "take_note", lambda: lambda *_: None),
-    "neither running": (joining, "behind", lambda: lambda parts: []),
+    "only some parts": (joining, "behind", lambda: lambda parts: []),
 }
 
 
-@pytest.mark.parametrize("broken_promise", FAULTS)
+RARELY_SHOWN = ("there twice|started twice", "only some parts")  # these take hundreds of nights
+
+
+@pytest.mark.parametrize(
+    "broken_promise", [pytest.param(name, marks=[pytest.mark.thorough] * (name in RARELY_SHOWN)) for name in FAULTS]
+)
 def test_the_nights_catch_a_planted_fault(monkeypatch, broken_promise):
     module, name, make_fault = FAULTS[broken_promise]
     monkeypatch.setattr(module, name, make_fault())

@@ -139,7 +139,9 @@ def _has_asked_a_service(before: Totals, now: Totals, freezes: int) -> bool:
     by_this_look = QUESTIONS if now.polls else 0  # it may have asked NCCL
     connected = now.opened - before.opened > by_this_look
     talked = any(now.sockets[name] != before.sockets.get(name) for name in now.services)
-    woke = any(now.wakes[tid] - before.wakes.get(tid, 0) > freezes for tid in now.askers)
+    # A spinning main thread has a rule of its own. Every few seconds it sleeps for an instant, and asks nobody.
+    spinning = {str(new.tid) for old, new in zip(before.mains, now.mains) if old.runs and new.runs}
+    woke = any(now.wakes[tid] - before.wakes.get(tid, 0) > freezes for tid in set(now.askers) - spinning)
     return woke and (connected or talked)
 
 
