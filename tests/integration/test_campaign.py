@@ -2,7 +2,7 @@
 
 import pytest
 from lab.campaign import play, snapshot
-from lab.night import Night
+from lab.nights import Night
 from lab.scenarios import Scenario, generate
 
 # For each promise: a scenario, and a function of the product with a wrong one to take its place. `real` is the old one.
@@ -29,6 +29,28 @@ SABOTAGE = {
     8: (Scenario(), "_target.node:Node.__init__", "lambda *a: open('/etc/helper', 'w') and real(*a)"),
     9: (Scenario(), "_target.files:become", "lambda uid: None"),
     10: (Scenario(("job",), slip="mistyped"), "_jobs.keeping:Keeping.unmatched_keep", "lambda *_: []"),
+}
+
+
+# The same for the watchdog, with a night in place of the scenario.
+NIGHT_SABOTAGE = {
+    "the run was not started again": (
+        Night(("KILL",), line="nohup"),
+        "_runs.keeper:operators",
+        "lambda command: set()",
+    ),
+    "a run that had finished or was ended was started again": (
+        Night(("finishes",)),
+        "_runs.standing:_ending",
+        "lambda *_: (RunState.CRASHED, 'it has gone')",
+    ),
+    "a healthy run was ended": (Night(("serve",)), "_runs.standing:_may_be_meant_to_wait", "lambda *_, **__: False"),
+    "the run's line went on after we had ended its trainer": (
+        Night(("stopped",), line="then"),
+        "_release.rest_of_runs:Tracer",
+        "lambda processes, **options: real([], **options)",
+    ),
+    "the owner was told []": (Night(("raises",), retries=0), "_history.outbox:post", "lambda *_: None"),
 }
 
 
@@ -60,8 +82,17 @@ def test_saves_and_peoples_programs_beside_a_slip(tmp_path):
     assert broken == [], answers
 
 
+def test_a_night(tmp_path):
+    snapshot(tmp_path)
+    night = Night(("deadlock",), line="tee_then", helpers=("double_fork",), on_term="save:0.3", passes=2, kill=(1, 1))
+    broken, answers = play(night, tmp_path)
+    assert broken == [], answers
+
+
 @pytest.mark.thorough
-def test_the_oracle_sees_the_watchdog_end_a_healthy_run(tmp_path):
-    sabotage(tmp_path, "_launch.fate:_lies_unused", "lambda job, idle_after: job.is_unused_for(idle_after)")
-    broken, _ = play(Night("serve"), tmp_path)
-    assert 3 in dict(broken), broken
+@pytest.mark.parametrize("fault", NIGHT_SABOTAGE)
+def test_the_oracle_sees_each_fault_of_the_watchdog(tmp_path, fault):
+    night, place, wrong = NIGHT_SABOTAGE[fault]
+    sabotage(tmp_path, place, wrong)
+    broken, _ = play(night, tmp_path, patience=20)
+    assert fault in [seen for _, seen in broken], broken

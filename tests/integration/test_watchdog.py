@@ -132,6 +132,9 @@ def test_a_hung_run_without_a_retry_is_not_ended_and_its_own_number_stays(node, 
         "nohup {job} &",
         "{job} & sleep 1 & wait",
         "sleep 1000 & {job}",
+        "{job} | tee /tmp/log; true",
+        "(exec {job}) | tee /tmp/log",
+        "last=$(yes | head -1) && {job} | tee /tmp/log",
         pytest.param("cd /tmp && {job} & cd / && true & sleep 2", marks=pytest.mark.thorough),
         pytest.param("{job} | cat &", marks=pytest.mark.thorough),
     ],
@@ -164,9 +167,10 @@ def test_a_run_has_finished_whatever_it_leaves_behind(node, ct, launch, one_pass
     assert told(node) == ["finished"]
 
 
-def test_a_helper_that_fails_at_the_launch_neither_ends_nor_repeats_the_training(node, ct, one_pass, pass_until):
+@pytest.mark.parametrize("line", ["{job} & false", "(sleep 1; false) & {job}"])
+def test_a_helper_that_fails_at_the_launch_neither_ends_nor_repeats_the_training(node, ct, one_pass, pass_until, line):
     job = ct.holder("job", does="rare_steps", on_term="save:0")
-    launched = node.call("pct_gpu_launch", vmid=200, command=f"{job.command} & false", retries=1)
+    launched = node.call("pct_gpu_launch", vmid=200, command=line.format(job=job.command), retries=1)
     assert launched["reason"] == "launched", launched
     assert keeps_running(one_pass, 1, hung_after=600) == {"running"}
     node.kill(job.pid, "TERM")
@@ -284,6 +288,28 @@ def test_a_run_comes_back_after_its_container_and_its_node_have_restarted(node, 
     ct.start()
     assert one_pass()["reason"] == "launched"
     assert told(node) == ["blocked", "started_again"]
+
+
+@pytest.mark.parametrize(
+    ("line", "has_finished", "reason"),
+    [
+        ("nohup {job} &", False, "launched"),
+        ("nohup {job} &", True, "finished"),
+        pytest.param("setsid -f {job}", False, "launched", marks=pytest.mark.thorough),
+    ],
+)
+def test_a_status_that_the_training_has_outlived_does_not_hide_a_reboot(
+    node, ct, launch, one_pass, line, has_finished, reason
+):
+    job = ct.holder("job", on_term="save:0")
+    launch(line.format(job=job.command), job, retries=1)
+    until(lambda: run_of(one_pass())["exit_status"] == 0)
+    if has_finished:
+        node.kill(job.pid, "TERM")
+        until(lambda: not node.pids_of("count=4096"), "the end of the run's shell")
+    ct.stop()
+    ct.start()
+    assert one_pass()["reason"] == reason
 
 
 @pytest.mark.parametrize("how", ["TERM", "INT", "reset"])

@@ -40,6 +40,8 @@ def test_the_logs_of_real_programs(path):
         (TRACEBACK.format(frame="upload"), LogEnd.NOTHING),
         ("Exception ignored in: <function x>\n" + TRACEBACK.format(frame="<module>"), LogEnd.NOTHING),
         ("job.sh: line 3:  4711 Killed                  python train.py", LogEnd.ERROR),
+        ("bash: 4711 Segmentation fault      python train.py\n     4712 Done          | tee log", LogEnd.ERROR),
+        ("bash: line 1:  4711 Broken pipe      cat data\n      4712 Killed        | python train.py", LogEnd.ERROR),
         ("[ERROR] [launch.py:325:sigkill_handler] ['python', 'train.py'] exits with return code = -15", LogEnd.ASKED),
         ("KeyboardInterrupt", LogEnd.ASKED),
         ("", LogEnd.NOTHING),

@@ -33,7 +33,7 @@ def statements(script: str) -> list[Statement]:
     found: list[Statement] = []
     loops: list[int] = []  # where each open one began
     braces = 0
-    for words, end in _commands(script):
+    for words, end in (command for command in _commands(script) if command[0]):
         keywords = _keywords(words)
         # Only its `done` proves a loop.
         if "done" in keywords and loops:
@@ -46,8 +46,13 @@ def statements(script: str) -> list[Statement]:
     return found
 
 
+def operators(script: str) -> set[str]:
+    """Return all that ends a command in the script, also the `&` or `|` after a closing bracket."""
+    return {end for _, end in _commands(script)}
+
+
 def _commands(script: str) -> Iterator[tuple[list[str], str]]:
-    """Yield the words of each command as they are written, and what ends it."""
+    """Yield the words of each command as they are written, and what ends it. After a bracket there are no words."""
     words: list[str] = []
     delimiters: list[str] = []
     text, at = script.replace("\r\n", "\n") + "\n", 0
@@ -57,7 +62,7 @@ def _commands(script: str) -> Iterator[tuple[list[str], str]]:
             delimiters.append(_unquoted(token["here"]))
         elif token["word"]:
             words.append(token["word"])
-        elif token["end"] and words:
+        elif token["end"]:
             yield words, token["end"]
             words = []
         while delimiters and token["end"] == "\n":

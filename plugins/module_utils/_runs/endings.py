@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import re
 import signal
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -31,13 +31,16 @@ _ROOT_CAUSE = re.compile(
     r"^Root Cause \(first observed failure\):\n(?:[\[ ].*\n)*? +exitcode +: (-?\d+).*(?:\n[ -].*)*\Z",
     re.MULTILINE,
 )
+# bash tells of a signal with a line for each command of the pipe. Only the first begins with the shell's name.
+_BY_BASH = r"(?:(?:\S+: (?:line \d+: )?)? *\d+ )?"
+_REST_OF_A_PIPE = re.compile(r" +\d+ (?:Done|Exit \d+|Broken pipe)? +\| ")
 _ASKED = re.compile(
     rf"SignalException: Process \d+ got signal: (?:2|15)\b|^{_RANK}KeyboardInterrupt$|<Signals\.SIG(?:TERM|INT)\b"
-    r"|exits with return code = -(?:2|15)$|^(?:\S+: line \d+: +\d+ )?Terminated\b"
+    rf"|exits with return code = -(?:2|15)$|^{_BY_BASH}Terminated\b"
 )
 _LIGHTNING_WAS_ASKED = re.compile(r"Received SIGTERM|Detected KeyboardInterrupt")
 _LIGHTNING_LINES = 5  # it may go on to draw its progress bar, and to say that it has saved
-_DIED = re.compile(r"(?:\S+: line \d+: +\d+ )?(?:Killed|Segmentation fault|Aborted|Bus error)\b")
+_DIED = re.compile(rf"{_BY_BASH}(?:Killed|Segmentation fault|Aborted|Bus error)\b")
 # An error that nothing has caught begins in the program's outermost frame, and its exception is the last line.
 _UNCAUGHT = re.compile(
     rf"^(?P<before>.*\n)?{_RANK}Traceback \(most recent call last\):\n"
@@ -52,27 +55,40 @@ _OF_A_PEER = re.compile(
 )
 
 
+class Failure(NamedTuple):
+    """A part of a run's line that did not end with 0."""
+
+    name: str  # by which a later look knows it again
+    status: int
+
+
 class Exit(NamedTuple):
     """What a run's shell has reported."""
 
     started: bool = True
     status: int | None = None  # of the line's foreground
-    background: tuple[int, ...] = ()  # the statuses of the background jobs that did not end with 0
+    background: tuple[Failure, ...] = ()
+    jobs: tuple[int, ...] = ()  # the pids in the container of the background jobs that it has started
     signalled: bool = False  # the shell itself got SIGINT or SIGTERM
     at: float = 0  # when it last reported, in seconds since the epoch
     awaited: bool = False  # it may still report
     complaint: str = ""  # why it did not get as far as the command
 
     @property
-    def failures(self) -> list[str]:
-        """A name for each failure, by which a later look knows it again."""
-        own = ["foreground"] if self.status else []
-        return own + [f"background {position}" for position in range(len(self.background))]
+    def failures(self) -> list[Failure]:
+        own = [Failure("foreground", self.status)] if self.status else []
+        return [*own, *self.background]
+
+    def names_of_ended(self, living: Collection[int]) -> list[str]:
+        """Return the names under which the parts of the line that have ended by now have failed, or may prove to have.
+
+        A shell that waits for its foreground cannot report a background job. `living` are pids in the container.
+        """
+        return [*(failure.name for failure in self.failures), *(f"job {pid}" for pid in self.jobs if pid not in living)]
 
     def deciding_status(self, excused: Collection[str]) -> int | None:
         """Return the foreground's status, or that of a background job that has failed. A failure outranks a signal."""
-        statuses = zip(self.failures, filter(None, (self.status, *self.background)))
-        counted = [status for name, status in statuses if name not in excused]
+        counted = [failure.status for failure in self.failures if failure.name not in excused]
         return min(counted, key=ASKED_TO_END.__contains__, default=None if self.status is None else 0)
 
 
@@ -81,13 +97,12 @@ def parse_exit(reports: str, at: float, *, awaited: bool) -> Exit:
     before, has_ended, after = reports.partition("exit ")
     foreground = re.match(r"\d{1,3}$", after, re.MULTILINE) if has_ended else None
     status = int(foreground[0]) if foreground else None
-    # Before its own end, a line may end its helpers itself, as with `kill %1`.
-    background = [number for number in _background_in(before) if number not in ASKED_TO_END] + _background_in(after)
     started = "started\n" in reports
     return Exit(
         started=started,
         status=0 if status == _BROKEN_PIPE else status,
-        background=tuple(background),
+        background=tuple(_background_failures(reports, len(before))),
+        jobs=tuple(map(int, re.findall(r"^job (\d{1,9})$", reports, re.MULTILINE))),
         signalled="signalled\n" in reports,
         at=at,
         awaited=awaited,
@@ -95,9 +110,13 @@ def parse_exit(reports: str, at: float, *, awaited: bool) -> Exit:
     )
 
 
-def _background_in(reports: str) -> list[int]:
-    statuses = map(int, re.findall(r"^background (\d{1,3})$", reports, re.MULTILINE))
-    return [status for status in statuses if status not in (0, _BROKEN_PIPE, _NOT_A_CHILD)]
+def _background_failures(reports: str, foregrounds_end: int) -> Iterator[Failure]:
+    """Yield the background jobs that have failed. Before its own end, a line may end helpers, as with `kill %1`."""
+    for position, report in enumerate(re.finditer(r"^background (\d{1,3})(?: (\d+))?$", reports, re.MULTILINE)):
+        status = int(report[1])
+        is_meant = status in ASKED_TO_END and report.start() < foregrounds_end
+        if not is_meant and status not in (0, _BROKEN_PIPE, _NOT_A_CHILD):
+            yield Failure(f"job {report[2]}" if report[2] else f"background {position}", status)
 
 
 def signal_name(status: int | None) -> str | None:
@@ -126,7 +145,8 @@ def read_log_end(lines: Sequence[str], echoes: Sequence[str] = (), *, is_cut_sho
 
     With `is_cut_short`, the output goes to a reader such as `head`, so a broken pipe is no error.
     """
-    own = [line for line in lines if not (_EXIT_NOISE.match(line) or line.startswith(tuple(echoes)))]
+    own = [line for line in lines if not (_EXIT_NOISE.match(line) or _REST_OF_A_PIPE.match(line))]
+    own = [line for line in own if not line.startswith(tuple(echoes))]
     if own and _UNFINISHED_BAR.search(own[-1]):
         own.pop()
     if not own:

@@ -14,7 +14,7 @@ import struct
 import subprocess
 from collections.abc import Mapping, Sequence
 
-from .._jobs.shell import statements
+from .._jobs.shell import operators
 from .._linux import children, procfs, state
 from .._model.errors import Reason, Refusal
 from .._model.programs import LAUNCH_MARK, LAUNCH_PREFIX
@@ -32,11 +32,15 @@ _LIMITS = 'for limit in $2; do "$1" --pid $$ "$limit"; done 2>/dev/null; shift 2
 _KEEPER = """exec 3>&1 4<&0 </dev/null; set -C; exec >"$3" || exit; exec 2>&1
 trap 'echo signalled >&3' INT TERM; IFS= read -r line <&4; eval "$line"; echo started >&3
 "$1" $2 'exec >&5 2>&1 5>&-; eval "$(cat <&4)"' 5>&1 >/dev/null 2>&1; echo "exit $?" >&3"""
-# For bash, before a line that has background jobs. It notes them, reports the foreground's status at once, and then
+# For bash, before a line that has background jobs. It names them, reports the foreground's status at once, and then
 # stays to report each job that fails. A `wait` for all would forget their statuses, so it reports them first.
+# It also serves a line with `| head`, which must do without pipefail: a signal in its last pipe is then its status.
 _HEAR = r"""unset CLEANSLATE_GPU_HEAR; exec {_gpu_reports}>&3 3>&-; declare -A _gpu_jobs
 _gpu_say() { (echo "$1" >&"$_gpu_reports") 2>/dev/null || :; }
-_gpu_note() { [ -z "${!:-}" ] || : "${_gpu_jobs[$!]=}"; }
+_gpu_note() {
+  [ -n "${!:-}" ] && [ -z "${_gpu_jobs[$!]+noted}" ] || return 0
+  _gpu_jobs[$!]=; [ "${#_gpu_jobs[@]}" -gt 50 ] || _gpu_say "job $!"
+}
 _gpu_failed() {
   _gpu_failures=$((${_gpu_failures:-0} + 1))
   [ "$_gpu_failures" -gt 50 ] || _gpu_say "background $1"
@@ -46,7 +50,7 @@ _gpu_collect() {
   for job in $(jobs -p); do : "${_gpu_jobs[$job]=}"; done
   for job in "${!_gpu_jobs[@]}"; do
     [ -n "${_gpu_jobs[$job]}" ] || kill -0 "$job" 2>/dev/null ||
-      { _gpu_jobs[$job]=heard; builtin wait "$job" 2>/dev/null || _gpu_failed $?; }
+      { _gpu_jobs[$job]=heard; builtin wait "$job" 2>/dev/null || _gpu_failed "$? $job"; }
   done
 }
 _gpu_await() {
@@ -55,8 +59,15 @@ _gpu_await() {
   _gpu_collect
 }
 wait() { [ $# -gt 0 ] || _gpu_await; builtin wait "$@"; }
-_gpu_exit() { set +ex; [ -z "$(jobs -pr)" ] || sleep 1; _gpu_collect; _gpu_say "exit $1"; _gpu_await; exit "$1"; }
-trap '_gpu_note "$_"' DEBUG; trap '_gpu_exit $?' EXIT"""
+_gpu_exit() {
+  set +ex; local own=$1 piped
+  if [ "$own" = 0 ] && [ $# -gt 2 ]; then
+    for piped; do [ "$piped" -le 128 ] || [ "$piped" = 141 ] || own=$piped; done
+  fi
+  [ -z "$(jobs -pr)" ] || sleep 1
+  _gpu_collect; _gpu_say "exit $own"; _gpu_await; exit "$own"
+}
+trap '_gpu_note "$_"' DEBUG; trap '_gpu_exit $? "${PIPESTATUS[@]}"' EXIT"""
 _EXPORT_CONDA = (
     'for f in $(compgen -A function); do case $f in *conda*|*mamba*|module|_module*) export -f "$f";; esac; done'
 )
@@ -202,7 +213,7 @@ def _script(recipe: Recipe, variables: Mapping[str, str], image_path: str) -> li
 def _lines_that_run(recipe: Recipe) -> list[str]:
     """Return the lines that run the command, so that neither a pipe nor `&` hides a failure."""
     shell, command = shlex.quote(recipe.shell), recipe.command
-    ends = {statement.end for statement in statements(command)}
+    ends = operators(command)
     plain = f"exec {shell} -c {shlex.quote(command)} 3>&-"
     if not ends & {"|", "&"}:
         return [plain]
@@ -215,7 +226,7 @@ def _lines_that_run(recipe: Recipe) -> list[str]:
     heard = shlex.quote(f'eval "$CLEANSLATE_GPU_HEAR"; {command}')
     in_bash = (
         f"CLEANSLATE_GPU_HEAR={shlex.quote(_HEAR)} exec {bash} -c {heard}"
-        if "&" in ends
+        if "&" in ends or is_cut_short(command)
         else f"exec {bash} -c {shlex.quote(command)} 3>&-"
     )
     return [f"[ ! -x {bash} ] || {in_bash}", plain]

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from .._linux.signals import is_alive
 from .._model.cards import Card
 from .._model.jobs import Job
 from .._model.observation import Observation
@@ -24,7 +25,7 @@ from .._target import logs
 from .._target.target import Target
 from . import members, records
 from .activities import Groups, activities_of, groups_of
-from .endings import MOST_ECHOES, echoes_of, is_cut_short, read_log_end
+from .endings import MOST_ECHOES, Exit, echoes_of, is_cut_short, read_log_end
 from .record import Run
 from .standing import Activity, Limits, Sight, judge, note_recovery
 
@@ -68,7 +69,7 @@ def look_at(runs: Sequence[Run], target: Target, request: Request, observer: Obs
     for run in runs:
         own = groups.get(run.name, Groups())
         if seen:
-            learn(run, own, seen)
+            learn(run, own, exits[run.name], seen)
         is_frozen = any(member.frozen for member in own.members)
         sight = Sight(activities[run.name], exits[run.name], same_boot=run.attempt.boot == boot, is_frozen=is_frozen)
         looks.append(_judged(run, own, sight, target, request, seen))
@@ -142,7 +143,7 @@ def _hints(run: Run, target: Target) -> list[str]:
     return hints
 
 
-def learn(run: Run, groups: Groups, seen: Observation) -> None:
+def learn(run: Run, groups: Groups, exit: Exit, seen: Observation) -> None:
     """Add to the record what this look shows: the cards that the run uses, with whom, and where its errors go."""
     attempt = run.attempt
     scripts = [member.script for member in groups.members if member.script and not is_our_wrapper(member)]
@@ -151,6 +152,14 @@ def learn(run: Run, groups: Groups, seen: Observation) -> None:
     for job in groups.jobs:
         if has_a_context(job, seen):
             _learn_from(job, run, seen)
+    if exit.status is not None and _goes_on(run, groups):
+        attempt.outlived_report = exit.at
+
+
+def _goes_on(run: Run, groups: Groups) -> bool:
+    """Tell whether the run's training lives at this moment, or may yet begin."""
+    owners = [owner for job in groups.jobs if job.live for owner in job.owners]
+    return any(map(is_alive, owners if run.attempt.has_taken_a_card else groups.members))
 
 
 def has_a_context(job: Job, seen: Observation) -> bool:
@@ -183,6 +192,7 @@ def remember(run: Run, look: RunLook | None = None) -> None:
             stored.sharers = run.sharers
             stored.has_ranks_elsewhere |= run.has_ranks_elsewhere
             stored.attempt.has_taken_a_card |= run.attempt.has_taken_a_card
+            stored.attempt.outlived_report = run.attempt.outlived_report or stored.attempt.outlived_report
             stored.attempt.output = run.attempt.output
             stored.attempt.echoes = run.attempt.echoes
             stored.attempt.excused = run.attempt.excused or stored.attempt.excused

@@ -63,6 +63,7 @@ class Attempt:
 
     # Learnt by looking:
     has_taken_a_card: bool = False
+    outlived_report: float | None = None  # when its shell reported a status after which the training went on
     output: str = ""  # the file to which its job's errors go, if that is not `log`
     echoes: list[str] = field(default_factory=list)  # how the lines begin that its shell scripts print
     excused: list[str] = field(default_factory=list)  # failures of helpers, which the training has outlived

@@ -163,7 +163,8 @@ def _ending(run: Run, sight: Sight) -> tuple[RunState, str]:
         return RunState.STUCK, "a pass has ended it, and has not yet started it again"
     status = exit.deciding_status(attempt.excused)
     # A shutdown sends SIGTERM or SIGKILL to the shell too, and a trainer may answer SIGTERM with status 0.
-    went_down_with_the_boot = exit.status is None or exit.signalled or signal_name(status) == "SIGKILL"
+    is_unreported = exit.status is None or exit.at == attempt.outlived_report  # as after `nohup train &`
+    went_down_with_the_boot = is_unreported or exit.signalled or signal_name(status) == "SIGKILL"
     if not sight.same_boot and went_down_with_the_boot and run.wanted:
         return RunState.INTERRUPTED, "its container or its node was stopped under it"
     how = f"it {in_words(exit, status)}"

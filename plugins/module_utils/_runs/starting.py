@@ -95,14 +95,14 @@ class Follower:
         run, seen = self.run, self._observer.observe()
         own = [process for process in seen.members if process.run == run.name]
         groups = groups_of(run.name, own, seen)
-        looking.learn(run, groups, seen)
         exit = records.exit_of(run)
+        looking.learn(run, groups, exit, seen)
         has_a_card = any(looking.has_a_context(job, seen) for job in groups.jobs)
         self._steady = (self._steady or Deadline(_STEADY_SECONDS)) if has_a_card else None
         if self._has_died(exit, own):
             self._end("exited", seen, self._death(exit, seen))
         elif self._steady and self._steady.passed:
-            self._excuse(exit)
+            self._excuse(exit, own)
             self._renew_spare_claims()
             self._end("running", seen, None)
         elif self._deadline.passed and not self._steady:
@@ -115,9 +115,11 @@ class Follower:
         others = [process for process in own if not (is_passive(process) or service_of(process) or process.dying)]
         return not others if exit.deciding_status(()) else not own
 
-    def _excuse(self, exit: Exit) -> None:
+    def _excuse(self, exit: Exit, own: Sequence[Process]) -> None:
+        """Take whatever has ended beside the training, while that settled on its card, for a helper."""
+        living = {(process.inner_pids or (process.pid,))[0] for process in own}
+        self.run.attempt.excused = exit.names_of_ended(living)
         if status := exit.deciding_status(()):
-            self.run.attempt.excused = exit.failures
             self._outcome.warn(
                 f"a helper of {self.run.name} {in_words(exit, status)}, and the training goes on without it"
             )

@@ -1,4 +1,4 @@
-"""./dev campaign [COUNT [FIRST_SEED]]: seeded fault scenarios, each judged by the oracle in trial.py."""
+"""./dev campaign [nights|resets] [COUNT [FIRST_SEED]]: seeded faults, judged by trial.py and night_trial.py."""
 
 import compileall
 import multiprocessing
@@ -10,16 +10,20 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
-from . import night, scenarios
+from . import nights, scenarios
 from .core import Lab
-from .night import Night, NightTrial
+from .night_trial import NightTrial
+from .nights import Night
 from .toolbox import PROJECT
 from .trial import Trial
 
 
 def generate(seed):
-    """Every eighth is a night with the watchdog."""
-    return night.generate(seed) if seed % 8 == 7 else scenarios.generate(seed)
+    """Return the seed's scenario. Every eighth is a night with the watchdog."""
+    return nights.generate(seed) if seed % 8 == 7 else scenarios.generate(seed)
+
+
+_KINDS = {"nights": nights.generate, "resets": scenarios.generate}
 
 
 def snapshot(directory):
@@ -38,7 +42,7 @@ def play(scenario, product, **options):
     """The broken promises, and all that the modules answered."""
     with Lab() as lab:
         if isinstance(scenario, Night):
-            trial = NightTrial(lab.node(gpus=4, binds=[product]), scenario)
+            trial = NightTrial(lab.node(gpus=4, binds=[product]), scenario, **options)
         else:
             managers = bool({"managed", "editor"} & set(scenario.holders))
             trial = Trial(lab.node(gpus=4, binds=[product], managers=managers), scenario, **options)
@@ -46,33 +50,40 @@ def play(scenario, product, **options):
 
 
 def _play_seed(job):
-    seed, product = job
+    seed, scenario, product = job
     try:
-        broken, answers = play(generate(seed), product)
+        broken, answers = play(scenario, product)
     except Exception:
-        return seed, [("lab", traceback.format_exc())], "", ""
+        return seed, [("lab", traceback.format_exc())], "error", ""
     story = "\n".join(
-        f"    {answer.get('reason')}: {answer['msg']} {[e['step'] for e in answer.get('timeline', ())]}"
+        f"    {answer.get('reason')}: {answer['msg']} {[event['step'] for event in answer.get('timeline', ())]}"
         for answer in answers
     )
+    if isinstance(scenario, Night):
+        was_killed = any(answer["reason"] == "killed" for answer in answers)
+        return seed, broken, f"night/{answers[-1]['reason']}{' after a killed pass' * was_killed}", story
     return seed, broken, f"{answers[1].get('reason')}/{answers[1].get('action')}" if answers[1:] else "", story
 
 
 def main():
-    if not all(word.isdigit() for word in sys.argv[1:3]):
-        return "usage: ./dev campaign [COUNT [FIRST_SEED]]"
-    count, first = [*map(int, sys.argv[1:3]), *[1000, 0][len(sys.argv[1:3]) :]]
-    failed, results = 0, Counter()
-    with tempfile.TemporaryDirectory() as product, multiprocessing.Pool(3 * os.cpu_count()) as pool:
+    words = sys.argv[1:]
+    scenario_of = _KINDS[words.pop(0)] if words and words[0] in _KINDS else generate
+    if len(words) > 2 or not all(word.isdigit() for word in words):
+        return "usage: ./dev campaign [nights|resets] [COUNT [FIRST_SEED]]"
+    count = int(words[0]) if words else 1000
+    first = int(words[1]) if words[1:] else 0
+    failed = 0
+    results = Counter()
+    workers = int(os.environ.get("DEV_JOBS", 3 * os.cpu_count()))
+    with tempfile.TemporaryDirectory() as product, multiprocessing.Pool(workers) as pool:
         snapshot(product)
-        jobs = [(seed, product) for seed in range(first, first + count)]
+        jobs = [(seed, scenario_of(seed), product) for seed in range(first, first + count)]
         for done, (seed, broken, result, story) in enumerate(pool.imap_unordered(_play_seed, jobs), 1):
             results[result] += 1
             if broken:
                 failed += 1
-                print(
-                    f"seed {seed}: {generate(seed)}", *(f"  promise {p}: {seen}" for p, seen in broken), story, sep="\n"
-                )
+                promises = (f"  promise {promise}: {seen}" for promise, seen in broken)
+                print(f"seed {seed}: {scenario_of(seed)}", *promises, story, sep="\n", flush=True)
             if done % 100 == 0:
                 print(f"{done} of {count}", flush=True)
     print("Results:", ", ".join(f"{number} {result}" for result, number in results.most_common()))
