@@ -42,8 +42,9 @@ _LIGHTNING_WAS_ASKED = re.compile(r"Received SIGTERM|Detected KeyboardInterrupt"
 _LIGHTNING_LINES = 5  # it may go on to draw its progress bar, and to say that it has saved
 _DIED = re.compile(rf"{_BY_BASH}(?:Killed|Segmentation fault|Aborted|Bus error)\b")
 # An error that nothing has caught begins in the program's outermost frame, and its exception is the last line.
+# Its first line may follow a progress bar, which has no line end.
 _UNCAUGHT = re.compile(
-    rf"^(?P<before>.*\n)?{_RANK}Traceback \(most recent call last\):\n"
+    rf"^(?P<before>.*\n)?(?:[^|\n]*\|.*\])?{_RANK}Traceback \(most recent call last\):\n"
     rf"{_RANK} +File .*, in (?:<module>|_run_module_as_main)\n(?:{_RANK} .*\n)*"
     rf"{_RANK}(?P<error>[\w.]+)(?::.*)?(?:\n{_RANK}\s.*)*\Z",
     re.MULTILINE,
