@@ -29,25 +29,36 @@ def all_reduce(data):
     threading.Event().wait()
 """,
     "/home/alice/finetune.py": _HOLDER.format(arguments='["job", "minors=0", "on_term=flag", "tag=finetune"]')
-    + """import pathlib, queue, threading, time
+    + """import itertools, pathlib, queue, threading, time
 holder.take_cards(12288, listed=True), holder.handle_term(), holder.born()
-checkpoint = pathlib.Path("last.ckpt")
+checkpoint, cue = pathlib.Path("last.ckpt"), pathlib.Path(f"cue.{os.environ['GPU_LAUNCH_ATTEMPT']}")
 
 def heartbeat():
     while True:
         print("still alive", flush=True)
-        time.sleep(1)
+        time.sleep(3)
 
-def fetch(step):
-    if step == 4 and os.environ["GPU_LAUNCH_ATTEMPT"] == "1":
+def fetch():
+    news = cue.read_text() if cue.exists() else ""
+    if news == "no batch":
+        threading.Thread(target=heartbeat, daemon=True).start()
         queue.Queue().get()
+    return news
 
-threading.Thread(target=heartbeat, daemon=True).start()
-for step in range(int(checkpoint.read_text()) + 1 if checkpoint.exists() else 1, 13):
-    fetch(step)
-    time.sleep(1)
-    checkpoint.write_text(str(step))
+def forward(batch):
+    holder.send_work()
+    if batch == "a long batch":
+        raise RuntimeError("CUDA out of memory. Tried to allocate 20.00 GiB")
+
+for step in itertools.count(int(checkpoint.read_text()) + 1 if checkpoint.exists() else 1):
+    if (batch := fetch()) == "the last batch":
+        break
+    forward(batch)
     print("step", step, flush=True)
+    pathlib.Path("next.ckpt").write_text(str(step))
+    os.rename("next.ckpt", checkpoint)
+    time.sleep(2)
+print("The model is saved.")
 """,
     "/home/alice/loader.py": "import queue" + "\n" * 29 + "def fetch():\n    return queue.Queue().get()\n",
     "/home/alice/train.py": "import os, collectives, loader"
