@@ -84,6 +84,11 @@ def test_the_night(lab, node, ct, launch, inbox):
     assert acting.row["reason"] == "launched"
     assert not stuck.alive
     assert resumed.alive
+    steps = [step["step"] for step in acting.row["timeline"]]
+    assert steps.index("retry") < steps.index("sigterm") < steps.index("claim")
+    assert acting.row["seconds"] >= 5  # for which a new attempt is watched
+    assert acting.row["runs"][0]["attempts"][0]["ended"]
+    assert [gpu["claim"] for gpu in acting.row["gpus"]] == [None, None]
     assert "URL 1 has failed" in acting.output
     assert "hook-with-a-secret" not in acting.output
     assert "correct-horse" not in acting.output + json.dumps(acting.report)
@@ -145,6 +150,16 @@ def test_no_shell_line_hides_a_crash(node, ct, launch, pass_until, line):
     node.call("gpu_run_info", vmid=200, _role={"watches": True})
     node.kill(job.pid)
     assert run_of(pass_until("gave_up"))["state"] == "crashed"
+
+
+def test_a_background_job_is_heard_if_the_users_shell_is_bash(node, ct, launch, pass_until):
+    ct.sh("sed -i s,/bin/sh,/bin/bash, /etc/passwd")
+    job = ct.holder("job")
+    launch(f"sleep 1000 & {job.command} & readlink /proc/self/fd/0", job)
+    node.kill(job.pid)
+    run = run_of(pass_until("gave_up"))
+    assert run["exit_status"] == 137
+    assert run["log_tail"][0] == "/dev/null"
 
 
 def test_a_script_that_hides_the_status_has_crashed_if_its_log_ends_in_an_error(node, ct, launch, one_pass, pass_until):

@@ -38,13 +38,17 @@ def run(request: Request) -> dict[str, Any]:
             for visit in session.visits
         }
         session.each(partial(_act, actions=actions))
-        _follow([action for own in actions.values() for action in own])
+        _follow(session, actions)
         session.each(partial(_conclude, actions=actions))
     return of_cards(request, session.outcomes)
 
 
-def _follow(actions: Sequence[RunAction]) -> None:
+def _follow(session: Session, by_container: Actions) -> None:
     """Follow the runs that have been started. They all load at the same time, and no lock is held meanwhile."""
+    for target, outcome in session.visits:
+        if any(action.follower for action in by_container[target.vmid]):
+            outcome.resume()
+    actions = [action for own in by_container.values() for action in own]
     seconds = max((action.order.follow_seconds or float("inf") for action in actions), default=0)
     starting.follow([action.follower for action in actions if action.follower], seconds)
 

@@ -34,7 +34,7 @@ from .._model.runs import (
     cause_of,
 )
 from .._model.selectors import BLANK, Selector
-from .._model.text import counted
+from .._model.text import counted, timestamp
 from .._observation.observer import Observer
 from .._request.request import Request
 from .._runs import (
@@ -272,7 +272,7 @@ class RunAction:
     def _end_and_clear(self, look: RunLook, observer: Observer) -> None:
         """End the members, clear and verify the cards that the run uses, and see that its cgroup is empty."""
         run, outcome, why = look.run, self._outcome, self._row(look)["why"]
-        outcome.note("retry", f"attempt {self._next_number(run)} of {run.name}: {why}")
+        outcome.note("retry", f"attempt {self._next_number(run)} of {run.name} is due, as {why}")
         looking.remember(run)
         neighbours = {holder.process.container for holder in obstacles.on_its_cards(run, observer.latest).holders}
         if look.groups.members:
@@ -314,7 +314,9 @@ class RunAction:
         run = next_attempt(stored, look.standing, look.limits, cause_of(row) if is_a_retry else None)
         run.attempt.number = self._next_number(stored)
         if stored.attempt.number:
-            run.earlier = [*stored.earlier, {**run_rows.attempt_row(look), "state": row["state"], "why": row["why"]}]
+            last = run_rows.attempt_row(look)
+            ended = timestamp(time.time()) if self._action == STOPPED else last["ended"]
+            run.earlier = [*stored.earlier, {**last, "state": row["state"], "why": row["why"], "ended": ended}]
         self._outcome.readings.freeze()
         observer = Observer(self._target, self._session.sensors, self._outcome, by_contexts=True)
         observer.observe()
@@ -325,6 +327,7 @@ class RunAction:
             starting.start(run, observer, self._outcome, self._claim_owner(run), self._request.checks.claim_seconds)
         finally:
             claims.drop(self._claim_owner(run))
+            self._outcome.readings.forget_claims()
         if not is_a_retry:
             telling.write_down_launch(run, self._outcome.asked_by)
         self._action = RESTARTED if self._action == STOPPED or is_a_retry else STARTED

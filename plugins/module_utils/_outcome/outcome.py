@@ -94,6 +94,7 @@ class Outcome:
         self._announce = announce
         self._ended = self.started
         self._paused = 0.0  # seconds that went to other containers
+        self._clock_runs = False
         self.findings: StepFindings = {}
         self._plan: list[str] = []
         self._stops: dict[str, StopRow] = {}
@@ -161,11 +162,15 @@ class Outcome:
             self.action = action
 
     def resume(self) -> None:
-        self._paused += time.time() - self._ended
+        """Start the container's clock again, unless it runs already, as in a step within a step."""
+        if not self._clock_runs:
+            self._paused += time.time() - self._ended
+        self._clock_runs = True
         self._ended = time.time()
 
     def finish(self, refusal: Refusal | None) -> None:
         self.refusal = refusal
+        self._clock_runs = False
         self._ended = time.time()
 
     def story(self) -> Row:

@@ -35,7 +35,7 @@ trap 'echo signalled >&3' INT TERM; IFS= read -r line <&4; eval "$line"; echo st
 # For bash, before a line that has background jobs. It names them, reports the foreground's status at once, and then
 # stays to report each job that fails. A `wait` for all would forget their statuses, so it reports them first.
 # It also serves a line with `| head`, which must do without pipefail: a signal in its last pipe is then its status.
-_HEAR = r"""unset CLEANSLATE_GPU_HEAR; exec {_gpu_reports}>&3 3>&-; declare -A _gpu_jobs
+_HEAR = r"""unset CLEANSLATE_GPU_HEAR; exec {_gpu_reports}>&0 </dev/null 3>&-; declare -A _gpu_jobs
 _gpu_say() { (echo "$1" >&"$_gpu_reports") 2>/dev/null || :; }
 _gpu_note() {
   [ -n "${!:-}" ] && [ -z "${_gpu_jobs[$!]+noted}" ] || return 0
@@ -224,8 +224,9 @@ def _lines_that_run(recipe: Recipe) -> list[str]:
     # Any line for sh is one for bash too, and only bash can do both.
     bash = shell if recipe.shell.endswith("/bash") else "/bin/bash"
     heard = shlex.quote(f'eval "$CLEANSLATE_GPU_HEAR"; {command}')
+    # The way for its reports goes in as its input, as a login bash lets no program inherit a higher descriptor.
     in_bash = (
-        f"CLEANSLATE_GPU_HEAR={shlex.quote(_HEAR)} exec {bash} -c {heard}"
+        f"CLEANSLATE_GPU_HEAR={shlex.quote(_HEAR)} exec {bash} -c {heard} 0>&3"
         if "&" in ends or is_cut_short(command)
         else f"exec {bash} -c {shlex.quote(command)} 3>&-"
     )

@@ -84,7 +84,7 @@ class NightTrial:
         words = {name: helper.command for name, helper in self._helpers.items()}
         words["train"] = shlex.join(["python3", "-S", "/usr/lib/lab/trainer.py", *options])
         words["then"] = "touch went-on.$GPU_LAUNCH_ATTEMPT"
-        self.ct.sh(f"sed -i s,/bin/sh,{night.shell}, /etc/passwd")
+        self.ct.sh(f"sed -i s,/bin/sh,{night.shell}, /etc/passwd; chmod 777 /root")  # a habit saves there
         self.ct.write(f"{_FOLDER}/job.sh", self.line.script.format(**words))
         command = " ".join([*(HELPERS[name] for name in night.helpers), self.line.text]).format(**words)
         answer = self._call(
