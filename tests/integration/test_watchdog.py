@@ -139,6 +139,7 @@ def test_a_hung_run_without_a_retry_is_not_ended_and_its_own_number_stays(node, 
         "sleep 1000 & {job}",
         "{job} | tee /tmp/log; true",
         "(exec {job}) | tee /tmp/log",
+        "sleep 1000 & {job} >/tmp/log 2>&1; true",
         "last=$(yes | head -1) && {job} | tee /tmp/log",
         pytest.param("cd /tmp && {job} & cd / && true & sleep 2", marks=pytest.mark.thorough),
         pytest.param("{job} | cat &", marks=pytest.mark.thorough),
@@ -541,6 +542,25 @@ def test_runs_that_hang_at_once_trip_the_breaker_and_their_owners_are_told(lab):
     assert "4 of 4 runs are stuck" in play.output
     assert all(job.alive for job in jobs)
     assert [told(node, 200 + gpu) for gpu in range(4)] == [["blocked"]] * 4
+
+
+@pytest.mark.as_shipped
+def test_a_pass_sends_py_spy_only_for_a_job_at_rest_and_loses_no_message_by_it(lab, node, ct, launch, inbox):
+    def module_runs(**variables):
+        return lab.play("watchdog.yml", "-vvv", **variables).output.count("modules/gpu_run_info.py")
+
+    def take_a_step():
+        ct.sh("touch /root/poke")
+        until(lambda: not ct.path("/root/poke").exists())
+
+    job, short = ct.holder("job", does="steps_when_poked"), ct.holder("job")
+    launch(job.command, job, gpus=0)
+    end(node, launch(short.command, short, gpus=1), "TERM")
+    watchdog.one_pass(node, hung_after=600)
+    assert module_runs(gpu_reset_notify=inbox.url) == 2
+    assert inbox.titles == ["the run holder-2 was ended"]
+    take_a_step()
+    assert module_runs() == 1
 
 
 def test_a_pass_that_is_refused_still_tells_of_a_run_that_is_down(lab, node, ct, launch, inbox):

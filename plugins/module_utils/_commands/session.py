@@ -14,7 +14,7 @@ from .._history import events, outbox, recorder
 from .._linux import store
 from .._linux.progress import Progress
 from .._model.advice import on_host
-from .._model.errors import NotATarget, Reason, Refusal, bad_input, unexpected
+from .._model.errors import NotATarget, PySpyWanted, Reason, Refusal, bad_input, unexpected
 from .._model.seam import Handover, key_of
 from .._model.text import listing, printable_tree
 from .._observation.sensors import Sensors
@@ -59,9 +59,11 @@ class Session:
             self.visits.append(Visit(ThisMachine(), self.outcomes[0]))
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
         self.sensors.close()
         self._progress.close()
+        if raised is PySpyWanted:  # its answer has no rows, so the events that it took along would be lost
+            return
         for target, outcome in self.visits:
             if isinstance(target, Container):
                 tell_of_unfinished(target, outcome)

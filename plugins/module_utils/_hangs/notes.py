@@ -4,15 +4,18 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._linux import procfs, state, store
 from .._linux.clock import Deadline
 from .._model.errors import Refusal
 from .._model.jobs import Job
+from .._model.processes import Process
+from .._nvidia import channels
 from .unused import MainThread, Note, Totals, advanced
 
 _FORMAT = 2
@@ -49,6 +52,15 @@ def save(job: Job, note: Note) -> None:
     times = note._asdict()
     totals = times.pop("totals")._asdict()
     _write(_path(job), {**_heading(job), "times": times, "totals": totals}, _FORMAT)
+
+
+def have_all_sent_work(owners: Iterable[Process]) -> bool:
+    """Tell whether each of these processes has sent its cards work since the note of its job was left."""
+    earlier: dict[str, int] = {}
+    for path in glob.glob(f"{state.RUN_DIRECTORY}/looks/*.json"):
+        with contextlib.suppress(Refusal):  # the look at that job reports a note of a newer release
+            earlier.update(store.read(path, lambda stored: dict(stored["totals"]["sign"] or {}), _FORMAT) or {})
+    return all(channels.shows_work(earlier, channels.read([owner], ())) for owner in owners)
 
 
 def has_seen_the_sign_change(driver: str) -> bool:

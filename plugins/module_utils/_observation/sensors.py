@@ -9,11 +9,13 @@ import zlib
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 
+from .._hangs import notes
 from .._hangs.watch import Baseline
 from .._jobs.holders import classify
 from .._linux import procfs
 from .._model.cards import Card
 from .._model.errors import PySpyWanted, Refusal
+from .._model.jobs import Kind
 from .._model.processes import Process
 from .._model.runs import RunScope
 from .._model.selectors import Selector
@@ -51,15 +53,20 @@ class Sensors:
     def py_spy_is_on_offer(self) -> bool:
         return self.stacks.stacks and self.stacks.py_spy_on_offer == os.uname().machine
 
-    def ask_for_py_spy(self, vmids: Collection[int | None], *, for_leftovers: bool) -> None:
-        """Raise PySpyWanted if there are stacks to read. py-spy is large, so the controller sends it only then."""
+    def ask_for_py_spy(
+        self, vmids: Collection[int | None], *, for_leftovers: bool, for_working_jobs: bool = True
+    ) -> None:
+        """Raise PySpyWanted if there are stacks to read. py-spy is large, so the controller sends it only then.
+
+        A job that has sent its cards work since the last look is neither hung nor unused, whatever its stacks show.
+        """
         if not self.py_spy_is_on_offer:
             return
         self.nvml  # noqa: B018 (its child loads the library during the scan)
         self.scanner.scan_all()
         processes = self.scanner.processes
         readable = {pid for pid, process in processes.items() if process.container in vmids and _has_stacks(process)}
-        if not readable or self.py_spy:
+        if not readable or self.py_spy or (not for_working_jobs and self._have_all_sent_work(readable)):
             return
 
         def has_live_job(cards: Sequence[Card]) -> bool:
@@ -68,6 +75,12 @@ class Sensors:
         # A fork may look like a leftover until NVML lists it.
         if for_leftovers or has_live_job(()) or has_live_job(self._cards()):
             raise PySpyWanted
+
+    def _have_all_sent_work(self, pids: Collection[int]) -> bool:
+        """Tell whether each owner of a context among these processes has sent its cards work since the last look."""
+        holders = classify(self.scanner.processes, self._cards(), None, 0)
+        owners = [holder.process for holder in holders if holder.kind is Kind.JOB and holder.process.pid in pids]
+        return notes.have_all_sent_work(owners)
 
     def _cards(self) -> Sequence[Card]:
         """Return the node's cards, or none if NVML fails. The observer reports that."""

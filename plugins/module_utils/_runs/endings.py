@@ -146,8 +146,7 @@ def read_log_end(lines: Sequence[str], echoes: Sequence[str] = (), *, is_cut_sho
 
     With `is_cut_short`, the output goes to a reader such as `head`, so a broken pipe is no error.
     """
-    own = [line for line in lines if not (_EXIT_NOISE.match(line) or _REST_OF_A_PIPE.match(line))]
-    own = [line for line in own if not line.startswith(tuple(echoes))]
+    own = _own_lines(lines, echoes)
     if own and _UNFINISHED_BAR.search(own[-1]):
         own.pop()
     if not own:
@@ -161,6 +160,20 @@ def read_log_end(lines: Sequence[str], echoes: Sequence[str] = (), *, is_cut_sho
     if _DIED.match(own[-1]) or _ends_in_uncaught_error(text, is_cut_short=is_cut_short):
         return LogEnd.ERROR
     return LogEnd.ASKED if any(map(_LIGHTNING_WAS_ASKED.search, own[-_LIGHTNING_LINES:])) else LogEnd.NOTHING
+
+
+def death_notice(lines: Sequence[str], echoes: Sequence[str]) -> list[str]:
+    """Return the log's last line if a shell says in it that a program has died of a signal, and else no line."""
+    return [line for line in _own_lines(lines, echoes)[-1:] if _DIED.match(line)]
+
+
+def _own_lines(lines: Sequence[str], echoes: Sequence[str]) -> list[str]:
+    """Return the lines that can tell how a program has ended."""
+    return [
+        line
+        for line in lines
+        if not (_EXIT_NOISE.match(line) or _REST_OF_A_PIPE.match(line) or line.startswith(tuple(echoes)))
+    ]
 
 
 def _ends_in_uncaught_error(text: str, *, is_cut_short: bool) -> bool:

@@ -25,7 +25,7 @@ from .._target import logs
 from .._target.target import Target
 from . import members, records
 from .activities import Groups, activities_of, groups_of
-from .endings import MOST_ECHOES, Exit, echoes_of, is_cut_short, read_log_end
+from .endings import MOST_ECHOES, Exit, death_notice, echoes_of, is_cut_short, read_log_end
 from .record import Run
 from .standing import Activity, Limits, Sight, judge, note_recovery
 
@@ -125,8 +125,14 @@ def limits_of(run: Run, request: Request) -> Limits:
 
 def log_tail(target: Target, run: Run, most_lines: int = logs.TAIL_LINES) -> list[str]:
     """Return the end of the file to which the run's errors go, masked. Nothing if the container is down."""
-    path = run.attempt.output or run.attempt.log
-    return logs.tail(target, path, run.recipe.uid, run.recipe.secrets, most_lines) if path and target.init else []
+    attempt, recipe = run.attempt, run.recipe
+    if not (target.init and (attempt.output or attempt.log)):
+        return []
+    lines = logs.tail(target, attempt.output or attempt.log, recipe.uid, recipe.secrets, most_lines)
+    # After `train >train.log`, bash tells of the trainer's death by a signal in the run's own log.
+    if attempt.output and attempt.log and not logs.is_older(target, attempt.log, attempt.output, recipe.uid):
+        lines += death_notice(logs.tail(target, attempt.log, recipe.uid, recipe.secrets), attempt.echoes)
+    return lines
 
 
 def _hints(run: Run, target: Target) -> list[str]:

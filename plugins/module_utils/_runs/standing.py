@@ -162,10 +162,7 @@ def _ending(run: Run, sight: Sight) -> tuple[RunState, str]:
     if attempt.retry_begun:
         return RunState.STUCK, "a pass has ended it, and has not yet started it again"
     status = exit.deciding_status(attempt.excused)
-    # A shutdown sends SIGTERM or SIGKILL to the shell too, and a trainer may answer SIGTERM with status 0.
-    is_unreported = exit.status is None or exit.at == attempt.outlived_report  # as after `nohup train &`
-    went_down_with_the_boot = is_unreported or exit.signalled or signal_name(status) == "SIGKILL"
-    if not sight.same_boot and went_down_with_the_boot and run.wanted:
+    if not sight.same_boot and _went_down_with_the_boot(attempt, exit) and run.wanted:
         return RunState.INTERRUPTED, "its container or its node was stopped under it"
     how = f"it {in_words(exit, status)}"
     if not exit.started:
@@ -179,6 +176,14 @@ def _ending(run: Run, sight: Sight) -> tuple[RunState, str]:
     if sight.log_end is LogEnd.ERROR:
         return RunState.CRASHED, f"{how}, but its log ends in an error"
     return RunState.FINISHED, how
+
+
+def _went_down_with_the_boot(attempt: Attempt, exit: Exit) -> bool:
+    """Tell whether a run of an earlier boot had not ended by itself before that boot did."""
+    if exit.status is None or exit.at == attempt.outlived_report:  # as after `nohup train &`
+        return True
+    # A shutdown sends SIGTERM or SIGKILL to the shell too, and a trainer may answer SIGTERM with status 0.
+    return exit.signalled or signal_name(exit.deciding_status(attempt.excused)) == "SIGKILL"
 
 
 def _retries_used(run: Run, sight: Sight, now: float) -> int:

@@ -41,6 +41,19 @@ def append(target: Target, log: Log, line: str) -> None:
         target.call(write, _SECONDS)
 
 
+def is_older(target: Target, path: str, other_path: str, uid: int) -> bool:
+    """Tell whether the first file was last written before the other. False if that cannot be read."""
+
+    def compare() -> bool:
+        become(uid)
+        return os.stat(path).st_mtime_ns < os.stat(other_path).st_mtime_ns
+
+    try:
+        return target.call(compare, _SECONDS)
+    except OSError:
+        return False
+
+
 def tail(target: Target, path: str, uid: int, hidden: tuple[str, ...] = (), most_lines: int = TAIL_LINES) -> list[str]:
     """With secrets masked, those in `hidden` too. Nothing if it cannot be read."""
 

@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import os
 from collections.abc import Collection, Mapping
 from functools import cached_property
@@ -22,9 +21,6 @@ from .request import HostRequest, make_request
 from .settings import ENVIRONMENT, PREFIX, ROLE_DEFAULTS, Lookup, setting_of, typed_setting, variable_of
 
 _DEFAULTS_KEYS = {"group/cleanslate.gpu.proxmox": "", **{f"cleanslate.gpu.{name}": name for name in reversed(SPECS)}}
-
-# Ansible imports this before it forks a task. As Python advises, the forks then need not go through its objects.
-gc.freeze()
 
 
 def reader(variables: Mapping[str, Any], templar: Any) -> Lookup:

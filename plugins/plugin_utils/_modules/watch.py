@@ -85,9 +85,8 @@ class _Watch:
     def guard(self) -> None:
         while not self.finished.wait(_TICK):
             if os.getppid() != self._parent:  # as when AWX cancels a job: the node must learn that nobody waits
-                self.finished.set()
-                _hang_up()
-                os._exit(1)
+                os.kill(os.getpid(), signal.SIGTERM)  # as Ansible ends a task, which takes its ssh clients along
+                return
             if self.patience and (asked := self._asked) and time.monotonic() - asked > self.patience:
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
                 return

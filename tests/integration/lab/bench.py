@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from . import extras, stuck_or_not
 from .caches import plant_inductor
@@ -28,7 +29,8 @@ RESET = "reset_training_node.yml"
 NODES_PY_SPY = "/run/project/.dev/venv/bin/py-spy"
 # The lab has no nvidia-smi. This reads the same library in about the same time.
 SMI = """python3 -Sc 'import ctypes; ctypes.CDLL("libnvidia-ml.so.1").nvmlInit_v2()'"""
-PINGS = [{"hosts": "all", "gather_facts": False, "vars": {"ansible_pipelining": True}, "tasks": [{"ping": None}] * 3}]
+PIPELINED = {"hosts": "all", "gather_facts": False, "vars": {"ansible_pipelining": True}}
+TRAINS = "steps_in_a_thread"  # the habit of a healthy run: it sends its card work, and takes little CPU time
 SCAN = """
 import resource, time
 from ansible_collections.cleanslate.gpu.plugins.module_utils._nvidia.scan import Scanner
@@ -64,34 +66,57 @@ def controller():
     return extras.environment("bench", python, "ansible-core", *pins) / "ansible-playbook"
 
 
+class Timing(NamedTuple):
+    """What one command has cost."""
+
+    seconds: float
+    cpu_seconds: float  # of the controller and of all nodes, with what runs in their containers
+    status: int
+    output: str
+
+
+def cpu_so_far(lab):
+    """Return the CPU seconds of our children that have ended, and of the lab's nodes."""
+    nodes = int((lab.cgroup / "cpu.stat").read_text().split()[1]) / 1e6
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) + nodes
+
+
 def timed(lab, command, env=None):
-    """Every run opens its own ssh connection, as a command typed after a pause does."""
+    """Run the command with an ssh connection of its own, as one that is typed after a pause has."""
     command = [controller(), *command[1:]] if command[0] == "ansible-playbook" else command
     sockets = tempfile.mkdtemp(dir=lab.directory)
+    cpu_before = cpu_so_far(lab)
     began = time.monotonic()
     done = subprocess.run(command, **lab.process_options({"ANSIBLE_SSH_CONTROL_PATH_DIR": sockets, **(env or {})}))
-    return time.monotonic() - began, done
+    return Timing(time.monotonic() - began, cpu_so_far(lab) - cpu_before, done.returncode, done.stdout)
 
 
 def contest(title, contenders, arrange, baseline):
-    """`arrange()` sets the scene and returns a judge of the result. The contenders take turns."""
+    """Let the contenders take turns, and print their times. `arrange()` sets the scene and returns its judge."""
     if only := os.environ.get("BENCH_ONLY"):
         contenders = {name: run for name, run in contenders.items() if name in (baseline, *only.split(","))}
-    times, verdicts = {name: [] for name in contenders}, {name: set() for name in contenders}
+    timings = {name: [] for name in contenders}
+    verdicts = {name: set() for name in contenders}
     for _ in range(ROUNDS):
         for name, run in contenders.items():
             judge = arrange()
-            seconds, done = run()
-            times[name].append(seconds)
-            verdicts[name] |= set(judge()) | ({f"exit {done.returncode}"} if done.returncode else set())
-    print(f"\n{title} (median of {ROUNDS}, then fastest to slowest)")
-    for name, seconds in times.items():
-        median, ratio = statistics.median(seconds), statistics.median(seconds) / statistics.median(times[baseline])
-        relative = f"{1 / ratio:.2f}x faster" if ratio < 1 else f"{ratio:.2f}x the time"
+            timing = run()
+            timings[name].append(timing)
+            verdicts[name] |= set(judge()) | ({f"exit {timing.status}"} if timing.status else set())
+    print(f"\n{title} (median of {ROUNDS}, fastest to slowest, and median CPU time)")
+    limit = statistics.median(timing.seconds for timing in timings[baseline])
+    for name, own in timings.items():
+        seconds = [timing.seconds for timing in own]
+        median = statistics.median(seconds)
+        cpu = statistics.median(timing.cpu_seconds for timing in own)
+        figures = f"{median:6.2f} s  {min(seconds):5.2f}-{max(seconds):5.2f}  CPU {cpu:5.2f} s"
+        relative = f"{limit / median:.2f}x faster" if median < limit else f"{median / limit:.2f}x the time"
         result = "WRONG: " + ", ".join(sorted(verdicts[name])) if verdicts[name] else "right"
-        print(
-            f"  {name:<28}{median:6.2f} s  {min(seconds):5.2f}-{max(seconds):5.2f}  {relative:<16}{result}", flush=True
-        )
+        print(f"  {name:<28}{figures}  {relative:<16}{result}", flush=True)
+
+
+def pings(lab, count):
+    return lab.write("pings.yml", json.dumps([{**PIPELINED, "tasks": [{"ping": None}] * count}]))
 
 
 class Scene:
@@ -149,7 +174,7 @@ class Scene:
             for state in ("stopped", "started")
         ]
         tasks = [*power, {"command": f"pct exec 200 -- {SMI}"}]
-        playbook = self.lab.write("community.yml", json.dumps([{**PINGS[0], "tasks": tasks}]))
+        playbook = self.lab.write("community.yml", json.dumps([{**PIPELINED, "tasks": tasks}]))
         env = {"ANSIBLE_COLLECTIONS_PATH": str(extras.other_collections()), "REQUESTS_CA_BUNDLE": self.token["ca_path"]}
         return timed(self.lab, self.lab.command(playbook), env)
 
@@ -157,10 +182,18 @@ class Scene:
         time.sleep(STALL_SECONDS if self.kind == "job" else 0)
         return timed(self.lab, self.lab.command(playbook, vmid=200, **variables))
 
+    def ping(self):
+        timing = timed(self.lab, self.lab.command(pings(self.lab, 1)))
+        self.node.call("pct_gpu_reset", vmid=200, then={"torchinductor_cache_purge": {}})  # for the scene's judge
+        return timing
+
+    def checkouts(self):
+        return {name: functools.partial(self.reset, top / RESET) for name, top in CHECKOUTS.items()}
+
     def contenders(self):
         login = {f"gpu_reset_{name}": value for name, value in self.token.items()}
         return {
-            **{name: lambda top=top: self.reset(top / RESET) for name, top in CHECKOUTS.items()},
+            **self.checkouts(),
             "cleanslate.gpu with a token": lambda: self.reset(**login),
             "with py-spy on the node": lambda: self.reset(gpu_reset_py_spy=NODES_PY_SPY),
             "kill recipe": self.kill_recipe,
@@ -185,7 +218,7 @@ def against_pings(count, playbook, title):
             node.container(200)
             node.proxmox_fault(cli_seconds=CLI_SECONDS)
         options = {"inventory": ",".join(names) + ",", "vmid": 200}
-        plays = {"three pings": lab.write("pings.yml", json.dumps(PINGS))}
+        plays = {"three pings": pings(lab, 3)}
         plays |= {name: top / playbook for name, top in CHECKOUTS.items()}
         commands = {name: lab.command(play, "-f", "32", **options) for name, play in plays.items()}
         contest(
@@ -269,13 +302,63 @@ def sampling(lab):
     show("a job in each, with stacks", py_spy=NODES_PY_SPY)
 
 
+def yardstick(lab):
+    """Time a zombie's reset beside the least that Ansible can do on a node."""
+    scene = Scene(lab, "zombie")
+    contenders = {"one ping": scene.ping, **scene.checkouts()}
+    contest("A zombie, against Ansible's own cost", contenders, scene.arrange, "one ping")
+
+
+def module_runs(lab, command):
+    """Return how many module runs the playbook takes, by Ansible's own account."""
+    return timed(lab, [*command, "-vvv"]).output.count("Using module file")
+
+
+def judge_of_health(jobs):
+    return lambda: [] if all(job.alive and len(job.pids) == 1 for job in jobs) else ["a run was ended"]
+
+
 def watchdog(lab):
-    node = lab.node()
-    job = node.container(200).holder("job", does="rare_steps")
-    node.call("pct_gpu_launch", vmid=200, command=job.command)
-    plays = {name: lab.command(name, vmid=200) for name in ("gpu_status.yml", "watchdog.yml")}
-    contenders = {name: functools.partial(timed, lab, command) for name, command in plays.items()}
-    contest("A healthy run", contenders, lambda: lambda: [] if job.alive else ["ended"], "gpu_status.yml")
+    """Time a pass over a healthy run. Each checkout has a node of its own, where it has launched the run itself."""
+    jobs = []
+    commands = {}
+    for number, (name, top) in enumerate(CHECKOUTS.items(), 1):
+        node = lab.node(f"pve{number}", cluster=f"pve{number}")
+        node.proxmox_fault(cli_seconds=CLI_SECONDS)
+        jobs.append(node.container(200).holder("job", does=TRAINS))
+        options = {"inventory": f"{node.name},", "vmid": 200}
+        timed(lab, lab.command(top / "relaunch.yml", gpu_launch_command=jobs[-1].command, **options))
+        commands[name] = lab.command(top / "watchdog.yml", **options)
+    first_passes = {name: module_runs(lab, command) for name, command in commands.items()}
+    timed_commands = {"one ping": lab.command(pings(lab, 1)), **commands}
+    contenders = {name: functools.partial(timed, lab, command) for name, command in timed_commands.items()}
+    contest("A pass over a healthy run", contenders, lambda: judge_of_health(jobs), "one ping")
+    for name, command in commands.items():
+        print(f"  Module runs of {name}: {module_runs(lab, command)}; in a run's first pass: {first_passes[name]}")
+
+
+def many_runs(lab):
+    """Time a pass over 10 healthy runs and over 100, as a whole playbook and as the node's module alone."""
+    jobs = []
+    nodes = {}
+    layouts = {"10 runs": (1, 10), "100 runs in one container": (1, 100), "100 runs in ten containers": (10, 10)}
+    for number, (name, (containers, runs_in_each)) in enumerate(layouts.items(), 1):
+        nodes[name] = node = lab.node(f"pve{number}", cluster=f"pve{number}")
+        for ct in [node.container(200 + position) for position in range(containers)]:
+            for position in range(runs_in_each):
+                jobs.append(ct.holder("job", does=TRAINS))
+                run = {"name": f"run{position}", "command": jobs[-1].command, "gpus": len(jobs) % 8, "wait": 0}
+                node.call("pct_gpu_launch", vmid=ct.vmid, **run)
+                jobs[-1].wait()
+    commands = {name: lab.command("watchdog.yml", inventory=f"{node.name},") for name, node in nodes.items()}
+    for command in commands.values():
+        timed(lab, command)  # the first pass, which knows nothing of their work
+    contenders = {name: functools.partial(timed, lab, command) for name, command in commands.items()}
+    contest("A pass over many healthy runs", contenders, lambda: judge_of_health(jobs), "10 runs")
+    for name, node in nodes.items():
+        looks = [measured(node, "gpu_run_info", vmid="all", _role={"watches": True})[0] for _ in range(ROUNDS)]
+        count = module_runs(lab, commands[name])
+        print(f"  {name:<28}{statistics.median(looks):6.2f} s in the module alone; module runs: {count}", flush=True)
 
 
 def purge(lab):
@@ -307,11 +390,13 @@ def hangs(lab):
 
 PARTS = {
     "zombie": reset_contest("zombie", "A zombie", "kill recipe"),
+    "yardstick": yardstick,
     "hung": reset_contest("job", "A hung job whose SIGTERM handler only sets a flag", "kill recipe"),
     "stuck": reset_contest("stuck", "A holder that survives SIGKILL", "restart recipe"),
     "clean": against_pings(1, RESET, "A clean container"),
     "fleet": against_pings(32, "reset_fleet.yml", "32 nodes, each with a clean container"),
     "watchdog": watchdog,
+    "runs": many_runs,
     "inventory": inventory,
     "scan": scan,
     "sampling": sampling,

@@ -76,7 +76,9 @@ def main() -> int:
         story.furnish(ct)
         terminal = Terminal(lab, inbox)
         terminal.say("A lab node with container 200. Of each playbook's output, only the summary is shown.")
-        terminal.say("The lines in brackets are the lab's own checks, by the kernel's ledger of the cards and the logs.")
+        terminal.say(
+            "The lines in brackets are the lab's own checks, by the kernel's ledger of the cards and the logs."
+        )
         terminal.write("hosts", _INVENTORY.format(idle_after=_IDLE_AFTER, url=inbox.url, **story.SETTINGS))
         _clear_the_cards(terminal, ct)
         _play_the_night(terminal, ct)

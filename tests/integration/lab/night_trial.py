@@ -55,7 +55,7 @@ class NightTrial:
         }
         self._kill = night.kill
         self._has_killed = False
-        self._is_taken = False
+        self._is_taken = False  # a stranger's job on the run's card blocks its retry
         self._messages_before = 0
         self._plant_others()
 
@@ -103,7 +103,8 @@ class NightTrial:
         trainer = self._diary()[-1]
         members = self._members()
         if is_last and self.night.taken and fate != "reset":
-            self._is_taken = True
+            # A job that a pass sees beside the living run shares the card with it, and blocks no retry.
+            self._is_taken = fate not in HANGS
             self._others.append(self.ct.plant("job", gpus=[0]))
         self._messages_before = len(told(self.node))
         with ThreadPoolExecutor() as pool:
@@ -183,7 +184,8 @@ class NightTrial:
         return False
 
     def _judge_a_retry(self, fate: str, trainer: Training, members: set[int]) -> bool:
-        self._make_passes(done=lambda: bool(self._messages()))
+        last_words = {"started_again", "gave_up", "finished", "ended", *["blocked"] * self._is_taken}
+        self._make_passes(done=lambda: not last_words.isdisjoint(self._messages()))
         self._passes_at_once()
         retries_left = self.night.retries + 1 - trainer.attempt
         newest = self._diary()[-1]
@@ -193,6 +195,8 @@ class NightTrial:
             self._expect(3, fate not in HANGS or self.node.is_alive(trainer.pid), "it was ended, and not for a retry")
             self._expect(11, messages == ["blocked" if retries_left else "gave_up"], f"the owner was told {messages}")
             return False
+        if fate in REBOOTS and self.night.pass_meanwhile and messages[:1] == ["blocked"]:
+            del messages[0]  # that pass has found the container stopped
         if self._has_killed and retries_left == 1 and newest == trainer and messages == ["gave_up"]:
             return False  # the pass has died between spending the last retry and the start
         if self._has_killed and messages[:1] == ["retry_failed"]:

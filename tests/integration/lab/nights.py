@@ -87,6 +87,7 @@ def generate(seed: int) -> Night:
     earlier += ["finishes"] * dice.randrange(LINES[line].seeds)
     last = dice.choice(dice.choice([HEALTHY, HANGS, HANGS, CRASHES, CRASHES, REBOOTS, ENDS, ENDS, STOPS]))
     module_run = dice.choice([0, 1, 1, 1, 2])
+    is_taken = dice.random() < 0.12
     return Night(
         fates=(*earlier, last),
         line=line,
@@ -96,8 +97,8 @@ def generate(seed: int) -> Night:
         systemd=dice.random() < 0.25 or "shutdown" in (*earlier, last),
         retries=dice.choice([0, 1, 2, 2, 3]),
         passes=dice.choice([1, 1, 2, 3]),
-        pass_meanwhile=dice.random() < 0.4,
+        pass_meanwhile=dice.random() < 0.4 and not is_taken,
         kill=dice.choice([None, (module_run, round(dice.uniform(0.2, 5 if module_run == 1 else 1), 2))]),
-        taken=dice.random() < 0.12,
+        taken=is_taken,
         shell=dice.choice(["/bin/sh", "/bin/bash"]),
     )
