@@ -84,6 +84,11 @@ def test_the_night(lab, node, ct, launch, inbox):
     assert acting.row["reason"] == "launched"
     assert not stuck.alive
     assert resumed.alive
+    steps = [step["step"] for step in acting.row["timeline"]]
+    assert steps.index("retry") < steps.index("sigterm") < steps.index("claim")
+    assert acting.row["seconds"] >= 5  # for which a new attempt is watched
+    assert acting.row["runs"][0]["attempts"][0]["ended"]
+    assert [gpu["claim"] for gpu in acting.row["gpus"]] == [None, None]
     assert "URL 1 has failed" in acting.output
     assert "hook-with-a-secret" not in acting.output
     assert "correct-horse" not in acting.output + json.dumps(acting.report)
@@ -132,6 +137,10 @@ def test_a_hung_run_without_a_retry_is_not_ended_and_its_own_number_stays(node, 
         "nohup {job} &",
         "{job} & sleep 1 & wait",
         "sleep 1000 & {job}",
+        "{job} | tee /tmp/log; true",
+        "(exec {job}) | tee /tmp/log",
+        "sleep 1000 & {job} >/tmp/log 2>&1; true",
+        "last=$(yes | head -1) && {job} | tee /tmp/log",
         pytest.param("cd /tmp && {job} & cd / && true & sleep 2", marks=pytest.mark.thorough),
         pytest.param("{job} | cat &", marks=pytest.mark.thorough),
     ],
@@ -142,6 +151,16 @@ def test_no_shell_line_hides_a_crash(node, ct, launch, pass_until, line):
     node.call("gpu_run_info", vmid=200, _role={"watches": True})
     node.kill(job.pid)
     assert run_of(pass_until("gave_up"))["state"] == "crashed"
+
+
+def test_a_background_job_is_heard_if_the_users_shell_is_bash(node, ct, launch, pass_until):
+    ct.sh("sed -i s,/bin/sh,/bin/bash, /etc/passwd")
+    job = ct.holder("job")
+    launch(f"sleep 1000 & {job.command} & readlink /proc/self/fd/0", job)
+    node.kill(job.pid)
+    run = run_of(pass_until("gave_up"))
+    assert run["exit_status"] == 137
+    assert run["log_tail"][0] == "/dev/null"
 
 
 def test_a_script_that_hides_the_status_has_crashed_if_its_log_ends_in_an_error(node, ct, launch, one_pass, pass_until):
@@ -164,9 +183,10 @@ def test_a_run_has_finished_whatever_it_leaves_behind(node, ct, launch, one_pass
     assert told(node) == ["finished"]
 
 
-def test_a_helper_that_fails_at_the_launch_neither_ends_nor_repeats_the_training(node, ct, one_pass, pass_until):
+@pytest.mark.parametrize("line", ["{job} & false", "(sleep 1; false) & {job}"])
+def test_a_helper_that_fails_at_the_launch_neither_ends_nor_repeats_the_training(node, ct, one_pass, pass_until, line):
     job = ct.holder("job", does="rare_steps", on_term="save:0")
-    launched = node.call("pct_gpu_launch", vmid=200, command=f"{job.command} & false", retries=1)
+    launched = node.call("pct_gpu_launch", vmid=200, command=line.format(job=job.command), retries=1)
     assert launched["reason"] == "launched", launched
     assert keeps_running(one_pass, 1, hung_after=600) == {"running"}
     node.kill(job.pid, "TERM")
@@ -284,6 +304,28 @@ def test_a_run_comes_back_after_its_container_and_its_node_have_restarted(node, 
     ct.start()
     assert one_pass()["reason"] == "launched"
     assert told(node) == ["blocked", "started_again"]
+
+
+@pytest.mark.parametrize(
+    ("line", "has_finished", "reason"),
+    [
+        ("nohup {job} &", False, "launched"),
+        ("nohup {job} &", True, "finished"),
+        pytest.param("setsid -f {job}", False, "launched", marks=pytest.mark.thorough),
+    ],
+)
+def test_a_status_that_the_training_has_outlived_does_not_hide_a_reboot(
+    node, ct, launch, one_pass, line, has_finished, reason
+):
+    job = ct.holder("job", on_term="save:0")
+    launch(line.format(job=job.command), job, retries=1)
+    until(lambda: run_of(one_pass())["exit_status"] == 0)
+    if has_finished:
+        node.kill(job.pid, "TERM")
+        until(lambda: not node.pids_of("count=4096"), "the end of the run's shell")
+    ct.stop()
+    ct.start()
+    assert one_pass()["reason"] == reason
 
 
 @pytest.mark.parametrize("how", ["TERM", "INT", "reset"])
@@ -500,6 +542,25 @@ def test_runs_that_hang_at_once_trip_the_breaker_and_their_owners_are_told(lab):
     assert "4 of 4 runs are stuck" in play.output
     assert all(job.alive for job in jobs)
     assert [told(node, 200 + gpu) for gpu in range(4)] == [["blocked"]] * 4
+
+
+@pytest.mark.as_shipped
+def test_a_pass_sends_py_spy_only_for_a_job_at_rest_and_loses_no_message_by_it(lab, node, ct, launch, inbox):
+    def module_runs(**variables):
+        return lab.play("watchdog.yml", "-vvv", **variables).output.count("modules/gpu_run_info.py")
+
+    def take_a_step():
+        ct.sh("touch /root/poke")
+        until(lambda: not ct.path("/root/poke").exists())
+
+    job, short = ct.holder("job", does="steps_when_poked"), ct.holder("job")
+    launch(job.command, job, gpus=0)
+    end(node, launch(short.command, short, gpus=1), "TERM")
+    watchdog.one_pass(node, hung_after=600)
+    assert module_runs(gpu_reset_notify=inbox.url) == 2
+    assert inbox.titles == ["the run holder-2 was ended"]
+    take_a_step()
+    assert module_runs() == 1
 
 
 def test_a_pass_that_is_refused_still_tells_of_a_run_that_is_down(lab, node, ct, launch, inbox):
