@@ -17,6 +17,7 @@ build_ignore:
   - awx/playbooks/collections
   - collections
   - dev
+  - extensions
   - pyproject.toml
   - requirements-dev.txt
   - tests

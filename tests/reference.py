@@ -14,6 +14,8 @@ MODULES = [
     "gpu_release",
     "gpu_memory_assert",
     "pct_gpu_launch",
+    "gpu_run",
+    "gpu_run_info",
     "gpu_holder_info",
     "gpu_history_info",
     "torchinductor_cache_purge",

@@ -1,22 +1,19 @@
-"""The molecule scenarios, each beside a lab node with the holders that it needs."""
+"""The molecule scenarios. Each starts its own lab, and judges the cards in its own verify step."""
 
+import os
 import subprocess
 
 import pytest
-from lab.caches import plant_inductor
 from lab.toolbox import PROJECT
 
 
 @pytest.mark.parametrize(
-    ("scenario", "kind"),
-    [("default", "zombie"), ("restart", "stuck"), ("modules", "job")],
+    "scenario", ["default", *(pytest.param(name, marks=pytest.mark.thorough) for name in ("restart", "modules"))]
 )
-def test_scenario(lab, node, ct, scenario, kind):
-    holder, cache = ct.plant(kind), plant_inductor(ct, "/tmp/torchinductor_root")
-    ct.sh("echo weights >/dev/shm/model")
-    options = lab.process_options({"MOLECULE_GLOB": "tests/integration/molecule/*/molecule.yml"})
-    command = ["molecule", "--base-config", "tests/integration/molecule/base.yml", "test", "-s", scenario]
-    done = subprocess.run(command, **{**options, "cwd": PROJECT})
+def test_scenario(scenario, tmp_path):
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    environment = {**os.environ, "ANSIBLE_HOME": str(tmp_path)}
+    done = subprocess.run(["molecule", "test", "-s", scenario], cwd=PROJECT, env=environment, text=True, **streams)
     assert done.returncode == 0, done.stdout
     assert "idempotence" in done.stdout
-    assert (holder.alive, node.used(), cache.present()) == (False, [0, 0], [])
+    assert "Expect no file in the compile cache" in done.stdout

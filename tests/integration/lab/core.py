@@ -81,7 +81,11 @@ class Lab:
         self.cgroup.mkdir()
         # It acts when its input closes, which the kernel sees to however the owner ends.
         self._janitor = subprocess.Popen(
-            ["sh", "-c", _JANITOR, "-", self.cgroup, self.directory], stdin=subprocess.PIPE, start_new_session=True
+            ["sh", "-c", _JANITOR, "-", self.cgroup, self.directory],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
         )
         self.clusters = {}
         self.enter = self.directory / "enter"

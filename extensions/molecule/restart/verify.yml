@@ -3,6 +3,9 @@
   hosts: all
   gather_facts: false
   tasks:
+    - name: The cards are at their baseline
+      ansible.builtin.import_tasks: ../shared/baseline.yml
+
     - name: The container was stopped once
       ansible.builtin.command: find /var/log/pve/tasks -name '*:vzstop:200:*'
       register: stops

@@ -3,6 +3,9 @@
   hosts: all
   gather_facts: false
   tasks:
+    - name: The cards are at their baseline
+      ansible.builtin.import_tasks: ../shared/baseline.yml
+
     - name: No Proxmox task but the lab's own has run
       ansible.builtin.command: find /var/log/pve/tasks -name '*root@pam*'
       register: tasks_of_root

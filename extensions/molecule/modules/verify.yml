@@ -3,6 +3,9 @@
   hosts: all
   gather_facts: false
   tasks:
+    - name: The cards are at their baseline
+      ansible.builtin.import_tasks: ../shared/baseline.yml
+
     - name: Assert the baseline
       cleanslate.gpu.gpu_memory_assert:
         vmid: "{{ vmid }}"

@@ -1,0 +1,5 @@
+---
+ansible:
+  env: {LAB_HOLDER: stuck}
+scenario:
+  name: restart

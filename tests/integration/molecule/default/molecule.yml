@@ -1,3 +1,0 @@
----
-scenario:
-  name: default
