@@ -12,7 +12,7 @@ _SHAPES = ((2, 1), (2, 8), (16, 1))  # nodes, and parts on each
 
 
 def retry_of_several_parts(timed, rounds):
-    """`timed(lab, command)` runs a playbook, and returns its seconds and its process."""
+    """`timed(lab, command)` runs a playbook, and returns its Timing."""
     print(f"\nA retry of a crashed run, from the pass's start until all parts hold a card (median of {rounds})")
     for node_count, parts_on_each in _SHAPES:
         with Lab() as lab:
@@ -44,11 +44,11 @@ def _measure(lab, node_count, parts_on_each, timed, rounds):
         together.befall(containers[-1], "crash")
         until(lambda: not any(any(node.used()) for node in nodes), "all parts to die")
         began = time.time()
-        _, done = timed(lab, lab.command("watchdog.yml", "-f32", inventory=inventory))
-        assert done.returncode == 0, done.stdout
+        done = timed(lab, lab.command("watchdog.yml", "-f32", inventory=inventory))
+        assert done.status == 0, done.output
         assert all(sum(map(bool, node.used())) == parts_on_each for node in nodes)
         last_birth = max(node.path("/dev/.gpu/born/together").stat().st_mtime for node in nodes)
-        results.append((last_birth - began, [_module_runs(done.stdout, node) for node in nodes]))
+        results.append((last_birth - began, [_module_runs(done.output, node) for node in nodes]))
     return results
 
 
