@@ -1,7 +1,7 @@
 ---
 namespace: cleanslate
 name: gpu
-version: 1.2.0
+version: 2.0.0
 readme: README.md
 authors:
   - The cleanslate.gpu maintainers

@@ -117,3 +117,84 @@ releases:
     objects:
       playbook:
         - {name: watchdog, namespace: null, description: Start a hung or crashed run again.}
+  2.0.0:
+    release_date: "2026-12-31"
+    changes:
+      release_summary: >-
+        Runs have names, and the watchdog knows them by a cgroup and a record on the node's disk. A run can span several
+        machines, and none dies without its owner being told why. Playbooks that follow the manual of 1.2.0 keep working,
+        except as listed below, and all that earlier releases have stored still opens. The watchdog goes on looking after
+        the runs that 1.2.0 has launched.
+      security_fixes:
+        - On ansible-core 2.15 to 2.18, a template in a job's command line, such as ``{{ 6*7 }}``, was evaluated on the
+          controller. Any user of a container could thus run code there. No text from a container or a stored record is
+          templated any more. Upgrade now if you use one of those versions, as AWX's stock image and Ubuntu 24.04 do.
+        - A user of a container could have root's finished run started again, by copying a variable of that run into a
+          job of their own. A run's processes are now known by their cgroup.
+      breaking_changes:
+        - A run whose container or node is stopped or rebooted under it is now ``interrupted``, and the watchdog starts it
+          again if it has a retry left. To stop a run for good, use ``gpu_runs.yml -e gpu_run=NAME -e gpu_run_state=stopped``.
+        - A run's record now lies in ``/var/lib/cleanslate-gpu/runs/``, and includes the values of ``gpu_launch_env``. Only
+          root can read it, but a backup of the node has it. ``gpu_run_state=absent`` removes it.
+        - A failure anywhere in a pipe or in a background job of ``gpu_launch_command``, or an uncaught exception at the end
+          of the log, now makes the run ``crashed``, and it is retried. If such a failure is harmless, append ``|| true`` to
+          that command.
+        - One command with other variables or on other cards is now a second run, where it used to count as already
+          running. To replace a run, give both launches the same ``gpu_run``.
+        - Without any ``vmid``, ``watchdog.yml`` and ``gpu_history.yml`` now serve all containers, where they used to
+          refuse. Set ``vmid`` to serve fewer.
+        - An empty ``gpu_launch_user`` is refused, where it used to mean root. Write ``root``, or leave it out.
+        - A shell line that runs several programs, such as ``eval & train``, no longer counts for ``gpu_reset_only``.
+          Name a text from the job's own command line.
+        - An ntfy URL without a topic and a mail URL without an address are refused, as they could never be delivered.
+          Messages have new titles, so adjust any filter on them.
+        - With a driver other than series 580, no job is unused until the node has once seen a job at work under that
+          driver. That happens by itself at the second look at any healthy job.
+        - AWX - import ``awx/import.yml`` again. The workflow now requires its container. The watchdog's schedule has moved
+          to ``awx/schedule.yml``, which you import once the watchdog has its credential.
+      major_changes:
+        - "``gpu_runs.yml`` lists the runs, and stops, starts, restarts or forgets one by its name, ``gpu_run``. The modules
+          ``gpu_run`` and ``gpu_run_info`` do the same in your own play."
+        - "``gpu_launch_together=true`` launches one run in several containers, on one node or several. It is judged, stopped
+          and started again as a whole, and the status shows the odd rank with its machine."
+        - Whether a job has used its cards is read from the job itself, so that one small step from any thread counts.
+          Each job has ``card_idle_seconds``.
+        - Every change of a run's state is one message and one entry in the history, with the run's error and the command to
+          type next. ``gpu_reset_notify_users`` sends users the messages about their own jobs.
+      minor_changes:
+        - A run's ``state`` can also be ``paused`` or ``interrupted``, and a container's ``reason`` can be ``retry_due``.
+        - A run keeps the ``gpu_reset_idle_after``, ``gpu_reset_hung_after``, ``gpu_reset_grace`` and ``gpu_launch_wait``
+          with which it was launched.
+        - The status heads a container whose jobs are healthy with IN USE, and shows each run by name and attempt.
+        - New messages tell of a job that holds cards without using them, and of one that will be ended for that.
+        - A message's paths and commands can be pasted. A delivery has 20 seconds and three tries.
+        - "``gpu_history.yml`` shows launches, crashes, retries and finishes, and takes ``gpu_run``."
+        - The metrics ``cards_held`` and ``cards_unused`` have a ``user``. ``runs``, ``idling_jobs`` and
+          ``job_card_idle_seconds`` are new too, and ``monitoring/dashboard.json`` is a Grafana dashboard.
+        - The systemd unit writes metrics, and ``GpuWatchdogMissing`` also fires if no pass has ever written any. Copy the
+          units and load ``monitoring/alerts.yml`` again.
+        - AWX has the templates "GPU runs" and "GPU history", and credential types for message URLs and a launch's variables.
+        - Rows have ``jobs_left_out`` and ``held``, and jobs have ``run``, ``idles`` and ``missing_ranks``.
+        - The manual is rewritten, and each of its commands that shows an output is tested.
+      bugfixes:
+        - The watchdog no longer ends a healthy run, starts a finished or replaced one again, or keeps dead runs down behind
+          the breaker. An ended attempt no longer carries out the rest of its shell line.
+        - A job that takes small steps from a side thread, or waits for answers from a service, is no longer taken for unused.
+        - "``gpu_reset_keep`` and ``gpu_reset_only`` match an absolute path."
+        - The watchdog works with ``gpu_launch_env`` in the inventory, and each container's messages go to its own
+          ``gpu_reset_notify``.
+        - A sparse or deep ``/tmp`` is put back after a restart, and an interrupted copy is finished. If 1.2.0 has left a
+          folder ``/tmp/before-restart-*`` in a container, take your files from there.
+        - A job that ignores SIGTERM gets its grace while it computes.
+        - The line that says why a job was ended goes only into a file that is named like a log.
+        - A launch is refused before the old job is ended if the node's disk is full, or the container has only BusyBox.
+          In a container from an OCI image, the run gets the image's ``PATH``.
+        - "``gpu_launch_same`` finds a run that 1.1.0 has launched."
+        - A job with ranks on other machines is never started again by halves, under Lightning and DeepSpeed too.
+        - ansible-core 2.21 prints no deprecation warning.
+    modules:
+      - {name: gpu_run, namespace: "", description: "Stop, start, restart or forget a run."}
+      - {name: gpu_run_info, namespace: "", description: List the runs and how each of them stands.}
+    objects:
+      playbook:
+        - {name: gpu_runs, namespace: null, description: "List the runs, or stop or start one."}

@@ -68,5 +68,5 @@ def test_sanity(run, tarball, tmp_path):
         "ansible_collections/cleanslate/gpu",
     ]
     paths = {"ANSIBLE_COLLECTIONS_PATH": str(tmp_path)}
-    run(tree, sys.executable, *validate, "--collection-version", "1.2.0", *modules, **paths)
+    run(tree, sys.executable, *validate, "--collection-version", "2.0.0", *modules, **paths)
     assert run(tree, sys.executable, SANITY / "code-smell/runtime-metadata.py", "meta/runtime.yml", **paths) == ""
