@@ -33,12 +33,12 @@ class Card:
 
     @property
     def used_mib(self) -> int | None:
-        """Rounded up, as nvidia-smi does, so that 0 means no byte."""
+        """The used MiB. They are rounded up, as nvidia-smi does, so that 0 means not a single byte."""
         return None if self.used_bytes is None else -(-self.used_bytes // MIB)
 
     @property
     def may_be_idle(self) -> bool:
-        """Whether its memory could be the driver's own floor, as no CUDA context is that small."""
+        """Whether the card's memory could be the driver's own floor, as no CUDA context is that small."""
         return (self.used_mib or 0) <= MOST_IDLE_MIB and not self.clients
 
     def __str__(self) -> str:
@@ -46,18 +46,18 @@ class Card:
 
 
 class ClaimOwner(NamedTuple):
-    """Who holds a claim. One run gives all its containers the same name, so the name alone is not enough."""
+    """Who holds a claim. One playbook gives all its containers the same name, so the name alone is not enough."""
 
     name: str
     vmid: int | None
 
     def is_served_by(self, claim: Claim) -> bool:
-        """Tell whether the claim is its own. The parts of one run may share a card."""
+        """Tell whether the claim is this owner's. The parts of one run share their claims, as they may share a card."""
         return claim.owner == self or (claim.owner.name == self.name and self.name.startswith(TOGETHER_PREFIX))
 
 
 class ClaimingRun(NamedTuple):
-    """A run that may yet take a card. It lives while its cgroup has members, or else that process of the node."""
+    """A run that may yet take a card. It lives while its cgroup has members or, without one, while `pid` does."""
 
     name: str
     pid: int
@@ -70,17 +70,17 @@ class Claim(NamedTuple):
 
     owner: ClaimOwner
     until: float
-    settled: float | None  # when its gate passed
-    known: list[int]  # the kept jobs that had the card already
+    settled: float | None  # when the verification that made the claim has passed
+    known: list[int]  # the pids of the kept jobs that had the card already
     run: ClaimingRun | None = None
-    spare_until: float | None = None  # when it ends if its run has taken another card
+    spare_until: float | None = None  # when the claim ends, if the run has taken another card and not this one
 
     def seconds_left(self, now: float) -> int:
         return round(self.until - now)
 
 
 class Gauge(NamedTuple):
-    """One card. All figures are percentages."""
+    """The load of one card. All figures are percentages."""
 
     busy: float | None = None
     memory: float | None = None

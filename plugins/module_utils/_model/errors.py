@@ -49,7 +49,7 @@ KEEP_DEVICES = "without persistence mode (`systemctl enable --now nvidia-persist
 PASSING_OBSTACLES = tuple(
     reason.value for reason in (Reason.BUSY, Reason.CLAIMED, Reason.IN_PROGRESS, Reason.CONTAINER_STOPPED, Reason.HELD)
 )
-# The only failures for those who just list holders.
+# The only reasons that fail a module which just lists holders.
 FAILURES_TO_LOOK = (Reason.CANNOT_VERIFY.value, Reason.API_ERROR.value, Reason.BAD_INPUT.value)
 
 
@@ -91,11 +91,14 @@ def problem_of(refusal: Refusal) -> Problem:
 
 
 class NotATarget(Refusal):
-    """A guest that a fleet run skips rather than fails: a VM, a template, stopped, held or without a GPU."""
+    """A guest that a playbook for a fleet skips rather than fails: a VM, a template, stopped, held or without a GPU."""
 
 
 class PySpyWanted(BaseException):
-    """Asks the controller to call again with py-spy, before anything has changed. No refusal, so no Exception."""
+    """A request that the controller call the module again with py-spy. It is raised before anything has changed.
+
+    It is no Exception, because every Exception is turned into a refusal.
+    """
 
 
 def bad_input(message: str, advice: Advice = "") -> Refusal:
@@ -103,9 +106,9 @@ def bad_input(message: str, advice: Advice = "") -> Refusal:
 
 
 def unexpected(error: Exception) -> Refusal:
-    """A fault of ours or of the system is a failure like any other, with the place that a bug report needs."""
+    """Turn a fault of ours or of the system into a refusal, with the place in the code that a bug report needs."""
     if isinstance(error, OSError):
-        return Refusal(Reason.CANNOT_VERIFY, f"the system refused or failed us: {error}", "run again")
+        return Refusal(Reason.CANNOT_VERIFY, f"the system refused or failed us: {error}", "try again")
     place = traceback.extract_tb(error.__traceback__)[-1]
     message = f"unexpected {type(error).__name__} in {place.name}, line {place.lineno}: {error}"
-    return Refusal(Reason.CANNOT_VERIFY, message, "run again; if it stays, report it as a bug")
+    return Refusal(Reason.CANNOT_VERIFY, message, "try again; if it stays, report it as a bug")

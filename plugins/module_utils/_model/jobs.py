@@ -15,7 +15,7 @@ class Kind(Enum):
     """In what way a process has a card."""
 
     JOB = "job"  # a live context owner
-    WORKER = "worker"  # a fork of one
+    WORKER = "worker"  # a fork of a context owner
     LAUNCHER = "launcher"  # has started CUDA and a job, but has no context itself, as torchrun does
     ZOMBIE = "zombie"
     ORPHAN = "orphan"  # a fork or a spawned worker whose job is dead
@@ -70,9 +70,9 @@ class Findings(NamedTuple):
     stacks: tuple[StackRow, ...] = ()
     signs: dict[str, Any] | None = None
     card_idle_seconds: int | None = None  # since it last sent its cards any work
-    idles: bool = False  # that time has reached idle_after
+    idles: bool = False  # card_idle_seconds has reached idle_after
     unused_seconds: int | None = None
-    unproven: str = ""  # why one of those times is missing
+    unproven: str = ""  # why card_idle_seconds or unused_seconds is missing
     untimed_waits: tuple[int, ...] = ()  # where each main thread waits, if all do so with no time limit
     has_kernel: bool = False
     serves: bool = False  # a main thread waits for clients, or sleeps while another thread does
@@ -83,16 +83,16 @@ class Findings(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    """A run as its owner thinks of it, or what a dead one left."""
+    """The processes that a user thinks of as one job, or what a dead job has left."""
 
-    head: Process  # whose command names it
+    head: Process  # the process whose command names the job
     holders: tuple[Holder, ...]
     workers: tuple[Process, ...] = ()  # its holders' descendants that hold no card
     launchers: tuple[Process, ...] = ()  # the ancestors that exist only for it, innermost first
-    shared: tuple[Process, ...] = ()  # those that exist only for it and for other jobs
+    shared: tuple[Process, ...] = ()  # the ancestors that exist only for this job and other jobs
     manager: Process | None = None
     has_init: bool = False  # the container stops when it ends
-    named: bool = False  # the caller wants it left
+    named: bool = False  # the caller's `keep` or `only` spares it
     abandoned: bool = False  # what started it, and was meant to stay with it, has died
     findings: Findings = field(default_factory=Findings, compare=False)
 
@@ -109,8 +109,8 @@ class Job:
 
     @property
     def key(self) -> frozenset[tuple[int, int]]:
-        """Stays the same for as long as its owners do."""
-        return frozenset(each.key for each in self.owners or [self.first])
+        """The job's identity, which stays the same for as long as its context owners do."""
+        return frozenset(process.key for process in self.owners or [self.first])
 
     @property
     def owners(self) -> list[Process]:
@@ -122,7 +122,7 @@ class Job:
 
     @property
     def first(self) -> Process:
-        """The holder that stands for it."""
+        """The holder that stands for the job."""
         return next(iter(self.owners), None) or min(self.holders, key=lambda holder: holder.live).process
 
     @property
@@ -135,7 +135,7 @@ class Job:
 
     @property
     def cardless(self) -> bool:
-        """Whether it stands for processes that hold no card. Their other descendants are then no part of it."""
+        """Whether the job has no card, as a run's helpers have none. It then has only the processes that it lists."""
         return not self.minors
 
     @property

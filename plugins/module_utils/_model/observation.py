@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""What an observation consists of."""
+"""One look at a container's cards and processes, and the questions that can be asked of it."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Vantage(NamedTuple):
     restart: Sequence[Part] = ()
     nobody: str = "no process"
     prefix: tuple[str, ...] = ()  # the words before a command with which a person runs it there
-    hides_node: bool = False  # its tag gpu-hold, its neighbours and the node's processes
+    hides_node: bool = False  # from here, the tag gpu-hold and all processes outside the container are out of sight
 
     def command(self, *argv: str) -> str:
         return shlex.join([*self.prefix, *argv])
@@ -40,7 +40,7 @@ class Observation:
     """One look at a container, or with `vmid` None at the machine itself."""
 
     vmid: int | None
-    cards: tuple[Card, ...]  # those to judge
+    cards: tuple[Card, ...]  # the cards to judge
     processes: ProcessTable  # of the whole machine
     all_holders: tuple[Holder, ...]  # everything with a card, on any card, monitors included
     init: int = 1
@@ -51,7 +51,7 @@ class Observation:
     user_names: Mapping[int, str] = field(default_factory=dict)
     now: int = 0  # clock ticks since boot
     read_at: float = 0  # just before the cards were read, in seconds since the boot
-    claims: Mapping[str, Claim] = field(default_factory=dict)  # those that stand, by UUID
+    claims: Mapping[str, Claim] = field(default_factory=dict)  # the claims that stand, by their card's UUID
     tolerance_mib: int = 0
     vantage: Vantage = field(default_factory=Vantage)
 
@@ -66,19 +66,22 @@ class Observation:
 
     @property
     def holders(self) -> list[Holder]:
-        return [user for user in self.all_holders if user.kind is not Kind.MONITOR and user.minors & self.minors]
+        return [holder for holder in self._on_chosen_cards() if holder.kind is not Kind.MONITOR]
 
     @property
     def monitors(self) -> list[Holder]:
-        return [user for user in self.all_holders if user.kind is Kind.MONITOR and user.minors & self.minors]
+        return [holder for holder in self._on_chosen_cards() if holder.kind is Kind.MONITOR]
+
+    def _on_chosen_cards(self) -> list[Holder]:
+        minors = self.minors
+        return [holder for holder in self.all_holders if holder.minors & minors]
 
     @cached_property
     def kept(self) -> list[Holder]:
         """The holders that the caller has excused, with the MPS server that they work through."""
         pids = {holder.process.pid for job in self.jobs if job.kept for holder in job.holders}
-        pids |= {
-            user.process.pid for user in self.all_holders if user.process.container in self.kept_places - {self.vmid}
-        }
+        neighbours = self.kept_places - {self.vmid}
+        pids |= {holder.process.pid for holder in self.all_holders if holder.process.container in neighbours}
         served = {card.minor for card in self.cards if card.mps_clients & pids}
         return [
             holder
@@ -104,7 +107,7 @@ class Observation:
         return [process for process in self.processes.values() if process.container == self.vmid]
 
     def cards_of(self, job: Job) -> list[Card]:
-        """Where it has its contexts. Failing that, all the cards that CUDA has touched."""
+        """Return the cards on which the job has a context or, if NVML lists none, all that its CUDA has touched."""
         pids = {holder.process.pid for holder in job.holders}
         cards = sorted((*self.cards, *self.other_cards), key=lambda card: card.index)
         listed = [card for card in cards if pids & card.clients.keys()]
@@ -114,18 +117,18 @@ class Observation:
         return [holder.process.pid for holder in self.kept if card.minor in holder.minors]
 
     def unheld(self) -> list[Card]:
-        """Cards with no holder but kept ones."""
+        """Return the cards that have no holder, or only kept holders."""
         held = {minor for holder in self.in_the_way for minor in holder.minors}
         return [card for card in self.cards if card.minor not in held]
 
     def unexplained_mib(self, card: Card) -> int:
-        """Its memory, less what NVML's figures for the kept holders account for."""
+        """Return the card's used memory, less what NVML's figures for the kept holders account for."""
         kept = self.kept_on(card)
         charged = sum(card.clients.get(pid) or 0 for pid in kept) // MIB
         return max(0, (card.used_mib or 0) - charged - min(_OVERHEAD_MIB * len(kept), MOST_IDLE_MIB))
 
     def unowned(self, tolerance_mib: int) -> list[Card]:
-        """Cards with memory that no holder explains. A context that NVML lists is no idle floor."""
+        """Return the cards with memory that no holder explains. A context that NVML lists is never an idle floor."""
         return [
             card
             for card in self.unheld()
@@ -134,16 +137,17 @@ class Observation:
         ]
 
     def on(self, minors: set[int]) -> Observation:
-        """With only these cards to judge."""
+        """Return the observation with only these cards to judge."""
         every = sorted((*self.cards, *self.other_cards), key=lambda card: card.index)
-        chosen, others = (tuple(card for card in every if (card.minor in minors) is side) for side in (True, False))
+        chosen = tuple(card for card in every if card.minor in minors)
+        others = tuple(card for card in every if card.minor not in minors)
         return replace(self, cards=chosen, other_cards=others, missing=())
 
     def without(self, pids: set[int]) -> Observation:
-        """For check mode: as it would be once these processes have gone."""
+        """Return the observation as it would be once these processes have gone. Check mode predicts with it."""
         after = replace(
             self,
-            all_holders=tuple(user for user in self.all_holders if user.process.pid not in pids),
+            all_holders=tuple(holder for holder in self.all_holders if holder.process.pid not in pids),
             processes=ProcessTable({pid: process for pid, process in self.processes.items() if pid not in pids}),
             jobs=tuple(job for job in self.jobs if job.holders[0].process.pid not in pids),
         )

@@ -25,12 +25,12 @@ class Rank(NamedTuple):
     run: str  # equal for the ranks of one run
     launched: bool  # by torchrun or an MPI launcher, rather than by hand
     all_here: bool = False  # no rank of its run is on another machine
-    some_elsewhere: bool = False  # some are; without a launcher's word, neither is known
+    some_elsewhere: bool = False  # some ranks are on another machine; without a launcher's word, both are false
 
 
 @dataclass(frozen=True)
 class Process:
-    """Cards are named by device minor throughout, the one name that /proc and NVML share."""
+    """One process. Its cards are named by their device minor, the only name that /proc and NVML share."""
 
     pid: int
     ppid: int = 1
@@ -57,7 +57,7 @@ class Process:
     visible: frozenset[str] = frozenset()  # the cards to which its environment confines CUDA, if by UUID
     bare_control: bool = False  # has nvidiactl open, and neither a card nor NVML
     streams: tuple[str, str, str] = ("", "", "")  # what its stdin, stdout and stderr lead to
-    pipes: tuple[str, ...] = ()  # besides those
+    pipes: tuple[str, ...] = ()  # besides those streams
     sockets: frozenset[str] = frozenset()
     unreadable: bool = False
     # Read only for holders and their relatives:
@@ -69,17 +69,20 @@ class Process:
     frozen: bool = False
     script: str = field(default="", repr=False)  # what a shell is running
     run: str = ""  # the name of the run of which it is a member
-    notebook: str = ""  # the path of a Jupyter kernel's
+    notebook: str = ""  # for a Jupyter kernel, the path of its notebook
     secrets: tuple[str, ...] = field(default=(), repr=False)  # that our launches have put into its container
 
     @property
     def key(self) -> tuple[int, int]:
-        """Tells this process from a later one with the same pid."""
+        """The identity that tells this process from a later one with the same pid."""
         return self.pid, self.start
 
     @property
     def is_an_init(self) -> bool:
-        """Of the container or of one inside it. The kernel drops each signal that it has no handler for."""
+        """Whether the process is pid 1 of the container, or of a container inside it.
+
+        The kernel drops each signal for which such a process has no handler.
+        """
         return self.inner_pids[-1:] == (1,)
 
     @property
@@ -95,10 +98,10 @@ class Process:
 
 
 class ProcessTable(dict[int, Process]):
-    """Processes by pid, and who started whom within each container. It is not changed once it is made."""
+    """Processes by pid, and who started whom within each container. A table is never changed once it is made."""
 
     def ancestors(self, process: Process) -> Iterator[Process]:
-        """Yield its parent first."""
+        """Yield the process's ancestors within its container, beginning with its parent."""
         seen = {process.pid}
         parent = self.get(process.ppid)
         # A scan is not atomic, so a reused pid can close a circle.
@@ -116,7 +119,7 @@ class ProcessTable(dict[int, Process]):
     def below(
         self, tops: Iterable[Process], stop_at: Callable[[Process, Process], bool] = lambda *_: False
     ) -> list[Process]:
-        """Return their descendants, less each branch for which `stop_at(child, parent)` holds."""
+        """Return the descendants of `tops`, less each branch for which `stop_at(child, parent)` holds."""
         found: dict[int, Process] = {}
         parents = list(tops)
         while parents:
@@ -129,7 +132,7 @@ class ProcessTable(dict[int, Process]):
 
     def with_descendants(self, tops: Iterable[Process]) -> list[Process]:
         tops = list(tops)
-        return list({each.pid: each for each in (*tops, *self.below(tops))}.values())
+        return list({process.pid: process for process in (*tops, *self.below(tops))}.values())
 
     @cached_property
     def _children(self) -> dict[int, list[Process]]:

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -57,10 +57,15 @@ _BY_PROGRAM = {
     Service.JUPYTER: r"jupyter( |-|_)?(lab|notebook|server|nbclassic|labhub|hub(-singleuser)?)(\.\w+)?|notebook",
     Service.SERVER: r"ollama serve|tensorboard(\.main)?",
 }
-_NAMES, _PROGRAMS = (
-    re.compile("|".join(f"(?P<{service.name}>{pattern})" for service, pattern in table.items()))
-    for table in (_BY_NAME, _BY_PROGRAM)
-)
+
+
+def _one_pattern(patterns: Mapping[Service, str]) -> re.Pattern[str]:
+    """Join the patterns into one, in which the name of the matching group is that of the service."""
+    return re.compile("|".join(f"(?P<{service.name}>{pattern})" for service, pattern in patterns.items()))
+
+
+_NAMES = _one_pattern(_BY_NAME)
+_PROGRAMS = _one_pattern(_BY_PROGRAM)
 
 
 class Invocation(NamedTuple):
@@ -100,7 +105,7 @@ def service_of(process: Process) -> Service | None:
 
 
 def _is_a_prompt(process: Process) -> bool:
-    """Tell whether a person works in it: a shell, a console or an editor."""
+    """Tell whether a person works in the process, as in a shell, a console or an editor."""
     if process.name in SHELLS:
         return _is_an_interactive_shell(process)
     if not process.at_a_terminal:
@@ -126,7 +131,7 @@ def inline_script(shell: Process) -> str | None:
 
 
 def is_our_wrapper(process: Process) -> bool:
-    """Tell whether it is the shell that a launch of ours leaves above its run."""
+    """Tell whether the process is the shell that a launch of ours leaves above its run."""
     return "".join(process.argv[3:4]).startswith(LAUNCH_PREFIX)
 
 
@@ -139,17 +144,17 @@ def is_pause(process: Process) -> bool:
 
 
 def is_passive(process: Process) -> bool:
-    """Tell whether it only waits for other programs, or passes their output on."""
+    """Tell whether the process only waits for other programs, or passes their output on."""
     return process.name in SHELLS or process.name in _PASSIVE
 
 
 def units_of(process: Process) -> list[str]:
-    """The systemd units in whose cgroups it runs, outermost first."""
+    """Return the systemd units in whose cgroups the process runs, outermost first."""
     return re.findall(r"/([\w:.@\\-]+\.(?:service|scope))(?=/|$)", process.cgroup)
 
 
 def engine_container_of(process: Process) -> str:
-    """The id of the Docker or Podman container in which it runs."""
+    """Return the id of the Docker or Podman container in which the process runs, or an empty text."""
     match = re.search(r"/(?:docker[/-]|libpod-(?:payload-)?)([0-9a-f]{64})\b", process.cgroup)
     return match[1] if match else ""
 

@@ -17,7 +17,7 @@ _KIND = re.compile(rf"(?si)({'|'.join(_KINDS)}|optional|[a-z]+(?! ?:[:/])) ?:\s*
 
 
 class Selector(NamedTuple):
-    """One item."""
+    """One item of `keep` or `only`."""
 
     kind: str
     value: str
@@ -29,7 +29,7 @@ class Selector(NamedTuple):
 
     @property
     def container(self) -> int | None:
-        """For the kind `container`: its id, or None for the node."""
+        """The id of the container that a selector of the kind `container` names, or None for the node."""
         return None if self.value == "node" else int(self.value)
 
 
@@ -77,7 +77,7 @@ def _may_be_one_item(before: str, after: str) -> bool:
 
 def _texts(item: Any) -> Iterator[str]:
     if isinstance(item, Mapping):  # as YAML reads `- user: ann`
-        yield from (f"{key}:{next(_texts(each), '')}" for key, each in item.items())
+        yield from (f"{kind}:{next(_texts(value), '')}" for kind, value in item.items())
     elif item is not None:
         yield str(item).strip().strip("\"'")
 

@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -99,7 +98,7 @@ def possible_secrets(variables: Mapping[str, str]) -> tuple[str, ...]:
 
 
 def inherited_secrets(variables: Mapping[str, str]) -> tuple[str, ...]:
-    """Return the same for a process's whole environment, of which paths and the login's own variables are none."""
+    """Return the possible secrets in a process's whole environment. Paths and a login's own variables are none."""
     return possible_secrets(
         {
             name: value
@@ -123,16 +122,21 @@ def shortened(text: str, length: int) -> str:
 
 
 def listing(items: Iterable[object], most: int = 6) -> str:
-    """`a, b, c and 4 more`."""
+    """Join the items, as in `a, b, c and 4 more`."""
     words = [str(item) for item in items]
     rest = f" and {len(words) - most} more" if len(words) > most else ""
     return ", ".join(words[:most]) + rest
 
 
 def ranges(numbers: Iterable[int]) -> str:
-    """`0-4,6,7`."""
-    runs = ([number for _, number in run] for _, run in itertools.groupby(enumerate(numbers), lambda p: p[1] - p[0]))
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ",".join(map(str, run)) for run in runs)
+    """Join the rising numbers, as in `0-4,6,7`."""
+    spans: list[list[int]] = []
+    for number in numbers:
+        if spans and number == spans[-1][-1] + 1:
+            spans[-1].append(number)
+        else:
+            spans.append([number])
+    return ",".join(f"{span[0]}-{span[-1]}" if len(span) > 2 else ",".join(map(str, span)) for span in spans)
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
@@ -144,10 +148,9 @@ def timestamp(epoch: float) -> str:
 
 
 def spoken(seconds: float) -> str:
-    """`40 s`, `41 min`, `3 h 12 min` or `2 d 5 h`, rounded down."""
+    """Spell the duration as `40 s`, `41 min`, `3 h 12 min` or `2 d 5 h`, rounded down."""
     minutes = int(seconds // 60)
     if minutes < 60:
         return f"{minutes} min" if minutes >= 2 else f"{int(seconds)} s"
-    return (
-        f"{minutes // 60} h {minutes % 60} min" if minutes < 48 * 60 else f"{minutes // 1440} d {minutes // 60 % 24} h"
-    )
+    hours = minutes // 60
+    return f"{hours} h {minutes % 60} min" if hours < 48 else f"{hours // 24} d {hours % 24} h"
