@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Work that may hang, done in a child that we can walk away from."""
+"""Work that may hang, done in a child process that we can abandon."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ class NoAnswer(OSError):
 
 
 def keep_only(descriptors: Sequence[int]) -> None:
-    """In a new child: let go of the ssh session's pipes and our locks, which it could hold for ever."""
+    """Let go of every descriptor but the given ones and our files in memory.
+
+    Call this in a new child, which could otherwise hold the ssh session's pipes and our locks for ever.
+    """
     null = os.open(os.devnull, os.O_RDWR)
     for standard in (0, 1, 2):
         os.dup2(null, standard)
@@ -37,29 +40,33 @@ def keep_only(descriptors: Sequence[int]) -> None:
 
 
 class Child:
-    """A forked child that answers each request with `serve(request)`, or with what that raised."""
+    """A forked child that answers each request with the result of `serve(request)`, or with its exception."""
 
     def __init__(self, serve: Callable[[Any], Any]) -> None:
-        self._pipe, theirs = multiprocessing.connection.Pipe()
+        self._pipe, childs_end = multiprocessing.connection.Pipe()
         self.pid = os.fork()
         if self.pid == 0:
             try:
                 syscalls.die_with_parent()
-                keep_only([theirs.fileno()])
+                keep_only([childs_end.fileno()])
                 while True:
-                    request = theirs.recv()
+                    request = childs_end.recv()
                     try:
-                        theirs.send((True, serve(request)))
+                        childs_end.send((True, serve(request)))
                     except Exception as error:
-                        theirs.send((False, error))
+                        childs_end.send((False, error))
             finally:
                 os._exit(0)
-        theirs.close()
+        childs_end.close()
 
     def send(self, request: Any = None) -> None:
         self._pipe.send(request)
 
     def answer(self, deadline: Deadline) -> Any:
+        """Return the child's answer to the last request, or raise its exception.
+
+        Raise NoAnswer if it is late or dead.
+        """
         if not readable([self._pipe.fileno()], deadline.left):
             raise NoAnswer(f"no answer within {deadline.seconds:g} s")
         try:
@@ -71,23 +78,28 @@ class Child:
         return value
 
     def close(self) -> None:
-        """Kill without waiting: a child stuck in the kernel would never be reaped."""
+        """Kill the child, and do not wait for it: a child that is stuck in the kernel would never be reaped."""
         self._pipe.close()
         os.kill(self.pid, signal.SIGKILL)
         os.waitpid(self.pid, os.WNOHANG)
 
 
 def call_all(functions: Sequence[Callable[[], T]], seconds: float) -> list[T]:
-    """Run each function in a child of its own, all at once."""
+    """Run each function in a child of its own, all at once, and return their results in order."""
     deadline = Deadline(seconds)
+
+    def call(position: int) -> T:
+        return functions[position]()
+
     with contextlib.ExitStack() as stack:
-        children = [stack.enter_context(contextlib.closing(Child(lambda at: functions[at]()))) for _ in functions]
+        children = [stack.enter_context(contextlib.closing(Child(call))) for _ in functions]
         for position, child in enumerate(children):
             child.send(position)
         return [child.answer(deadline) for child in children]
 
 
 def readable(descriptors: Sequence[int], seconds: float) -> set[int]:
+    """Wait up to `seconds` for a descriptor to become readable, and return all the descriptors that are."""
     poller = select.poll()
     for descriptor in descriptors:
         poller.register(descriptor, select.POLLIN)
@@ -97,7 +109,7 @@ def readable(descriptors: Sequence[int], seconds: float) -> set[int]:
 class Ran(NamedTuple):
     """How a command has ended, and the end of its output."""
 
-    status: int | None  # None: it outlasted its deadline
+    status: int | None  # None if the command outlasted its deadline
     output: str
 
     @property
@@ -106,22 +118,27 @@ class Ran(NamedTuple):
 
 
 def start(argv: Sequence[str], feed: bytes, **options: Any) -> subprocess.Popen[bytes]:
-    """Start it with nothing of our environment and no terminal. `options` are Popen's."""
+    """Start a command with no terminal and nothing of our environment.
+
+    `feed` is the command's standard input, and `options` are passed to Popen.
+    """
     with open(os.memfd_create("input"), "w+b") as source:
         source.write(feed)
         source.seek(0)
-        usual = {"stdin": source, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        settings: dict[str, Any] = {**usual, "env": {"PATH": SEARCH_PATH, "LC_ALL": "C"}, **options}
+        streams = {"stdin": source, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        settings: dict[str, Any] = {**streams, "env": {"PATH": SEARCH_PATH, "LC_ALL": "C"}, **options}
         return subprocess.Popen(argv, cwd="/", start_new_session=True, **settings)
 
 
 def run(argv: Sequence[str], seconds: float, feed: bytes = b"", **options: Any) -> Ran:
-    """With bounded output and a deadline."""
+    """Run a command, and return its status and the end of its output. Kill it if it outlasts `seconds`."""
     deadline = Deadline(seconds)
     process = start(argv, feed, **options)
     stream = cast("IO[bytes]", process.stdout)
-    pipe, exited = stream.fileno(), os.pidfd_open(process.pid)
-    watched, output = [pipe, exited], bytearray()
+    pipe = stream.fileno()
+    exited = os.pidfd_open(process.pid)
+    watched = [pipe, exited]
+    output = bytearray()
     while not deadline.passed:
         events = readable(watched, deadline.left)
         if pipe in events:

@@ -25,6 +25,7 @@ class Deadline:
         return self.left == 0
 
     def within(self, seconds: float) -> Deadline:
+        """Return a deadline that is `seconds` away, or as far as this one if that is sooner."""
         return Deadline(min(seconds, self.left))
 
     def polls(self, longest_pause: float = 0.25) -> Iterator[None]:
@@ -42,5 +43,5 @@ def uptime() -> float:
 
 
 def ticks_at(epoch: float) -> int:
-    """A wall-clock time on the scale of a process's start time."""
+    """Convert a wall-clock time to clock ticks since boot, in which Linux gives a process's start time."""
     return int((uptime() - (time.time() - epoch)) * TICKS_PER_SECOND)

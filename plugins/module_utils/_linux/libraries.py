@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Third-party libraries, and files for them that must touch no disk."""
+"""Third-party libraries, and the files for them that must not be written to a disk."""
 
 from __future__ import annotations
 
@@ -22,10 +22,13 @@ _PACKAGES = {"pynvml": "nvidia-ml-py", "proxmoxer": "proxmoxer"}
 
 
 class _Importer:
-    """Serves the sources that the controller sent. From a zip file, Python would compile each of them twice."""
+    """Imports from the sources that the controller has sent.
+
+    From a zip file, Python would compile each source twice.
+    """
 
     def __init__(self, sources: dict[str, tuple[bool, str]]) -> None:
-        self._sources = sources  # by module: whether it is a package, and its text
+        self._sources = sources  # by module name: whether the module is a package, and its source
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         if name not in self._sources:
@@ -41,13 +44,13 @@ class _Importer:
 
 
 def accept(packed: str | None) -> None:
-    """Prefer the controller's libraries to whatever this machine has."""
+    """Make the libraries that the controller has sent importable, ahead of any that this machine has."""
     if packed:
         sys.meta_path.insert(0, _Importer(json.loads(zlib.decompress(base64.b64decode(packed)))))
 
 
 def in_memory(content: bytes) -> str:
-    """A path to `content` that lasts as long as this process and its forks, and touches no disk."""
+    """Return the path of a file in memory that holds `content`. It lasts as long as this process and its forks."""
     descriptor = os.memfd_create(_MEMORY_FILE)
     with open(descriptor, "wb", closefd=False) as file:
         file.write(content)
@@ -59,11 +62,12 @@ def is_in_memory(descriptor: int) -> bool:
 
 
 def load(name: str, reason: Reason) -> Any:
+    """Import a library, or raise a refusal with that `reason` and advice on how to install the library."""
     try:
         return importlib.import_module(name)
     except ImportError as error:
         package = _PACKAGES.get(name, name)
         advice: Advice = [install(package)]
-        if name not in _PACKAGES and os.path.isdir("/etc/pve"):  # the controller does not send this one
+        if name not in _PACKAGES and os.path.isdir("/etc/pve"):  # the controller does not send this library
             advice = f"on the node: apt install python3-{name}"
         raise Refusal(reason, f"the Python library {name} cannot be imported ({error})", advice) from None

@@ -10,14 +10,18 @@ from . import procfs
 
 
 def members(vmid: int | None) -> list[int]:
+    """Return the pids of a container's processes, or with `vmid` None those that are in no container."""
     return [pid for pid in procfs.numbered("/proc") if procfs.cgroup(pid)[0] == vmid]
 
 
 def find_init(pids: Iterable[int]) -> int | None:
-    """Among a container's processes, pid 1 of its namespace. Nested namespaces have one too, deeper down."""
+    """Return the container's init among `pids`: the living process that is pid 1 of the namespace just below ours.
+
+    A nested namespace, such as a Docker container's, has a pid 1 too, but deeper down.
+    """
     depth = len(procfs.namespace_pids(os.getpid())) + 1
     for pid in pids:
-        inner = procfs.namespace_pids(pid)
-        if len(inner) == depth and inner[-1] == 1 and next(procfs.threads(pid), None):
+        namespace_pids = procfs.namespace_pids(pid)
+        if len(namespace_pids) == depth and namespace_pids[-1] == 1 and next(procfs.threads(pid), None):
             return pid
     return None

@@ -19,21 +19,22 @@ class Mount(NamedTuple):
     root: str  # the directory of the file system that is mounted
     point: str
     kind: str
-    upper: str = ""  # of an overlay: the directory that has what was written to it
+    upper: str = ""  # for an overlay, the directory that receives what is written to the mount
 
     @property
     def remote(self) -> bool:
-        """Whether its users may be on other machines. Any FUSE mount may be."""
+        """Whether the file system may have users on other machines. Any FUSE mount may have."""
         return bool(_NETWORK.fullmatch(self.kind))
 
 
 class Location(NamedTuple):
-    """A path from the top of its file system: the same through every mount of it."""
+    """A path from the top of its file system, which is the same through every mount of that file system."""
 
     device: str
     path: str
 
     def holds(self, other: Location) -> bool:
+        """Tell whether `other` is this location or lies below it."""
         return self.device == other.device and is_within(other.path, self.path)
 
 
@@ -63,6 +64,7 @@ class MountTable:
         return cls.parse(procfs.text(f"/proc/{pid}/mountinfo"))
 
     def mount_of(self, path: str) -> Mount:
+        """Return the innermost mount that contains the path."""
         while path not in self.by_point and path != "/":
             path = path.rpartition("/")[0] or "/"
         return self.by_point.get(path, Mount("", "/", "/", ""))
@@ -73,16 +75,21 @@ class MountTable:
         return Location(mount.device, f"{mount.root.rstrip('/')}/{below}" if below else mount.root)
 
     def translated(self, path: str, other: MountTable) -> str | None:
-        """Our path for one of another mount namespace, such as a Docker container's; None if we have none."""
-        location, upper = other.locate(path), other.mount_of(path).upper
-        for mount in sorted(self.by_point.values(), key=lambda each: len(each.point)):
+        """Return our name for a `path` of the `other` mount namespace, such as a Docker container's.
+
+        Return None if no path of ours leads to that file.
+        """
+        location = other.locate(path)
+        upper = other.mount_of(path).upper
+        for mount in sorted(self.by_point.values(), key=lambda mount: len(mount.point)):
             if Location(mount.device, mount.root).holds(location):
-                ours = f"{mount.point.rstrip('/')}/{location.path[len(mount.root) :].strip('/')}"
-                # An overlay that is mounted for a Docker container goes when that stops.
-                if self.locate(ours) == location and (ours == path or not upper):
-                    return ours
+                our_path = f"{mount.point.rstrip('/')}/{location.path[len(mount.root) :].strip('/')}"
+                # We avoid a path through a Docker container's overlay, which goes when that container stops.
+                if self.locate(our_path) == location and (our_path == path or not upper):
+                    return our_path
         return upper + location.path if upper else None
 
     def reaches(self, location: Location) -> bool:
+        """Tell whether some mount in this table shows the location, or a part of it."""
         roots = (Location(mount.device, mount.root) for mount in self.by_point.values())
         return any(root.holds(location) or location.holds(root) for root in roots)

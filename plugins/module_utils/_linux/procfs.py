@@ -35,9 +35,9 @@ class Stat(NamedTuple):
     ignored: int
     caught: int
     faults: int
-    core: int  # on which it last ran
-    child_ticks: int  # these two of the children that it has waited for
-    child_faults: int
+    core: int  # on which the thread last ran
+    child_ticks: int  # of the children that the process has waited for
+    child_faults: int  # of the same children
 
     @property
     def dead(self) -> bool:
@@ -49,6 +49,7 @@ class Stat(NamedTuple):
 
     @property
     def dying(self) -> bool:
+        """Whether the thread is in its exit, or has a SIGKILL pending."""
         return self.exiting or has_signal(self.pending, signal.SIGKILL)
 
     @property
@@ -77,6 +78,7 @@ def read_or_raise(path: str, most: int = 1 << 28) -> bytes:
 
 
 def read(path: str, most: int = 1 << 28) -> bytes:
+    """Return up to `most` bytes of a file, or no bytes if it cannot be read."""
     try:
         return read_or_raise(path, most)
     except OSError:
@@ -95,6 +97,7 @@ def link(path: str) -> str:
 
 
 def numbered(directory: str) -> list[int]:
+    """Return the entries of a directory whose names are numbers, such as pids or descriptors."""
     try:
         return [int(name) for name in os.listdir(directory) if name.isdigit()]
     except OSError:
@@ -127,18 +130,18 @@ def parse_stat(raw: bytes) -> Stat | None:
 
 
 def stat(pid: int) -> Stat | None:
-    """Of the leader alone: /proc/PID/stat would add up all threads."""
+    """Return the stat of the process's main thread alone. /proc/PID/stat would add up all its threads."""
     return parse_stat(read(f"/proc/{pid}/task/{pid}/stat"))
 
 
 def is_running(pid: int, start: int) -> bool:
-    """Tell whether that very process is still there, and its main thread too."""
+    """Tell whether the process with this pid and start time is still there, with its main thread alive."""
     now = stat(pid)
     return now is not None and now.start == start and not now.dead
 
 
 def threads(pid: int) -> Iterator[tuple[int, Stat]]:
-    """The threads that have not ended."""
+    """Yield the id and the stat of each thread of the process that has not ended."""
     for tid in numbered(f"/proc/{pid}/task"):
         thread = parse_stat(read(f"/proc/{pid}/task/{tid}/stat"))
         if thread and not thread.dead:
@@ -146,15 +149,18 @@ def threads(pid: int) -> Iterator[tuple[int, Stat]]:
 
 
 def cpu_seconds(pid: int, tid: int, thread: Stat) -> float:
-    """From the scheduler's count where the kernel keeps one; a tick is too coarse for a short watch."""
+    """Return the CPU time of a thread.
+
+    We prefer the scheduler's count where the kernel keeps one, because a tick is too coarse for a short watch.
+    """
     nanoseconds = read(f"/proc/{pid}/task/{tid}/schedstat").partition(b" ")[0]
     return max(int(nanoseconds or 0) / 1e9, thread.cpu_ticks / TICKS_PER_SECOND)
 
 
 def parse_cgroup(raw: str) -> tuple[int | None, str]:
-    """The Proxmox container that a process belongs to, if any, and its cgroup path."""
+    """Return the id of the Proxmox container that a process is in, or None, and the path of its cgroup."""
     paths = {line.split(":")[1]: line.split(":", 2)[2] for line in raw.split("\n") if line.count(":") > 1}
-    path = paths.get("", paths.get("name=systemd", "/"))  # the second is for a node that chose cgroup v1
+    path = paths.get("", paths.get("name=systemd", "/"))  # name=systemd is for a node with cgroup v1
     match = _CONTAINER.match(path)
     return (int(match.group(1)) if match else None), path
 
@@ -168,12 +174,12 @@ def is_frozen(cgroup: str) -> bool:
 
 
 def fields(path: str) -> dict[str, str]:
-    """A file of `key: value` lines, such as status, io or fdinfo."""
+    """Read a file of `key: value` lines, such as status, io or fdinfo."""
     return {key: value.strip() for key, _, value in (line.partition(":") for line in text(path).split("\n"))}
 
 
 def namespace_pids(pid: int) -> list[int]:
-    """The process's pid here, then in each namespace below."""
+    """Return the process's pid in our namespace, and then its pid in each namespace below ours."""
     return [int(word) for word in fields(f"/proc/{pid}/status").get("NSpid", "").split()]
 
 
@@ -183,19 +189,21 @@ def uid(pid: int) -> int | None:
 
 
 def id_map(pid: int, kind: str = "uid") -> list[tuple[int, ...]]:
-    """(inside, outside, count) rows; empty if the process shares our user namespace."""
+    """Return the process's map of ids as rows of (inside, outside, count), or none if it shares our user namespace."""
     if link(f"/proc/{pid}/ns/user") in ("", link("/proc/self/ns/user")):
         return []
     return [tuple(map(int, line.split())) for line in text(f"/proc/{pid}/{kind}_map").splitlines()]
 
 
 def inner_uid(outer: int | None, rows: list[tuple[int, ...]]) -> int | None:
+    """Translate a uid of the node into the container's, by the `rows` of an id map. Return None if it is unmapped."""
     if not rows or outer is None:
         return outer
     return next((inside + outer - outside for inside, outside, count in rows if 0 <= outer - outside < count), None)
 
 
 def outer_uid(inner: int, rows: list[tuple[int, ...]]) -> int | None:
+    """Translate a uid of the container into the node's, by the `rows` of an id map. Return None if it is unmapped."""
     return inner_uid(inner, [(outside, inside, count) for inside, outside, count in rows])
 
 
@@ -210,17 +218,20 @@ def environment(tid: int) -> dict[str, str]:
 
 
 def descriptors(tid: int) -> dict[int, str]:
-    """What each leads to: a path, or a text such as `pipe:[7]`."""
+    """Return what each descriptor of the thread leads to: a path, or a text such as `pipe:[7]`."""
     return {number: link(f"/proc/{tid}/fd/{number}") for number in numbered(f"/proc/{tid}/fd")}
 
 
 def open_paths(tid: int) -> Iterator[tuple[str, str]]:
-    """Each descriptor that has a path: its link under /proc, and that path."""
+    """Yield the link under /proc and the path of each descriptor that leads to a path."""
     return ((f"/proc/{tid}/fd/{number}", path) for number, path in descriptors(tid).items() if path.startswith("/"))
 
 
 def open_file(tid: int, descriptor: int, most: int, start: int = 0) -> bytes:
-    """Read from a regular file that a process has open. Nothing else that it could put there is ever opened."""
+    """Read from a regular file that a process has open.
+
+    If the process has put anything else at that descriptor, such as a FIFO or a device, we never open it.
+    """
     with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
         handle = os.open(f"/proc/{tid}/fd/{descriptor}", os.O_PATH)
         stack.callback(os.close, handle)
@@ -245,5 +256,5 @@ def boot_id() -> str:
 
 
 def is_populated(cgroup: str) -> bool:
-    """Tell whether a living process is in that cgroup, or in one below it."""
+    """Tell whether a living process is in the cgroup, or in any cgroup below it."""
     return b"populated 1" in read(f"/sys/fs/cgroup{cgroup}/cgroup.events")

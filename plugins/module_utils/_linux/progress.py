@@ -14,7 +14,7 @@ def progress_path(token: str) -> str:
 
 
 class Progress:
-    """The file of one module run."""
+    """The progress file of one call of a module."""
 
     def __init__(self, token: str | None) -> None:
         self._path = progress_path(token) if token and token.isalnum() else None
@@ -25,7 +25,7 @@ class Progress:
             return
         with contextlib.suppress(OSError):  # a full /tmp must not stop a reset
             if self._descriptor is None:
-                # Readable without become. It has only names and pids, which /proc shows to everybody.
+                # The file is readable without become. It has only names and pids, which /proc shows to everybody.
                 self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
             os.write(self._descriptor, f"{printable(line)}\n".encode())
 

@@ -14,7 +14,7 @@ _STALL_SECONDS = 1.0
 
 
 def read_each(pids: Iterable[int], read: Callable[[int], T]) -> tuple[dict[int, T], set[int]]:
-    """`read(pid)` for each pid, and the pids on which it hung.
+    """Call `read` for each pid. Return the results by pid, and the pids for which the call hung.
 
     Reading a process's maps, command line or environment takes its memory lock, which a thread that is
     stuck on a dead mount can hold for ever. So a helper thread reads, and is abandoned when it stalls.
@@ -23,12 +23,12 @@ def read_each(pids: Iterable[int], read: Callable[[int], T]) -> tuple[dict[int, 
     results: dict[int, T] = {}
     hung: set[int] = set()
     errors: list[Exception] = []
-    current = [0]
+    being_read = [0]
 
     def work() -> None:
         try:
             for pid in queue:
-                current[0] = pid
+                being_read[0] = pid
                 result = read(pid)
                 if pid in hung:
                     return
@@ -41,14 +41,14 @@ def read_each(pids: Iterable[int], read: Callable[[int], T]) -> tuple[dict[int, 
         helper.start()
         if _finishes(helper):
             break
-        hung.add(current[0])
+        hung.add(being_read[0])
     if errors:
         raise errors[0]
     return results, hung
 
 
 def _finishes(helper: threading.Thread) -> bool:
-    """Wait for as long as the thread runs or uses CPU time."""
+    """Wait for the helper thread for as long as it runs or uses CPU time, and tell whether it has finished."""
     spent = -1.0
     while True:
         helper.join(_STALL_SECONDS)
@@ -56,6 +56,9 @@ def _finishes(helper: threading.Thread) -> bool:
         thread = procfs.stat(tid)
         if not helper.is_alive():
             return True
-        before, spent = spent, procfs.cpu_seconds(tid, tid, thread) if thread else spent
-        if thread and thread.state != "R" and spent == before:
+        if thread is None:
+            continue
+        spent_before = spent
+        spent = procfs.cpu_seconds(tid, tid, thread)
+        if thread.state != "R" and spent == spent_before:
             return False

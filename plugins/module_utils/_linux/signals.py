@@ -15,7 +15,7 @@ from .children import readable
 
 
 class Pidfds:
-    """A pidfd for each of some processes. Whoever makes this closes it."""
+    """The pidfds of the processes that we signal or wait for. Whoever makes this object must close it."""
 
     def __init__(self) -> None:
         self._pidfds: dict[tuple[int, int], int] = {}
@@ -24,7 +24,7 @@ class Pidfds:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # a job can have over 1,024 workers
 
     def take(self, process: Process) -> bool:
-        """Open a pidfd, then confirm that it names the process that was observed."""
+        """Open a pidfd for the process, and tell whether it is confirmed to name the process that was observed."""
         if process.key in self._pidfds:
             return True
         try:
@@ -45,7 +45,7 @@ class Pidfds:
                 signal.pidfd_send_signal(self._pidfds[process.key], number)
 
     def alive(self, processes: Iterable[Process], wait: float = 0.0) -> list[Process]:
-        """Those that have not exited, after waiting up to `wait` seconds for one of them to."""
+        """Return the processes that have not exited, after waiting up to `wait` seconds for the first exit."""
         pidfds = [self._pidfds[process.key] for process in processes]
         gone = readable(pidfds, wait) if pidfds else set()
         return [self._processes[pidfd] for pidfd in pidfds if pidfd not in gone]
@@ -60,6 +60,6 @@ def is_dying(process: Process) -> bool:
 
 
 def is_alive(process: Process) -> bool:
-    """Tell whether it has a thread left, if only one that is stuck in its exit."""
+    """Tell whether the process has a thread left, even if that thread is stuck in its exit."""
     now = procfs.stat(process.pid)
     return now is not None and now.start == process.start and next(procfs.threads(process.pid), None) is not None

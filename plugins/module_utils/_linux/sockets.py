@@ -13,9 +13,9 @@ _LOOPBACK = re.compile(r"\w{6}7F:.*|0{24}01000000:.*")
 
 
 class Socket(NamedTuple):
-    """One of TCP. Its addresses are in the kernel's hexadecimal."""
+    """A TCP socket. Its addresses are in the kernel's hexadecimal notation."""
 
-    name: str  # as a descriptor's link has it
+    name: str  # as in the link of a descriptor: `socket:[7]`
     near: str
     far: str
     listens: bool
@@ -34,6 +34,7 @@ class Socket(NamedTuple):
 
 
 def table(tid: int) -> list[Socket]:
+    """Return the TCP sockets of the thread's network namespace."""
     text = procfs.text(f"/proc/{tid}/net/tcp") + procfs.text(f"/proc/{tid}/net/tcp6")
     rows = re.findall(rf"^ *\d+: {_ADDRESS} {_ADDRESS} (\w\w)(?: +\S+){{5}} +(\d+)", text, re.MULTILINE)
     return [Socket(f"socket:[{inode}]", near, far, state == "0A") for near, far, state, inode in rows]

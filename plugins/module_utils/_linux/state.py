@@ -18,6 +18,7 @@ STATE_DIRECTORY = "/var/lib/cleanslate-gpu"
 
 
 def private_directory(path: str) -> str:
+    """Make a directory and its missing parents for root alone, and return its path."""
     if not os.path.isdir(os.path.dirname(path)):
         private_directory(os.path.dirname(path))
     with contextlib.suppress(FileExistsError):
@@ -26,7 +27,7 @@ def private_directory(path: str) -> str:
 
 
 def new_file(path: str) -> IO[bytes]:
-    """Open an empty one in place of any other, which its writer may still have open."""
+    """Open a new, empty file at the path. An earlier file is unlinked, as its writer may still have it open."""
     private_directory(os.path.dirname(path))
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)
@@ -54,14 +55,17 @@ def is_flocked(path: str) -> bool:
 
 
 def held_for(name: str) -> float | None:
-    """Return for how many seconds somebody has had that lock, or None if nobody has it."""
+    """Return for how many seconds somebody has held the named lock, or None if nobody holds it."""
     path = lock_path(name)
     return time.time() - os.stat(path).st_mtime if is_flocked(path) else None
 
 
 @contextlib.contextmanager
 def locked(name: str, deadline: Deadline, holder: str, waiting: Callable[[str], None]) -> Iterator[int]:
-    """An flock, which the kernel drops with its last holder: a dead run leaves none."""
+    """Hold the named lock, and yield its descriptor. Raise IN_PROGRESS if `holder` keeps it past the deadline.
+
+    It is an flock, which the kernel drops with its last holder, so a module that dies leaves no lock behind.
+    """
     private_directory(RUN_DIRECTORY)
     descriptor = os.open(lock_path(name), os.O_RDWR | os.O_CREAT, 0o600)
     try:
@@ -69,7 +73,7 @@ def locked(name: str, deadline: Deadline, holder: str, waiting: Callable[[str], 
             waiting(f"waiting for {holder}")
             if not any(_try_lock(descriptor, fcntl.LOCK_EX) for _ in deadline.polls()):
                 raise Refusal(Reason.IN_PROGRESS, f"{holder} has not finished", "run again when it has")
-        os.utime(descriptor)  # for `held_for`
+        os.utime(descriptor)  # `held_for` reads this time
         yield descriptor
     finally:
         os.close(descriptor)

@@ -19,7 +19,7 @@ from . import procfs, state
 T = TypeVar("T")
 _ROOM_BYTES = 1 << 20
 
-damaged: set[str] = set()  # the paths that this module run has found to be damaged
+damaged: set[str] = set()  # the paths that this module has found to be damaged
 
 
 def read(path: str, parse: Callable[[dict[str, Any]], T], newest_format: int = 1) -> T | None:
@@ -60,8 +60,8 @@ def remove(path: str) -> None:
 
 def require_room() -> None:
     """Refuse if the node has no room for our files."""
-    for own in (state.RUN_DIRECTORY, state.STATE_DIRECTORY):
-        directory = next(parent for parent in Path(own).parents if parent.is_dir())
+    for our_directory in (state.RUN_DIRECTORY, state.STATE_DIRECTORY):
+        directory = next(parent for parent in Path(our_directory).parents if parent.is_dir())
         usage = os.statvfs(directory)
         if usage.f_blocks and usage.f_bfree * usage.f_frsize < _ROOM_BYTES:
             message = f"{directory} of {os.uname().nodename} is full, so a run's record and claims cannot be written"

@@ -18,17 +18,26 @@ _AT_EMPTY_PATH = 0x1000
 _AT_STATX_DONT_SYNC = 0x4000
 _STATX_WANTED = 0x341  # type, time of change, inode, size
 _STATX_BIRTH = 0x800
-_OPEN_TREE, _MOVE_MOUNT, _FSCONFIG, _FSPICK, _PIDFD_GETFD = 428, 429, 431, 433, 438  # on every architecture
+# These system calls have the same numbers on every architecture.
+_OPEN_TREE = 428
+_MOVE_MOUNT = 429
+_FSCONFIG = 431
+_FSPICK = 433
+_PIDFD_GETFD = 438
 _MOUNT_SETATTR = 442
-_MOUNT_ATTR_NODEV, _MOUNT_ATTR_NOSYMFOLLOW = 0x4, 0x200000
-_RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
+_MOUNT_ATTR_NODEV = 0x4
+_MOUNT_ATTR_NOSYMFOLLOW = 0x200000
+_RENAME_NOREPLACE = 1
+_RENAME_EXCHANGE = 2
 _OPEN_TREE_CLONE = 1
-_FSCONFIG_SET_STRING, _FSCONFIG_RECONFIGURE = 1, 7
+_FSCONFIG_SET_STRING = 1
+_FSCONFIG_RECONFIGURE = 7
 _MOVE_MOUNT_BOTH_BY_DESCRIPTOR = 0x44
-_MS_BIND, _MS_PRIVATE = 1 << 12, 1 << 18
+_MS_BIND = 1 << 12
+_MS_PRIVATE = 1 << 18
 _MNT_DETACH = 2
 _PR_SET_PDEATHSIG = 1
-_STATX = 332 if os.uname().machine == "x86_64" else 291  # aarch64
+_STATX = 332 if os.uname().machine == "x86_64" else 291  # 291 is for aarch64
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -54,7 +63,7 @@ def _checked(result: int) -> int:
 
 
 def identify(path: str) -> FileIdentity | None:
-    """Like stat, but from the kernel's cache: a plain stat hangs on a file of a dead mount."""
+    """Return a file's identity from the kernel's cache, or None. A plain stat would hang on a file of a dead mount."""
     buffer = ctypes.create_string_buffer(256)
     if _libc.syscall(_STATX, _AT_FDCWD, os.fsencode(path), _AT_STATX_DONT_SYNC, _STATX_WANTED, buffer):
         return None
@@ -88,23 +97,27 @@ def copy_descriptor(pidfd: int, descriptor: int) -> int:
 
 
 def socket_option(descriptor: int, level: int, name: int, size: int) -> bytes:
-    """Read an option without a socket object, whose making may change the flags that we share with the owner."""
-    buffer, length = ctypes.create_string_buffer(size), ctypes.c_uint(size)
+    """Read an option of a socket by its descriptor.
+
+    Making a Python socket object could change the flags that we share with the socket's owner.
+    """
+    buffer = ctypes.create_string_buffer(size)
+    length = ctypes.c_uint(size)
     _checked(_libc.getsockopt(descriptor, level, name, buffer, ctypes.byref(length)))
     return buffer.raw[: length.value]
 
 
 def rename_to_new(source: int, name: str, target: int, new_name: str) -> None:
-    """Rename between two open directories. Raise FileExistsError rather than replace anything."""
+    """Move a file from one open directory to another. Raise FileExistsError rather than replace anything."""
     _checked(_libc.renameat2(source, os.fsencode(name), target, os.fsencode(new_name), _RENAME_NOREPLACE))
 
 
-def exchange(one: str, other: str) -> None:
-    _checked(_libc.renameat2(_AT_FDCWD, os.fsencode(one), _AT_FDCWD, os.fsencode(other), _RENAME_EXCHANGE))
+def exchange(path: str, other_path: str) -> None:
+    _checked(_libc.renameat2(_AT_FDCWD, os.fsencode(path), _AT_FDCWD, os.fsencode(other_path), _RENAME_EXCHANGE))
 
 
 def clone_mount(directory: int) -> int:
-    """A descriptor for a detached copy of the mount at an open directory."""
+    """Return a descriptor for a detached copy of the mount at an open directory."""
     return _checked(_libc.syscall(_OPEN_TREE, directory, b"", _OPEN_TREE_CLONE | os.O_CLOEXEC | _AT_EMPTY_PATH))
 
 
@@ -119,7 +132,7 @@ def attach_mount(mount: int, directory: int) -> None:
 
 
 def set_mount_option(path: str, name: str, value: str) -> None:
-    """Unlike a remount, it leaves the mount's flags, such as nosuid, as they are."""
+    """Set one option of the mount at `path`. Unlike a remount, this leaves flags such as nosuid as they are."""
     context = _checked(_libc.syscall(_FSPICK, _AT_FDCWD, os.fsencode(path), 0))
     try:
         _checked(_libc.syscall(_FSCONFIG, context, _FSCONFIG_SET_STRING, name.encode(), value.encode(), 0))

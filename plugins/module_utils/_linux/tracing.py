@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Holding processes as a debugger would. Unlike SIGSTOP, that ends with us, however we end."""
+"""Holding processes as a debugger would. Unlike SIGSTOP, such a hold ends when our module ends, however it ends."""
 
 from __future__ import annotations
 
@@ -14,23 +14,30 @@ from . import children, procfs, syscalls
 from .clock import Deadline
 from .signals import is_alive
 
-_CONTINUE, _SEIZE, _INTERRUPT, _LISTEN = 7, 0x4206, 0x4207, 0x4208
+_CONTINUE = 7
+_SEIZE = 0x4206
+_INTERRUPT = 0x4207
+_LISTEN = 0x4208
 _ALL_THREADS = 0x40000000
 _LOOK_SECONDS = 0.05
 _BEGIN_SECONDS = 5
 
 
 class Guard(NamedTuple):
-    """What a tracer does if we die: it kills the frozen processes if all `awaited` ones exit within that time."""
+    """What a tracer does if our module dies.
+
+    It kills the frozen processes if all the `awaited` processes exit within `seconds`.
+    """
 
     awaited: Sequence[Process]
     seconds: float
 
 
 class Tracer:
-    """While it lasts, no parent learns of a traced process's exit. With `freeze`, their main threads stand still.
+    """A child that traces processes. While it lasts, no parent learns of a traced process's exit.
 
-    A process that cannot be traced, as under somebody's debugger, just runs on and is in `missed`.
+    With `freeze`, the main threads of the traced processes stand still. A process that cannot be traced, as under
+    somebody's debugger, just runs on and is listed in `missed`.
     """
 
     def __init__(self, processes: Sequence[Process], *, freeze: bool = False, guard: Guard | None = None) -> None:
@@ -38,24 +45,27 @@ class Tracer:
         self.missed: list[Process] = []
         if not processes:
             return
-        begun, begins = os.pipe()
+        ready_reader, ready_writer = os.pipe()
         parent = os.getpid()
         self._tracer = os.fork()
         if self._tracer == 0:
             try:
                 if guard is None:
                     syscalls.die_with_parent()
-                children.keep_only([begins])
-                traced = _trace(processes, begins, parent, freeze=freeze)
+                children.keep_only([ready_writer])
+                traced = _trace(processes, ready_writer, parent, freeze=freeze)
                 if guard:
                     _stand_guard(traced, guard)
             finally:
                 os._exit(0)
-        os.close(begins)
-        children.readable([begun], _BEGIN_SECONDS)
-        os.close(begun)
-        tracers = {each.pid: procfs.fields(f"/proc/{each.pid}/status").get("TracerPid") for each in processes}
-        self.missed = [each for each in processes if tracers[each.pid] not in (None, str(self._tracer))]
+        os.close(ready_writer)
+        children.readable([ready_reader], _BEGIN_SECONDS)
+        os.close(ready_reader)
+        self.missed = [process for process in processes if self._has_missed(process)]
+
+    def _has_missed(self, process: Process) -> bool:
+        tracer = procfs.fields(f"/proc/{process.pid}/status").get("TracerPid")
+        return tracer not in (None, str(self._tracer))
 
     def close(self) -> None:
         if self._tracer:
@@ -64,15 +74,20 @@ class Tracer:
             self._tracer = 0
 
 
-def _trace(processes: Sequence[Process], begins: int, parent: int, *, freeze: bool) -> set[int]:
-    """Trace the processes for as long as `parent` lives, and return the pids of those that could be traced."""
+def _trace(processes: Sequence[Process], ready_writer: int, parent: int, *, freeze: bool) -> set[int]:
+    """Trace the processes for as long as `parent` lives, and return the pids of those that could be traced.
+
+    Closing `ready_writer` tells the parent that the tracing has begun.
+    """
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
-    same = (each.pid for each in processes if (now := procfs.stat(each.pid)) and now.start == each.start)
-    traced = {pid for pid in same if syscalls.ptrace(_SEIZE, pid)}
+    unchanged = (
+        process.pid for process in processes if (now := procfs.stat(process.pid)) and now.start == process.start
+    )
+    traced = {pid for pid in unchanged if syscalls.ptrace(_SEIZE, pid)}
     if freeze:
         for pid in traced:
             syscalls.ptrace(_INTERRUPT, pid)
-    os.close(begins)
+    os.close(ready_writer)
     while os.getppid() == parent:
         signal.sigtimedwait({signal.SIGCHLD}, _LOOK_SECONDS)
         if not freeze:
@@ -82,6 +97,7 @@ def _trace(processes: Sequence[Process], begins: int, parent: int, *, freeze: bo
 
 
 def _stand_guard(traced: set[int], guard: Guard) -> None:
+    """Kill the traced processes if all the processes that the guard awaits exit within its time."""
     for _ in Deadline(guard.seconds).polls():
         if not any(map(is_alive, guard.awaited)):
             for pid in traced:  # a traced process keeps its pid until its tracer has gone
@@ -90,7 +106,10 @@ def _stand_guard(traced: set[int], guard: Guard) -> None:
 
 
 def _pass_on(pid: int) -> None:
-    """A traced thread stops at each signal. Left unreaped, that signal is delivered even if we die here."""
+    """Let a traced thread that has stopped at a signal go on, and deliver that signal.
+
+    We leave the stop unreaped, so the signal is delivered even if we die here.
+    """
     with contextlib.suppress(ChildProcessError):
         stop = os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT | _ALL_THREADS)
         if stop:

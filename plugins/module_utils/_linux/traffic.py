@@ -18,7 +18,7 @@ _TCP_INFO = struct.Struct("=120xQQ")  # up to tcpi_bytes_acked and tcpi_bytes_re
 
 
 class Traffic(NamedTuple):
-    """The bytes of one connection."""
+    """The bytes that one connection has sent and received."""
 
     sent: int
     received: int
@@ -28,7 +28,7 @@ NONE = Traffic(0, 0)
 
 
 class Connections(NamedTuple):
-    """How many connections a network namespace has had. No socket or process counts its own."""
+    """How many connections a network namespace has had. Linux keeps no such count for a socket or a process."""
 
     opened: int
     accepted: int
@@ -40,22 +40,30 @@ def connections(process: Process) -> Connections:
 
 
 def outgoing(process: Process, names: Collection[str]) -> set[str]:
-    """Return those of a job's named sockets that it has connected to somebody else. `process` is one of the job."""
-    own = [entry for entry in sockets.table(process.thread) if entry.name in names] if names else []
-    ports = {entry.port for entry in own if entry.listens}
-    ends = {(entry.near, entry.far) for entry in own}
-    return {entry.name for entry in own if entry.port not in ports and (entry.far, entry.near) not in ends}
+    """Return the names of the sockets with which a job has connected to somebody else.
+
+    `names` are all the sockets of the job, and `process` is any one of its processes.
+    """
+    job_sockets = [entry for entry in sockets.table(process.thread) if entry.name in names] if names else []
+    listening_ports = {entry.port for entry in job_sockets if entry.listens}
+    connected_ends = {(entry.near, entry.far) for entry in job_sockets}
+    return {
+        entry.name
+        for entry in job_sockets
+        if entry.port not in listening_ports and (entry.far, entry.near) not in connected_ends
+    }
 
 
 def by_socket(processes: Iterable[Process]) -> dict[str, Traffic]:
-    """Return the totals of each connection that one of them has open."""
-    found: dict[str, Traffic] = {}
+    """Return the totals of each TCP connection that the processes have open, by the name of its socket."""
+    totals: dict[str, Traffic] = {}
     for process in processes:
-        numbers = {name: at for at, name in procfs.descriptors(process.thread).items() if name.startswith("socket:")}
-        for name in numbers.keys() - found.keys():
-            with contextlib.suppress(OSError, struct.error):  # it is not of TCP, or has just been closed
-                found[name] = _totals(process, numbers[name])
-    return found
+        links = procfs.descriptors(process.thread)
+        numbers = {name: number for number, name in links.items() if name.startswith("socket:")}
+        for name in numbers.keys() - totals.keys():
+            with contextlib.suppress(OSError, struct.error):  # the socket is not TCP, or has just been closed
+                totals[name] = _totals(process, numbers[name])
+    return totals
 
 
 def _totals(process: Process, descriptor: int) -> Traffic:
