@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """The sign that a process has sent its cards work: checksums of the host memory that CUDA shares with the cards.
 
-CUDA keeps the books of its channels there, so each kernel, copy or graph changes it. NVIDIA documents none of this.
+CUDA keeps the books of its channels in that memory, so each kernel, copy or graph changes it. NVIDIA documents none of
+this.
 """
 
 from __future__ import annotations
@@ -21,20 +22,20 @@ Sign = Mapping[str, int]  # a checksum for each mapping, by its pid and address
 _MEASURED_SERIES = "580"
 # Never /dev/nvidiaN: those mappings are the card's own memory and registers.
 _MAPPING = re.compile(rb"^(\w+)-(\w+) .w.*/dev/nvidiactl(?: \(deleted\))?$", re.MULTILINE)
-_LARGEST_MAPPING = 2 * MIB  # larger ones change while a rank only waits in NCCL
+_LARGEST_MAPPING = 2 * MIB  # larger mappings change while a rank only waits in NCCL
 _MOST_MAPPINGS = 1024
 
 
 def read(processes: Sequence[Process], with_context: Collection[int]) -> Sign | None:
-    """Return the sign of these CUDA processes, or None if that of any one cannot be read.
+    """Return the sign of these CUDA processes, or None if the sign of any of them cannot be read.
 
     `with_context` has the pids that must show the sign. A process that has only started CUDA has no channels yet.
     """
     by_pid = {process.pid: process for process in processes}
-    found, _ = read_each(by_pid, lambda pid: _checksums(by_pid[pid]))
+    checksums_by_pid, _ = read_each(by_pid, lambda pid: _checksums(by_pid[pid]))
     sign: dict[str, int] = {}
     for pid in by_pid:
-        checksums = found.get(pid)
+        checksums = checksums_by_pid.get(pid)
         if checksums is None or (pid in with_context and not checksums):
             return None
         sign.update(checksums)
@@ -47,14 +48,17 @@ def is_measured(driver: str) -> bool:
 
 
 def shows_work(before: Sign | None, now: Sign | None) -> bool:
-    """Tell whether a mapping's content has changed. One that has come or gone says nothing about the driver."""
+    """Tell whether a mapping's content has changed. A mapping that has come or gone says nothing about the driver."""
     if before is None or now is None:
         return False
     return any(before[mapping] != now[mapping] for mapping in before.keys() & now.keys())
 
 
 def _checksums(process: Process) -> dict[str, int] | None:
-    """Return the checksum of each small mapping. A dead leader shows nothing, so a living thread is read."""
+    """Return the checksum of each small mapping, or None if they cannot all be read.
+
+    A dead main thread shows nothing, so we read through a living thread.
+    """
     maps = procfs.read(f"/proc/{process.thread}/maps")
     sizes = {int(start, 16): int(end, 16) - int(start, 16) for start, end in _MAPPING.findall(maps)}
     small = {start: size for start, size in sizes.items() if size <= _LARGEST_MAPPING}

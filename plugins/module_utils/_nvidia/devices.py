@@ -29,7 +29,7 @@ class DeviceNode:
 
 
 def card_minor(path: str) -> int | None:
-    """The card behind a path, told by device number: a container may have it under any name."""
+    """Return the minor of the card behind a path. We go by device number, as a container may use any name for it."""
     return card_of(syscalls.identify(path))
 
 
@@ -46,29 +46,33 @@ _LIBRARY_DIRECTORIES = (f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64"
 
 
 def device_nodes() -> dict[str, DeviceNode]:
-    found = {}
+    """Return the character devices in /dev by name, and any other file there whose name begins with nvidia."""
+    nodes = {}
     for name in os.listdir("/dev"):
         file = syscalls.identify(f"/dev/{name}")
         if file and stat.S_ISCHR(file.mode):
-            found[name] = DeviceNode(file.rdev_major, file.rdev_minor)
+            nodes[name] = DeviceNode(file.rdev_major, file.rdev_minor)
         elif file and name.startswith("nvidia"):
-            found[name] = DeviceNode()
-    return found
+            nodes[name] = DeviceNode()
+    return nodes
 
 
 def library_versions() -> dict[str, str]:
-    """Return those of the driver's libraries, by their file names. Loading one would run the container's code."""
-    found: dict[str, str] = {}
+    """Return the version of each of the driver's libraries.
+
+    We read it from the file's name, because loading a library would run the container's code.
+    """
+    versions: dict[str, str] = {}
     for library in ("libnvidia-ml", "libcuda"):
         for directory in _LIBRARY_DIRECTORIES:
             path = os.path.realpath(f"{directory}/{library}.so.1")
             match = re.search(r"\.so\.([0-9]{3,}\.[0-9.]+)$", path)
-            if match and os.path.isfile(path) and "/compat/" not in path:  # that one is meant to be newer
-                found.setdefault(library, match[1])
-    return found
+            if match and os.path.isfile(path) and "/compat/" not in path:  # a compat library is meant to be newer
+                versions.setdefault(library, match[1])
+    return versions
 
 
 def uvm_major() -> int | None:
-    """The major that the running driver gave nvidia-uvm; it changes between boots."""
+    """Return the major number that the running driver has given nvidia-uvm. It changes between boots."""
     match = re.search(r"^ *(\d+) nvidia-uvm$", procfs.text("/proc/devices"), re.MULTILINE)
     return int(match.group(1)) if match else device_nodes().get("nvidia-uvm", DeviceNode()).major

@@ -13,7 +13,8 @@ from .._linux import procfs
 from .._model.errors import Reason, Refusal
 from .._model.text import listing
 
-_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
+_NVIDIA = "0x10de"
+_DISPLAY_CLASS = "0x03"
 _MODULE = r"/nvidia(-current)?(-open)?\.ko"
 _CURES = {
     "vfio-pci": "take it from its VM, and remove its id from the vfio-pci options in /etc/modprobe.d",
@@ -27,30 +28,31 @@ class Facts(NamedTuple):
     owners: Mapping[str, str]  # the kernel driver of each card, by its PCI address
     loaded: bool
     kernel: str
-    built_for: Sequence[str]  # the kernels that have the module
+    built_for: Sequence[str]  # the kernels that have NVIDIA's module
     has_headers: bool
     secure_boot: bool
 
 
 def read(root: str = "") -> Facts:
-    kernel, modules = os.uname().release, f"{root}/lib/modules"
+    kernel = os.uname().release
+    modules = f"{root}/lib/modules"
     built = (path for path in glob.glob(f"{modules}/*/modules.dep") if re.search(_MODULE, procfs.text(path)))
-    switches = glob.glob(f"{root}/sys/firmware/efi/efivars/SecureBoot-*")
+    secure_boot_flags = glob.glob(f"{root}/sys/firmware/efi/efivars/SecureBoot-*")
     return Facts(
         owners=_owners(root),
         loaded=os.path.exists(f"{root}/proc/driver/nvidia/version"),
         kernel=kernel,
         built_for=sorted(path.split("/")[-2] for path in built),
         has_headers=os.path.isdir(f"{modules}/{kernel}/build"),
-        secure_boot=any(procfs.read(path).endswith(b"\1") for path in switches),
+        secure_boot=any(procfs.read(path).endswith(b"\1") for path in secure_boot_flags),
     )
 
 
 def cause(facts: Facts, reason: Reason) -> Refusal | None:
-    """Return why cards are out of NVML's reach, if the facts show it."""
+    """Return a refusal that says why cards are out of NVML's reach, or None if the facts do not show why."""
     for owner, cure in _CURES.items():
         taken = sorted(address for address, name in facts.owners.items() if name == owner)
-        # Cards for VMs are no cause while others lack their driver.
+        # Cards that are bound for VMs are not the cause while other cards lack their driver.
         if taken and (facts.loaded or len(taken) == len(facts.owners) or owner == "nouveau"):
             return Refusal(reason, f"the card at {listing(taken)} is bound to {owner}", cure)
     if facts.loaded or not facts.owners or not facts.built_for:
@@ -76,6 +78,7 @@ def lacks_fabric_manager() -> bool:
 
 
 def _owners(root: str) -> dict[str, str]:
+    """Return the kernel driver that each NVIDIA card is bound to, by the card's PCI address."""
     return {
         os.path.basename(path): os.path.basename(procfs.link(f"{path}/driver"))
         for path in glob.glob(f"{root}/sys/bus/pci/devices/*")

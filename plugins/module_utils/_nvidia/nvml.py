@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -30,7 +31,7 @@ class CardInventory:
     """The driver's version and the machine's cards."""
 
     driver: str
-    cards: tuple[Card, ...]  # named, not yet read
+    cards: tuple[Card, ...]  # with their names and ids, but no readings yet
     failures: tuple[str, ...]  # cards that NVML counts and cannot open
     lacks_persistence: bool = False
 
@@ -40,17 +41,18 @@ class CardInventory:
 
 
 class Load(NamedTuple):
-    """How hard a card works. None is what the driver does not say."""
+    """How hard a card works. A value is None where the driver does not give it."""
 
     gauge: Gauge
     active: frozenset[int] | None  # the pids that have run a kernel just now
 
     def has_kernel(self, pid: int) -> bool | None:
+        """Tell whether the process has just run a kernel, or return None if the driver names no process at all."""
         return pid in self.active if self.active else None
 
 
 class Nvml:
-    """The caller's side. Each method raises a refusal if NVML fails or hangs."""
+    """Our side of the child that calls NVML. Each method raises a refusal if NVML fails or hangs."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -74,12 +76,15 @@ class Nvml:
         self._answer(("start_counting", minors))
 
     def loads(self, minors: set[int]) -> dict[int, Load]:
-        """The SMs' figures are for the time since `start_counting`."""
+        """Return the load of each card, by minor. The SMs' figures are for the time since `start_counting`."""
         loads: dict[int, Load] = self._answer(("loads", minors))
         return loads
 
     def distances(self, minors: set[int]) -> dict[tuple[int, int], int]:
-        """By pairs of minors: 0 for NVLink, else NVML's level of their nearest common bridge."""
+        """Return the distance of each pair of minors.
+
+        It is 0 for cards that NVLink joins, and else NVML's level of their nearest common bridge.
+        """
         distances: dict[tuple[int, int], int] = self._answer(("distances", minors))
         return distances
 
@@ -101,7 +106,7 @@ class Nvml:
 
 
 class _Driver:
-    """The child's side. Nothing of pynvml leaves it, not even an exception."""
+    """The child's side, which calls pynvml. No object of pynvml leaves the child, not even an exception."""
 
     def __init__(self) -> None:
         self._nvml: Any = None
@@ -131,15 +136,18 @@ class _Driver:
         return Refusal(Reason.CANNOT_VERIFY, f"NVML failed: {error}", "see whether `nvidia-smi` works")
 
     def inventory(self) -> CardInventory:
-        nvml, failures = self._nvml, []
+        nvml = self._nvml
+        failures = []
         nvml.nvmlInit()
         for index in range(nvml.nvmlDeviceGetCount()):
             try:
                 handle = nvml.nvmlDeviceGetHandleByIndex(index)
-                uuid, minor = nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetMinorNumber(handle)
+                uuid = nvml.nvmlDeviceGetUUID(handle)
+                minor = nvml.nvmlDeviceGetMinorNumber(handle)
                 self._cards.append((Card(index, uuid, minor, nvml.nvmlDeviceGetName(handle)), handle))
             except nvml.NVMLError as error:
-                if error.value != self._nvml.NVML_ERROR_NO_PERMISSION:  # from inside a container, somebody else's card
+                # From inside a container, a card that we may not open is somebody else's.
+                if error.value != self._nvml.NVML_ERROR_NO_PERMISSION:
                     failures.append(f"GPU {index}: {error}")
         modes = [self._if_given(nvml.nvmlDeviceGetPersistenceMode, handle) for _, handle in self._cards]
         cards = tuple(card for card, _ in self._cards)
@@ -157,53 +165,61 @@ class _Driver:
         return {card.minor: self._load(card, handle) for card, handle in self._cards if card.minor in minors}
 
     def distances(self, minors: set[int]) -> dict[tuple[int, int], int]:
-        def between(one: Any, other: Any) -> int:
-            linked = (
-                self._if_given(self._nvml.nvmlDeviceGetP2PStatus, one, other, self._nvml.NVML_P2P_CAPS_INDEX_NVLINK)
-                == 0
-            )
-            return 0 if linked else self._if_given(self._nvml.nvmlDeviceGetTopologyCommonAncestor, one, other) or 0
-
         handles = {card.minor: handle for card, handle in self._cards if card.minor in minors}
-        return {(a, b): between(handles[a], handles[b]) for a in handles for b in handles if a != b}
+        return {
+            (minor, other): self._distance(handles[minor], handles[other])
+            for minor, other in itertools.permutations(handles, 2)
+        }
+
+    def _distance(self, handle: Any, other: Any) -> int:
+        nvml = self._nvml
+        link_status = self._if_given(nvml.nvmlDeviceGetP2PStatus, handle, other, nvml.NVML_P2P_CAPS_INDEX_NVLINK)
+        if link_status == 0:  # NVLink joins the two cards
+            return 0
+        return self._if_given(nvml.nvmlDeviceGetTopologyCommonAncestor, handle, other) or 0
 
     def _load(self, card: Card, handle: Any) -> Load:
-        nvml, given = self._nvml, self._if_given
-        rates = given(nvml.nvmlDeviceGetUtilizationRates, handle)
-        watts, limit = (
-            given(nvml.nvmlDeviceGetPowerUsage, handle),
-            given(nvml.nvmlDeviceGetPowerManagementDefaultLimit, handle),
-        )
-        sm, math = given(self._counted, self._samples.get(card.minor), handle) or (None, None)
+        nvml = self._nvml
+        rates = self._if_given(nvml.nvmlDeviceGetUtilizationRates, handle)
+        watts = self._if_given(nvml.nvmlDeviceGetPowerUsage, handle)
+        limit = self._if_given(nvml.nvmlDeviceGetPowerManagementDefaultLimit, handle)
+        sm, math = self._if_given(self._counted, self._samples.get(card.minor), handle) or (None, None)
         power = round(100 * watts / limit, 1) if watts and limit else None
-        recent = given(nvml.nvmlDeviceGetProcessUtilization, handle, int((time.time() - _RECENT_SECONDS) * 1e6))
-        active = None if recent is None else frozenset(each.pid for each in recent if each.smUtil)
+        since_microseconds = int((time.time() - _RECENT_SECONDS) * 1e6)
+        recent = self._if_given(nvml.nvmlDeviceGetProcessUtilization, handle, since_microseconds)
+        active = None if recent is None else frozenset(sample.pid for sample in recent if sample.smUtil)
         return Load(Gauge(rates and rates.gpu, rates and rates.memory, power, sm, math), active)
 
     def _sample(self, handle: Any) -> Any:
         return self._nvml.nvmlGpmSampleGet(handle, self._nvml.nvmlGpmSampleAlloc())
 
     def _counted(self, first: Any, handle: Any) -> tuple[float, float] | None:
-        """From the counters that cards have since Hopper."""
+        """Return the use of the SMs and of the busiest arithmetic pipe since the `first` sample, in percent.
+
+        Only cards since Hopper have these counters. Return None for any other card.
+        """
         if first is None:
             return None
-        query, wanted = self._nvml.c_nvmlGpmMetricsGet_t(), self._metrics()
-        query.version, query.numMetrics = self._nvml.NVML_GPM_METRICS_GET_VERSION, len(wanted)
-        query.sample1, query.sample2 = first, self._sample(handle)
+        query = self._nvml.c_nvmlGpmMetricsGet_t()
+        wanted = self._metrics()
+        query.version = self._nvml.NVML_GPM_METRICS_GET_VERSION
+        query.numMetrics = len(wanted)
+        query.sample1 = first
+        query.sample2 = self._sample(handle)
         for metric, number in zip(query.metrics, wanted):
             metric.metricId = number
         self._nvml.nvmlGpmMetricsGet(query)
-        values = [round(each.value, 4) for each in query.metrics[: len(wanted)] if not each.nvmlReturn]
+        values = [round(metric.value, 4) for metric in query.metrics[: len(wanted)] if not metric.nvmlReturn]
         return (values[0], max(values[1:])) if len(values) == len(wanted) and sum(values) >= 0 else None
 
     def _metrics(self) -> list[int]:
-        """Return the SMs' metric, and then those of the pipes for arithmetic."""
+        """Return the id of the SMs' metric, and then the ids of the arithmetic pipes' metrics."""
         return [
             getattr(self._nvml, f"NVML_GPM_METRIC_{name}_UTIL") for name in ("SM", "ANY_TENSOR", "FP64", "FP32", "FP16")
         ]
 
     def _if_given(self, query: Callable[..., Any], *arguments: Any) -> Any:
-        """For a sign, of which any failure only means that it is missing."""
+        """Return the query's result, or None on any error of NVML. Use this for a sign that may just be missing."""
         try:
             return query(*arguments)
         except self._nvml.NVMLError:
@@ -221,11 +237,7 @@ class _Driver:
                 nvml.NVML_ERROR_NOT_SUPPORTED: "NVML does not report its memory, as where a card shares the system's",
                 nvml.NVML_ERROR_FUNCTION_NOT_FOUND: "a driver older than 510 cannot tell used from reserved memory",
             }.get(error.value, f"NVML failed: {error}")
-            faults = (
-                (str(error),)
-                if error.value in (self._nvml.NVML_ERROR_GPU_IS_LOST, self._nvml.NVML_ERROR_RESET_REQUIRED)
-                else ()
-            )
+            faults = (str(error),) if self._means_card_is_gone(error) else ()
             return replace(card, used_bytes=None, unreadable=why, faults=faults)
 
     def _with_clients(self, card: Card, handle: Any) -> Card:
@@ -238,12 +250,12 @@ class _Driver:
 
     def _clients(self, kind: str, handle: Any, tries: int = 3) -> dict[int, int | None]:
         try:
-            found = self._optional(lambda: getattr(self._nvml, f"nvmlDeviceGet{kind}RunningProcesses_v3")(handle))
+            clients = self._optional(lambda: getattr(self._nvml, f"nvmlDeviceGet{kind}RunningProcesses_v3")(handle))
         except self._nvml.NVMLError as error:
             if error.value != self._nvml.NVML_ERROR_INSUFFICIENT_SIZE or tries == 1:
                 raise
             return self._clients(kind, handle, tries - 1)  # the list grew between sizing and reading
-        return {client.pid: client.usedGpuMemory for client in found or ()}
+        return {client.pid: client.usedGpuMemory for client in clients or ()}
 
     def _with_health(self, card: Card, handle: Any) -> Card:
         nvml = self._nvml
@@ -252,35 +264,34 @@ class _Driver:
         remapped = self._advisory(lambda: nvml.nvmlDeviceGetRemappedRows(handle))
         retiring = self._advisory(lambda: nvml.nvmlDeviceGetRetiredPagesPendingStatus(handle))
         uncorrected = self._advisory(lambda: nvml.nvmlDeviceGetTotalEccErrors(handle, 1, 0))
-        # A card that is not on a switch can say "completed", with "not supported" as the outcome.
-        state, status = (
-            fabric
-            if fabric and fabric != (self._nvml.NVML_GPU_FABRIC_STATE_COMPLETED, self._nvml.NVML_ERROR_NOT_SUPPORTED)
-            else (self._nvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED, 0)
-        )
+        fabric_state, fabric_status = self._state_and_status(fabric)
+        lacks_fabric = fabric_state == nvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED
+        fabric_is_done = fabric_state == nvml.NVML_GPU_FABRIC_STATE_COMPLETED
         action = _RECOVERY_ACTIONS.get(recovery, "see nvml.h")
         faults = {
             f"the driver asks for recovery action {recovery} ({action})": recovery,
-            f"its NVLink fabric failed with status {status}": state == self._nvml.NVML_GPU_FABRIC_STATE_COMPLETED
-            and status,
+            f"its NVLink fabric failed with status {fabric_status}": fabric_is_done and fabric_status,
         }
         warnings = {
             "memory repairs wait for the card's next reset": retiring or (remapped and remapped[2]),
             "a memory row could not be remapped": remapped and remapped[3],
             f"{uncorrected} uncorrected ECC errors since the driver was loaded": uncorrected,
         }
-        lacking = {
-            "recovery_action": recovery is None,
-            "fabric": state == self._nvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED,
-        }
         return replace(
             card,
             faults=_true_keys(faults),
-            fabric_pending=state
-            not in (self._nvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED, self._nvml.NVML_GPU_FABRIC_STATE_COMPLETED),
+            fabric_pending=not (lacks_fabric or fabric_is_done),
             warnings=_true_keys(warnings),
-            unsupported=_true_keys(lacking),
+            unsupported=_true_keys({"recovery_action": recovery is None, "fabric": lacks_fabric}),
         )
+
+    def _state_and_status(self, fabric: tuple[int, int] | None) -> tuple[int, int]:
+        """Return the fabric's state and status, with one state for all the ways in which a card has no fabric."""
+        nvml = self._nvml
+        # A card that is not on a switch can say "completed", with "not supported" as the outcome.
+        if fabric is None or fabric == (nvml.NVML_GPU_FABRIC_STATE_COMPLETED, nvml.NVML_ERROR_NOT_SUPPORTED):
+            return nvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED, 0
+        return fabric
 
     def _field(self, handle: Any, number: int) -> int | None:
         answer = self._nvml.nvmlDeviceGetFieldValues(handle, [number])[0]
@@ -302,16 +313,22 @@ class _Driver:
         return int(info.state), int(info.status)
 
     def _advisory(self, query: Callable[[], Any]) -> Any:
-        """It feeds only a warning, so its failure says nothing of the card, unless that is gone."""
+        """Return the result of a query that only feeds a warning, or None if it fails.
+
+        Such a failure says nothing about the card, so we raise it only if it means that the card is gone.
+        """
         try:
             return self._optional(query)
         except self._nvml.NVMLError as error:
-            if error.value in (self._nvml.NVML_ERROR_GPU_IS_LOST, self._nvml.NVML_ERROR_RESET_REQUIRED):
+            if self._means_card_is_gone(error):
                 raise
             return None
 
+    def _means_card_is_gone(self, error: Any) -> bool:
+        return error.value in (self._nvml.NVML_ERROR_GPU_IS_LOST, self._nvml.NVML_ERROR_RESET_REQUIRED)
+
     def _optional(self, query: Callable[[], Any]) -> Any:
-        """None where the card or the driver lacks the feature; any other error stands."""
+        """Return the query's result, or None where the card or the driver lacks the feature. Raise any other error."""
         try:
             return query()
         except self._nvml.NVMLError as error:

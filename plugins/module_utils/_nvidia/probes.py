@@ -7,7 +7,7 @@ SMI_QUERY = ("--query-gpu=uuid,memory.used", "--format=csv,noheader,nounits")
 PYTHON = ("-I", "-S", "-c")
 LOADED = "library loaded"  # without this line, the container lacks the means and the check has not run
 
-# Prints what SMI_QUERY would.
+# This program prints what nvidia-smi prints for SMI_QUERY.
 READ_MEMORY = f"""
 import ctypes as c, sys
 nvml = c.CDLL("libnvidia-ml.so.1")
@@ -24,7 +24,7 @@ for index in range(count.value):
         print("%s, %d" % (uuid.value.decode(), -(-memory[4] >> 20)))
 """
 
-# Takes the cards' UUIDs as arguments, and in CUDA_VISIBLE_DEVICES.
+# This program takes the cards' UUIDs as arguments, and needs them in CUDA_VISIBLE_DEVICES too.
 USE_CUDA = f"""
 import ctypes as c, sys
 cuda = c.CDLL("libcuda.so.1")

@@ -24,7 +24,11 @@ _CARD_MAPPING = re.compile(rb"^(?:\S+ ){3}(\w+):(\w+) (\d+) +.*(/dev/nvidia(\d+)
 
 
 def read_process(pid: int, *, with_memory: bool = True) -> Process | None:
-    """Read again if it ends or runs another program meanwhile: with half its files blank, it passes for the node's."""
+    """Read one process from /proc. Return None for a kernel thread, or a process that has gone.
+
+    We read again if the process ends or runs another program meanwhile, because with half of its files blank it would
+    pass for a process of the node.
+    """
     for _ in range(_MOST_READS):
         before = procfs.stat(pid)
         if before is None or before.kernel_thread:
@@ -37,13 +41,16 @@ def read_process(pid: int, *, with_memory: bool = True) -> Process | None:
 
 
 def _read_files(pid: int, leader: procfs.Stat, *, with_memory: bool) -> Process | None:
-    tid, dying = pid, leader.dying
+    tid = pid
+    dying = leader.dying
     if leader.exiting:
-        threads = sorted(procfs.threads(pid), key=lambda pair: (pair[1].dying, pair[1].exiting))
+        threads = sorted(procfs.threads(pid), key=_healthiest_first)
         if not threads:
-            return None  # only waits to be reaped, and holds nothing
-        tid, dying = threads[0][0], threads[0][1].dying
-    maps, links = _maps(tid) if with_memory else None, procfs.descriptors(tid)
+            return None  # the process only waits to be reaped, and holds nothing
+        tid, healthiest = threads[0]
+        dying = healthiest.dying
+    maps = _maps(tid) if with_memory else None
+    links = procfs.descriptors(tid)
     container, cgroup = procfs.cgroup(pid)
     return Process(
         pid=pid,
@@ -68,8 +75,13 @@ def _read_files(pid: int, leader: procfs.Stat, *, with_memory: bool) -> Process 
     )
 
 
+def _healthiest_first(entry: tuple[int, procfs.Stat]) -> tuple[bool, bool]:
+    _, thread = entry
+    return thread.dying, thread.exiting
+
+
 def _maps(tid: int) -> bytes | None:
-    """Return None if we may not read them."""
+    """Return the content of the thread's maps file, or None if we may not read it."""
     try:
         return procfs.read_or_raise(f"/proc/{tid}/maps")
     except OSError as error:
@@ -77,6 +89,7 @@ def _maps(tid: int) -> bytes | None:
 
 
 def _open_devices(tid: int, links: Mapping[int, str]) -> set[int]:
+    """Return the minors of the NVIDIA devices that the thread has open."""
     files = [syscalls.identify(f"/proc/{tid}/fd/{number}") for number, path in links.items() if path.startswith("/")]
     return {minor for file in files if (minor := driver_minor_of(file)) is not None}
 
@@ -84,39 +97,54 @@ def _open_devices(tid: int, links: Mapping[int, str]) -> set[int]:
 def _use_of_cards(pid: int, tid: int, leader: procfs.Stat, maps: bytes, devices: set[int]) -> dict[str, Any]:
     """Return the fields of a Process that follow from its mappings and its open devices."""
     opened = frozenset(minor for minor in devices if minor < FIRST_CONTROL_MINOR)
-    mapped, framework = _mapped_cards(tid, maps, opened), any(name in maps for name in _FRAMEWORKS)
+    mapped = _mapped_cards(tid, maps, opened)
+    has_framework = any(name in maps for name in _FRAMEWORKS)
     return {
         "opened": opened,
         "mapped": mapped,
-        "cuda_thread": bool(mapped)
-        and leader.forked
-        and any(t.name.startswith("cuda") for _, t in procfs.threads(pid)),
+        "cuda_thread": bool(mapped) and leader.forked and _has_cuda_thread(pid),
         "maps_uvm": bool(mapped) and b"/dev/nvidia-uvm\n" in maps,
         "draws": procfs.has_signal(leader.caught, signal.SIGWINCH) and bool(_TERMINAL_LIBRARY.search(maps)),
         "python": bool(_INTERPRETER.search(maps)),
         "torch": b"/libtorch" in maps,
-        "cuda_libraries": framework,
-        "visible": _visible_cards(tid) if mapped or framework else frozenset(),
+        "cuda_libraries": has_framework,
+        "visible": _visible_cards(tid) if mapped or has_framework else frozenset(),
         "bare_control": devices == {CONTROL_MINOR} and bool(maps) and b"/libnvidia-ml" not in maps,
     }
 
 
+def _has_cuda_thread(pid: int) -> bool:
+    return any(thread.name.startswith("cuda") for _, thread in procfs.threads(pid))
+
+
 def _visible_cards(tid: int) -> frozenset[str]:
+    """Return the cards in the thread's CUDA_VISIBLE_DEVICES, if that names them all by UUID."""
     names = procfs.environment(tid).get("CUDA_VISIBLE_DEVICES", "").split(",")
-    return frozenset(names if all(re.fullmatch("GPU-[0-9a-f-]{36}", each) for each in names) else ())
+    return frozenset(names if all(re.fullmatch("GPU-[0-9a-f-]{36}", name) for name in names) else ())
 
 
 def _mapped_cards(tid: int, maps: bytes, opened: frozenset[int]) -> frozenset[int]:
-    """A mapping's path proves nothing: it counts as the file there only if that is the very file that was mapped."""
+    """Return the minors of the cards that the thread has mapped.
+
+    A mapping's path proves nothing by itself. We trust the file at that path only if it is the very file that was
+    mapped.
+    """
     if b"/dev/nvidia" not in maps:
         return frozenset()
     minors: set[int] = set()
     for major, minor, inode, path, number in set(_CARD_MAPPING.findall(maps)):
         file = syscalls.identify(f"/proc/{tid}/root{path.decode()}")
-        same = file and (file.dev_major, file.dev_minor, file.inode) == (int(major, 16), int(minor, 16), int(inode))
-        card = card_of(file) if same else None
-        # The node may have been made anew since. Then only a card that the process has open can be meant.
-        minors |= ({int(number)} & opened or opened) if card is None else {card}
+        is_same_file = file and (file.dev_major, file.dev_minor, file.inode) == (
+            int(major, 16),
+            int(minor, 16),
+            int(inode),
+        )
+        card = card_of(file) if is_same_file else None
+        if card is not None:
+            minors.add(card)
+        else:
+            # The device node may have been made anew since. Then only a card that the process has open can be meant.
+            minors |= ({int(number)} & opened) or opened
     return frozenset(minors)
 
 
@@ -125,7 +153,7 @@ class Scanner:
 
     def __init__(self) -> None:
         self.processes = ProcessTable()
-        self.scanned_all = 0.0  # when, by the monotonic clock; 0 asks for a full scan
+        self.scanned_all = 0.0  # the time of the last full scan, by the monotonic clock; 0 asks for a new one
         self._hung: set[int] = set()
 
     def forget(self) -> None:
@@ -136,9 +164,13 @@ class Scanner:
         self.scanned_all = time.monotonic()
 
     def scan_container(self, vmid: int | None) -> None:
-        """Read one container again, and whatever else had a card or may take one."""
+        """Read the processes of one container again, and every other process that had a card or may take one."""
         others = {pid: process for pid, process in self.processes.items() if process.container != vmid}
-        stale = {pid for pid, each in others.items() if each.opened or each.mapped or each.dying or each.cuda_libraries}
+        stale = {
+            pid
+            for pid, process in others.items()
+            if process.opened or process.mapped or process.dying or process.cuda_libraries
+        }
         fresh = self._read({*members(vmid), *stale})
         self.processes = ProcessTable({pid: process for pid, process in others.items() if pid not in stale} | fresh)
 
@@ -146,9 +178,10 @@ class Scanner:
         return self._read([pid]).get(pid)
 
     def _read(self, pids: Iterable[int]) -> dict[int, Process]:
-        found, hung = read_each(pids, lambda pid: read_process(pid, with_memory=pid not in self._hung))
+        """Read the processes. Where reading a process's memory hangs, read only its other files from then on."""
+        processes, hung = read_each(pids, lambda pid: read_process(pid, with_memory=pid not in self._hung))
         self._hung |= hung
         for pid in hung:
             with contextlib.suppress(KeyError):
-                found[pid] = read_each([pid], lambda pid: read_process(pid, with_memory=False))[0][pid]
-        return {pid: process for pid, process in sorted(found.items()) if process}
+                processes[pid] = read_each([pid], lambda pid: read_process(pid, with_memory=False))[0][pid]
+        return {pid: process for pid, process in sorted(processes.items()) if process}
