@@ -33,7 +33,7 @@ class Status:
 
     running: bool
     pid: int | None = None
-    ha_state: str | None = None  # None: not managed by HA
+    ha_state: str | None = None  # None if HA does not manage the container
     lock: str = ""
     name: str = ""
     tags: frozenset[str] = frozenset()
@@ -61,13 +61,16 @@ class Backend(ABC):
 
     @abstractmethod
     def request(self, vmid: int, action: str) -> Upid:
-        """Send `stop` or `start`."""
+        """Ask Proxmox to `stop` or `start` the container, and return the id of that task."""
 
     @abstractmethod
     def read_status(self, vmid: int) -> Status: ...
 
     def status(self, vmid: int) -> Status:
-        """During a stop, Proxmox now and then fails to read the container's figures."""
+        """Return the container's status, and try again for some seconds if Proxmox has an internal error.
+
+        During a stop, Proxmox now and then fails to read the container's figures.
+        """
         for _ in Deadline(_STATUS_SECONDS).polls():
             try:
                 return self.read_status(vmid)
@@ -79,24 +82,27 @@ class Backend(ABC):
 
     @abstractmethod
     def guests(self) -> dict[int, tuple[str, str]]:
-        """Node and type of each guest that we may see."""
+        """Return the node and the type of each guest that we may see, by vmid."""
 
     @abstractmethod
     def task(self, upid: Upid) -> Task: ...
 
     @abstractmethod
     def tasks(self, vmid: int) -> list[Upid]:
-        """The container's tasks that we may see, oldest first."""
+        """Return the container's tasks that we may see, oldest first."""
 
     def node_of(self, vmid: int) -> str | None:
         return self.guests().get(vmid, (None,))[0]
 
     def authorize(self, vmid: int, *, to_change: bool) -> Status | None:  # noqa: ARG002
-        """Refuse unless our identity has the rights. Returns the API's view of the container, if it was asked."""
+        """Refuse unless our identity may look at the container, or change it.
+
+        Return the container's status if the API had to be asked.
+        """
         return None
 
     def require(self, vmid: int, *privileges: str) -> None:  # noqa: B027
-        """Refuse unless our identity has these too."""
+        """Refuse unless our identity has these further privileges on the container."""
 
     def hang_up(self) -> None:  # noqa: B027
-        """Close connections, which must not be shared with a fork."""
+        """Close the connections to Proxmox, which must not be shared with a fork."""

@@ -22,11 +22,11 @@ class Credentials:
     port: int
     user: str
     token_id: str
-    secret: str = field(repr=False)  # the token's, or without a token the password
+    secret: str = field(repr=False)  # the token's secret, or without a token the password
     otp: str = field(repr=False)
     validate_certs: bool
     ca_path: str
-    ca_text: str  # that file as the controller has it
+    ca_text: str  # the content of the file at ca_path, as the controller has it
     timeout: float
 
     @property
@@ -43,9 +43,9 @@ def parse_credentials(options: Mapping[str, Any], ca_text: str = "") -> Credenti
     if token_user and given["api_user"] not in ("", token_user):
         raise bad_input("api_token_id names another user than api_user", "give the token's bare name")
     user = token_user or given["api_user"] or "root@pam"
-    _require_whole(given, user, token_id)
+    _require_complete(given, user, token_id)
     host, port = _address(given["api_host"], options.get("api_port") or 8006)
-    password = str(options.get("api_password") or "")  # as in community.proxmox, it wins over a token
+    password = str(options.get("api_password") or "")  # as in community.proxmox, a password wins over a token
     return Credentials(
         host=host,
         port=port,
@@ -60,7 +60,7 @@ def parse_credentials(options: Mapping[str, Any], ca_text: str = "") -> Credenti
     )
 
 
-def _require_whole(given: Mapping[str, str], user: str, token_id: str) -> None:
+def _require_complete(given: Mapping[str, str], user: str, token_id: str) -> None:
     missing = {
         "api_host": not given["api_host"],
         "api_token_id": given["api_token_secret"] and not token_id,

@@ -14,15 +14,19 @@ _MOST_NESTING = 4
 
 @dataclass(frozen=True)
 class GuestConfig:
-    """The lines of its live section, and its pending changes."""
+    """The lines of a container config's live section, and its pending changes."""
 
     entries: tuple[tuple[str, str], ...] = ()  # raw lxc.* keys repeat
     pending: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, text: str) -> GuestConfig:
-        """The live section and the pending one. Other sections are snapshots, and `#` lines the description."""
-        entries, pending = [], []
+        """Parse the live section and the pending section.
+
+        Other sections are snapshots, and `#` lines the description.
+        """
+        entries = []
+        pending = []
         section = ""
         for line in map(str.strip, text.split("\n")):
             match = re.fullmatch(r"([a-z][\w.-]*)\s*[:=]\s*(.*)", line)
@@ -35,7 +39,10 @@ class GuestConfig:
         return cls(tuple(entries), tuple(pending))
 
     def with_includes(self, read: Callable[[str], str], depth: int = _MOST_NESTING) -> GuestConfig:
-        """With the lines of each `lxc.include` after it. `read` gives the text of such a file or directory."""
+        """Return the config with the included lines after each `lxc.include`.
+
+        `read` gives the text of an included file or directory.
+        """
         entries = []
         for key, value in self.entries:
             entries.append((key, value))
@@ -44,11 +51,13 @@ class GuestConfig:
         return GuestConfig(tuple(entries), self.pending)
 
     def with_pending(self) -> GuestConfig:
-        """The config as the next start would make it."""
+        """Return the config as the next start would make it."""
         changes = GuestConfig.parse("\n".join(self.pending))
-        gone = {key.lstrip("!") for key in parse_tags(changes.get("delete"))} | {key for key, _ in changes.entries}
-        kept = tuple(entry for entry in self.entries if entry[0] not in gone)
-        return GuestConfig(kept + tuple(entry for entry in changes.entries if entry[0] != "delete"))
+        deleted = {key.lstrip("!") for key in parse_tags(changes.get("delete"))}
+        outdated = deleted | {key for key, _ in changes.entries}
+        unchanged = [(key, value) for key, value in self.entries if key not in outdated]
+        changed = [(key, value) for key, value in changes.entries if key != "delete"]
+        return GuestConfig((*unchanged, *changed))
 
     def get(self, key: str) -> str:
         return next((value for name, value in reversed(self.entries) if name == key), "")
@@ -65,19 +74,19 @@ class GuestConfig:
 
     @property
     def passed_devices(self) -> dict[str, str]:
-        """The `devN` lines, by the node's path."""
+        """The `devN` lines, by the device's path on the node."""
         return {main_value(value, "path"): f"{key}: {value}" for key, value in self.matching(r"dev\d+")}
 
     @property
     def bind_mounts(self) -> list[tuple[str, bool, str]]:
-        """Source, whether it is optional, and the line, for each raw bind mount."""
-        found = []
+        """For each raw bind mount: its source, whether it is optional, and its line."""
+        mounts = []
         for key, value in self.matching(r"lxc\.mount\.entry"):
             source, *rest = value.split() or [""]
             options = set(rest[2].split(",")) if rest[2:] else set()
             if source.startswith("/") and options & {"bind", "rbind"}:
-                found.append((source.replace("\\040", " "), "optional" in options, f"{key}: {value}"))
-        return found
+                mounts.append((source.replace("\\040", " "), "optional" in options, f"{key}: {value}"))
+        return mounts
 
     @property
     def bound_devices(self) -> dict[str, str]:
@@ -93,17 +102,22 @@ class GuestConfig:
         return [f"{key}: {value}" for key, value in self.matching(r"lxc\.cgroup2?\.devices\.(allow|deny)")]
 
     def hooks(self, phases: str) -> list[tuple[str, str]]:
-        """The program and the line of each raw hook. An empty value clears those before it."""
-        found: list[tuple[str, str]] = []
+        """Return the program and the line of each raw hook of these phases.
+
+        A hook with an empty value clears the earlier hooks of its phase.
+        """
+        hooks: list[tuple[str, str]] = []
         for key, value in self.matching(rf"lxc\.hook\.({phases})"):
-            program = re.match(r"""\s*(?:"([^"]*)"|'([^']*)'|(\S+))""", value)
-            earlier = [hook for hook in found if program or not hook[1].startswith(f"{key}:")]
-            found = [*earlier, (program[program.lastindex or 0], f"{key}: {value}")] if program else earlier
-        return found
+            first_word = re.match(r"""\s*(?:"([^"]*)"|'([^']*)'|(\S+))""", value)
+            if first_word:
+                hooks.append((first_word[first_word.lastindex or 0], f"{key}: {value}"))
+            else:
+                hooks = [(program, line) for program, line in hooks if not line.startswith(f"{key}:")]
+        return hooks
 
     @property
     def search_path(self) -> str:
-        """The PATH that the config gives the container's programs, as it does for an OCI image; or nothing."""
+        """The PATH that the config gives the container's programs, as it does for an OCI image, or an empty text."""
         raw = [value for _, value in self.matching(r"lxc\.environment(\.runtime)?")]
         variables = dict(entry.partition("=")[::2] for entry in (*raw, *self.get("env").split("\0")))
         return variables.get("PATH", "")
@@ -114,7 +128,7 @@ class GuestConfig:
 
     @property
     def hook_cards(self) -> frozenset[str]:
-        """What the NVIDIA hook is told to pass: `all`, indexes or lower-case UUIDs."""
+        """The cards that the NVIDIA hook is told to pass: `all`, indexes or lower-case UUIDs."""
         variables = dict(value.partition("=")[::2] for _, value in self.matching(r"lxc\.environment(\.hooks)?"))
         visible = variables.get("NVIDIA_VISIBLE_DEVICES", "") if self.nvidia_hook else ""
         arguments = " ".join(line for program, line in self.hooks("mount") if program == self.nvidia_hook)
@@ -127,7 +141,7 @@ def parse_tags(text: str) -> frozenset[str]:
 
 
 def main_value(text: str, key: str) -> str:
-    """From `a,b=c` the unnamed value, which may also be written `key=a`."""
+    """Return the unnamed value of a text such as `a,b=c`. That value may also be written as `key=a`."""
     for part in text.split(","):
         if "=" not in part or part.startswith(f"{key}="):
             return part.removeprefix(f"{key}=")

@@ -15,7 +15,8 @@ from .backend import AnswerLost, Backend, InternalError, Status, Unanswered
 from .credentials import Credentials
 from .tasks import Task, Upid, find_upid
 
-# 595: the request was not forwarded. The others that lose an answer come from a proxy, or from later in forwarding.
+# Status 595 means that the request was not forwarded to the node. The statuses that lose an answer come from a proxy,
+# or from a later stage of the forwarding.
 _ERRORS = {500: InternalError, 595: Unanswered, **dict.fromkeys((502, 503, 504, 596, 597), AnswerLost)}
 _RESET_PRIVILEGES = ("VM.Audit", "VM.PowerMgmt")
 _CLUSTER_CA = "/etc/pve/pve-root-ca.pem"
@@ -30,7 +31,7 @@ class Https(Backend):
         self._credentials = credentials
         self._address = f"{credentials.host}:{credentials.port}"
         self._verify = _trust(credentials)
-        # First, because proxmoxer calls sys.exit when requests is missing.
+        # We load requests first, because proxmoxer calls sys.exit when requests is missing.
         self._requests = libraries.load("requests", Reason.API_ERROR)
         self._proxmoxer = libraries.load("proxmoxer", Reason.API_ERROR)
         self._api: Any = None
@@ -71,7 +72,7 @@ class Https(Backend):
         ]
 
     def has_quorum(self) -> bool | None:
-        """None without Sys.Audit, which the least-privilege token lacks."""
+        """Tell whether the cluster has quorum. Return None without Sys.Audit, which the least-privilege token lacks."""
         if "Sys.Audit" not in self._get("access/permissions", path="/").get("/", {}):
             return None
         return all(row.get("quorate") for row in self._get("cluster/status") if row["type"] == "cluster")
@@ -122,14 +123,19 @@ class Https(Backend):
             ) from None
 
     def _connect(self) -> Any:
-        given = self._credentials
+        credentials = self._credentials
         login = (
-            {"token_name": given.token_id, "token_value": given.secret}
-            if given.token_id
-            else {"password": given.secret, "otp": given.otp or None}
+            {"token_name": credentials.token_id, "token_value": credentials.secret}
+            if credentials.token_id
+            else {"password": credentials.secret, "otp": credentials.otp or None}
         )
         return self._proxmoxer.ProxmoxAPI(
-            given.host, port=given.port, user=given.user, verify_ssl=self._verify, timeout=given.timeout, **login
+            credentials.host,
+            port=credentials.port,
+            user=credentials.user,
+            verify_ssl=self._verify,
+            timeout=credentials.timeout,
+            **login,
         )
 
     def _refused(self, code: int, text: str) -> Refusal:
@@ -142,30 +148,34 @@ class Https(Backend):
         return kind(Reason.API_ERROR, f"the Proxmox API answered {code}: {shortened(text, 300)}", "pvecm status")
 
     def _refused_login(self) -> Refusal:
-        given = self._credentials
+        credentials = self._credentials
         self._login_failure = Refusal(
             Reason.API_ERROR,
             f"Proxmox refused {self.identity}: "
-            + ("the token is unknown or expired, or its secret is wrong" if given.token_id else "wrong login"),
-            f"pveum user token list {given.user}" if given.token_id else "check api_user, api_password and api_otp",
+            + ("the token is unknown or expired, or its secret is wrong" if credentials.token_id else "wrong login"),
+            f"pveum user token list {credentials.user}"
+            if credentials.token_id
+            else "check api_user, api_password and api_otp",
         )
         return self._login_failure
 
     def _forbidden(self, path: str, privileges: str) -> Refusal:
-        given = self._credentials
+        """Return a refusal for missing privileges, with the commands that grant them."""
+        credentials = self._credentials
         # A token with separated privileges gets only what both it and its user have.
-        grantees = f"--users {given.user}" + (f" --tokens '{self.identity}'" if given.token_id else "")
-        # A role of its own for anything more, as others may have GpuReset too.
-        more = [name for name in re.findall(r"\w+\.[\w.]+", privileges) if name not in _RESET_PRIVILEGES]
-        role = "Gpu" + ("".join(more).replace(".", "") or "Reset")
+        grantees = f"--users {credentials.user}" + (f" --tokens '{self.identity}'" if credentials.token_id else "")
+        # Further privileges get a role of their own, as other users may have the role GpuReset too.
+        further = [name for name in re.findall(r"\w+\.[\w.]+", privileges) if name not in _RESET_PRIVILEGES]
+        role = "Gpu" + ("".join(further).replace(".", "") or "Reset")
         return Refusal(
             Reason.API_ERROR,
             f"{self.identity} lacks {privileges} on {path}",
-            f"pveum role add {role} --privs {','.join(more or _RESET_PRIVILEGES)}; "
+            f"pveum role add {role} --privs {','.join(further or _RESET_PRIVILEGES)}; "
             f"pveum acl modify {path} --roles {role} {grantees}",
         )
 
     def _untrusted(self, text: str) -> Refusal:
+        """Return a refusal for a failure of TLS, with its cause."""
         last_resort = "validate_certs=false turns the check off, and exposes the credentials"
         if "key usage" in text:
             return Unanswered(
@@ -185,6 +195,7 @@ class Https(Backend):
 
 
 def _trust(credentials: Credentials) -> bool | str:
+    """Return the value for requests' `verify`: whether to check certificates, or the path of the CA's file."""
     if not credentials.validate_certs or not credentials.ca_path:
         return credentials.validate_certs
     if os.path.exists(credentials.ca_path):

@@ -42,21 +42,23 @@ def _json(name: str) -> dict[str, Any]:
 
 
 def membership() -> tuple[str, str, dict[str, str]]:
-    """The node's name; its cluster's name and nodes with their addresses, both empty for a node on its own."""
+    """Return the node's name, its cluster's name, and the address of each node of that cluster.
+
+    The last two are empty for a node that is in no cluster.
+    """
     members = _json(".members")
     peers = {name: peer.get("ip", "") for name, peer in members.get("nodelist", {}).items()}
     return members["nodename"], members.get("cluster", {}).get("name", ""), peers
 
 
 def guests() -> dict[int, tuple[str, str]]:
-    """Node and type (`lxc` or `qemu`) of every guest in the cluster."""
+    """Return the node and the type (`lxc` or `qemu`) of every guest in the cluster, by vmid."""
     return {int(vmid): (row["node"], row["type"]) for vmid, row in _json(".vmlist").get("ids", {}).items()}
 
 
 def config(vmid: int, node: str = "") -> GuestConfig:
-    return GuestConfig.parse(_text(f"nodes/{node}/lxc/{vmid}.conf" if node else f"lxc/{vmid}.conf")).with_includes(
-        _included
-    )
+    name = f"nodes/{node}/lxc/{vmid}.conf" if node else f"lxc/{vmid}.conf"
+    return GuestConfig.parse(_text(name)).with_includes(_included)
 
 
 def _included(path: str) -> str:
@@ -77,23 +79,26 @@ def config_file_locked(vmid: int) -> bool:
 
 
 def storages() -> dict[str, dict[str, str]]:
-    """The sections of storage.cfg by name, each with its `type`. `local` exists even when it is not written."""
-    found = {"local": {"type": "dir", "path": "/var/lib/vz"}}
+    """Return the sections of storage.cfg by name, each with its `type`.
+
+    The storage `local` exists even where the file does not list it.
+    """
+    sections = {"local": {"type": "dir", "path": "/var/lib/vz"}}
     section: dict[str, str] = {}
     for line in procfs.text(f"{_PVE}/storage.cfg").split("\n"):
         if header := re.fullmatch(r"(\w+): *(\S+)\s*", line):
-            section = found[header.group(2)] = {"type": header.group(1)}
+            section = sections[header.group(2)] = {"type": header.group(1)}
         elif setting := re.fullmatch(r"\s+([\w-]+)\s*(.*?)\s*", line):
             section[setting.group(1)] = setting.group(2) or "1"
-    return found
+    return sections
 
 
 def tasks(vmid: int) -> list[Upid]:
-    found = []
+    upids = []
     for digit in "0123456789ABCDEF":
         with contextlib.suppress(OSError):
-            found += [find_upid(name) for name in os.listdir(f"{_TASK_LOGS}/{digit}") if f":{vmid}:" in name]
-    return sorted(upid for upid in found if upid and upid.subject == str(vmid))
+            upids += [find_upid(name) for name in os.listdir(f"{_TASK_LOGS}/{digit}") if f":{vmid}:" in name]
+    return sorted(upid for upid in upids if upid and upid.subject == str(vmid))
 
 
 def is_running(upid: Upid) -> bool:
@@ -101,6 +106,7 @@ def is_running(upid: Upid) -> bool:
 
 
 def task(upid: Upid) -> Task:
-    running = is_running(upid)  # first, or the worker could end between the two looks
+    # We ask this before we read the log, or the worker could end between the two reads.
+    running = is_running(upid)
     log = procfs.read(f"{_TASK_LOGS}/{upid.started % 16:X}/{upid}").decode(errors="replace").splitlines()
     return Task(upid, exit_status_of(log) or (None if running else "unexpected status"), tuple(log))

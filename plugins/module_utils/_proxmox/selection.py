@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Which guests a run means, and which it must leave alone."""
+"""Which guests the caller means, and which guests a module must leave alone."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from .guest_config import HOLD_TAG
 class Selection:
     """The options vmid, match_tags and match_names."""
 
-    containers: list[int | str] | None  # ids and names; None: all
+    containers: list[int | str] | None  # ids and names, or None for all containers
     tags: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()
 
@@ -32,25 +32,25 @@ class Selection:
         )
 
     def matches(self, name: str, tags: Collection[str]) -> bool:
-        return (not self.tags or any(tag in tags for tag in self.tags)) and (
-            not self.patterns or any(fnmatch.fnmatchcase(name, pattern) for pattern in self.patterns)
-        )
+        has_tag = not self.tags or any(tag in tags for tag in self.tags)
+        has_name = not self.patterns or any(fnmatch.fnmatchcase(name, pattern) for pattern in self.patterns)
+        return has_tag and has_name
 
 
 def resolve_name(name: str, names: Mapping[int, str]) -> int:
-    """The one container of the cluster that has this name."""
-    found = sorted(vmid for vmid, each in names.items() if each.lower() == name)
-    if not found:
+    """Return the id of the container that has this name. Refuse if the cluster has none, or several."""
+    vmids = sorted(vmid for vmid, hostname in names.items() if hostname.lower() == name)
+    if not vmids:
         raise bad_input(f"vmid '{name}' is not a container id, nor the name of a container here", VMID_ADVICE)
-    if found[1:]:
+    if vmids[1:]:
         raise bad_input(
-            f"containers {listing(found)} are all named {name}", ["give the id, as with ", extra_vars(vmid=found[0])]
+            f"containers {listing(vmids)} are all named {name}", ["give the id, as with ", extra_vars(vmid=vmids[0])]
         )
-    return found[0]
+    return vmids[0]
 
 
 def require_lxc(vmid: int, guests: Mapping[int, tuple[str, str]], hint: str) -> str:
-    """The node of container `vmid`."""
+    """Return the node of container `vmid`. Refuse if there is no such guest, or if it is a virtual machine."""
     if vmid not in guests:
         raise bad_input(f"there is no container {vmid}", f"check the id with `pct list`; {hint}")
     node, kind = guests[vmid]

@@ -11,13 +11,13 @@ from typing import NamedTuple
 STOPS = ("vzstop", "hastop")
 STARTS = ("vzstart", "hastart")
 REPLACEMENTS = ("vzdestroy", "vzcreate", "vzrestore")
-CONSOLES = ("vncproxy", "termproxy", "spiceproxy")  # they last as long as somebody looks, and block nothing
+CONSOLES = ("vncproxy", "termproxy", "spiceproxy")  # these tasks last as long as somebody looks, and block nothing
 _POWER = (*STOPS, *STARTS, *REPLACEMENTS, "vzshutdown", "vzreboot", "vzmigrate", "hamigrate")
 _UPID = re.compile(r"UPID:([\w.-]+):([0-9A-F]{8}):([0-9A-F]{8,9}):([0-9A-F]{8}):([^:\s]+):([^:\s]*):([^:\s]+):")
 
 
 class Upid(NamedTuple):
-    """Ordered by when the task began."""
+    """The id of a Proxmox task. Such ids sort by the time at which their tasks began."""
 
     started: int
     process_start: int
@@ -33,7 +33,7 @@ class Upid(NamedTuple):
 
 
 def find_upid(text: str) -> Upid | None:
-    """The last task id in a text: pvesh prints it after the task's log, sometimes glued to it."""
+    """Return the last task id in a text. pvesh prints that id after the task's log, sometimes with no space between."""
     matches = list(_UPID.finditer(text))
     if not matches:
         return None
@@ -42,7 +42,10 @@ def find_upid(text: str) -> Upid | None:
 
 
 def power_tasks(upids: Iterable[Upid], known: Collection[str]) -> list[Upid]:
-    """The new tasks that start, stop or replace a container, in order. The clock may have been set back meanwhile."""
+    """Return the tasks that start, stop or replace a container and are not among the `known` ones, oldest first.
+
+    We order them by their workers' start, because the clock may have been set back meanwhile.
+    """
     old = set(known)
     new = (upid for upid in upids if upid.kind in _POWER and upid.text not in old)
     return sorted(new, key=lambda upid: (upid.process_start, upid.pid))
@@ -50,10 +53,10 @@ def power_tasks(upids: Iterable[Upid], known: Collection[str]) -> list[Upid]:
 
 @dataclass(frozen=True)
 class Task:
-    """How a task has ended, if it has."""
+    """A Proxmox task, and how it has ended if it has."""
 
     upid: Upid
-    exit_status: str | None = None  # None while it runs
+    exit_status: str | None = None  # None while the task runs
     log: tuple[str, ...] = ()
 
     @property
@@ -71,7 +74,7 @@ def exit_status_of(log: Sequence[str]) -> str | None:
 
 
 def only_ours_since(later: Sequence[Upid], identity: str) -> bool:
-    """Whether the tasks since our decision to stop are that stop, HA's execution of it, and attempts to start."""
+    """Tell whether the tasks since our decision to stop are only our stop, HA's execution of it, and starts."""
     if not later or later[0].kind not in STOPS or later[0].user != identity:
         return False
     rest = [upid.kind for upid in later[1:] if upid.kind not in STARTS]
