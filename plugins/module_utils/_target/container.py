@@ -26,12 +26,14 @@ _SIGNS_OF_A_STOP = (Reason.CANNOT_VERIFY, Reason.CONTAINER_GPU_BROKEN)
 
 
 class Container(Target):
-    """It reaches into the one boot to which it was last attached."""
+    """A container of this node. The object reaches into the one boot to which it was last attached."""
 
     vmid: int
 
     def __init__(self, node: Node, vmid: int, config: GuestConfig) -> None:
-        self.node, self.vmid, self.config = node, vmid, config
+        self.node = node
+        self.vmid = vmid
+        self.config = config
         self.init = self._init_start = 0
         self._should_run = False
         self.vantage = Vantage(
@@ -42,7 +44,7 @@ class Container(Target):
         )
 
     def running(self, *, fresh: bool = False) -> Container | None:
-        """Return a copy that is attached to the boot that runs now, if one does."""
+        """Return a copy of this object that is attached to the container's current boot, or None if it is stopped."""
         boot = self.node.boot_of(self.vmid, fresh=fresh)
         if boot is None:
             return None
@@ -59,7 +61,7 @@ class Container(Target):
                 [f"pct start {self.vmid}, or let a reset start it with ", extra_vars(gpu_reset_start_stopped="true")],
             )
         self.init, self._init_start = boot
-        self._should_run = not self.has_stopped  # a stop that hangs has its own report
+        self._should_run = not self.has_stopped  # a stop that hangs is reported elsewhere
 
     def expect_another_boot(self) -> None:
         self._should_run = False
@@ -70,7 +72,7 @@ class Container(Target):
 
     @property
     def identity(self) -> list[int]:
-        """Differs after a restart."""
+        """The pid and the start time of the container's init, which differ after a restart."""
         return [self.init, self._init_start]
 
     @property
@@ -89,7 +91,7 @@ class Container(Target):
         self._join(syscalls.CLONE_NEWNS, as_its_root=as_its_root)
 
     def become_its_root(self) -> None:
-        """Go on with the rights of its root, and with the node's files. Only ever done in a child."""
+        """Go on with the rights of the container's root, but with the node's files. Call this only in a child."""
         if self.id_map():
             self._join(0, as_its_root=True)
 
@@ -98,15 +100,15 @@ class Container(Target):
         now = procfs.stat(self.init)
         if now is None or now.start != self._init_start:
             raise ProcessLookupError("the container has stopped")
-        own_users = as_its_root and bool(self.id_map())
+        joins_user_namespace = as_its_root and bool(self.id_map())
         # From here on an import would run the container's code with our rights.
         sys.meta_path.clear()
-        syscalls.setns(pidfd, namespaces | (syscalls.CLONE_NEWUSER if own_users else 0))
-        if own_users:
+        syscalls.setns(pidfd, namespaces | (syscalls.CLONE_NEWUSER if joins_user_namespace else 0))
+        if joins_user_namespace:
             os.setgroups([])
             os.setgid(0)
             os.setuid(0)
-            syscalls.die_with_parent()  # a change of user clears it
+            syscalls.die_with_parent()  # a change of user clears that setting
 
     def join_network(self) -> None:
         syscalls.setns(os.pidfd_open(self.init), syscalls.CLONE_NEWNET)
@@ -127,7 +129,8 @@ class Container(Target):
 
     def devices(self) -> dict[str, DeviceNode]:
         init = procfs.stat(self.init)
-        if init is None or init.exiting:  # a stop that hangs: its namespaces are gone, its holders are not
+        # In a stop that hangs, the container's namespaces are gone while its holders are not.
+        if init is None or init.exiting:
             return {}
         return self.call(device_nodes)
 
@@ -150,7 +153,7 @@ class Container(Target):
     def grant(self, devices: Devices, inventory: CardInventory) -> Grant:
         minors = granted_minors(self.config, devices, inventory)
         missing = [f"/dev/nvidia{minor} has no working card behind it" for minor in sorted(minors - inventory.minors)]
-        # NVML does not tell which device a card that it cannot open has.
+        # NVML does not tell which device belongs to a card that it cannot open.
         if missing and inventory.failures:
             missing[-1] += f" ({'; '.join(inventory.failures)})"
         elif missing and (cause := driver.cause(driver.read(), Reason.GPU_UNHEALTHY)):
@@ -160,18 +163,18 @@ class Container(Target):
         return require_some(Grant(minors & inventory.minors, tuple(missing)))
 
     def sharers(self, inventory: CardInventory) -> dict[int, list[int]]:
-        found: dict[int, list[int]] = {}
+        vmids_by_minor: dict[int, list[int]] = {}
         for vmid in self.node.containers():
             if vmid != self.vmid and (other := Container(self.node, vmid, GuestConfig()).running()):
                 for minor in granted_minors(node_files.config(vmid), other.devices(), inventory):
-                    found.setdefault(minor, []).append(vmid)
-        return found
+                    vmids_by_minor.setdefault(minor, []).append(vmid)
+        return vmids_by_minor
 
     def require_right_to_launch(self) -> None:
         self.node.backend.require(self.vmid, "VM.Console")
 
     def _attached(self, argv: Sequence[str], user: User | None) -> list[str]:
-        """Return the command that `pct exec` would run after 1 s of Perl."""
+        """Return the lxc-attach command that `pct exec` would run, after a second of Perl."""
         attach = ["lxc-attach", "-n", str(self.vmid), "--clear-env"]
         if user:
             variables = (f"--set-var={name}={value}" for name, value in {"PATH": SEARCH_PATH, **user.variables}.items())

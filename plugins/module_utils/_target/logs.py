@@ -27,7 +27,7 @@ class Log(NamedTuple):
 
 
 def append(target: Target, log: Log, line: str) -> None:
-    """Add a line, if the path still leads to that very file and the user may write it."""
+    """Add a line to the log, if its path still leads to the same file and its user may write that file."""
 
     def write() -> None:
         become(log.uid)
@@ -42,7 +42,10 @@ def append(target: Target, log: Log, line: str) -> None:
 
 
 def tail(target: Target, path: str, uid: int, hidden: tuple[str, ...] = (), most_lines: int = TAIL_LINES) -> list[str]:
-    """With secrets masked, those in `hidden` too. Nothing if it cannot be read."""
+    """Return the last lines of a log, read as the user `uid`, or no lines if it cannot be read.
+
+    Whatever looks like a secret is masked, and so is each text in `hidden`.
+    """
 
     def read() -> bytes:
         become(uid)
@@ -60,4 +63,5 @@ def tail(target: Target, path: str, uid: int, hidden: tuple[str, ...] = (), most
         return []
     # A progress bar draws itself anew after each carriage return.
     lines = (line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
-    return [masked(line, hidden) for line in [line for line in lines if line.strip()][-most_lines:]]
+    written_lines = [line for line in lines if line.strip()]
+    return [masked(line, hidden) for line in written_lines[-most_lines:]]

@@ -24,14 +24,14 @@ _FRESH_SECONDS = 1.0
 
 
 class RunningInit(NamedTuple):
-    """Tells one boot of a container from every other."""
+    """The init process of a container, which tells one boot of that container from every other."""
 
     pid: int
     start: int
 
 
 class Node:
-    """Refuses to be made anywhere but as root on a Proxmox node."""
+    """The Proxmox node that we run on. Making this object raises a refusal unless we are root on such a node."""
 
     def __init__(self, credentials: Credentials | None, expected_cluster: str) -> None:
         if not node_files.is_node():
@@ -61,12 +61,16 @@ class Node:
         self._members_read = 0.0
 
     def boot_of(self, vmid: int, *, fresh: bool = False) -> RunningInit | None:
-        """Return the container's init if it runs. One pass over /proc serves all of a node's containers."""
+        """Return the container's init, or None if it is stopped.
+
+        One scan of /proc serves all of a node's containers.
+        """
         if fresh or time.monotonic() - self._members_read > _FRESH_SECONDS:
-            found: dict[int | None, list[int]] = {}
+            pids_by_vmid: dict[int | None, list[int]] = {}
             for pid in procfs.numbered("/proc"):
-                found.setdefault(procfs.cgroup(pid)[0], []).append(pid)
-            self._members, self._members_read = found, time.monotonic()
+                pids_by_vmid.setdefault(procfs.cgroup(pid)[0], []).append(pid)
+            self._members = pids_by_vmid
+            self._members_read = time.monotonic()
         init = find_init(self._members.get(vmid, ()))
         stat = procfs.stat(init) if init else None
         return RunningInit(init, stat.start) if init and stat else None
@@ -75,18 +79,20 @@ class Node:
         return sorted(vmid for vmid, place in node_files.guests().items() if place == (self.name, "lxc"))
 
     def vmids(self, selection: Selection, exclude: Sequence[str]) -> list[int]:
+        """Return the ids that the selection means, in its order, without those in `exclude`."""
         if selection.containers is None:
-            found = sorted(vmid for vmid, (node, _) in self._visible_guests.items() if node == self.name)
+            vmids = sorted(vmid for vmid, (node, _) in self._visible_guests.items() if node == self.name)
         else:
-            names = self._names() if any(isinstance(each, str) for each in selection.containers) else {}
-            found = [each if isinstance(each, int) else resolve_name(each, names) for each in selection.containers]
+            names = self._names() if any(isinstance(item, str) for item in selection.containers) else {}
+            vmids = [item if isinstance(item, int) else resolve_name(item, names) for item in selection.containers]
         excluded = set(exclude)
-        return [vmid for vmid in dict.fromkeys(found) if str(vmid) not in excluded]
+        return [vmid for vmid in dict.fromkeys(vmids) if str(vmid) not in excluded]
 
     def authorize(self, vmid: int, *, to_change: bool) -> None:
+        """Refuse unless our identity has the rights on the container, and the API means the same container as we do."""
         status = self.backend.authorize(vmid, to_change=to_change)
-        # Two clusters can each have a pve1 with a container 200; the stop must reach the one that we looked at.
-        # Asked twice, as a restart by another run would also change the pid.
+        # Two clusters can each have a pve1 with a container 200, and the stop must reach the container that we looked
+        # at. We ask twice, because a restart by another reset would also change the pid.
         if status and not _agrees(vmid, status.pid) and not _agrees(vmid, self.backend.status(vmid).pid):
             raise Refusal(
                 Reason.API_ERROR,
@@ -105,4 +111,5 @@ class Node:
 
 
 def _agrees(vmid: int, init: int | None) -> bool:
+    """Tell whether the pid that the API gives as the container's init is in that container on this machine."""
     return init is None or procfs.cgroup(init)[0] == vmid

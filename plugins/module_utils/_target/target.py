@@ -27,22 +27,25 @@ _NOT_FOUND = 127
 
 
 class User(NamedTuple):
-    """As whom a program runs."""
+    """The user as whom a program runs."""
 
     uid: int
     gid: int
-    variables: Mapping[str, str]  # they show on a command line, so none may be a secret
+    variables: Mapping[str, str]  # these show on a command line, so none may be a secret
 
 
 class Grant(NamedTuple):
     """The cards that a target has been given."""
 
-    minors: set[int]  # those that work
-    missing: tuple[str, ...]  # a sentence for each that NVML cannot reach
+    minors: set[int]  # of the cards that work
+    missing: tuple[str, ...]  # a sentence for each card that NVML cannot reach
 
 
 class Target(ABC):
-    """Its cards, files and programs. Only `Container` and `ThisMachine` know which of the two it is."""
+    """The cards, files and programs of a container or of this machine.
+
+    Only the subclasses `Container` and `ThisMachine` know which of the two a target is.
+    """
 
     vmid: int | None
     config: GuestConfig
@@ -50,29 +53,29 @@ class Target(ABC):
     init: int
 
     def attach(self) -> None:  # noqa: B027
-        """Turn to the boot that runs now. Refuse if none does."""
+        """Turn to the target's current boot. Refuse if the target is stopped."""
 
     def refresh(self) -> None:  # noqa: B027
-        """Forget what was read so far, as after a wait."""
+        """Forget what was read about the target so far, as is needed after a wait."""
 
     @abstractmethod
     def enter(self) -> None:
-        """Take on its view of the files. Only ever done in a child."""
+        """Take on the target's view of the files. Call this only in a child."""
 
     def join_network(self) -> None:  # noqa: B027
-        """Take on its view of the network. Only ever done in a child."""
+        """Take on the target's view of the network. Call this only in a child."""
 
     @abstractmethod
     def join_cgroup(self) -> None:
-        """Come under its rules for devices. Only ever done in a child."""
+        """Come under the target's rules for devices. Call this only in a child."""
 
     @abstractmethod
     def run(self, argv: Sequence[str], seconds: float, user: User | None = None, feed: bytes = b"") -> Ran:
-        """Run one of its programs, under its own confinement. Without `user`, as root."""
+        """Run a program of the target under the target's own confinement, as `user` or else as root."""
 
     @abstractmethod
     def as_root(self, argv: Sequence[str], variables: Mapping[str, str]) -> list[str]:
-        """Return the command that runs `argv` there as root, with no variables but these and PATH."""
+        """Return the command that runs `argv` in the target as root, with no variables but `variables` and PATH."""
 
     @abstractmethod
     def devices(self) -> dict[str, DeviceNode]: ...
@@ -95,20 +98,20 @@ class Target(ABC):
 
     @abstractmethod
     def sharers(self, inventory: CardInventory) -> dict[int, list[int]]:
-        """Return the other running containers that have each card."""
+        """Return the ids of the other running containers that have each card, by the card's minor."""
 
     @abstractmethod
     def require_right_to_launch(self) -> None: ...
 
     def explain(self, failure: Refusal) -> Refusal:
-        """Return the failure, or its deeper cause."""
+        """Return the deeper cause of a failure if the target knows one, and else the failure itself."""
         return failure
 
     def require_not_held(self) -> None:
         require_not_held(self.vmid, self.config.tags)
 
     def call(self, function: Callable[[], T], seconds: float = LOOK_SECONDS) -> T:
-        """Run our own code as its root, where even an absolute link stays inside."""
+        """Call a function of ours in a child, as the target's root, where even an absolute link stays inside."""
 
         def inside() -> T:
             self.enter()
@@ -126,7 +129,10 @@ class Target(ABC):
         return self.run([path, *argv[1:]], seconds) if path else missing
 
     def denied(self, names: Sequence[str]) -> list[str]:
-        """Return the devices that the kernel would not let it open. `access` asks its rules, and wakes no driver."""
+        """Return the names of the devices that the kernel would not let the target open.
+
+        `access` asks the cgroup's rules, and wakes no driver.
+        """
 
         def ask() -> list[str]:
             self.join_cgroup()
@@ -142,6 +148,7 @@ class Target(ABC):
 
 
 def require_some(grant: Grant) -> Grant:
+    """Return the grant, or refuse if it names no card at all."""
     if not grant.minors and not grant.missing:
         raise Refusal(
             Reason.CONTAINER_GPU_BROKEN,
@@ -152,10 +159,14 @@ def require_some(grant: Grant) -> Grant:
 
 
 def granted_minors(config: GuestConfig, devices: Devices, inventory: CardInventory) -> set[int]:
-    """Return what the config grants as well as what /dev shows: a container can delete its device nodes."""
+    """Return the minors of the cards that the config grants or that /dev shows.
+
+    /dev alone is not enough, because a container can delete its device nodes.
+    """
     minors = {node.card for node in devices.values()}
     for path in config.device_lines:
-        minor, number = card_minor(path), number_in(path)
+        minor = card_minor(path)
+        number = number_in(path)
         minors.add(number if minor is None and number in inventory.minors else minor)
     wanted = config.hook_cards
     minors |= {card.minor for card in inventory.cards if wanted & {"all", str(card.index), card.uuid.lower()}}

@@ -33,7 +33,7 @@ _ON_A_HOST = Vantage(
 
 
 class ThisMachine(Target):
-    """It has no config, so a spare device node says nothing."""
+    """The machine that the module runs on. It has no Proxmox config, so a spare device node says nothing."""
 
     vmid = None
     config = GuestConfig()
@@ -71,7 +71,7 @@ class ThisMachine(Target):
         return set()
 
     def require_gpu(self, devices: Devices) -> None:
-        """Only NVML can tell, in `grant`."""
+        """Do nothing: only NVML can tell whether this machine has a card, and `grant` asks it."""
 
     def grant(self, devices: Devices, inventory: CardInventory) -> Grant:
         if not inventory.cards and not inventory.failures:
