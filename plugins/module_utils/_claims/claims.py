@@ -24,7 +24,7 @@ def load() -> dict[str, Claim]:
 
 @contextlib.contextmanager
 def editing() -> Iterator[dict[str, Claim]]:
-    """Yield the claims and store the changes. No other gate of the node can take or drop one meanwhile."""
+    """Yield the claims, and then store the changes. No other gate of the node can take or drop a claim meanwhile."""
     with state.locked("claims", Deadline(_LOCK_SECONDS), "another gate", lambda _: None):
         before = load()
         claims = dict(before)
@@ -35,11 +35,12 @@ def editing() -> Iterator[dict[str, Claim]]:
 
 
 def held_by(claims: Mapping[str, Claim], owner: ClaimOwner | None) -> list[str]:
+    """Return the UUIDs of the cards that the owner has claimed."""
     return [uuid for uuid, claim in claims.items() if claim.owner == owner]
 
 
 def drop(owner: ClaimOwner | None) -> None:
-    """Drop its claims, but for those that have passed to a run."""
+    """Drop the owner's claims, except those that have passed to a run."""
     if owner:
         with contextlib.suppress(OSError), editing() as claims:
             for uuid in held_by(claims, owner):
@@ -77,29 +78,29 @@ def _plain(claim: Claim) -> dict[str, Any]:
 
 
 def standing(stored: Mapping[str, Claim], cards: Mapping[str, Card], read_at: float) -> dict[str, Claim]:
-    """Return the claims that still stand, given the `cards` as they were read at that time.
+    """Return the claims that still stand, given the `cards` as they were read at the time `read_at`.
 
-    A claim ends by its time, with its run, or when a job takes the card. Once a run has taken one of its cards, it
-    holds the others only until their `spare_until`.
+    A claim ends when its time is up, when its run ends, or when a job takes the card. Once a run has taken one of its
+    cards, it holds the other cards only until their `spare_until`.
     """
     taken = {uuid for uuid, claim in stored.items() if uuid in cards and _is_taken(claim, cards[uuid], read_at)}
-    settled_runs = {stored[uuid].run for uuid in taken}
-    found = {}
+    runs_with_a_card = {stored[uuid].run for uuid in taken}
+    valid = {}
     for uuid, claim in stored.items():
-        is_spare = claim.run is not None and claim.run in settled_runs
+        is_spare = claim.run is not None and claim.run in runs_with_a_card
         until = min(claim.until, claim.spare_until or read_at) if is_spare else claim.until
         if uuid not in taken and read_at < until and not _has_lost_its_run(claim):
-            found[uuid] = claim._replace(until=until)
-    return found
+            valid[uuid] = claim._replace(until=until)
+    return valid
 
 
 def _is_taken(claim: Claim, card: Card, read_at: float) -> bool:
-    """Tell whether a job has come to the card. Until the claim is settled, a context is its own gate's probe."""
+    """Tell whether a job has come to the card. Until the claim is settled, a new context is its own gate's probe."""
     return bool(card.clients.keys() - set(claim.known)) and claim.settled is not None and read_at > claim.settled
 
 
 def drop_those_of_a_launch(vmid: int | None, cards: Collection[str]) -> None:
-    """Drop the claims on these cards that the container's part of a run on several machines has made in vain."""
+    """Drop the container's claims on these cards that were made in vain for its part of a run on several machines."""
     with editing() as claims:
         for uuid in claims.keys() & cards:
             if claims[uuid].owner.vmid == vmid and claims[uuid].owner.name.startswith(TOGETHER_PREFIX):
