@@ -31,13 +31,13 @@ class OpenFile(NamedTuple):
 class Content(Enum):
     """What a file that is being written has in it."""
 
-    LOG = "log"  # its end is as good as any other
+    LOG = "log"  # it may be cut anywhere without harm
     TEXT = "text"  # a log or a save: only how fast it grows can tell
     CHECKPOINT = "checkpoint"
 
 
 def by_name(file: OpenFile) -> Content | None:
-    """Return what it is, if that can be told without reading it."""
+    """Return the kind of content that the file's name or its append flag shows, or None if it must be read to tell."""
     name = file.path.rpartition("/")[2]
     if _SCRATCH.match(file.path) or _LOG_NAME.fullmatch(name):
         return Content.LOG
@@ -47,7 +47,7 @@ def by_name(file: OpenFile) -> Content | None:
 
 
 def by_tail(file: OpenFile, tail: bytes) -> Content:
-    """Return what it is, going by its last bytes."""
+    """Return the kind of content that the file's last bytes show."""
     is_text = b"\0" not in tail and tail.decode(errors="replace").count("\ufffd") <= _MOST_CUT_CHARACTERS
     if is_text and file.descriptor in (1, 2):
         return Content.LOG

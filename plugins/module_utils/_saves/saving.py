@@ -8,7 +8,7 @@ import re
 import stat
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .._linux import procfs, syscalls, traffic
@@ -29,17 +29,19 @@ _SHARED_MAPPING = re.compile(
 
 
 def files_being_written(process: Process) -> list[OpenFile]:
-    found = []
+    files = []
     for link, path in procfs.open_paths(process.thread):
         file = syscalls.identify(link)
         if not file or not stat.S_ISREG(file.mode) or path.endswith(" (deleted)"):
             continue
         info = procfs.fields(link.replace("/fd/", "/fdinfo/"))
-        flags, descriptor = int(info.get("flags", "0"), 8), int(link.rpartition("/")[2])
+        flags = int(info.get("flags", "0"), 8)
+        descriptor = int(link.rpartition("/")[2])
         if flags & os.O_ACCMODE != os.O_RDONLY:
-            position, appends = int(info.get("pos", 0)), bool(flags & os.O_APPEND)
-            found.append(OpenFile(descriptor, path, position, file.size, file.modified, appends))
-    return found
+            position = int(info.get("pos", 0))
+            appends = bool(flags & os.O_APPEND)
+            files.append(OpenFile(descriptor, path, position, file.size, file.modified, appends))
+    return files
 
 
 class OpenSaves:
@@ -48,36 +50,43 @@ class OpenSaves:
     def __init__(self) -> None:
         self._contents: dict[str, Content] = {}
         self._last: dict[str, OpenFile] = {}
-        self._written: dict[str, float] = {}  # when each was last written as a save is
+        self._written: dict[str, float] = {}  # by path: when the file was last written in the way that a save is
 
     def content_of(self, process: Process, file: OpenFile) -> Content:
+        """Return what kind of content the file has.
+
+        The answer is remembered once the file is large enough to be sure.
+        """
         if file.path in self._contents:
             return self._contents[file.path]
 
         def tail(_: int) -> bytes:
             return procfs.open_file(process.thread, file.descriptor, _TAIL_BYTES, max(0, file.size - _TAIL_BYTES))
 
-        # The read may hang on a dead mount.
-        content = saves.by_name(file) or saves.by_tail(file, read_each([0], tail)[0].get(0, b"\0"))
+        content = saves.by_name(file)
+        if content is None:
+            tails, _ = read_each([0], tail)  # in a helper thread, because the read may hang on a dead mount
+            content = saves.by_tail(file, tails.get(0, b"\0"))
         if file.size >= _TAIL_BYTES:
             self._contents[file.path] = content
         return content
 
     def look(self, processes: Sequence[Process]) -> list[str]:
-        """Return the paths of those that would be incomplete if the processes ended now."""
-        found = set()
+        """Return the paths of the files that would be incomplete if the processes ended now."""
+        paths = set()
         for process in processes:
             for file in files_being_written(process):
                 content = self.content_of(process, file)
                 if content is Content.CHECKPOINT or (content is Content.TEXT and file.size):
-                    found.add(file.path)
+                    paths.add(file.path)
                     self._follow(file, content)
-        return sorted(found)
+        return sorted(paths)
 
     def is_under_way(self, path: str) -> bool:
         return time.time() - self._written.get(path, 0) < QUIET_SECONDS
 
     def _follow(self, file: OpenFile, content: Content) -> None:
+        """Note the time if the file has been written as a save is: a checkpoint at all, and a text in bulk."""
         last = self._last.get(file.path, file)
         self._last[file.path] = file
         if content is Content.CHECKPOINT:
@@ -88,7 +97,7 @@ class OpenSaves:
 
 
 class _Counters(NamedTuple):
-    """The totals of one process, or their gain."""
+    """The byte counts of one process, or how much they have grown."""
 
     written: int = 0  # bytes, to anything
     dirtied: int = 0  # bytes bound for a disk
@@ -97,7 +106,7 @@ class _Counters(NamedTuple):
 
 
 class Saving:
-    """Tells whether processes get on with a save, as opposed to a log that goes on as before the signal."""
+    """Tells whether processes get on with a save, as opposed to writing a log as they did before the signal."""
 
     def __init__(self, processes: Sequence[Process], open_saves: OpenSaves) -> None:
         files = [(process, file) for process in processes for file in files_being_written(process)]
@@ -108,11 +117,12 @@ class Saving:
         self._recent: deque[tuple[float, _Counters]] = deque()
 
     def goes_on(self, processes: Sequence[Process]) -> bool:
-        """Tell whether they have written more of a checkpoint since the last call."""
+        """Tell whether the processes have written more of a checkpoint since the last call."""
         positions = {file.path: file.position for process in processes for file in files_being_written(process)}
-        moved = {path: at - self._positions.get(path, at) for path, at in positions.items()}
+        moved = {path: position - self._positions.get(path, position) for path, position in positions.items()}
         self._positions = positions
-        gained = self._gain(processes)._replace(logged=sum(max(0, moved[path]) for path in self._logs & moved.keys()))
+        logged = sum(max(0, moved[path]) for path in self._logs & moved.keys())
+        gained = self._gain(processes)._replace(logged=logged)
         lately = self._add_to_recent(gained)
         # A file that is opened and closed between two looks shows only in the counters.
         bulk = lately.written >= MIB or (lately.written - lately.logged >= _BULK_BYTES and lately.dirtied > 0)
@@ -121,28 +131,40 @@ class Saving:
         return to_a_file or (bulk and gained.written > 0) or through_memory
 
     def _gain(self, processes: Sequence[Process]) -> _Counters:
-        now, sent = {process.key: _counters(process) for process in processes}, traffic.by_socket(processes)
-        gains = [[max(0, new - old) for new, old in zip(each, self._last.get(key, each))] for key, each in now.items()]
-        uploaded = sum(each.sent - self._sent.get(socket, traffic.NONE).sent for socket, each in sent.items())
-        self._last, self._sent = now, sent
-        gained = _Counters(*map(sum, zip(*gains)))
+        """Return how much the processes' counters have grown since the last call. An upload counts as written."""
+        counters = {process.key: _counters(process) for process in processes}
+        sent = traffic.by_socket(processes)
+        gained = _total(_growth(self._last.get(key, now), now) for key, now in counters.items())
+        uploaded = sum(totals.sent - self._sent.get(socket, traffic.NONE).sent for socket, totals in sent.items())
+        self._last = counters
+        self._sent = sent
         return gained._replace(written=gained.written + max(0, uploaded))
 
     def _add_to_recent(self, gained: _Counters) -> _Counters:
-        """Return the sum of the last seconds."""
+        """Record a gain, and return the sum of the gains of the last QUIET_SECONDS."""
         self._recent.append((time.monotonic(), gained))
         while self._recent[0][0] < time.monotonic() - QUIET_SECONDS:
             self._recent.popleft()
-        return _Counters(*map(sum, zip(*(each for _, each in self._recent))))
+        return _total(gain for _, gain in self._recent)
+
+
+def _growth(before: _Counters, now: _Counters) -> _Counters:
+    return _Counters(*(max(0, new - old) for new, old in zip(now, before)))
+
+
+def _total(counters: Iterable[_Counters]) -> _Counters:
+    return _Counters(*(sum(column) for column in zip(*counters)))
 
 
 def _is_a_log(file: OpenFile, content: Content) -> bool:
+    """Tell whether a file that is no checkpoint was being written before the signal, or is a standard stream."""
     flows = bool(file.position) and file.modified > time.time() - _FLOWING_SECONDS
     return content is not Content.CHECKPOINT and (flows or file.descriptor in (1, 2))
 
 
 def _counters(process: Process) -> _Counters:
-    io, mapped = procfs.fields(f"/proc/{process.pid}/io"), 0
+    io = procfs.fields(f"/proc/{process.pid}/io")
+    mapped = 0
     if not process.unreadable and _SHARED_MAPPING.search(procfs.read(f"/proc/{process.thread}/maps")):
         status = procfs.fields(f"/proc/{process.thread}/status")
         mapped = sum(int(status.get(key, "0").split()[0]) << 10 for key in ("RssFile", "RssShmem"))
