@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Workers whose parent has died. One that nobody can give work again is a leftover; any other stays a live job."""
+"""Workers whose parent has died.
+
+A worker that nobody can give work again is a leftover. Any other worker stays a live job.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ _ENGINE_TITLES = ("VLLM::", "sglang::")
 
 
 def is_abandoned(process: Process, processes: ProcessTable) -> bool:
-    """Tell whether init has adopted it from a parent that was meant to stay.
+    """Tell whether init has adopted the process from a parent that was meant to stay.
 
     A job that was detached on purpose has no such tie: it is no launcher's rank, and somebody reads its output.
     """
@@ -21,13 +24,20 @@ def is_abandoned(process: Process, processes: ProcessTable) -> bool:
 
 
 def has_lost_its_pool(process: Process, processes: ProcessTable) -> bool:
-    """Tell whether it is an adopted worker of Python's multiprocessing, which gets its work from its parent alone."""
-    spawned, titled = _is_spawned(process), "".join(process.argv[:1]).startswith(_ENGINE_TITLES)
+    """Tell whether the process is an adopted worker of Python's multiprocessing.
+
+    Such a worker gets its work from its parent alone.
+    """
+    spawned = _is_spawned(process)
+    titled = "".join(process.argv[:1]).startswith(_ENGINE_TITLES)
     if not (spawned or titled) or process.session == process.pid or not _is_adopted(process, processes):
         return False
+    if spawned:
+        return True
     # A title has overwritten the command line. Then the sign is a pipe whose other end is gone.
-    connected = {pipe for each in processes.values() if each is not process and not each.forked for pipe in each.pipes}
-    return spawned or any(process.pipes.count(pipe) == 1 and pipe not in connected for pipe in process.pipes)
+    others = (other for other in processes.values() if other is not process and not other.forked)
+    connected = {pipe for other in others for pipe in other.pipes}
+    return any(process.pipes.count(pipe) == 1 and pipe not in connected for pipe in process.pipes)
 
 
 def is_stranded(job: Job, hung_after: float) -> bool:
@@ -49,6 +59,7 @@ def _is_a_rank(process: Process) -> bool:
 
 
 def _is_adopted(process: Process, processes: ProcessTable) -> bool:
+    """Tell whether the process's parent is an init that has only inherited it, and shares no pipe with it."""
     parent = processes.parent(process)
     if parent is None or parent.unreadable or service_of(process) or set(parent.pipes) & set(process.pipes):
         return False
@@ -56,6 +67,6 @@ def _is_adopted(process: Process, processes: ProcessTable) -> bool:
 
 
 def _writes_to_nobody(process: Process, processes: ProcessTable) -> bool:
-    """Tell whether its output goes into a pipe that no process has but as an output."""
+    """Tell whether the process's output goes into a pipe that no process could be reading."""
     outputs = {stream for stream in process.streams[1:] if stream.startswith("pipe:")}
-    return bool(outputs) and not any(outputs & {each.streams[0], *each.pipes} for each in processes.values())
+    return bool(outputs) and not any(outputs & {other.streams[0], *other.pipes} for other in processes.values())

@@ -33,13 +33,13 @@ class Keeping:
     @property
     def named_users(self) -> list[str]:
         """The users that must exist."""
-        items = (each for each in (*self.keep, *self.only) if each.kind == "user" and not each.optional)
-        return [each.value for each in items if not each.value.isdigit()]
+        items = (item for item in (*self.keep, *self.only) if item.kind == "user" and not item.optional)
+        return [item.value for item in items if not item.value.isdigit()]
 
     @property
     def kept_containers(self) -> frozenset[int | None]:
-        """From inside, no other container is in sight."""
-        return frozenset(each.container for each in self.keep if each.kind == "container" and self.sees_neighbours)
+        """The containers that `keep` names, with None for the node. From inside, no other container is in sight."""
+        return frozenset(item.container for item in self.keep if item.kind == "container" and self.sees_neighbours)
 
     def require_known_users(self) -> None:
         unknown = [user for user in self.named_users if user not in self.user_names.values()]
@@ -50,6 +50,7 @@ class Keeping:
             )
 
     def marked(self, job: Job, table: ProcessTable) -> Job:
+        """Return the job, marked as `named` if `keep` names it or `only` leaves it out."""
         kept = any(self._keeps(item, job.processes, table) for item in self.keep)
         left_out = bool(self.only) and not any(self._chooses(item, job) for item in self.only)
         return replace(job, named=kept or left_out)
@@ -61,36 +62,39 @@ class Keeping:
         return bool(self.only) and not any(self._matches(item, [process]) for item in self.only)
 
     def unmatched_keep(self, seen: Observation, importing: Sequence[Process]) -> list[Selector]:
-        """Return the items that keep nothing, and are not optional."""
-        runs = [job.processes for job in seen.jobs if job.live]
-        runs += [[each] for each in importing if each.container == self.vmid]
+        """Return the items of `keep` that keep nothing, and are not optional."""
+        candidates = [job.processes for job in seen.jobs if job.live]
+        candidates += [[process] for process in importing if process.container == self.vmid]
         running = {process.container for process in seen.processes.values()} if self.sees_neighbours else set()
 
         def keeps_something(item: Selector) -> bool:
             if item.kind == "container":  # it allows a neighbour, who need not use the card just now
                 return item.container in running
-            return any(self._keeps(item, run, seen.processes) for run in runs)
+            return any(self._keeps(item, candidate, seen.processes) for candidate in candidates)
 
         return [item for item in self.keep if not item.optional and not keeps_something(item)]
 
     def warnings(self, seen: Observation, importing: Sequence[Process]) -> list[str]:
-        """Return one for each item that matches nothing."""
+        """Return a warning for each item of `keep` or `only` that matches nothing."""
 
         def chooses_something(item: Selector) -> bool:
             return any(self._chooses(item, job) for job in seen.jobs) or self._matches(item, importing)
 
-        found = [_matches_nothing("keep", item) for item in self.unmatched_keep(seen, importing)]
-        found += [
+        warnings = [_matches_nothing("keep", item) for item in self.unmatched_keep(seen, importing)]
+        warnings += [
             _matches_nothing("only", item) for item in self.only if not (item.optional or chooses_something(item))
         ]
         running = listing(shortened(job.head.command, 80) for job in seen.jobs) or "nothing"
-        return [f"{each}; what runs is: {running}" for each in found]
+        return [f"{warning}; what runs is: {running}" for warning in warnings]
 
     def refusal(self, unmatched: Sequence[Selector], others: Sequence[Process], seen: Observation) -> Refusal:
-        """Refuse to end live work, as an `unmatched` item may have meant it. `others` have no card."""
+        """Return the refusal to end live work, which an `unmatched` item of `keep` may have meant.
+
+        `others` are the processes without a card that would have been ended too.
+        """
         jobs = [job for job in seen.jobs if job.live][:_MOST_LISTED]
         lines = [f"{shortened(job.head.command, 80)}  (keep it with {self.item_for(job, seen)})" for job in jobs]
-        lines += [f"{shortened(each.command, 80)}  (it has no card)" for each in others]
+        lines += [f"{shortened(process.command, 80)}  (it has no card)" for process in others]
         return Refusal(
             Reason.BAD_INPUT,
             f"{'; '.join(_matches_nothing('keep', item) for item in unmatched)}, so nothing was ended. What runs is:",
@@ -99,23 +103,28 @@ class Keeping:
         )
 
     def item_for(self, job: Job, seen: Observation) -> str:
-        """Return the item that keeps this job, and if possible no other."""
-        head, table = job.head, seen.processes
+        """Return the item of `keep` that keeps this job, and if possible no other job."""
+        head = job.head
+        table = seen.processes
         jobs = [other for other in seen.jobs if other.live][:_MOST_LISTED]
         texts = [job.first.notebook.rpartition("/")[2], program_of(head.argv).script, *head.command.split(" ")[1:40]]
         items = [Selector("text", text) for text in (*texts, head.name) if _EASY_TO_TYPE.fullmatch(text)]
         items.append(Selector("user", str(job.first.uid)))
-        working = [item for item in items if self._keeps(item, job.processes, table)] or items[-1:]
-        best = min(working, key=lambda item: sum(self._keeps(item, each.processes, table) for each in jobs))
+        keeping_it = [item for item in items if self._keeps(item, job.processes, table)] or items[-1:]
+        best = min(keeping_it, key=lambda item: sum(self._keeps(item, other.processes, table) for other in jobs))
         return str(best).removeprefix("text:")
 
     def _keeps(self, item: Selector, processes: Sequence[Process], table: ProcessTable) -> bool:
-        """Tell whether it names one of these, or what runs them: `sweep.sh` and `ollama serve` mean their jobs."""
+        """Tell whether the item names one of the processes, or what runs them.
+
+        For example, `sweep.sh` and `ollama serve` mean the jobs that those programs have started.
+        """
         if self._matches(item, processes):
             return True
         return item.kind == "text" and self._matches(item, list(_run_by(processes, table)))
 
     def _chooses(self, item: Selector, job: Job) -> bool:
+        """Tell whether an item of `only` names the job, by its holders or its own launchers."""
         launchers = _without_shared_lines(job.launchers) if item.kind == "text" else job.launchers
         return self._matches(item, [*launchers, *(holder.process for holder in job.holders)])
 
@@ -125,14 +134,16 @@ class Keeping:
         if item.kind == "run":  # of the module gpu_run; no caller can type it
             return any(process.run == item.value for process in processes)
         if item.kind == "unit":
-            return any({item.value, f"{item.value}.service"} & set(units_of(each)) for each in processes)
+            return any({item.value, f"{item.value}.service"} & set(units_of(process)) for process in processes)
         if item.kind == "user":
             return item.value in self._users_of(processes)
-        return item.kind == "text" and any(_has_text(each, item.value) for each in processes)
+        return item.kind == "text" and any(_has_text(process, item.value) for process in processes)
 
     def _users_of(self, processes: Sequence[Process]) -> set[str | None]:
-        # Under sudo or su, a launcher is another user than the job's.
-        uids = {each.uid for each in processes if each.mapped or each.opened} or {each.uid for each in processes}
+        """Return the uids and the names of the users whose work the processes are."""
+        # Under sudo or su, a launcher is another user than the job's, so the processes with a card come first.
+        with_a_card = [process for process in processes if process.mapped or process.opened]
+        uids = {process.uid for process in with_a_card or processes}
         return {name for uid in uids if uid is not None for name in (str(uid), self.user_names.get(uid))}
 
 
@@ -143,14 +154,17 @@ def _has_text(process: Process, text: str) -> bool:
 
 
 def _without_shared_lines(launchers: Sequence[Process]) -> list[Process]:
-    """Leave out the launchers whose command line has a shell line with other programs in it, as `eval & train` is."""
+    """Return the launchers, without those whose command line has a shell line of several programs: `eval & train`."""
     lines = {line for line in map(inline_script, launchers) if line and runs_several_programs(line)}
     return [launcher for launcher in launchers if lines.isdisjoint(launcher.argv)]
 
 
 def _run_by(processes: Sequence[Process], table: ProcessTable) -> Iterator[Process]:
-    """Yield their ancestors up to the nearest service. A script on a command line has its other jobs in it too."""
-    visited = {each.pid for each in processes}
+    """Yield the ancestors of the processes, up to the nearest service.
+
+    A shell with its script on its command line is left out, as that script names its other jobs too.
+    """
+    visited = {process.pid for process in processes}
     for process in processes:
         for parent in table.ancestors(process):
             if parent.pid in visited or parent.is_an_init:

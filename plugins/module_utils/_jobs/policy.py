@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._model.advice import Advice, extra_vars
+from .._model.cards import Card
 from .._model.jobs import Job, Kind, State
 from .._model.observation import Observation
 from .._model.processes import Process
@@ -36,12 +37,12 @@ class Policy:
     lets_save: bool = True
     idle_after: float = 1800
     replaces_run: str = ""  # a launch is about to start this run again
-    ends_run: str = ""  # end this run and nothing else,
-    because: str = ""  # and for this cause, if that is our own judgement
+    ends_run: str = ""  # end this run and nothing else
+    because: str = ""  # the cause for ending that run, if it is our own judgement
     may_be_held: bool = False  # the tag gpu-hold cannot be read, and the caller has not said to end live jobs
 
     def may_end(self, process: Process) -> bool:
-        """Whether a live process may be ended, going by its age."""
+        """Tell whether the caller lets us end a live process of this age, whatever its state."""
         return self.live_jobs == "end" and not self.may_be_held and self.is_old_enough(process)
 
     def cause_to_end(self, job: Job) -> str | None:
@@ -67,26 +68,35 @@ class Spared(NamedTuple):
 
 
 def spared(seen: Observation, policy: Policy) -> list[Spared]:
-    """The live jobs that must stay, on any card of the container."""
-    found = [Spared(job, *why) for job in seen.jobs if job.live and (why := _why_spared(job, seen, policy))]
-    staying = {holder.process.pid for each in found for holder in each.job.holders}
-    staying |= {user.process.pid for user in seen.all_holders if user.process.container != seen.vmid}
-    fragile = {
-        pid for card in (*seen.cards, *seen.other_cards) if card.mps_clients & staying for pid in card.mps_clients
-    }
+    """Return the live jobs that must stay, on any card of the container."""
+    staying = [Spared(job, *why) for job in seen.jobs if job.live and (why := _why_spared(job, seen, policy))]
+    staying_pids = _holders_that_stay([entry.job for entry in staying], seen)
+    mps_neighbours = {pid for card in _cards_serving(staying_pids, seen) for pid in card.mps_clients} - staying_pids
     shares = "shares an MPS server with a job that stays, and its end could break that one"
-    return found + [
+    return staying + [
         Spared(job, shares, "end it yourself, with `terminate_client` of nvidia-cuda-mps-control first")
         for job in seen.jobs
-        if any(owner.pid in fragile - staying for owner in job.owners)
+        if any(owner.pid in mps_neighbours for owner in job.owners)
     ]
 
 
+def _holders_that_stay(spared_jobs: Sequence[Job], seen: Observation) -> set[int]:
+    """Return the pids of the spared jobs' holders, and of all holders outside the container."""
+    foreign = {holder.process.pid for holder in seen.all_holders if holder.process.container != seen.vmid}
+    return foreign | {holder.process.pid for job in spared_jobs for holder in job.holders}
+
+
+def _cards_serving(pids: set[int], seen: Observation) -> list[Card]:
+    """Return the container's cards on which one of these pids is a client of an MPS server."""
+    return [card for card in (*seen.cards, *seen.other_cards) if card.mps_clients & pids]
+
+
 def _why_spared(job: Job, seen: Observation, policy: Policy) -> tuple[str, Advice] | None:
+    """Return why a live job must stay and what the user can do about that, or None if it may be ended."""
     if job.kept:
         return "is kept", "end it first, or run again without gpu_reset_keep and gpu_reset_only"
     if policy.live_jobs != "end" and not policy.cause_to_end(job):
-        return _running(job)
+        return _state_and_cure(job)
     if policy.may_be_held:
         why = f"may be held, as the tag {HOLD_TAG} cannot be read from inside without a token"
         return why, ["give an API token, or end it whatever the tags say with ", extra_vars(gpu_reset_live_jobs="end")]
@@ -101,26 +111,30 @@ def _why_spared(job: Job, seen: Observation, policy: Policy) -> tuple[str, Advic
 
 
 def _works_elsewhere(job: Job, seen: Observation) -> bool:
-    """Tell it by the job's contexts, as CUDA touches every card that it can see."""
+    """Tell whether the job works on a card that was not chosen.
+
+    We go by the job's contexts, because CUDA touches every card that it can see.
+    """
     elsewhere = {pid for card in seen.other_cards for pid in card.clients}
     elsewhere -= {pid for card in seen.cards for pid in card.clients}
     return not job.minors & seen.minors or any(owner.pid in elsewhere for owner in job.owners)
 
 
-def _running(job: Job) -> tuple[str, Advice]:
+def _state_and_cure(job: Job) -> tuple[str, Advice]:
     state, quiet, _ = job.condition
     if state is State.HUNG:
         cure: Advice = ["end it with ", extra_vars(gpu_reset_live_jobs="end_hung"), ", which leaves healthy jobs"]
         return f"is hung for {spoken(quiet)}", cure
-    how = {State.UNKNOWN: "running, in an unknown state", State.STALLED: f"stalled for {spoken(quiet)}"}
-    return f"is {how.get(state, state.value)}", [
-        f"{patience([job])}end it with ",
-        extra_vars(gpu_reset_live_jobs="end"),
-    ]
+    wording = {State.UNKNOWN: "running, in an unknown state", State.STALLED: f"stalled for {spoken(quiet)}"}
+    cure = [f"{patience([job])}end it with ", extra_vars(gpu_reset_live_jobs="end")]
+    return f"is {wording.get(state, state.value)}", cure
 
 
 def patience(jobs: Sequence[Job]) -> str:
-    """Return the words before the advice to end these jobs. Only one that is seen to work is said to finish."""
+    """Return the words that come before the advice to end these jobs.
+
+    We suggest letting them finish only if every job is seen to work.
+    """
     if all(
         job.condition.state is State.WORKING and (job.findings.has_kernel or job.findings.unused_seconds == 0)
         for job in jobs
@@ -132,27 +146,30 @@ def patience(jobs: Sequence[Job]) -> str:
 
 
 def doomed(seen: Observation, policy: Policy) -> list[Job]:
-    """The jobs on the chosen cards that we may end: leftovers always, live ones if the caller says so."""
-    staying = [each.job for each in spared(seen, policy)]
-    clients = {holder.process.pid for job in staying for holder in job.holders}
-    clients |= {user.process.pid for user in seen.all_holders if user.process.container != seen.vmid}
-    served = {card.minor for card in (*seen.cards, *seen.other_cards) if card.mps_clients & clients}
+    """Return the jobs on the chosen cards that we may end: leftovers always, and live jobs if the caller says so."""
+    staying_pids = _holders_that_stay([entry.job for entry in spared(seen, policy)], seen)
+    served_minors = {card.minor for card in _cards_serving(staying_pids, seen)}
+
+    def is_needed_mps_server(job: Job) -> bool:
+        return any(holder.kind is Kind.MPS_SERVER and holder.minors & served_minors for holder in job.holders)
+
     return [
         job
         for job in seen.jobs
-        if job.minors & seen.minors and job.holders[0].process.pid not in clients
-        if policy.ends_run in ("", job.first.run)
-        if not any(holder.kind is Kind.MPS_SERVER and holder.minors & served for holder in job.holders)
+        if job.minors & seen.minors and job.holders[0].process.pid not in staying_pids
+        if policy.ends_run in ("", job.first.run) and not is_needed_mps_server(job)
     ]
 
 
 def importing(seen: Observation) -> list[Process]:
-    """Processes of any container that have loaded CUDA's libraries, and are in no job yet."""
-    holders = [user.process for user in seen.all_holders if user.kind is not Kind.MONITOR]
-    related = {each.pid for each in (*holders, *seen.processes.below(holders))}
+    """Return the processes of any container that have loaded CUDA's libraries, and are in no job yet."""
+    holders = [holder.process for holder in seen.all_holders if holder.kind is not Kind.MONITOR]
+    related = {process.pid for process in (*holders, *seen.processes.below(holders))}
     related |= {parent.pid for process in holders for parent in seen.processes.ancestors(process)}
     return [
-        each for each in seen.processes.values() if each.cuda_libraries and not each.dying and each.pid not in related
+        process
+        for process in seen.processes.values()
+        if process.cuda_libraries and not process.dying and process.pid not in related
     ]
 
 
@@ -162,7 +179,8 @@ def doomed_importing(seen: Observation, policy: Policy) -> list[Process]:
     if pattern is None:
         return []
     services = [process for process in seen.members if service_of(process)]
-    safe = {seen.init, *(p.pid for each in services for p in (each, *seen.processes.ancestors(each)))}
+    safe = {seen.init, *(service.pid for service in services)}
+    safe |= {parent.pid for service in services for parent in seen.processes.ancestors(service)}
     return [
         process
         for process in importing(seen)
@@ -173,7 +191,7 @@ def doomed_importing(seen: Observation, policy: Policy) -> list[Process]:
 
 def cpu_work(seen: Observation) -> list[Process]:
     """Return what a restart would end besides the jobs, less the system's own daemons and the places to log in."""
-    in_jobs = {each.pid for job in seen.jobs for each in (*job.processes, *job.shared)}
+    in_jobs = {process.pid for job in seen.jobs for process in (*job.processes, *job.shared)}
 
     def is_somebodys(process: Process) -> bool:
         if process.pid == seen.init or process.dying or is_pause(process) or is_our_wrapper(process):
@@ -181,4 +199,4 @@ def cpu_work(seen: Observation) -> list[Process]:
         is_a_fork = process.forked and seen.processes.get(process.ppid, process).argv == process.argv
         return not (is_a_fork or service_of(process) in _PART_OF_THE_SYSTEM or _DAEMON.match("".join(process.argv[:1])))
 
-    return [each for each in seen.members if each.pid not in in_jobs and is_somebodys(each)]
+    return [process for process in seen.members if process.pid not in in_jobs and is_somebodys(process)]

@@ -24,8 +24,8 @@ class Targets(NamedTuple):
     jobs: list[Job]
     owners: list[Process]  # first and alone, so that they can save
     rest: list[Process]
-    launchers: list[Process]  # last, and only if they would start another run
-    helpers: list[Process]  # what goes with those
+    launchers: list[Process]  # signalled last, and only if they would start another run
+    helpers: list[Process]  # the descendants that end with those launchers
     # The runs that are ended whole, and their further members:
     runs: frozenset[str] = frozenset()
     starters: Sequence[Process] = ()  # frozen before the first signal, so that they start nothing new
@@ -37,30 +37,36 @@ class Targets(NamedTuple):
 
 
 def targets(seen: Observation, policy: Policy) -> Targets:
+    """Return the processes that a release may signal, sorted by their part in the jobs that may be ended."""
     # Only a restart can end the container's init.
     jobs = [job for job in doomed(seen, policy) if not job.has_init]
     owners = [owner for job in jobs for owner in job.owners]
     in_jobs = {process.pid for job in seen.jobs for process in job.processes}
-    loading = doomed_importing(seen, policy)
+    importing = doomed_importing(seen, policy)
     rest = {
         process.pid: process
-        for process in (*_besides_owners(jobs), *loading, *dependants(loading, seen.processes, in_jobs))
+        for process in (*_besides_owners(jobs), *importing, *dependants(importing, seen.processes, in_jobs))
     }
     runs = whole_runs(seen, policy)
     members = members_to_end(seen, runs)
     starters = _starters(members, seen)
     launchers = _launchers_to_end(jobs, seen, policy)
-    for process in seen.members:
-        if process.run in runs and (process in starters or is_our_wrapper(process)):
-            launchers.pop(process.pid, None)
+    for pid in _left_to_their_runs(seen, runs, starters):
+        launchers.pop(pid, None)
     helpers = dependants(launchers.values(), seen.processes, in_jobs | set(launchers))
-    found = Targets(jobs, owners, list(rest.values()), list(launchers.values()), helpers, runs, starters)
-    listed = {process.pid for process in found.processes}
-    return found._replace(companions=[process for process in members if process.pid not in listed])
+    in_order = Targets(jobs, owners, list(rest.values()), list(launchers.values()), helpers, runs, starters)
+    listed = {process.pid for process in in_order.processes}
+    return in_order._replace(companions=[process for process in members if process.pid not in listed])
+
+
+def _left_to_their_runs(seen: Observation, runs: Collection[str], starters: Sequence[Process]) -> set[int]:
+    """Return the pids of these runs' starters and of our own shells above them. They do not count as launchers."""
+    members = (process for process in seen.members if process.run in runs)
+    return {process.pid for process in members if process in starters or is_our_wrapper(process)}
 
 
 def members_to_end(seen: Observation, runs: Collection[str]) -> list[Process]:
-    """Return the members of these runs, but for our own shell above each, which exits by itself."""
+    """Return the members of these runs, except our own shell above each run, which exits by itself."""
     return [process for process in seen.members if process.run in runs and not _is_keeper(process, seen)]
 
 
@@ -70,21 +76,26 @@ def _is_keeper(process: Process, seen: Observation) -> bool:
 
 
 def whole_runs(seen: Observation, policy: Policy) -> frozenset[str]:
-    """Return the runs that are ended with all their members.
+    """Return the names of the runs that are ended with all their members.
 
-    Those are the runs that lose all their live jobs, or that are about to take the chosen cards and have none yet.
+    A run is ended whole if it loses all its live jobs, or if it is about to take the chosen cards and has no job yet.
     """
     if policy.ends_run:
         return frozenset({policy.ends_run})
     ending = [job for job in doomed(seen, policy) if job.live]
     staying = {job.first.run for job in seen.jobs if job.live and job not in ending}
-    claims = (seen.claims.get(card.uuid) for card in seen.cards)
-    starting = {claim.run.name for claim in claims if claim and claim.run and claim.owner.vmid == seen.vmid}
-    names = ({job.first.run for job in ending} | starting | {policy.replaces_run}) - staying - {""}
+    names = ({job.first.run for job in ending} | _runs_with_a_claim(seen) | {policy.replaces_run}) - staying - {""}
     return frozenset(name for name in names if _may_end_whole(name, seen, policy))
 
 
+def _runs_with_a_claim(seen: Observation) -> set[str]:
+    """Return the names of the container's runs that have a claim on one of the chosen cards."""
+    claims = (seen.claims.get(card.uuid) for card in seen.cards)
+    return {claim.run.name for claim in claims if claim and claim.run and claim.owner.vmid == seen.vmid}
+
+
 def _may_end_whole(name: str, seen: Observation, policy: Policy) -> bool:
+    """Tell whether the policy lets us end the members of the named run that are in none of its live jobs."""
     members = members_to_end(seen, [name])
     jobs = [job for job in seen.jobs if job.live and job.first.run == name]
     if any(map(is_managed_in_its_run, jobs)):
@@ -102,7 +113,7 @@ def is_managed_in_its_run(job: Job) -> bool:
 
 
 def _is_excused(processes: Sequence[Process], seen: Observation, keeping: Keeping) -> bool:
-    """Tell whether `keep` names one of these processes, or `only` none of them."""
+    """Tell whether `keep` names any of the processes, or `only` names none of them."""
     kept = any(replace(keeping, only=()).excuses(process, seen.processes) for process in processes)
     return kept or all(keeping.excuses(process, seen.processes) for process in processes)
 
@@ -130,10 +141,16 @@ def _besides_owners(jobs: Sequence[Job]) -> list[Process]:
 
 
 def _launchers_to_end(jobs: Sequence[Job], seen: Observation, policy: Policy) -> dict[int, Process]:
-    """Return the launchers that no staying job needs. A leftover's is ended only where a live job could be."""
-    whole = {job.head.pid for job in jobs if not job.named}
+    """Return the launchers that no staying job needs, by pid.
+
+    The launcher of a leftover is ended only where a live job could be.
+    """
+    ending_heads = {job.head.pid for job in jobs if not job.named}
     needed = {
-        process.pid for job in seen.jobs if job.head.pid not in whole for process in (*job.launchers, *job.shared)
+        process.pid
+        for job in seen.jobs
+        if job.head.pid not in ending_heads
+        for process in (*job.launchers, *job.shared)
     }
     return {
         process.pid: process
