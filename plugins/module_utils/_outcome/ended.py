@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The one list of what a run has ended. The row and the history are both made from it."""
+"""The one list of the jobs that a reset has ended. The row and the history are both made from it."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from .._model.row_types import JobRow
 class _Entry:
     """One job on the list."""
 
-    row: JobRow  # as it was just before
-    holders: Sequence[Process]  # it has ended once these have
+    row: JobRow  # as the job was just before its first signal
+    holders: Sequence[Process]  # the job has ended once these processes have
     survives: bool = False
 
 
@@ -31,18 +31,18 @@ class EndedJobs:
 
     def add(self, head: Process, row: JobRow, holders: Sequence[Process], processes: Iterable[Process]) -> None:
         self._entries[head.key] = _Entry(row, holders)
-        self._processes.update(each.key for each in processes)
+        self._processes.update(process.key for process in processes)
 
     def has_any(self, processes: Iterable[Process]) -> bool:
-        """Tell whether one of these belongs to a job that is listed, as its orphaned workers still do."""
-        return any(each.key in self._processes for each in processes)
+        """Tell whether any of the processes belongs to a listed job, as that job's orphaned workers still do."""
+        return any(process.key in self._processes for process in processes)
 
     def find_survivors(self, is_alive: Callable[[Process], bool]) -> None:
         for entry in self._entries.values():
             entry.survives = any(map(is_alive, entry.holders))
 
     def rows_with(self, others: Mapping[tuple[int, int], JobRow]) -> list[JobRow]:
-        """Return `others` and the listed ones, each once and with the key `ended`."""
+        """Return the rows in `others` and the rows of the listed jobs, each job once and with the key `ended`."""
         rows: dict[tuple[int, int], JobRow] = {
             key: {**row, "ended": False, "ended_because": None} for key, row in others.items()
         }

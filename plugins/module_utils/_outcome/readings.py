@@ -9,7 +9,7 @@ from .._model.observation import Observation
 
 
 class Readings:
-    """Follows an observer."""
+    """The first and the latest of the observations that an observer has made."""
 
     def __init__(self) -> None:
         self.first: Observation | None = None
@@ -18,11 +18,15 @@ class Readings:
 
     def observed(self, seen: Observation) -> None:
         self.first = self.first or seen
-        self.latest = self.latest if self._frozen else seen
+        if not self._frozen:
+            self.latest = seen
 
     def diagnosed(self, seen: Observation, closer: Observation) -> None:
-        self.first = closer if self.first is seen else self.first
-        self.latest = self.latest if self._frozen else closer
+        """Take `closer`, which is `seen` with the states of its jobs, in the place of `seen`."""
+        if self.first is seen:
+            self.first = closer
+        if not self._frozen:
+            self.latest = closer
 
     def freeze(self) -> None:
         """Keep the cards as they were verified, whatever a launch then puts on them."""
@@ -36,6 +40,9 @@ class Readings:
         self.latest = None
 
     def first_commands(self) -> set[tuple[str, ...]]:
-        """Return the command lines of our holders, as first observed. A pool's worker has only that of its pool."""
+        """Return the command lines of our holders, as first observed.
+
+        Live forks are left out, because a pool's worker has only the command line of its pool.
+        """
         holders = self.first.ours if self.first else []
-        return {each.process.argv for each in holders if not (each.live and each.process.forked)}
+        return {holder.process.argv for holder in holders if not (holder.live and holder.process.forked)}

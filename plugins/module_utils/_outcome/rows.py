@@ -10,7 +10,7 @@ from .._model.jobs import Holder, Job, Kind, State
 from .._model.observation import Observation
 from .._model.processes import TICKS_PER_SECOND, Process
 from .._model.programs import is_our_wrapper, units_of
-from .._model.row_types import GpuReading, GpuRow, HolderRow, JobRow, LaunchRow, Pids, ProcessRow
+from .._model.row_types import ClaimRow, GpuReading, GpuRow, HolderRow, JobRow, LaunchRow, Pids, ProcessRow
 from .._model.text import listing, ranges
 
 CPU_JOB = "cpu_job"
@@ -45,15 +45,20 @@ def gpu(before: Card, first: Observation, latest: Observation | None) -> GpuRow:
 
 def _as_last_read(card: Card, seen: Observation) -> GpuReading:
     claim = seen.claims.get(card.uuid)
+    claim_row: ClaimRow | None = None
+    if claim:
+        claim_row = {
+            "name": claim.owner.name,
+            "vmid": claim.owner.vmid,
+            "seconds_left": claim.seconds_left(seen.read_at),
+        }
     return {
         "used_mib": card.used_mib,
         "used_bytes": card.used_bytes,
         "kept_mib": sum(card.clients.get(pid) or 0 for pid in seen.kept_on(card)) // MIB,
         "state": card_state(card, seen),
         "problem": _problem(card),
-        "claim": {"name": claim.owner.name, "vmid": claim.owner.vmid, "seconds_left": claim.seconds_left(seen.read_at)}
-        if claim
-        else None,
+        "claim": claim_row,
     }
 
 
@@ -62,19 +67,21 @@ def _problem(card: Card) -> str | None:
 
 
 def card_state(card: Card, seen: Observation) -> str:
-    """Return the worst that is on it."""
+    """Return one word for the card's state, which is that of the worst thing on it."""
     if _problem(card) or card.fabric_pending:
         return "broken"
-    one = seen.on({card.minor})
+    on_card = seen.on({card.minor})
     jobs = [job for job in seen.jobs if not job.kept and card in seen.cards_of(job)]
-    foreign = [holder for holder in one.foreign if not holder.live or holder.process.pid in card.clients]
-    return _state_of_occupied(jobs, foreign, one) or _state_of_unoccupied(card, one)
+    foreign = [holder for holder in on_card.foreign if not holder.live or holder.process.pid in card.clients]
+    return _state_of_occupied(jobs, foreign, on_card) or _state_of_unoccupied(card, on_card)
 
 
-def _state_of_occupied(jobs: Sequence[Job], foreign: Sequence[Holder], one: Observation) -> str:
+def _state_of_occupied(jobs: Sequence[Job], foreign: Sequence[Holder], on_card: Observation) -> str:
+    """Return the state of a card that has these jobs and foreign holders, or an empty text if nothing is on it."""
     if any(job.is_hung for job in jobs):
         return "hung"
-    if not all(job.live for job in jobs) or not all(each.live for each in foreign) or one.unowned(one.tolerance_mib):
+    are_all_live = all(job.live for job in jobs) and all(holder.live for holder in foreign)
+    if not are_all_live or on_card.unowned(on_card.tolerance_mib):
         return "leftover"
     if jobs and not foreign and all(map(_rests, jobs)):
         return "idle"
@@ -85,10 +92,10 @@ def _rests(job: Job) -> bool:
     return job.condition.state in (State.IDLE, State.STALLED) or bool(job.findings.unused_seconds)
 
 
-def _state_of_unoccupied(card: Card, one: Observation) -> str:
-    if any(holder.process.pid in card.clients for holder in one.kept):
+def _state_of_unoccupied(card: Card, on_card: Observation) -> str:
+    if any(holder.process.pid in card.clients for holder in on_card.kept):
         return "kept"
-    return "claimed" if card.uuid in one.claims else "free"
+    return "claimed" if card.uuid in on_card.claims else "free"
 
 
 def launch_sentence(launch: LaunchRow) -> str:
@@ -106,7 +113,7 @@ def holder(holder: Holder, seen: Observation) -> HolderRow:
         "command": process.command,
         "kind": holder.kind.value,
         "live": holder.live,
-        "kept": any(each is holder for each in seen.kept),
+        "kept": any(kept is holder for kept in seen.kept),
         "gpus": [card.index for card in seen.cards if card.minor in holder.minors],
         "container": process.container,
         "foreign": process.container != seen.vmid,
@@ -118,18 +125,20 @@ def process(process: Process, seen: Observation) -> ProcessRow:
 
 
 def job(job: Job, seen: Observation) -> JobRow:
-    launcher, uid = [each for each in (*job.launchers, *job.shared) if not is_our_wrapper(each)][-1:], job.first.uid
+    launchers = [launcher for launcher in (*job.launchers, *job.shared) if not is_our_wrapper(launcher)]
+    head_first = sorted(job.processes, key=lambda member: member is not job.head)
+    uid = job.first.uid
     return {
         "command": job.head.command,
-        "kind": next(each.kind.value for each in job.holders if each.process is job.first),
+        "kind": next(holder.kind.value for holder in job.holders if holder.process is job.first),
         "live": job.live,
         "kept": job.kept,
         "user": None if uid is None else seen.user_names.get(uid, str(uid)),
         "age_seconds": max(0, seen.now - job.head.start) // TICKS_PER_SECOND,
         "gpus": [card.index for card in seen.cards_of(job)],
         "used_mib": _used_mib(job, seen),
-        "pids": [pids(each, seen) for each in sorted(job.processes, key=lambda p: p is not job.head)[:_MOST_PIDS]],
-        "launcher": process(launcher[0], seen) if launcher else None,
+        "pids": [pids(member, seen) for member in head_first[:_MOST_PIDS]],
+        "launcher": process(launchers[-1], seen) if launchers else None,
         "manager": process(job.manager, seen) if job.manager else None,
         "unit": next((unit for unit in reversed(units_of(job.head)) if unit.endswith(".service")), None),
         "log": log_of(job, seen),
@@ -143,7 +152,7 @@ def job(job: Job, seen: Observation) -> JobRow:
 
 
 def _condition(job: Job) -> JobRow:
-    """Return the job's state. A leftover has none."""
+    """Return the keys of a job's row that tell its state. They are all None for a leftover."""
     if not job.live:
         return {
             "state": None,
@@ -157,7 +166,7 @@ def _condition(job: Job) -> JobRow:
     return {
         "state": state.value,
         "quiet_seconds": quiet,
-        "why": "; ".join(filter(None, (why, job.findings.unproven))),
+        "why": "; ".join(part for part in (why, job.findings.unproven) if part),
         "card_idle_seconds": job.findings.card_idle_seconds,
         "idles": job.findings.idles,
         "unused_seconds": job.findings.unused_seconds,
@@ -171,18 +180,18 @@ def cpu_job(process: Process, seen: Observation) -> JobRow:
 
 
 def log_of(job: Job, seen: Observation) -> str | None:
-    """The file that its output goes to, also through `| tee FILE`."""
-    own = [job.head, *job.owners, *job.launchers]
-    streams = [stream for each in own for stream in each.streams[1:]]
+    """Return the file that the job's output goes to, also through `| tee FILE`, or None."""
+    writers = [job.head, *job.owners, *job.launchers]
+    streams = [stream for writer in writers for stream in writer.streams[1:]]
     files = [stream for stream in streams if stream.startswith("/") and not stream.startswith("/dev/")]
-    readers = (each for each in seen.members if each.name == "tee" and each.streams[0] in streams)
-    teed = [word for each in readers for word in each.argv[1:] if each.streams[0] and not word.startswith("-")]
-    return next(iter(files or teed), None)
+    tees = (member for member in seen.members if member.name == "tee" and member.streams[0] in streams)
+    teed_files = [word for tee in tees if tee.streams[0] for word in tee.argv[1:] if not word.startswith("-")]
+    return next(iter(files or teed_files), None)
 
 
 def kept_sentence(seen: Observation) -> str:
     jobs = [str(job) for job in seen.jobs if job.kept and job.minors & seen.minors]
-    places = sorted({each.process.container or 0 for each in seen.kept if each.process.container != seen.vmid})
+    places = sorted({holder.process.container or 0 for holder in seen.kept if holder.process.container != seen.vmid})
     cards = [card for card in seen.cards if seen.kept_on(card)]
     who = listing([*jobs, *(f"container {vmid}" if vmid else "the node" for vmid in places)])
     total = sum(card.used_mib or 0 for card in cards)
@@ -190,25 +199,34 @@ def kept_sentence(seen: Observation) -> str:
 
 
 def pids(process: Process, seen: Observation) -> Pids:
-    inner = process.inner_pids[0] if process.inner_pids else None
-    return (
-        {"node_pid": process.pid, "container_pid": inner}
-        if seen.from_node
-        else {"node_pid": None, "container_pid": process.pid}
-    )
+    """Return the process's pid on the node and its pid in the container, as far as they are known from here."""
+    if not seen.from_node:
+        return {"node_pid": None, "container_pid": process.pid}
+    return {"node_pid": process.pid, "container_pid": process.inner_pids[0] if process.inner_pids else None}
 
 
 def _used_mib(job: Job, seen: Observation) -> int:
-    """NVML's figures. It charges a leftover's memory to a dead pid, or to none."""
-
-    def listed(each: Job, card: Card) -> set[int]:
-        return {holder.process.pid for holder in each.holders if holder.process.pid in card.clients}
-
-    def unclaimed(card: Card) -> int:
-        unlisted = sum(card.minor in each.minors and not listed(each, card) for each in seen.jobs)
-        others = sum(size or 0 for pid, size in card.clients.items() if pid in seen.processes)
-        return max(0, (card.used_bytes or 0) - others) if unlisted == 1 else 0
-
+    """Return the job's memory on all its cards by NVML's figures, rounded up."""
     cards = (card for card in (*seen.cards, *seen.other_cards) if card.minor in job.minors)
-    total = sum(sum(card.clients[pid] or 0 for pid in listed(job, card)) or unclaimed(card) for card in cards)
+    total = sum(_charged_bytes(job, card) or _unattributed_bytes(card, seen) for card in cards)
     return -(-total // MIB)
+
+
+def _listed_pids(job: Job, card: Card) -> set[int]:
+    return {holder.process.pid for holder in job.holders if holder.process.pid in card.clients}
+
+
+def _charged_bytes(job: Job, card: Card) -> int:
+    return sum(card.clients[pid] or 0 for pid in _listed_pids(job, card))
+
+
+def _unattributed_bytes(card: Card, seen: Observation) -> int:
+    """Return the memory that NVML charges to no living process, if only one job on the card can have it.
+
+    NVML charges a leftover's memory to a dead pid, or to none.
+    """
+    unlisted_jobs = [job for job in seen.jobs if card.minor in job.minors and not _listed_pids(job, card)]
+    if len(unlisted_jobs) != 1:
+        return 0
+    charged = sum(size or 0 for pid, size in card.clients.items() if pid in seen.processes)
+    return max(0, (card.used_bytes or 0) - charged)

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._model.advice import Terminal
 from .._model.errors import NotATarget, Reason
+from .._model.observation import Observation
 from .._model.row_types import JobRow, Row
 from .._model.run_verdict import RunsVerdict
 from .._model.text import printable_tree
@@ -17,7 +18,7 @@ from .outcome import MAX_LISTED, Evidence, Outcome, listed_jobs
 
 
 def without_cards(outcome: Outcome) -> Row:
-    """Return the row of a command that reads no card. It has a reason only if it has failed."""
+    """Return the row of a command that reads no card. That row has a reason only if the command has failed."""
     refusal = outcome.refusal
     row: Row = {
         **outcome.facts(),
@@ -44,6 +45,7 @@ def _good_news_of_runs(outcome: Outcome) -> RunsVerdict | None:
 
 
 def with_cards(outcome: Outcome) -> Row:
+    """Return the row of a command that has read the cards."""
     row: Row = {**outcome.story(), **_cards(outcome), "ready": outcome.ready}
     if outcome.refusal is None:
         reason, row["message"] = _without_refusal(outcome)
@@ -64,6 +66,7 @@ def evidence(outcome: Outcome) -> dict[str, Any]:
 
 
 def _without_refusal(outcome: Outcome) -> tuple[Reason, str]:
+    """Return the reason and the message of an outcome that has no refusal."""
     latest = outcome.readings.latest
     if outcome.is_prediction:
         return Reason.DIRTY, "; ".join(outcome.story()["plan"])
@@ -80,12 +83,6 @@ def _cards(outcome: Outcome) -> Row:
     if first is None:
         return {"gpus": [], "lost_gpus": [], "holders": [], "monitors": [], "jobs": []}
     jobs = outcome.ended.rows_with({job.head.key: rows.job(job, first) for job in listed_jobs(first)})
-    listed = {job.head.key for job in listed_jobs(first)}
-    left_out = Counter(
-        job.condition.state.value if job.live else "leftover"
-        for job in first.jobs
-        if job.head.key not in listed and not outcome.ended.has_any(job.processes)
-    )
     row: Row = {
         "gpus": [rows.gpu(card, first, outcome.readings.latest) for card in first.cards],
         "lost_gpus": list(first.missing),
@@ -93,7 +90,16 @@ def _cards(outcome: Outcome) -> Row:
         "monitors": [rows.holder(holder, first) for holder in first.monitors[:MAX_LISTED]],
         "jobs": [_without_evidence(job) for job in jobs if job["kind"] != rows.CPU_JOB],
     }
-    return {**row, "jobs_left_out": dict(left_out)} if left_out else row
+    if left_out := _count_jobs_left_out(outcome, first):
+        row["jobs_left_out"] = left_out
+    return row
+
+
+def _count_jobs_left_out(outcome: Outcome, first: Observation) -> dict[str, int]:
+    """Return how many jobs of each state have no row, because there were too many to list."""
+    listed = {job.head.key for job in listed_jobs(first)}
+    left_out = (job for job in first.jobs if job.head.key not in listed and not outcome.ended.has_any(job.processes))
+    return dict(Counter(job.condition.state.value if job.live else "leftover" for job in left_out))
 
 
 def _without_evidence(job: JobRow) -> JobRow:
