@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Asking NCCL whether a rank waits for another. From the card, its polling kernel looks like any small one."""
+"""Asking NCCL whether a rank waits for another.
+
+From the card alone, NCCL's polling kernel looks like any other small kernel.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from .._linux import children, sockets, syscalls
 from .._model.processes import Process
 
 _RAS_PORT = 28028  # NCCL has this service from 2.24 on, and PyTorch from 2.7
-_SECONDS = 8  # it waits 5 s for a rank that is silent, and only then answers
+_SECONDS = 8  # NCCL waits 5 s for a rank that is silent, and only then answers
 QUESTIONS = 2  # the most connections that one look makes
 _PAUSE_SECONDS = 0.2
 _MOST_BYTES = 1 << 18
@@ -30,12 +33,15 @@ _COUNT = re.compile(r"launched up to operation (\d{1,20})|not launched any")
 class Trouble(NamedTuple):
     """What NCCL says of the collectives that not all ranks have joined."""
 
-    account: tuple[str, ...] = ()  # in its own words, with its counts; empty if there is none
+    account: tuple[str, ...] = ()  # in NCCL's own words, with its counts; empty if there is no trouble
     missing_ranks: tuple[int, ...] = ()
 
 
 def ask(ranks: Sequence[Process]) -> Trouble:
-    """Return the trouble that lasts. In a healthy job too the ranks' counts differ, but they move on."""
+    """Return the trouble that NCCL reports twice in a row.
+
+    The ranks' counts differ in a healthy job too, but there they move on.
+    """
     first = parse(_status(ranks))
     if not first.account:
         return first
@@ -45,15 +51,19 @@ def ask(ranks: Sequence[Process]) -> Trouble:
 
 def parse(status: str) -> Trouble:
     """Parse the answer to `verbose status`. Only the largest communicators number their ranks as the job does."""
-    sizes = {found["group"]: int(found["size"][:9]) for found in _GROUP.finditer(status)}
+    sizes = {match["group"]: int(match["size"][:9]) for match in _GROUP.finditer(status)}
     largest = max(sizes.values(), default=0)
     troubles = list(_TROUBLE.finditer(status))
     missing: set[int] = set()
     for trouble in troubles:
         if sizes.get(trouble["group"]) == largest:
             lines = trouble["lines"]
-            missing.update(_behind(lines) if trouble["kind"] == "MISMATCH" else map(int, _RANK.findall(lines)))
+            missing.update(_behind(lines) if trouble["kind"] == "MISMATCH" else _ranks_in(lines))
     return Trouble(tuple(trouble[0] for trouble in troubles), tuple(sorted(missing)))
+
+
+def _ranks_in(text: str) -> list[int]:
+    return [int(number) for number in _RANK.findall(text)]
 
 
 def _behind(mismatch: str) -> list[int]:
@@ -65,13 +75,14 @@ def _behind(mismatch: str) -> list[int]:
         for line in operation.splitlines():
             if count := _COUNT.search(line):
                 ranks = by_count.setdefault(int(count[1] or 0), [])
-            ranks.extend(map(int, _RANK.findall(line)))
-        behind += by_count[min(by_count)] if by_count else []
+            ranks.extend(_ranks_in(line))
+        if by_count:
+            behind += by_count[min(by_count)]
     return behind
 
 
 def _status(ranks: Sequence[Process]) -> str:
-    """Return the answer of the first rank that has the service. Any one answers for all machines."""
+    """Return the answer of the first rank that has NCCL's service. Any rank answers for all machines."""
     for rank in ranks:
         for listener in sockets.table(rank.thread):
             if listener.listens and listener.port == _RAS_PORT and listener.name in rank.sockets:

@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""What each look leaves for the next, for root alone: a note for each job, and the driver whose sign has changed."""
+"""What each look leaves for the next, in files for root alone.
+
+There is a note for each job, and the version of the driver under which we have seen a job's sign change.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,10 @@ _LOCK_SECONDS = 5
 
 @contextlib.contextmanager
 def locked() -> Iterator[bool]:
-    """Yield whether notes may be written. They may not if we are not root, or another look keeps the lock."""
+    """Take the notes' lock, and yield whether notes may be written.
+
+    They may not be written if we are not root, or if another look keeps the lock.
+    """
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(state.locked("looks", Deadline(_LOCK_SECONDS), "another look", lambda _: None))
@@ -32,7 +38,7 @@ def locked() -> Iterator[bool]:
 
 
 def load(job: Job) -> Note | None:
-    """Return the job's note, or None if there is none of this format and boot, and for these very processes."""
+    """Return the job's note, or None if there is no note of this format, this boot and these very processes."""
 
     def parse(stored: dict[str, Any]) -> Note | None:
         if stored["format"] != _FORMAT or not _heading(job).items() <= stored.items():
@@ -52,9 +58,8 @@ def save(job: Job, note: Note) -> None:
 
 
 def has_seen_the_sign_change(driver: str) -> bool:
-    return (
-        store.read(f"{state.STATE_DIRECTORY}/driver.json", lambda stored: str(stored["sign_changes_under"])) == driver
-    )
+    remembered = store.read(f"{state.STATE_DIRECTORY}/driver.json", lambda stored: str(stored["sign_changes_under"]))
+    return remembered == driver
 
 
 def remember_that_the_sign_changes(driver: str) -> None:
@@ -62,6 +67,7 @@ def remember_that_the_sign_changes(driver: str) -> None:
 
 
 def drop_those_of_ended_jobs() -> None:
+    """Delete the notes of the jobs that have ended."""
     with contextlib.suppress(OSError):
         for name in os.listdir(f"{state.RUN_DIRECTORY}/looks"):
             if key := re.match(r"(\d+)-(\d+)\.", name):

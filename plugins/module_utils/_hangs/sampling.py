@@ -18,9 +18,9 @@ _CUES = (signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.S
 
 
 class Times(NamedTuple):
-    """By the clocks of one core; 0 where the kernel does not say."""
+    """Two moments of a thread, by the clocks of one core. A moment is 0 where the kernel does not give it."""
 
-    ran: float = 0
+    ran: float = 0  # when the thread last ran
     load_updated: float = 0  # when its load was last worked out, which is as it falls asleep or later
 
 
@@ -49,9 +49,8 @@ def counters_of(pid: int) -> Counters:
         wakes = int(switches[1]) if switches else 0
         threads[tid] = ThreadCounters(stat, procfs.cpu_seconds(pid, tid, stat), wakes, _times(schedule))
     io = procfs.fields(f"/proc/{pid}/io")
-    takes_signals = any(
-        procfs.has_signal(each.stat.caught, number) for each in list(threads.values())[:1] for number in _CUES
-    )
+    first = next(iter(threads.values()), None)  # all threads share their signal handlers
+    takes_signals = first is not None and any(procfs.has_signal(first.stat.caught, number) for number in _CUES)
     return Counters(threads, int(io.get("rchar", 0)) + int(io.get("wchar", 0)), takes_signals)
 
 
@@ -63,13 +62,18 @@ def _times(schedule: bytes) -> Times:
 
 
 class SchedulerClocks:
-    """Each core has its own, and they drift apart. So the time is read on the core where a thread last ran."""
+    """The scheduler's clocks.
+
+    Each core has its own and they drift apart, so we read the core where a thread last ran.
+    """
 
     def __init__(self) -> None:
         self._now: dict[int, Times] = {}
 
     def asleep(self, pid: int, thread: ThreadCounters) -> float | None:
-        core, last = thread.stat.core, thread.last
+        """Return for how many seconds the thread has slept, or None if the kernel does not say."""
+        core = thread.stat.core
+        last = thread.last
         if core not in self._now:
             self._now[core] = _now_on(core)
         now = self._now[core]
@@ -84,6 +88,7 @@ class SchedulerClocks:
 
 
 def _now_on(core: int) -> Times:
+    """Move to a core for a moment, and return the present time by its clocks."""
     allowed = os.sched_getaffinity(0)
     try:
         os.sched_setaffinity(0, {core})
@@ -95,7 +100,12 @@ def _now_on(core: int) -> Times:
 
 
 def _throttled_seconds(pid: int) -> float:
-    """At most how far its clock of loads is behind ours: it stands still while a CPU limit holds its cgroup."""
-    own = PurePosixPath(procfs.cgroup(pid)[1])
-    files = (f"/sys/fs/cgroup{each}/cpu.stat{ending}" for each in (own, *own.parents) for ending in ("", ".local"))
-    return sum(map(int, re.findall(rb"throttled_usec (\d+)", b"".join(map(procfs.read, files))))) / 1e6
+    """Return the most by which the process's clock of loads can be behind ours.
+
+    That clock stands still while a CPU limit holds the process's cgroup, or a cgroup above it.
+    """
+    cgroup = PurePosixPath(procfs.cgroup(pid)[1])
+    levels = (cgroup, *cgroup.parents)
+    paths = (f"/sys/fs/cgroup{level}/{name}" for level in levels for name in ("cpu.stat", "cpu.stat.local"))
+    statistics = b"".join(procfs.read(path) for path in paths)
+    return sum(int(microseconds) for microseconds in re.findall(rb"throttled_usec (\d+)", statistics)) / 1e6

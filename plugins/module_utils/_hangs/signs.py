@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""What a short watch of a job shows. Plain values, which the evidence keeps; None is a sign that is missing."""
+"""What a short watch of a job shows. These are plain values, which the evidence keeps. None is a missing sign."""
 
 from __future__ import annotations
 
@@ -52,8 +52,8 @@ class Signs(NamedTuple):
 
 
 def plain(value: Any) -> Any:
-    """For JSON, without the fields that are at their default."""
+    """Return the signs as plain data for JSON, without the fields that are at their default."""
     if hasattr(value, "_fields"):
         defaults = value._field_defaults
-        return {key: plain(each) for key, each in value._asdict().items() if each != defaults.get(key, ())}
-    return [plain(each) for each in value] if isinstance(value, tuple) else value
+        return {key: plain(item) for key, item in value._asdict().items() if item != defaults.get(key, ())}
+    return [plain(item) for item in value] if isinstance(value, tuple) else value

@@ -19,26 +19,30 @@ _TRIES = 3  # a busy interpreter changes under the reader
 
 
 def read(target: Target, program: bytes, processes: Sequence[Process]) -> tuple[dict[int, tuple[Stack, ...]], str]:
-    """The stacks by pid, and why some are missing."""
-    deadline, depth = Deadline(_SECONDS), len(procfs.namespace_pids(target.init)) - 1
+    """Return the processes' Python stacks by pid, and a text that says why some are missing, or is empty."""
+    deadline = Deadline(_SECONDS)
+    depth = len(procfs.namespace_pids(target.init)) - 1
 
     def dump(process: Process) -> tuple[Stack, ...] | str:
+        """Return the stacks of one process, or why they could not be read."""
         # A zombie can be read only through a living thread.
-        inner, problem = procfs.namespace_pids(process.thread)[depth:], ""
-        for _ in range(_TRIES if inner else 0):
+        inner_pids = procfs.namespace_pids(process.thread)[depth:]
+        problem = ""
+        for _ in range(_TRIES if inner_pids else 0):
             if deadline.passed:
                 break
-            argv = ["/proc/self/fd/0", "dump", "--json", "--nonblocking", f"--pid={inner[0]}"]
+            argv = ["/proc/self/fd/0", "dump", "--json", "--nonblocking", f"--pid={inner_pids[0]}"]
             try:
-                ran = target.run(argv, deadline.left, feed=program)
+                result = target.run(argv, deadline.left, feed=program)
             except OSError as error:
                 return str(error)
-            if ran.status == 0 and (found := stacks.parse(ran.output)):
-                return found
-            problem = ran.last_line
+            if result.status == 0 and (python_stacks := stacks.parse(result.output)):
+                return python_stacks
+            problem = result.last_line
         return problem
 
     with ThreadPoolExecutor(min(16, 2 * (os.cpu_count() or 1))) as pool:
         results = dict(zip((process.pid for process in processes), pool.map(dump, processes)))
-    found = {pid: result for pid, result in results.items() if not isinstance(result, str)}
-    return found, next((result for result in results.values() if isinstance(result, str) and result), "")
+    stacks_by_pid = {pid: dumped for pid, dumped in results.items() if not isinstance(dumped, str)}
+    problems = (dumped for dumped in results.values() if isinstance(dumped, str) and dumped)
+    return stacks_by_pid, next(problems, "")

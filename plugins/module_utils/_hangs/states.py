@@ -17,12 +17,14 @@ _WORKING_CPU = 0.05
 _HEARTBEAT_CPU = 0.15
 _MOST_WAKES_OF_A_SPIN = 2
 # On an H100, a kernel that only polls uses 1.5% of the SMs, and light training 18%.
-_IDLE_SM, _IDLE_MATH, _ALWAYS_BUSY = 5, 0.001, 99
+_IDLE_SM = 5
+_IDLE_MATH = 0.001
+_ALWAYS_BUSY = 99
 _MOST_IDLE_POWER = 60  # a T4 with a context and no work draws 53% of its limit
 _COLLECTIVES = re.compile(r"pt_gloo_.*|gloo_.*|pt_nccl_.*|NCCL.*")
 _HEARTBEAT_THREADS = re.compile(rf"cuda-EvtHandlr|cuda[0-9a-f]+|pt_tcpstore.*|jemalloc_bg_thd|{_COLLECTIVES.pattern}")
-# Threads that begin in these files only draw, or serve the job's own processes. Others may wake it, and are left to
-# its unused time.
+# Threads that begin in these files only draw, or serve the job's own processes. Any other thread may wake the job, so a
+# job that has such a thread is judged by its unused time instead.
 _HOUSEKEEPING = re.compile(
     r"/(?:torch/utils/data/_utils/pin_memory|torch/_inductor/compile_worker/\w+|multiprocessing/resource_sharer"
     r"|tqdm/_monitor|rich/live|(?:lightning/pytorch|pytorch_lightning)/callbacks/progress/\w+"
@@ -30,7 +32,7 @@ _HOUSEKEEPING = re.compile(
 )
 # What threads that begin in these packages send is a job's metrics, and no request.
 _LOGGERS = re.compile(r"/(?:wandb|mlflow|tensorboardX?|comet_ml|neptune|clearml|sentry_sdk|prometheus_client)/")
-# Their time limit only ends in an error, or in another wait.
+# The time limit of a wait in these files only ends in an error, or in another wait.
 _WAITS_FOR_THE_JOB = re.compile(r"/torch/(?:distributed/distributed_c10d|utils/data/dataloader)\.py$")
 _AWAITED = {
     wait_kinds.STOPPED: "is stopped",
@@ -44,9 +46,10 @@ _AWAITED = {
 
 
 def judge(signs: Signs, hung_after: float, note: Note | None = None) -> Condition:
-    """Return the job's state. The `note` has what earlier looks prove, up to this one."""
-    own = [(member, each) for member in signs.members for each in member.threads if not _is_heartbeat(member, each)]
-    resting, threads = [thread for member, thread in own if not _spins(member, thread)], [each for _, each in own]
+    """Return the job's state. The `note` has what the earlier looks and this look prove together."""
+    telling = [(member, thread) for member, thread in _all_threads(signs) if not _is_heartbeat(member, thread)]
+    threads = [thread for _, thread in telling]
+    resting = [thread for member, thread in telling if not _spins(member, thread)]
     if why := _card_work(signs) or _host_work(signs, resting):
         return Condition(State.WORKING, 0, why)
     if why := _elsewhere(signs):
@@ -56,6 +59,10 @@ def judge(signs: Signs, hung_after: float, note: Note | None = None) -> Conditio
     if why := _doubt_of_threads(signs, threads) or _doubt_of_cards(signs):
         return Condition(State.UNKNOWN, 0, why)
     return _stuck(signs, max(_quiet_seconds(signs, threads), signs.seconds), hung_after, note)
+
+
+def _all_threads(signs: Signs) -> list[tuple[Member, Thread]]:
+    return [(member, thread) for member in signs.members for thread in member.threads]
 
 
 def _stuck(signs: Signs, seconds: float, hung_after: float, note: Note | None) -> Condition:
@@ -75,38 +82,41 @@ def has_a_working_kernel(signs: Signs) -> bool | None:
     """Tell whether a kernel of the job may be computing. Return None if the driver does not say."""
     if signs.in_collective:
         return False
-    return _on_cards(signs) or (None if any(member.kernel is None for member in signs.members) else False)
+    if _on_cards(signs):
+        return True
+    return None if any(member.kernel is None for member in signs.members) else False
 
 
 def is_paused(signs: Signs) -> bool:
-    return any(thread.wait == wait_kinds.STOPPED for member in signs.members for thread in member.threads)
+    return any(thread.wait == wait_kinds.STOPPED for _, thread in _all_threads(signs))
 
 
 def polls_a_lock(signs: Signs) -> bool:
-    """Tell whether any thread waits in the library filelock, for a holder that may be at work."""
-    return any("/filelock/" in thread.files[1] for member in signs.members for thread in member.threads if thread.files)
+    """Tell whether any thread waits in the library filelock. Whoever has that lock may be at work."""
+    return any("/filelock/" in thread.files[1] for _, thread in _all_threads(signs) if thread.files)
 
 
 def serves(member: Member) -> bool:
-    """Tell whether the main thread waits for clients, or only sleeps while a thread of the program's own does."""
+    """Tell whether the main thread waits for clients, or only sleeps while another thread of the program does so."""
     sleeps = not member.rank and any(thread.main and thread.naps for thread in member.threads)
     listeners = [thread for thread in member.threads if thread.listens]
     return any(thread.main or (sleeps and not _does_chores(member, thread)) for thread in listeners)
 
 
 def only_ticks(member: Member, main: Thread) -> bool:
-    """Tell whether the main thread wakes for nothing. After a plain sleep it may poll somebody who is at work."""
+    """Tell whether the main thread wakes for nothing. After a plain sleep, it may poll somebody who is at work."""
     if main.naps:
         return serves(member) or _polls_the_job(main)
     return main.timed and main.wait != wait_kinds.PEER
 
 
 def may_ask_a_service(member: Member, thread: Thread) -> bool:
+    """Tell whether the thread could be sending requests to a service, as it has no other known purpose."""
     return not (_does_chores(member, thread) or _polls_the_job(thread) or (thread.listens and not thread.main))
 
 
 def may_poll(gauge: Gauge) -> bool:
-    """Tell whether the card is busy and shows no work, as under a kernel that polls or one that computes little."""
+    """Tell whether the card is busy and shows no work, as under a kernel that polls or computes little."""
     return bool(gauge.busy) and not _computes(gauge)
 
 
@@ -114,15 +124,16 @@ def _on_cards(signs: Signs) -> bool:
     return any(member.kernel for member in signs.members)
 
 
-def _quiet_seconds(signs: Signs, own: Sequence[Thread]) -> float:
-    proofs = [thread.asleep or 0 for thread in own if thread.wait == wait_kinds.ITSELF]
-    if _on_cards(signs) or len(proofs) < len(own):  # no clock says since when a thread has spun or polled
+def _quiet_seconds(signs: Signs, threads: Sequence[Thread]) -> float:
+    """Return for how many seconds all these threads are proven not to have moved."""
+    proofs = [thread.asleep or 0 for thread in threads if thread.wait == wait_kinds.ITSELF]
+    if _on_cards(signs) or len(proofs) < len(threads):  # no clock says since when a thread has spun or polled
         proofs.append(signs.log_silence or 0)
     return min(proofs)
 
 
 def _is_heartbeat(member: Member, thread: Thread) -> bool:
-    """Tell whether it is a thread that wakes in every job, hung or not."""
+    """Tell whether the thread is of a kind that wakes in every job, hung or not."""
     if thread.wait in (wait_kinds.DISK, wait_kinds.UNKNOWN):
         return False
     if member.helper or any(map(_is_an_idle_loader, member.threads)):
@@ -140,16 +151,18 @@ def _does_chores(member: Member, thread: Thread) -> bool:
 
 
 def _is_an_idle_loader(thread: Thread) -> bool:
-    """A DataLoader's worker asks for its next batch every 5 s."""
+    """Tell whether the thread is a DataLoader's idle worker, which asks for its next batch every 5 s."""
     return thread.main and thread.name == "pt_data_worker" and thread.wait == wait_kinds.POLLS
 
 
 def _is_of_collectives(member: Member, thread: Thread) -> bool:
-    """NCCL and gloo leave their threads with the name of the process. Other libraries, such as ZeroMQ, name theirs."""
-    unnamed = any(each.main and each.name == thread.name for each in member.threads)
-    return (
-        thread.files == ("", "") and unnamed and thread.wait != wait_kinds.ITSELF and _has_thread(member, _COLLECTIVES)
-    )
+    """Tell whether the thread is a native thread of NCCL or gloo.
+
+    Those two leave their threads with the name of the process. Other libraries, such as ZeroMQ, name theirs.
+    """
+    is_native = thread.files == ("", "")
+    is_unnamed = any(other.main and other.name == thread.name for other in member.threads)
+    return is_native and is_unnamed and thread.wait != wait_kinds.ITSELF and _has_thread(member, _COLLECTIVES)
 
 
 def _has_thread(member: Member, names: re.Pattern[str]) -> bool:
@@ -157,7 +170,7 @@ def _has_thread(member: Member, names: re.Pattern[str]) -> bool:
 
 
 def _spins(member: Member, thread: Thread) -> bool:
-    """As CUDA and NCCL do while they wait for the card."""
+    """Tell whether the thread only spins, as CUDA and NCCL do while they wait for the card."""
     steady = thread.wakes <= _MOST_WAKES_OF_A_SPIN and not thread.faults
     return thread.wait == wait_kinds.RUNS and member.kernel is not False and steady
 
@@ -168,6 +181,7 @@ def _polls_the_job(thread: Thread) -> bool:
 
 
 def _card_work(signs: Signs) -> str:
+    """Return the words for the job's work on a card, or an empty text if no work is proven."""
     for gauge in signs.gauges:
         if gauge.busy and not gauge.shared and _computes(gauge) and _on_cards(signs):
             power = f", at {gauge.power:.0f}% of its power limit" if gauge.power else ""
@@ -176,18 +190,19 @@ def _card_work(signs: Signs) -> str:
 
 
 def _computes(gauge: Gauge) -> bool:
-    counted = (gauge.sm or 0) > _IDLE_SM or (gauge.math or 0) > _IDLE_MATH
-    return (
-        counted or bool(gauge.memory) or (gauge.power or 0) > _MOST_IDLE_POWER or 0 < (gauge.busy or 0) < _ALWAYS_BUSY
-    )
+    """Tell whether any figure of the card is one that a kernel which only polls would not give."""
+    uses_cores = (gauge.sm or 0) > _IDLE_SM or (gauge.math or 0) > _IDLE_MATH
+    draws_power = (gauge.power or 0) > _MOST_IDLE_POWER
+    has_pauses = 0 < (gauge.busy or 0) < _ALWAYS_BUSY
+    return uses_cores or bool(gauge.memory) or draws_power or has_pauses
 
 
 def _host_work(signs: Signs, resting: Sequence[Thread]) -> str:
-    members = signs.members
-    if any(member.moved >= MIB for member in members):
+    """Return the words for the job's work off the cards, or an empty text if it shows none."""
+    if any(member.moved >= MIB for member in signs.members):
         return "it reads or writes data"
-    hot = [each for m in members for each in m.threads if each.cpu >= _HEARTBEAT_CPU and not _spins(m, each)]
-    if hot or sum(thread.cpu for thread in resting) >= _WORKING_CPU:
+    is_hot = any(thread.cpu >= _HEARTBEAT_CPU and not _spins(member, thread) for member, thread in _all_threads(signs))
+    if is_hot or sum(thread.cpu for thread in resting) >= _WORKING_CPU:
         return _on_the_cpu(signs)
     if any(thread.wait == wait_kinds.RUNS and not thread.wakes for thread in resting):
         return "it is ready to compute, and waits for a free core"
@@ -202,27 +217,25 @@ def _on_the_cpu(signs: Signs) -> str:
 
 
 def _elsewhere(signs: Signs) -> str:
+    """Return the words for the job's ranks that are out of our sight, or an empty text if it has none."""
     if signs.ranks_elsewhere:
         return f"{signs.ranks_elsewhere} of its ranks run elsewhere or have ended, and cannot be seen from here"
-    peers = (
-        each
-        for m in signs.members
-        if _has_thread(m, _COLLECTIVES)
-        for each in m.threads
-        if each.wait == wait_kinds.PEER
+    with_collectives = (member for member in signs.members if _has_thread(member, _COLLECTIVES))
+    awaiting_peers = (
+        thread for member in with_collectives for thread in member.threads if thread.wait == wait_kinds.PEER
     )
-    remote = any(not thread.main and not any(thread.files or ()) for thread in peers)
+    remote = any(not thread.main and not any(thread.files or ()) for thread in awaiting_peers)
     return "it is connected to ranks that cannot be seen from here" if remote else ""
 
 
 def _awaited(members: Sequence[Member], threads: Sequence[Thread]) -> str:
-    known = [each for each in threads if (each.main or each.files is not None) and not _polls_the_job(each)]
+    """Return the words for what outside the job could wake it, or an empty text if nothing is known to."""
+    known = [thread for thread in threads if (thread.main or thread.files is not None) and not _polls_the_job(thread)]
     for wait, words in _AWAITED.items():
         waiting = [thread for thread in known if thread.wait == wait]
         if waiting:
-            return (
-                f"{'it' if any(thread.main for thread in waiting) else 'one of its threads'} {words}{_slept(members)}"
-            )
+            who = "it" if any(thread.main for thread in waiting) else "one of its threads"
+            return f"{who} {words}{_slept(members)}"
     signalled = any(member.takes_signals and not member.helper for member in members)
     return f"it may wait for a signal or an alarm{_slept(members)}" if signalled else ""
 
@@ -233,18 +246,20 @@ def _slept(members: Sequence[Member]) -> str:
     return f"; its main thread has waited for {spoken(seconds)}" if seconds >= 1 else ""
 
 
-def _doubt_of_threads(signs: Signs, own: Sequence[Thread]) -> str:
-    if not own or any(thread.wait == wait_kinds.UNKNOWN for thread in own):
+def _doubt_of_threads(signs: Signs, threads: Sequence[Thread]) -> str:
+    """Return why these threads do not prove a stall, or an empty text if they do."""
+    if not threads or any(thread.wait == wait_kinds.UNKNOWN for thread in threads):
         return "the kernel does not say what its threads wait for"
-    others = [thread for thread in own if not _polls_the_job(thread)]
+    others = [thread for thread in threads if not _polls_the_job(thread)]
     if any(thread.wait in _AWAITED for thread in others):
         return "a thread may still wake, and without Python's stacks its purpose is not known"
-    restless = any(each.wakes and (each.wait != wait_kinds.RUNS or each.cpu < _WORKING_CPU) for each in others)
+    restless = any(thread.wakes and (thread.wait != wait_kinds.RUNS or thread.cpu < _WORKING_CPU) for thread in others)
     return "it has only just come to rest" if restless or any(member.new for member in signs.members) else ""
 
 
 def _doubt_of_cards(signs: Signs) -> str:
-    unread = any(gauge.busy is None for gauge in signs.gauges) or any(each.kernel is None for each in signs.members)
+    """Return why the cards' figures do not prove a stall, or an empty text if they do."""
+    unread = any(gauge.busy is None for gauge in signs.gauges) or any(member.kernel is None for member in signs.members)
     if unread:
         return "the driver does not say whether it uses the cards"
     if not _on_cards(signs):
@@ -256,5 +271,5 @@ def _doubt_of_cards(signs: Signs) -> str:
 
 
 def _stays_away(member: Member) -> bool:
-    """Tell whether it is a rank that has no part in the collective for which the others wait."""
-    return member.holder and any(each.main and each.wait != wait_kinds.RUNS for each in member.threads)
+    """Tell whether the member is a rank that has no part in the collective for which the other ranks wait."""
+    return member.holder and any(thread.main and thread.wait != wait_kinds.RUNS for thread in member.threads)

@@ -11,11 +11,14 @@ from . import sampling
 from .sampling import SchedulerClocks, ThreadCounters
 from .waits import call_of
 
-_MOST_PROCESSES = 50  # among more, one will stir
+_MOST_PROCESSES = 50  # among more processes than this, some process will have run
 
 
 def stirs(processes: Sequence[Process], seconds: float) -> bool:
-    """Tell whether any has run within the last `seconds`, as a loop has that looks for the job at least that often."""
+    """Tell whether any of the processes has run within the last `seconds`.
+
+    A loop that looks for the job at least that often will have done so.
+    """
     clocks = SchedulerClocks()
 
     def has_stirred(pid: int, tid: int, thread: ThreadCounters) -> bool:
@@ -23,9 +26,15 @@ def stirs(processes: Sequence[Process], seconds: float) -> bool:
             return thread.stat.state not in "ZTt"
         if (clocks.asleep(pid, thread) or 0) > seconds:
             return False
-        # One that has only just started and waits for an event will stir when that comes.
-        call, is_new = call_of(pid, tid), uptime() - thread.stat.start / TICKS_PER_SECOND < seconds
+        # A thread that has only just started and waits for an event will not stir before that event comes.
+        call = call_of(pid, tid)
+        is_new = uptime() - thread.stat.start / TICKS_PER_SECOND < seconds
         return not is_new or call is None or call.timed
 
-    threads = ((each.pid, *pair) for each in processes for pair in sampling.counters_of(each.pid).threads.items())
-    return len(processes) > _MOST_PROCESSES or any(has_stirred(*thread) for thread in threads)
+    if len(processes) > _MOST_PROCESSES:
+        return True
+    return any(
+        has_stirred(process.pid, tid, thread)
+        for process in processes
+        for tid, thread in sampling.counters_of(process.pid).threads.items()
+    )

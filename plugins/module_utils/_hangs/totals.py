@@ -8,6 +8,7 @@ import os
 import re
 import time
 import zlib
+from collections.abc import Iterable
 
 from .._linux import procfs, traffic
 from .._linux.clock import uptime
@@ -20,46 +21,53 @@ from .unused import MainThread, Totals
 from .watch import JobWatch, Watched
 
 _LARGEST_STACK = 8 << 20
-_STACK_READINGS, _SECONDS_BETWEEN_READINGS = 8, 0.003  # a small loop has few states, so two may agree by chance
+_STACK_READINGS = 8  # a small loop has few states, so two readings may agree by chance
+_SECONDS_BETWEEN_READINGS = 0.003
 
 
 def read(watch: JobWatch) -> Totals | None:
     """Return the job's totals, or None if one of its processes could not be read."""
-    owners = sorted(watch.job.owners, key=lambda owner: owner.key)
-    kin, watched = watch.kin, watch.watched
     if not watch.is_whole:
         return None
-    mains = [_main_thread(owner, watched[owner.pid]) for owner in owners]
-    stats = {pid: stat for pid in watched if (stat := procfs.parse_stat(procfs.read(f"/proc/{pid}/stat")))}
-    own_ticks = sum(stats[owner.pid].cpu_ticks for owner in owners if owner.pid in stats)
+    owners = sorted(watch.job.owners, key=lambda owner: owner.key)
+    mains = [_main_thread(owner, watch.watched[owner.pid]) for owner in owners]
+    stats = _stats_of_all_threads(watch.watched)
+    owners_ticks = sum(stats[owner.pid].cpu_ticks for owner in owners if owner.pid in stats)
     all_ticks = sum(stat.cpu_ticks + stat.child_ticks for stat in stats.values())
+    counters = [watched.counters for watched in watch.watched.values()]
     totals = Totals(
         at=uptime(),
         sign={} if watch.job.cardless else channels.read(owners, watch.with_context),
         mains=mains,
-        wakes={str(tid): thread.wakes for one in watched.values() for tid, thread in one.counters.threads.items()},
+        wakes={str(tid): thread.wakes for counted in counters for tid, thread in counted.threads.items()},
         sockets={},
         computes=states.has_a_working_kernel(watch.signs),
         polls=watch.signs.in_collective,
         paused=states.is_paused(watch.signs),
         awaits_a_lock=states.polls_a_lock(watch.signs),
         children=[*sorted(stats), sum(stat.child_faults for stat in stats.values())],
-        has_a_monitor=any(map(_only_looks, kin)),
-        thread_cpu_seconds=own_ticks / TICKS_PER_SECOND - sum(main.cpu_seconds for main in mains),
-        helper_cpu_seconds=(all_ticks - own_ticks) / TICKS_PER_SECOND,
+        has_a_monitor=any(map(_only_looks, watch.kin)),
+        thread_cpu_seconds=owners_ticks / TICKS_PER_SECOND - sum(main.cpu_seconds for main in mains),
+        helper_cpu_seconds=(all_ticks - owners_ticks) / TICKS_PER_SECOND,
         faults=sum(stat.faults for stat in stats.values()),
-        moved=sum(one.counters.moved for one in watched.values()),
-        checkpoint_bytes=sum(map(_checkpoint_bytes, kin)),
+        moved=sum(counted.moved for counted in counters),
+        checkpoint_bytes=sum(map(_checkpoint_bytes, watch.kin)),
     )
     return _with_network(totals, watch)
 
 
+def _stats_of_all_threads(pids: Iterable[int]) -> dict[int, procfs.Stat]:
+    """Return the stat of each process that is still there, with the sums of all its threads."""
+    return {pid: stat for pid in pids if (stat := procfs.parse_stat(procfs.read(f"/proc/{pid}/stat")))}
+
+
 def _with_network(totals: Totals, watch: JobWatch) -> Totals:
-    members = {pid: one.member for pid, one in watch.watched.items()}
+    """Return the totals with the job's connections, and with what shows whether it serves or asks a service."""
+    members = {pid: watched.member for pid, watched in watch.watched.items()}
     sockets = traffic.by_socket(watch.kin)
-    of_programs = {name for process in watch.kin if not members[process.pid].helper for name in process.sockets}
+    not_of_helpers = {name for process in watch.kin if not members[process.pid].helper for name in process.sockets}
     connections = traffic.connections(watch.job.first)
-    # A rank listens too, but for its peers.
+    # A rank listens too, but only for the other ranks.
     may_serve = any(
         states.serves(members[owner.pid]) or (owner.ports and owner.rank is None) for owner in watch.job.owners
     )
@@ -67,11 +75,11 @@ def _with_network(totals: Totals, watch: JobWatch) -> Totals:
         sockets={name: sum(both_ways) for name, both_ways in sockets.items()},
         askers=[
             str(tid)
-            for one in watch.watched.values()
-            for tid, thread in zip(one.counters.threads, one.member.threads)
-            if states.may_ask_a_service(one.member, thread)
+            for watched in watch.watched.values()
+            for tid, thread in zip(watched.counters.threads, watched.member.threads)
+            if states.may_ask_a_service(watched.member, thread)
         ],
-        services=sorted(traffic.outgoing(watch.job.first, sockets.keys()) & of_programs),
+        services=sorted(traffic.outgoing(watch.job.first, sockets.keys()) & not_of_helpers),
         opened=connections.opened,
         accepted=connections.accepted if may_serve else None,
     )
@@ -97,8 +105,11 @@ def _main_thread(owner: Process, watched: Watched) -> MainThread:
 
 
 def _spin_mark(owner: Process, *, has_kernel: bool) -> int | None:
-    """Return a checksum of the native stack, if that stands still. An evaluation on the CPU has a spin's totals."""
-    if has_kernel:  # it waits for the card, and its kernel decides
+    """Return a checksum of the main thread's native stack if that stands still, and else None.
+
+    The totals alone cannot tell a spin from an evaluation on the CPU.
+    """
+    if has_kernel:  # the thread waits for the card, so its kernel decides
         return 0
     stack = re.search(rb"^(\w+)-(\w+) .* \[stack\]$", procfs.read(f"/proc/{owner.pid}/maps"), re.MULTILINE)
     if stack is None or (size := int(stack[2], 16) - int(stack[1], 16)) > _LARGEST_STACK:

@@ -14,10 +14,14 @@ from .nccl import QUESTIONS
 _SPINNING_SHARE = 0.9
 _WAKE_CPU_SECONDS = 0.002  # to wake, find nothing to do, and wait again
 _WAKES_FOR_A_FREEZE = 2
-_SECONDS_BETWEEN_FREEZES = 60  # replication's shortest schedule
-# In a second, what threads that log, tick or serve metrics stay below.
-_CHORE_BYTES, _CHORE_FAULTS, _CHORE_CPU_SECONDS = 16 << 10, 64, 0.05
-_FOR_A_MONITOR = 16  # times those bytes and faults. Beside an H200, nvidia-smi took 27 kB and 243 faults for each table
+_SECONDS_BETWEEN_FREEZES = 60  # the shortest schedule of Proxmox's replication
+# Threads that log, tick or serve metrics stay below these figures in a second.
+_CHORE_BYTES = 16 << 10
+_CHORE_FAULTS = 64
+_CHORE_CPU_SECONDS = 0.05
+# A job with a monitor may have this many times those bytes and faults. Beside an H200, nvidia-smi took 27 kB and 243
+# faults for each table.
+_FOR_A_MONITOR = 16
 _MAIN_FAULTS = 8  # in a second; the kernel's NUMA balancing makes some in any thread that runs
 
 
@@ -39,16 +43,16 @@ class Totals(NamedTuple):
     """All that one look reads of a job's past."""
 
     at: float  # seconds since the boot
-    sign: Mapping[str, int] | None  # changes with all work that it sends to a card; None if it cannot be read
+    sign: Mapping[str, int] | None  # changes with all work that the job sends to a card; None if unreadable
     mains: Sequence[MainThread]
     wakes: Mapping[str, int]  # of each thread, by id
     sockets: Mapping[str, int]  # the bytes of each connection
-    computes: bool | None = False  # a kernel of its own is at work; None if the driver does not say
+    computes: bool | None = False  # a kernel of the job is at work; None if the driver does not say
     polls: bool = False  # its only kernels are proven to wait for another rank
     paused: bool = False
-    awaits_a_lock: bool = False  # that somebody else has
+    awaits_a_lock: bool = False  # it waits for a file lock that somebody else has
     askers: Sequence[str] = ()  # the threads that may be asking a service
-    services: Sequence[str] = ()  # the connections on which they may do so
+    services: Sequence[str] = ()  # the connections on which those threads may be asking
     opened: int = 0  # connections that its container has made
     accepted: int | None = None  # connections to its container, if it may be a server
     children: Sequence[int] = ()  # changes when one of its processes comes or goes
@@ -105,12 +109,13 @@ def _unused_seconds(note: Note, now: Totals) -> float | None:
 
 
 def _has_worked(before: Totals, now: Totals) -> bool:
+    """Tell whether the job has done any work off its cards between two looks."""
     seconds = now.at - before.at
     freezes = _wakes_by_freezes(before, now)
     mains = list(zip(before.mains, now.mains))
     if any(_main_has_worked(old, new, seconds, freezes) for old, new in mains):
         return True
-    # Beside a main thread that never woke, a port serves metrics. Else it may be what the job is for.
+    # If no main thread has woken, a port only serves metrics. Otherwise serving may be what the job is for.
     serves = now.accepted is not None and any(new.wakes - old.wakes > freezes for old, new in mains)
     traffic = sum(total - before.sockets.get(name, 0) for name, total in now.sockets.items())
     if serves and (now.accepted != before.accepted or traffic):
@@ -120,6 +125,7 @@ def _has_worked(before: Totals, now: Totals) -> bool:
 
 
 def _main_has_worked(before: MainThread, now: MainThread, seconds: float, freezes: int) -> bool:
+    """Tell whether a main thread has done more than spin, tick, or wake for the `freezes` of snapshots."""
     if now.moved != before.moved or now.faults - before.faults > _MAIN_FAULTS * (1 + seconds):
         return True
     if before.runs and now.runs:
@@ -134,9 +140,9 @@ def _main_has_worked(before: MainThread, now: MainThread, seconds: float, freeze
 def _has_asked_a_service(before: Totals, now: Totals, freezes: int) -> bool:
     """Tell whether a thread of unknown purpose has woken while a connection was used.
 
-    Nothing shows whose a closed connection was, so any that the container has made may have been the job's.
+    Nothing shows who owned a closed connection, so any connection that the container has made may have been the job's.
     """
-    by_this_look = QUESTIONS if now.polls else 0  # it may have asked NCCL
+    by_this_look = QUESTIONS if now.polls else 0  # this look may itself have asked NCCL
     connected = now.opened - before.opened > by_this_look
     talked = any(now.sockets[name] != before.sockets.get(name) for name in now.services)
     # A spinning main thread has a rule of its own. Every few seconds it sleeps for an instant, and asks nobody.
@@ -146,8 +152,11 @@ def _has_asked_a_service(before: Totals, now: Totals, freezes: int) -> bool:
 
 
 def _exceeds_chores(before: Totals, now: Totals, traffic: int) -> bool:
-    """Tell whether the rest of the job has done more than chores. A total that has fallen as far is a doubt."""
-    may_monitor = now.has_a_monitor or now.children != before.children  # a loop may start one again and again
+    """Tell whether the rest of the job has done more than chores.
+
+    A total that has fallen by as much is a doubt, and so counts as work too.
+    """
+    may_monitor = now.has_a_monitor or now.children != before.children  # a loop may start a monitor again and again
     allowance = _FOR_A_MONITOR if may_monitor else 1
     gains = [
         (now.moved - before.moved + traffic, _CHORE_BYTES * allowance),

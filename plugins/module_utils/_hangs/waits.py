@@ -40,8 +40,11 @@ _CALLS = {
     },
 }
 _KINDS = {number: kind for kind, numbers in _CALLS.get(os.uname().machine, {}).items() for number in numbers}
-_FUTEX_PRIVATE, _FUTEX_COMMAND, _FUTEX_WAITS = 128, 127, (0, 9)
+_FUTEX_PRIVATE = 128
+_FUTEX_COMMAND = 127
+_FUTEX_WAITS = (0, 9)
 _POLLS = ("poll", "ppoll", "select", "epoll")
+_TIMEOUT_POINTERS = {"ppoll": 2, "futex": 3, "select": 4}  # the argument that points to a call's time limit, or is NULL
 _MOST_DESCRIPTORS = 4096
 _WORST_FIRST = (
     wait_kinds.UNKNOWN,
@@ -62,15 +65,17 @@ class Syscall(NamedTuple):
 
     @property
     def timed(self) -> bool:
-        """Whether it ends by itself. A socket's own time limit does not show."""
-        if self.kind in _POLLS:
-            limit = self.arguments[{"select": 4, "epoll": 3}.get(self.kind, 2)]
-            return not limit >> 31 & 1 if self.kind in ("poll", "epoll") else bool(limit)
-        return bool(self.arguments[3]) if self.kind == "futex" else self.kind in ("sleep", None)
+        """Whether the call ends by itself after a time. A socket's own time limit does not show here."""
+        if self.kind in ("poll", "epoll"):
+            milliseconds = self.arguments[2 if self.kind == "poll" else 3]
+            return not milliseconds >> 31 & 1  # a negative int means no limit
+        if self.kind in _TIMEOUT_POINTERS:
+            return bool(self.arguments[_TIMEOUT_POINTERS[self.kind]])
+        return self.kind in ("sleep", None)
 
 
 def call_of(pid: int, tid: int) -> Syscall | None:
-    """Return None if it runs, or may not be read."""
+    """Return the system call in which a thread sleeps, or None if the thread runs or we may not read it."""
     words = procfs.text(f"/proc/{pid}/task/{tid}/syscall").split()
     if not words[2:]:
         return None
@@ -81,20 +86,25 @@ def call_of(pid: int, tid: int) -> Syscall | None:
 
 
 def reads_a_terminal(process: Process) -> bool:
-    """Tell whether its main thread waits for a person to type."""
+    """Tell whether the process's main thread waits for a person to type."""
     call = call_of(process.pid, process.pid) if process.at_a_terminal else None
     return call is not None and any(map(is_terminal, _awaited(process, call) or ()))
 
 
 class Waits:
-    """For one job. Whatever another process could end is no wait for the job itself."""
+    """Tells what the threads of one job wait for.
+
+    A wait that a process outside the job could end never counts as a wait for the job itself.
+    """
 
     def __init__(self, job: Iterable[Process], others: Iterable[Process]) -> None:
-        self._job, self._others = list(job), list(others)
+        self._job = list(job)
+        self._others = list(others)
         self._sockets = {socket for process in self._job for socket in process.sockets}
         self._tables: dict[str, Mapping[str, str]] = {}
 
     def of(self, process: Process, call: Syscall) -> str:
+        """Return the kind of wait, from wait_kinds, of a thread of the process that sleeps in this call."""
         if call.kind == "futex":
             return self._on_futex(process, *call.arguments[:2], timed=call.timed)
         if call.kind in ("descriptor", *_POLLS):
@@ -109,18 +119,25 @@ class Waits:
     def _on_futex(self, process: Process, address: int, operation: int, *, timed: bool) -> str:
         if operation & _FUTEX_COMMAND not in _FUTEX_WAITS:
             return wait_kinds.UNKNOWN
-        if not operation & _FUTEX_PRIVATE:
-            pattern = r"^(\w+)-(\w+) ...s \S+ (\S+ \d+ ).*$"
-            for found in re.finditer(pattern, procfs.text(f"/proc/{process.thread}/maps"), re.MULTILINE):
-                if int(found[1], 16) <= address < int(found[2], 16):
-                    named = not found.group().endswith("(deleted)")
-                    if named or found[3] in self._shared_by_others:
-                        return wait_kinds.OUTSIDE
+        if not operation & _FUTEX_PRIVATE and self._is_open_to_others(process, address):
+            return wait_kinds.OUTSIDE
         return wait_kinds.TIMER if timed else wait_kinds.ITSELF
 
+    def _is_open_to_others(self, process: Process, address: int) -> bool:
+        """Tell whether the address is in shared memory that has a name, or that a process outside the job has too."""
+        maps = procfs.text(f"/proc/{process.thread}/maps")
+        for mapping in re.finditer(r"^(\w+)-(\w+) ...s \S+ (\S+ \d+ ).*$", maps, re.MULTILINE):
+            start, end, file = mapping.groups()
+            is_named = not mapping.group().endswith("(deleted)")
+            if int(start, 16) <= address < int(end, 16) and (is_named or file in self._shared_by_others):
+                return True
+        return False
+
     def _on_descriptors(self, process: Process, targets: list[str] | None, *, timed: bool) -> str:
+        if targets is None:
+            return wait_kinds.UNKNOWN
         if not targets:
-            return wait_kinds.UNKNOWN if targets is None else wait_kinds.TIMER if timed else wait_kinds.OUTSIDE
+            return wait_kinds.TIMER if timed else wait_kinds.OUTSIDE
         worst = min((self._on(process, target) for target in targets), key=_WORST_FIRST.index)
         return wait_kinds.POLLS if worst == wait_kinds.ITSELF and timed else worst
 
@@ -137,16 +154,20 @@ class Waits:
     def _connections(self, tid: int) -> dict[str, str]:
         """Return what a wait on each socket means. A connection with both ends in the job is the job's own."""
         table = sockets.table(tid)
-        ours = {(each.near, each.far) for each in table if each.name in self._sockets}
+        job_ends = {(socket.near, socket.far) for socket in table if socket.name in self._sockets}
         connected = {
-            each.name: wait_kinds.ITSELF if (each.far, each.near) in ours else wait_kinds.PEER for each in table
+            socket.name: wait_kinds.ITSELF if (socket.far, socket.near) in job_ends else wait_kinds.PEER
+            for socket in table
         }
-        listening = {each.name for each in table if each.listens} | sockets.local_listeners(tid)
+        listening = {socket.name for socket in table if socket.listens} | sockets.local_listeners(tid)
         return {**connected, **dict.fromkeys(listening, wait_kinds.CLIENTS)}
 
     @cached_property
     def _own_pipes(self) -> set[str]:
-        """Those of which the job has both ends, and nobody else any. A feeder need not be in sight."""
+        """The pipes that only this job can write to or read from.
+
+        A pipe counts only if the job holds both ends, because a writer outside the container is invisible to us.
+        """
         ends: dict[str, set[int]] = {}
         for process in self._job:
             for number, target in procfs.descriptors(process.thread).items():
@@ -158,7 +179,8 @@ class Waits:
 
     @cached_property
     def _shared_by_others(self) -> set[str]:
-        maps = (procfs.text(f"/proc/{each.thread}/maps") for each in self._others if not each.unreadable)
+        """The device and inode of each file that a process outside the job has mapped as shared memory."""
+        maps = (procfs.text(f"/proc/{other.thread}/maps") for other in self._others if not other.unreadable)
         return {file for text in maps for file in re.findall(r"^\S+ ...s \S+ (\S+ \d+ )", text, re.MULTILINE)}
 
 
@@ -171,16 +193,27 @@ def _awaited(process: Process, call: Syscall) -> list[str] | None:
 
 
 def _watched(tid: int, kind: str, arguments: tuple[int, ...]) -> list[int] | None:
-    """The descriptors of a poll, a select or an epoll."""
+    """Return the descriptors that a poll, a select or an epoll waits on, or None if they cannot be read."""
     if kind == "epoll":
         return [int(number) for number in re.findall(r"tfd: +(\d+)", procfs.text(f"/proc/{tid}/fdinfo/{arguments[0]}"))]
     count = arguments[0 if kind == "select" else 1] & 0xFFFFFFFF
     if count > _MOST_DESCRIPTORS:
         return None
     with contextlib.suppress(OSError, OverflowError, struct.error), open(f"/proc/{tid}/mem", "rb", 0) as memory:
-        if kind != "select":
-            entries = os.pread(memory.fileno(), 8 * count, arguments[0]) if count else b""
-            return [number for number, _ in struct.iter_unpack("ii", entries) if number >= 0]
-        sets = [os.pread(memory.fileno(), -(-count // 8), at) for at in arguments[1:4] if at]
-        return [number for number in range(count) if any(int.from_bytes(each, "little") >> number & 1 for each in sets)]
+        if kind == "select":
+            return _read_select_sets(memory.fileno(), arguments[1:4], count)
+        return _read_poll_entries(memory.fileno(), arguments[0], count)
     return None
+
+
+def _read_poll_entries(memory: int, address: int, count: int) -> list[int]:
+    """Return the descriptors in an array of `count` pollfd structs in a process's memory."""
+    entries = os.pread(memory, 8 * count, address) if count else b""
+    return [number for number, _ in struct.iter_unpack("ii", entries) if number >= 0]
+
+
+def _read_select_sets(memory: int, addresses: Iterable[int], count: int) -> list[int]:
+    """Return the descriptors below `count` that are in any of the fd_sets at these addresses in a process's memory."""
+    masks = [os.pread(memory, -(-count // 8), address) for address in addresses if address]
+    bit_sets = [int.from_bytes(mask, "little") for mask in masks]
+    return [number for number in range(count) if any(bits >> number & 1 for bits in bit_sets)]

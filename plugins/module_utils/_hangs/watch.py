@@ -15,7 +15,7 @@ from .._linux.reading import read_each
 from .._model.cards import Card
 from .._model.jobs import Job
 from .._model.observation import Observation
-from .._model.processes import Process
+from .._model.processes import Process, ProcessTable
 from .._model.programs import SHELLS, is_pause
 from .._nvidia.nvml import Load, Nvml
 from .._saves import saving
@@ -40,22 +40,23 @@ Stacks = Mapping[int, Sequence[Stack]]
 
 
 class Baseline(NamedTuple):
-    """The start of a watch. One serves all of a node's containers."""
+    """The counters at the start of a watch. One baseline serves all of a node's containers."""
 
     time: float
     counters: Mapping[tuple[int, int], Counters]
 
     @classmethod
     def take(cls, seen: Observation, nvml: Nvml) -> Baseline:
-        holders = [user.process for user in seen.all_holders if user.live]
-        above = [each for holder in holders for each in seen.processes.ancestors(holder) if each.ppid > 1]
-        inner = [each for each in above if seen.processes.parent(each)]
-        kin = {each.pid: each for each in (*holders, *above, *seen.processes.below([*holders, *inner]))}
-        kin.update({each.pid: each for job in seen.jobs for each in job.processes})
-        nvml.start_counting({minor for user in seen.all_holders if user.live for minor in user.minors})
-        return cls(time.monotonic(), {each.key: sampling.counters_of(pid) for pid, each in kin.items()})
+        """Start a watch of the node's live holders, of their relatives, and of the jobs in the observation."""
+        live = [holder for holder in seen.all_holders if holder.live]
+        relatives = _with_relatives([holder.process for holder in live], seen.processes)
+        in_jobs = [process for job in seen.jobs for process in job.processes]
+        kin = {process.pid: process for process in (*relatives, *in_jobs)}
+        nvml.start_counting({minor for holder in live for minor in holder.minors})
+        return cls(time.monotonic(), {process.key: sampling.counters_of(pid) for pid, process in kin.items()})
 
     def serves(self, jobs: Sequence[Job]) -> bool:
+        """Tell whether this baseline is recent enough, and has the counters of the jobs' owners."""
         known = all(owner.key in self.counters for job in jobs for owner in job.owners)
         return known and time.monotonic() - self.time < _STALE_SECONDS
 
@@ -68,7 +69,10 @@ class Watched(NamedTuple):
 
 
 class JobWatch:
-    """`kin` are the job's processes with those descendants that count, and `found` their Python stacks."""
+    """What one job has done since the baseline.
+
+    `kin` are the job's processes with the descendants that count, and `python_stacks` has their stacks.
+    """
 
     def __init__(
         self,
@@ -77,18 +81,20 @@ class JobWatch:
         kin: Sequence[Process],
         baseline: Baseline,
         loads: Mapping[int, Load],
-        found: Stacks,
+        python_stacks: Stacks,
     ) -> None:
         self.job = job
         self.kin = kin
-        self._seen, self._baseline, self._stacks = seen, baseline, found
-        self._kin = {each.pid: each for each in kin}
+        self._seen = seen
+        self._baseline = baseline
+        self._stacks = python_stacks
+        self._kin = {process.pid: process for process in kin}
         cards = [] if job.cardless else seen.cards_of(job)
         self._cards = [(card, loads[card.minor]) for card in cards if card.minor in loads]
         listed = {pid for card, _ in self._cards for pid in card.clients}
         self.with_context = {owner.pid for owner in job.owners if owner.maps_uvm or owner.pid in listed}
-        insiders = {**self._kin, **{each.pid: each for each in job.launchers}}
-        self._waits = Waits(insiders.values(), (each for each in seen.members if each.pid not in insiders))
+        insiders = {**self._kin, **{process.pid: process for process in job.launchers}}
+        self._waits = Waits(insiders.values(), (process for process in seen.members if process.pid not in insiders))
         self._clocks = SchedulerClocks()
         self._main_calls: dict[int, Syscall | None] = {}
         self.watched = read_each(self._kin, lambda pid: self._member(self._kin[pid]))[0]
@@ -102,25 +108,28 @@ class JobWatch:
 
     @property
     def untimed_waits(self) -> tuple[int, ...]:
-        """The stack pointer of each owner's main thread, if all wait with no time limit."""
+        """The stack pointer of each owner's main thread if all of them wait with no time limit, and else nothing."""
         calls = [self._main_calls.get(owner.pid) for owner in self.job.owners]
         places = tuple(call.stack_pointer for call in calls if call and not call.timed)
         waits = {thread.wait for member in self.signs.members for thread in member.threads if thread.main}
         return places if len(places) == len(calls) and wait_kinds.DISK not in waits else ()
 
     def is_out_of_reach(self) -> bool:
-        """Tell whether it only waits for clients, has none, and listens where nobody would look: on a random port."""
-        names, mains = {name for each in self._kin.values() for name in each.sockets}, self._owners_main_threads()
-        own = [each for each in sockets.table(self.job.first.thread) if each.name in names]
-        hidden = all(each.listens and each.on_loopback and each.port >= _FIRST_RANDOM_PORT for each in own)
-        waits = all(main.listens or main.wait == wait_kinds.ITSELF for main in mains)
-        return bool(own) and hidden and waits and not any(each.listens_locally for each in self._kin.values())
+        """Tell whether the job only waits for clients, has none, and listens where nobody would look for it.
+
+        That is on a random port of the loopback.
+        """
+        names = {name for process in self._kin.values() for name in process.sockets}
+        tcp_sockets = [socket for socket in sockets.table(self.job.first.thread) if socket.name in names]
+        is_hidden = bool(tcp_sockets) and all(map(_listens_on_a_random_local_port, tcp_sockets))
+        only_waits = all(main.listens or main.wait == wait_kinds.ITSELF for main in self._owners_main_threads())
+        return is_hidden and only_waits and not any(process.listens_locally for process in self._kin.values())
 
     def _owners_main_threads(self) -> list[Thread]:
         return [thread for member in self.signs.members if member.holder for thread in member.threads if thread.main]
 
     def _signs(self) -> Signs:
-        ranks = [each.rank for each in self._kin.values() if each.rank and each.rank.of > 1]
+        ranks = [process.rank for process in self._kin.values() if process.rank and process.rank.of > 1]
         count = len({rank.number for rank in ranks}) or len(self.job.owners)
         missing = max((rank.of - count for rank in ranks), default=0)
         all_here = all(rank.all_here for rank in ranks)
@@ -136,13 +145,18 @@ class JobWatch:
         )
 
     def _is_in_collective(self) -> bool:
+        """Tell whether the job's kernels are proven, by its stacks or by NCCL, to wait in a collective."""
         busy = [load.gauge for _, load in self._cards if load.gauge.busy]
         if not busy or not all(map(states.may_poll, busy)):
             return False
+        return self._spins_in_torch_distributed() or bool(self._nccl_trouble.account)
+
+    def _spins_in_torch_distributed(self) -> bool:
+        """Tell whether some owner's main thread runs, and every such thread is in torch.distributed."""
         members = (self.watched[owner.pid].member for owner in self.job.owners if owner.pid in self.watched)
-        spinning = [each for member in members for each in member.threads if each.main and each.wait == wait_kinds.RUNS]
-        by_stacks = bool(spinning) and all(each.files and "/torch/distributed/" in each.files[1] for each in spinning)
-        return by_stacks or bool(self._nccl_trouble.account)
+        mains = (thread for member in members for thread in member.threads if thread.main)
+        spinning = [main for main in mains if main.wait == wait_kinds.RUNS]
+        return bool(spinning) and all(main.files and "/torch/distributed/" in main.files[1] for main in spinning)
 
     @cached_property
     def _nccl_trouble(self) -> nccl.Trouble:
@@ -157,16 +171,20 @@ class JobWatch:
         return bool(card.clients.keys() - self._kin.keys())
 
     def _member(self, process: Process) -> Watched:
-        # The calls first: a thread that moves in between then shows in its counters.
+        # We read the calls first, so that a thread which moves between the two reads shows in its counters.
         calls = {tid: call_of(process.pid, tid) for tid, _ in procfs.threads(process.pid)}
-        now, before = sampling.counters_of(process.pid), self._baseline.counters.get(process.key)
-        seconds, earlier = time.monotonic() - self._baseline.time, before or now
-        self._main_calls[process.pid], files = calls.get(process.pid), self._files(process, calls)
+        now = sampling.counters_of(process.pid)
+        before = self._baseline.counters.get(process.key)
+        seconds = time.monotonic() - self._baseline.time
+        earlier = before or now
+        self._main_calls[process.pid] = calls.get(process.pid)
+        files = self._files(process, calls)
         threads = []
         frozen = procfs.is_frozen(process.cgroup)
         for tid, counters in now.threads.items():
             thread = self._thread(process, tid, counters, calls.get(tid))._replace(files=files.get(tid))
-            thread = thread._replace(wait=wait_kinds.STOPPED) if frozen else thread
+            if frozen:
+                thread = thread._replace(wait=wait_kinds.STOPPED)
             threads.append(_with_gains(thread, counters, earlier.threads.get(tid), seconds))
         is_owner = any(owner.pid == process.pid for owner in self.job.owners)
         member = Member(
@@ -196,20 +214,25 @@ class JobWatch:
         )
 
     def _files(self, process: Process, calls: Mapping[int, Syscall | None]) -> dict[int, tuple[str, str]]:
-        """Return those of each thread. Before Python 3.11 py-spy has no id, but a stack lies below its pthread."""
+        """Return the outermost and the innermost Python file of each thread, by its id.
+
+        Before Python 3.11, py-spy gives no thread id. But a thread's stack lies just below its pthread, so we match the
+        two by address.
+        """
         if process.pid not in self._stacks:
             return {}
-        found = dict.fromkeys(calls, ("", ""))
+        files = dict.fromkeys(calls, ("", ""))
         for stack in self._stacks[process.pid]:
             below = {stack.address - call.stack_pointer: tid for tid, call in calls.items() if call}
             gap = min((gap for gap in below if 0 < gap < _DEEPEST_STACK), default=None)
             if stack.main:
-                found[process.pid] = stack.files
+                files[process.pid] = stack.files
             elif gap:
-                found[below[gap]] = stack.files
-            else:  # it was running: no thread can be told to be a native one
+                files[below[gap]] = stack.files
+            # This stack's thread was running, so we cannot tell which threads are native ones.
+            else:
                 return dict.fromkeys(calls, ("?", "?"))
-        return found
+        return files
 
     def _is_helper(self, process: Process) -> bool:
         waits_for_children = process.name in SHELLS and not all(map(is_pause, self._seen.processes.children(process)))
@@ -217,21 +240,34 @@ class JobWatch:
         return known or waits_for_children or launches_ranks(process, self._seen.processes)
 
     def _has_kernel(self, process: Process) -> bool | None:
+        """Tell whether the process has a kernel on any of the job's cards, or return None if that is not known."""
+        listed = [(card, load) for card, load in self._cards if process.pid in card.clients]
+        answers = [self._has_kernel_on(process, card, load) for card, load in listed or self._cards]
+        if True in answers:
+            return True
+        return None if None in answers or not answers else False
+
+    def _has_kernel_on(self, process: Process, card: Card, load: Load) -> bool | None:
         pid = process.pid
+        if load.gauge.busy == 0:
+            return False
+        if pid not in card.clients:
+            return None if pid in self.with_context or process.unreadable else False
+        is_the_jobs = list(card.clients) == [pid] or not (self._is_shared(card) or load.active)
+        if pid in card.mps_clients:  # the driver may charge a client's kernels to the server
+            return is_the_jobs or load.has_kernel(pid) or None
+        return is_the_jobs or load.has_kernel(pid)
 
-        def on(card: Card, load: Load) -> bool | None:
-            if load.gauge.busy == 0:
-                return False
-            if pid not in card.clients:
-                return None if pid in self.with_context or process.unreadable else False
-            is_the_jobs = list(card.clients) == [pid] or not (self._is_shared(card) or load.active)
-            if pid in card.mps_clients:  # the driver may charge its kernels to the server
-                return is_the_jobs or load.has_kernel(pid) or None
-            return is_the_jobs or load.has_kernel(pid)
 
-        listed = [(card, load) for card, load in self._cards if pid in card.clients]
-        answers = [on(card, load) for card, load in listed or self._cards]
-        return True if True in answers else None if None in answers or not answers else False
+def _with_relatives(holders: Sequence[Process], table: ProcessTable) -> list[Process]:
+    """Return the holders, their ancestors, and what descends from either, short of a container's init."""
+    ancestors = [parent for holder in holders for parent in table.ancestors(holder) if parent.ppid > 1]
+    below_init = [parent for parent in ancestors if table.parent(parent)]
+    return [*holders, *ancestors, *table.below([*holders, *below_init])]
+
+
+def _listens_on_a_random_local_port(socket: sockets.Socket) -> bool:
+    return socket.listens and socket.on_loopback and socket.port >= _FIRST_RANDOM_PORT
 
 
 def _with_gains(thread: Thread, now: ThreadCounters, before: ThreadCounters | None, seconds: float) -> Thread:
@@ -242,14 +278,15 @@ def _with_gains(thread: Thread, now: ThreadCounters, before: ThreadCounters | No
 
 
 def _log_silence(kin: Sequence[Process], members: Sequence[Process]) -> float | None:
-    outputs = {stream for each in kin for stream in each.streams[1:]}
-    writers = [*kin, *(each for each in members if each.name == "tee" and each.streams[0] in outputs)]
-    written = [(each, file) for each in writers for file in saving.files_being_written(each) if file.position]
+    """Return for how many seconds the job has written nothing to its log, or None if it has no log."""
+    outputs = {stream for process in kin for stream in process.streams[1:]}
+    writers = [*kin, *(process for process in members if process.name == "tee" and process.streams[0] in outputs)]
+    written = [(process, file) for process in writers for file in saving.files_being_written(process) if file.position]
     return _seconds_since_last_line(written)
 
 
 def _seconds_since_last_line(written: Sequence[tuple[Process, OpenFile]]) -> float | None:
-    logs = [file for each, file in written if file.descriptor in (1, 2) or each.name == "tee"]
+    logs = [file for writer, file in written if file.descriptor in (1, 2) or writer.name == "tee"]
     logs = logs or [file for _, file in written if file.path.endswith((".log", ".out"))]
     # The time of a change is known to the second.
     return max(0, int(time.time()) - max(file.modified for file in logs) - 1) if logs else None
