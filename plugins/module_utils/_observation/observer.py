@@ -47,12 +47,18 @@ class Observer:
     _grant: Grant
 
     def __init__(self, target: Target, sensors: Sensors, outcome: Outcome, *, by_contexts: bool = False) -> None:
-        """With `by_contexts`, a live job counts only on the cards on which it has settled."""
+        """Attach to the target, and find its cards.
+
+        With `by_contexts`, a live job counts only on the cards on which it has settled.
+        """
         self._by_contexts = by_contexts or sensors.by_contexts
         self.target = target
         self.tolerance_mib = sensors.options.tolerance_mib
-        self._nvml, self._scanner, self._wanted = sensors.nvml, sensors.scanner, sensors.options.gpus
-        self._outcome, self._sensors = outcome, sensors
+        self._nvml = sensors.nvml
+        self._scanner = sensors.scanner
+        self._wanted = sensors.options.gpus
+        self._outcome = outcome
+        self._sensors = sensors
         self._findings: dict[frozenset[tuple[int, int]], Findings] = {}
         self._findings_last = Deadline(0)
         target.attach()
@@ -63,7 +69,7 @@ class Observer:
         self._stored_claims: dict[str, Claim] = {}
         self._read_at = 0.0
         self._stranded: set[tuple[int, int]] = set()
-        self._standing: list[int] = []  # the memory that was last waited for in vain
+        self._stuck_mib: list[int] = []  # each card's unexplained MiB, when we last waited for them in vain
         self.learn_of_runs()
         self.keeping = Keeping(
             sensors.options.keep, sensors.options.only, target.vmid, sees_neighbours=not target.vantage.hides_node
@@ -71,7 +77,8 @@ class Observer:
         if any(item.kind == "user" for item in (*self.keeping.keep, *self.keeping.only)):
             self.keeping = replace(self.keeping, user_names=self._user_names)
             self.keeping.require_known_users()
-        self._looked = outcome.readings.first is not None  # by an earlier step, since when much may have changed
+        # An earlier step may have looked already, and much may have changed since then.
+        self._looked = outcome.readings.first is not None
         self._scan(everything=False)  # while the NVML child is still loading
         self._looked = False
         self._find_cards()
@@ -81,9 +88,10 @@ class Observer:
         return self._nvml.inventory()
 
     def observe(self, *, reread: bool = True, locked: bool = False) -> Observation:
-        """Without `reread`, only the processes are read again: NVML can block while memory is being released.
+        """Return a new observation of the target.
 
-        With `locked`, the caller has the claims' lock.
+        Without `reread`, only the processes are read again, because NVML can block while memory is being released. With
+        `locked`, the caller already has the claims' lock.
         """
         if self._looked:
             self._scan(everything=False)
@@ -101,9 +109,10 @@ class Observer:
         return seen
 
     def diagnosed(self, seen: Observation, cardless: Sequence[Job] = ()) -> Observation:
-        """Return it with each job's state and stacks. That costs nothing without a live job or a stack to read.
+        """Return the observation with each job's state and stacks.
 
-        The `cardless` jobs stand for members of runs. They are watched too, and `with_findings` has the result.
+        That costs nothing if there is no live job and no stack to read. The `cardless` jobs stand for members of runs.
+        They are watched too, and `with_findings` gives their result.
         """
         sensors = self._sensors
         jobs = [*self._worth_a_closer_look(seen), *cardless]
@@ -112,12 +121,9 @@ class Observer:
         if not jobs or (not self._findings_last.passed and all(job.key in self._findings for job in jobs)):
             return seen
         diagnosis = self.diagnosis(seen)
-        found = diagnosis.of(
-            jobs,
-            self._baseline_for(jobs, replace(seen, jobs=(*seen.jobs, *cardless))),
-            leaves_notes=sensors.leaves_notes,
-        )
-        self._findings = dict(zip((job.key for job in jobs), found))
+        baseline = self._baseline_for(jobs, replace(seen, jobs=(*seen.jobs, *cardless)))
+        findings = diagnosis.of(jobs, baseline, leaves_notes=sensors.leaves_notes)
+        self._findings = dict(zip((job.key for job in jobs), findings))
         self._findings_last = Deadline(_FRESH_FINDINGS_SECONDS)
         if diagnosis.problem:
             self._outcome.warn(f"a Python stack could not be read: {diagnosis.problem}")
@@ -127,14 +133,17 @@ class Observer:
         return self.latest
 
     def _worth_a_closer_look(self, seen: Observation) -> list[Job]:
+        """Return the live jobs, and at a first look the leftovers too if there are Python stacks to read."""
         sensors = self._sensors
-        python = any(each.process.python and not each.process.dying for job in seen.jobs for each in job.holders)
-        if python and sensors.stacks.stacks and not (sensors.py_spy or sensors.py_spy_is_on_offer):
+        has_python = any(
+            holder.process.python and not holder.process.dying for job in seen.jobs for holder in job.holders
+        )
+        if has_python and sensors.stacks.stacks and not (sensors.py_spy or sensors.py_spy_is_on_offer):
             self._outcome.warn(HOW_TO_GET_PY_SPY)
-        return [job for job in seen.jobs if job.live or (python and sensors.py_spy and not self._findings)]
+        return [job for job in seen.jobs if job.live or (has_python and sensors.py_spy and not self._findings)]
 
     def _baseline_for(self, jobs: Sequence[Job], seen: Observation) -> Baseline | None:
-        """Return the start of a watch. At a first look, that of the container before this one may serve."""
+        """Return the start of a watch. At a first look, the baseline of the previous container may serve."""
         sensors = self._sensors
         if not any(job.live for job in jobs):
             return None
@@ -143,14 +152,14 @@ class Observer:
         return sensors.baseline
 
     def _find_stranded(self) -> None:
-        """From here on, take the jobs that nobody can give work again for leftovers."""
+        """Mark the jobs that nobody can give work again, so that they count as leftovers from here on."""
         hung_after = self._sensors.options.hung_after
         if jobs := [job for job in self.latest.jobs if abandoned.is_stranded(job, hung_after)]:
             self._stranded |= {holder.process.key for job in jobs for holder in job.holders}
             self._build(reread=False)
 
     def with_everyone(self, seen: Observation) -> Observation:
-        """Return it with the details of each process in the container, where it had only those near a holder."""
+        """Return the observation with the details of every process in the container, not only those near a holder."""
         processes = self._relatives.described(seen.processes, everyone=True)
         return replace(seen, processes=processes, user_names=self._user_names)
 
@@ -173,28 +182,38 @@ class Observer:
         return seen
 
     def settled(self, seen: Observation, seconds: float) -> Observation:
-        """Memory can trail its holder. Wait a while if it stands, and for up to `seconds` while it falls."""
+        """Wait for memory that has no holder to go, and return the observation after that wait.
+
+        Memory can trail its holder. We wait a short while if it stands still, and up to `seconds` while it falls.
+        """
         unowned = seen.unowned(self.tolerance_mib)
-        if not unowned or (last := [seen.unexplained_mib(card) for card in seen.cards]) == self._standing:
+        if not unowned:
+            return seen
+        lowest = [seen.unexplained_mib(card) for card in seen.cards]
+        if lowest == self._stuck_mib:
             return seen
         patience = _FLOOR_SECONDS if all(card.may_be_idle for card in unowned) else _TRAILING_SECONDS
-        deadline, quiet, brief = Deadline(max(seconds, patience)), Deadline(patience), Deadline(_FLOOR_SECONDS + 0.5)
+        deadline = Deadline(max(seconds, patience))
+        quiet = Deadline(patience)
+        announcement = Deadline(_FLOOR_SECONDS + 0.5)
         for _ in deadline.polls(0.05):
             seen = self._build(reread=True)
             now = [seen.unexplained_mib(card) for card in seen.cards]
             if not seen.unowned(self.tolerance_mib) or quiet.passed:
                 break
-            if sum(now) < sum(last):
-                quiet, last = Deadline(patience), now
-            if brief.passed:
-                brief = Deadline(deadline.seconds)
+            if sum(now) < sum(lowest):
+                quiet = Deadline(patience)
+                lowest = now
+            if announcement.passed:
+                announcement = Deadline(deadline.seconds)
                 self._outcome.waiting(f"waiting up to {deadline.seconds:g} s for memory that has no holder any more")
-        self._standing = now
+        self._stuck_mib = now
         return self.observe()
 
     def narrow(self, minors: set[int]) -> Observation:
-        """From here on, only these cards are judged."""
-        self._chosen, self._grant = minors, self._grant._replace(missing=())
+        """Judge only these cards from here on, and return the latest observation narrowed to them."""
+        self._chosen = minors
+        self._grant = self._grant._replace(missing=())
         self.latest = self.latest.on(minors)
         return self.latest
 
@@ -216,13 +235,13 @@ class Observer:
         self._relatives = Relatives(self.target.vmid, self.target.id_map(), runs)
 
     def forget(self) -> None:
-        """After a wait."""
+        """Forget what was read of the target and of the processes, as is needed after a wait."""
         self.target.refresh()
         self._scanner.forget()
 
     def reattach(self) -> None:
-        """After a restart."""
-        self._standing = []
+        """Attach to the target's new boot after a restart, and find its cards again."""
+        self._stuck_mib = []
         self.target.refresh()
         self.target.attach()
         self.devices = self.target.devices()
@@ -240,12 +259,11 @@ class Observer:
         vmid = self.target.vmid
         if reread:
             self._read_cards()
-        scanned = {pid: each for pid, each in self._scanner.processes.items() if pid != self._nvml.pid}
+        scanned = {pid: process for pid, process in self._scanner.processes.items() if pid != self._nvml.pid}
         processes = self._relatives.described(scanned)
         holders_and_monitors = classify(processes, self._cards, vmid, self.tolerance_mib, self._stranded)
-        holders_and_monitors = (
-            by_contexts(holders_and_monitors, self._cards, processes) if self._by_contexts else holders_and_monitors
-        )
+        if self._by_contexts:
+            holders_and_monitors = by_contexts(holders_and_monitors, self._cards, processes)
         jobs = group(processes, holders_and_monitors, vmid, self.target.init)
         self.latest = Observation(
             vmid=vmid,
@@ -268,14 +286,18 @@ class Observer:
         return self.latest
 
     def _marked(self, job: Job, processes: ProcessTable) -> Job:
-        """Return the job with its mark. A kept job stays kept when a launcher that it shared becomes its own."""
-        job, kept = self.keeping.marked(job, processes), self._sensors.kept_so_far
+        """Return the job, marked by `keep` and `only`.
+
+        A job that was kept once stays kept, even when a launcher that it shared becomes its own.
+        """
+        job = self.keeping.marked(job, processes)
+        kept = self._sensors.kept_so_far
         if job.kept:
             kept.add(job.first.key)
         return replace(job, named=True) if job.first.key in kept else job
 
     def _as_predicted(self, seen: Observation) -> Observation:
-        """Return it without what, in check mode, the containers before this one would be rid of."""
+        """Return the observation without the processes that check mode would have ended in earlier containers."""
         gone = {
             pid for pid in self._sensors.would_end & seen.processes.keys() if seen.processes[pid].container != seen.vmid
         }
@@ -288,7 +310,10 @@ class Observer:
         self._claims = claims.standing(self._stored_claims, {card.uuid: card for card in self._cards}, self._read_at)
 
     def _store_ended_claims(self) -> None:
-        """Store which claims have ended, or one would stand again once the job that took its card has gone."""
+        """Store which claims have ended.
+
+        Otherwise a claim would stand again once the job that took its card has gone.
+        """
         with contextlib.suppress(OSError), claims.editing() as stored:  # a full /run must not stop a reset
             for uuid in [uuid for uuid, claim in self._stored_claims.items() if stored.get(uuid) == claim]:
                 del stored[uuid]
@@ -310,7 +335,7 @@ class Observer:
         unknown = [name for name in self._wanted if name not in names]
         if unknown:
             raise bad_input(
-                f"gpus: {listing(unknown)} is not among its GPUs ({listing((c.index for c in cards), 16)})",
+                f"gpus: {listing(unknown)} is not among its GPUs ({listing((card.index for card in cards), 16)})",
                 ["use the indexes or UUIDs that you see with ", playbook("gpu_status.yml", vmid=self.target.vmid)],
             )
         self._chosen = {names[name] for name in self._wanted} or set(self._grant.minors)

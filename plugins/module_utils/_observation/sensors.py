@@ -30,21 +30,23 @@ HOW_TO_GET_PY_SPY = (
 
 
 class Sensors:
-    """Each is made when it is first used."""
+    """The sensors of one node. NVML's child and py-spy's program are made when they are first used."""
 
     def __init__(self, request: Request, runs_of: Callable[[Target], Sequence[RunScope]]) -> None:
         self.runs_of = runs_of
-        self.options, self.stacks, self.check_mode = request.cards, request.stacks, request.check_mode
+        self.options = request.cards
+        self.stacks = request.stacks
+        self.check_mode = request.check_mode
         self.by_contexts = bool(request.checks.need_gpus)
         self.leaves_notes = not request.check_mode
         self.scanner = Scanner()
         self.baseline: Baseline | None = None
-        self.would_end: set[int] = set()  # in check mode, what the containers so far would be rid of
+        self.would_end: set[int] = set()  # in check mode, the pids that would have been ended in the containers so far
         self._kept: dict[tuple[tuple[Selector, ...], ...], set[tuple[int, int]]] = {}  # by `keep` and `only`
 
     @property
     def kept_so_far(self) -> set[tuple[int, int]]:
-        """The first holders of the jobs that `keep` and `only` have kept in this run."""
+        """The keys of the first holders of the jobs that `keep` and `only` have kept since this module began."""
         return self._kept.setdefault((self.options.keep, self.options.only), set())
 
     @property
@@ -55,7 +57,8 @@ class Sensors:
         """Raise PySpyWanted if there are stacks to read. py-spy is large, so the controller sends it only then."""
         if not self.py_spy_is_on_offer:
             return
-        self.nvml  # noqa: B018 (its child loads the library during the scan)
+        # Reading the property starts NVML's child, which then loads the library during the scan.
+        self.nvml  # noqa: B018
         self.scanner.scan_all()
         processes = self.scanner.processes
         readable = {pid for pid, process in processes.items() if process.container in vmids and _has_stacks(process)}
@@ -70,7 +73,7 @@ class Sensors:
             raise PySpyWanted
 
     def _cards(self) -> Sequence[Card]:
-        """Return the node's cards, or none if NVML fails. The observer reports that."""
+        """Return the node's cards, or none if NVML fails. The observer reports that failure later."""
         try:
             return self.nvml.read(self.nvml.inventory().minors)
         except Refusal:
@@ -78,15 +81,15 @@ class Sensors:
 
     @cached_property
     def py_spy(self) -> bytes:
-        """py-spy's program, or nothing."""
+        """The bytes of py-spy's program, or no bytes if stacks are switched off or there is no py-spy."""
         if not self.stacks.stacks:
             return b""
         if self.stacks.sent_py_spy:
             return zlib.decompress(base64.b64decode(self.stacks.sent_py_spy))
         folder, name = os.path.split(self.stacks.py_spy or "py-spy")
         path = find_program(name, [folder])
-        found = procfs.read(path) if path else b""
-        return found if found.startswith(b"\x7fELF") else b""
+        program = procfs.read(path) if path else b""
+        return program if program.startswith(b"\x7fELF") else b""
 
     @cached_property
     def nvml(self) -> Nvml:
