@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Cheap signs that an entry is broken. Nothing is unpickled, imported or loaded: it is the container's code."""
+"""Cheap signs that a cache entry is broken.
+
+Nothing is unpickled, imported or loaded, because an entry is the container's code.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,8 @@ from collections.abc import Collection
 
 _ELF_HEADER_BYTES = 64
 _MAX_JSON_BYTES = 1 << 22
-_PICKLE_START, _PICKLE_END = b"\x80", b"."
+_PICKLE_START = b"\x80"
+_PICKLE_END = b"."
 _ELF = (".so", ".cubin", ".o")
 _JSON = (".json", ".best_config")
 _NEVER_EMPTY = (*_ELF, *_JSON, ".py", ".cpp", ".h", ".gch", ".pch", ".ptx", ".pkl")
@@ -27,7 +31,7 @@ def is_checked(name: str) -> bool:
 
 
 def damage_in(name: str, descriptor: int, size: int) -> str:
-    """What is wrong with the open file; nothing if it looks whole."""
+    """Return what is wrong with the open file, or an empty text if it looks whole."""
     head = os.pread(descriptor, _ELF_HEADER_BYTES, 0)
     if not head.strip(b"\0"):
         return "is filled with zeros" if head else "is empty"
@@ -44,16 +48,21 @@ def damage_in(name: str, descriptor: int, size: int) -> str:
 
 
 def is_dead_lock(mode: int, names: Collection[str]) -> bool:
-    """Of a build that nobody works on. Up to 2.13, torch waits for this file to go, and makes it executable.
+    """Tell whether the lock of a build that nobody works on would block the next load.
 
-    From 2.14 on, a plain one stays after every build and does no harm.
+    Up to 2.13, torch makes its lock file executable, and waits for that file to go. From 2.14 on, a plain lock file
+    stays after every build and does no harm.
     """
     finished = ".ninja_log" in names and any(name.endswith(".so") for name in names)
     return bool(mode & stat.S_IXUSR) or not finished
 
 
 def missing_binary(group: str, names: Collection[str]) -> str:
-    """Triton up to 3.6 trusts an entry that has its group and its metadata. Any other lack makes it compile anew."""
+    """Return the problem of a Triton entry that lacks its compiled kernel, or else an empty text.
+
+    Triton up to 3.6 trusts an entry that has its group file and its metadata. If anything else is missing, it compiles
+    the kernel anew.
+    """
     kernel = group.removeprefix("__grp__").removesuffix(".json")
     trusted = f"{kernel}.json" in names
     has_binary = any(name.endswith((".cubin", ".hsaco", ".so")) for name in names)

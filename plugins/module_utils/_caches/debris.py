@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""What dead jobs leave in /dev/shm. Runs inside the container's namespaces."""
+"""What dead jobs leave in /dev/shm. This runs inside the container's namespaces."""
 
 from __future__ import annotations
 
@@ -15,6 +15,10 @@ from .walk import Tally
 
 
 def sweep(held: Collection[tuple[int, int]], living: Collection[int], min_age: float, *, pretend: bool) -> Tally:
+    """Delete the segments that dead jobs have left, or with `pretend` only count them.
+
+    `held` has the device and inode of each segment that is in use, and `living` the container's own pids.
+    """
     tally = Tally()
     directory = open_directory("/dev/shm")
     with os.scandir(directory) as entries:
@@ -29,7 +33,8 @@ def sweep(held: Collection[tuple[int, int]], living: Collection[int], min_age: f
                     tally.leave(entry.name, "in use")
                 elif _creator(entry.name) in living:
                     tally.leave(entry.name, "its creator lives")
-                elif time.time() - status.st_mtime < min_age:  # on its way between processes, it has no holder
+                # A segment on its way from one process to another has no holder.
+                elif time.time() - status.st_mtime < min_age:
                     tally.leave(entry.name, "too young")
                 else:
                     if not pretend:
@@ -40,9 +45,12 @@ def sweep(held: Collection[tuple[int, int]], living: Collection[int], min_age: f
 
 
 def _creator(name: str) -> int | None:
-    """The container's pid that a segment is named after."""
-    match = re.match(r"torch_([0-9]+)_|cuda\.shm\.[0-9a-f]+\.([0-9a-f]+)\.", name)
-    return None if match is None else int(match[1]) if match[1] else int(match[2], 16)
+    """Return the pid, as the container sees it, that a segment is named after, or None."""
+    if torch := re.match(r"torch_([0-9]+)_", name):
+        return int(torch[1])
+    if cuda := re.match(r"cuda\.shm\.[0-9a-f]+\.([0-9a-f]+)\.", name):
+        return int(cuda[1], 16)
+    return None
 
 
 # What dead jobs leave behind. Everything else is somebody's data.

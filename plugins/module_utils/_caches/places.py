@@ -29,10 +29,13 @@ class CachePlace(NamedTuple):
     kind: str
     path: str
     chosen: bool = False  # somebody named this very path, so it may be a link
-    uid: int = 0  # whose word it is
+    uid: int = 0  # the user who has pointed us to this path
 
     def encoded(self) -> str:
-        """For the way through the controller, which carries only Unicode and must not meet a template."""
+        """Return the place as a text for its way through the controller.
+
+        The controller carries only Unicode, and must never meet a template in a container's path.
+        """
         return f"{self.kind}:{self.chosen:d}:{self.uid}:{quote(os.fsencode(self.path))}"
 
     @classmethod
@@ -42,10 +45,12 @@ class CachePlace(NamedTuple):
 
     @property
     def dedicated(self) -> bool:
+        """Whether the path has a name that only this kind of cache gets."""
         return bool(re.fullmatch(_DEFAULT_NAMES.get(self.kind, ""), self.path, re.DOTALL))
 
 
 def defaults(homes: Iterable[tuple[int, str]]) -> Iterator[CachePlace]:
+    """Yield the places where caches are by default. `homes` has each user's uid and home directory."""
     for directory in ("/tmp", "/var/tmp", "/usr/tmp"):
         yield CachePlace(TEMPORARY, directory)
     for uid, home in homes:
@@ -53,45 +58,62 @@ def defaults(homes: Iterable[tuple[int, str]]) -> Iterator[CachePlace]:
 
 
 def given(path: str) -> list[CachePlace]:
-    path = posixpath.normpath(path).removesuffix("/torch_compile_cache") or "/"  # that name is vLLM's only proof
+    """Return the places that a path from the option `paths` may stand for."""
+    # The name torch_compile_cache is the only proof of vLLM's cache, so the root must be its parent.
+    path = posixpath.normpath(path).removesuffix("/torch_compile_cache") or "/"
     named = [CachePlace(kind, path, chosen=True) for kind in _DEFAULT_NAMES if CachePlace(kind, path).dedicated]
     return [*(named or [CachePlace(GIVEN, path, chosen=True)]), CachePlace(TEMPORARY, path)]
 
 
 def of_environment(variables: Mapping[str, str], cwd: str) -> list[CachePlace]:
-    """The caches that a process with this environment uses."""
-    home = variables.get("HOME", "")
-    found = list(_under_home(home, variables.get("XDG_CACHE_HOME") or f"{home}/.cache")) if home else []
-    temporary = next((variables[name] for name in ("TMPDIR", "TEMP", "TMP") if variables.get(name)), "/tmp")
-    found.append(CachePlace(TEMPORARY, temporary))
-    user = next((variables[name] for name in ("LOGNAME", "USER", "LNAME", "USERNAME") if variables.get(name)), "")
-    if user:
-        found.append(CachePlace("inductor", f"{temporary}/torchinductor_{re.sub(r'[/:*?<>|]', '_', user)}"))
-    if "TORCHINDUCTOR_CACHE_DIR" in variables:  # empty means the working directory
-        found.append(CachePlace("inductor", variables["TORCHINDUCTOR_CACHE_DIR"], chosen=True))
-    if variables.get("TRITON_HOME"):
-        found.append(CachePlace("triton", f"{variables['TRITON_HOME']}/.triton/cache"))
-    named = {"TRITON_CACHE_DIR": "triton", "TORCH_EXTENSIONS_DIR": "extensions", "CUDA_CACHE_PATH": "cuda"}
-    found += [CachePlace(kind, variables[name], chosen=True) for name, kind in named.items() if variables.get(name)]
-    if variables.get("VLLM_CACHE_ROOT"):
-        root = variables["VLLM_CACHE_ROOT"]
-        found.append(CachePlace("vllm", home + root[1:] if root.startswith("~") else root, chosen=True))
-    if variables.get("FLASHINFER_WORKSPACE_BASE"):
-        found.append(CachePlace("flashinfer", f"{variables['FLASHINFER_WORKSPACE_BASE']}/.cache/flashinfer"))
-    return _absolute(found, cwd)
+    """Return the places of the caches that a process with this environment and working directory uses."""
+    return _absolute([*_implied_by(variables), *_named_by(variables)], cwd)
+
+
+def _implied_by(variables: Mapping[str, str]) -> Iterator[CachePlace]:
+    """Yield the default places that follow from a process's home, temporary directory and user name."""
+    if home := variables.get("HOME"):
+        yield from _under_home(home, variables.get("XDG_CACHE_HOME") or f"{home}/.cache")
+    temporary = _first_set(variables, "TMPDIR", "TEMP", "TMP") or "/tmp"
+    yield CachePlace(TEMPORARY, temporary)
+    if user := _first_set(variables, "LOGNAME", "USER", "LNAME", "USERNAME"):
+        yield CachePlace("inductor", f"{temporary}/torchinductor_{re.sub(r'[/:*?<>|]', '_', user)}")
+
+
+def _named_by(variables: Mapping[str, str]) -> Iterator[CachePlace]:
+    """Yield the places to which the tools' own variables point."""
+    if "TORCHINDUCTOR_CACHE_DIR" in variables:  # an empty value means the working directory
+        yield CachePlace("inductor", variables["TORCHINDUCTOR_CACHE_DIR"], chosen=True)
+    if triton_home := variables.get("TRITON_HOME"):
+        yield CachePlace("triton", f"{triton_home}/.triton/cache")
+    kinds = {"TRITON_CACHE_DIR": "triton", "TORCH_EXTENSIONS_DIR": "extensions", "CUDA_CACHE_PATH": "cuda"}
+    for name, kind in kinds.items():
+        if path := variables.get(name):
+            yield CachePlace(kind, path, chosen=True)
+    if root := variables.get("VLLM_CACHE_ROOT"):
+        yield CachePlace("vllm", variables.get("HOME", "") + root[1:] if root.startswith("~") else root, chosen=True)
+    if workspace := variables.get("FLASHINFER_WORKSPACE_BASE"):
+        yield CachePlace("flashinfer", f"{workspace}/.cache/flashinfer")
+
+
+def _first_set(variables: Mapping[str, str], *names: str) -> str:
+    return next((variables[name] for name in names if variables.get(name)), "")
 
 
 def of_commands(commands: Iterable[Sequence[str]], cwd: str) -> list[CachePlace]:
-    """vLLM's `cache_dir`, as in `--compilation-config '{"cache_dir": "/x"}'` or `-O.cache_dir=/x`."""
+    """Return the places that vLLM's `cache_dir` names on these command lines.
+
+    It is written as in `--compilation-config '{"cache_dir": "/x"}'` or `-O.cache_dir=/x`.
+    """
     pattern = (
         r"""(?:^| )(?:-O|-cc|--compilation[-_]config)(?:\.cache_dir[= ](\S+)|[= ].*?cache_dir["']: *["']([^"']+))"""
     )
-    matches = filter(None, (re.search(pattern, " ".join(argv)) for argv in commands))
-    return _absolute([CachePlace("vllm", match[1] or match[2], chosen=True) for match in matches], cwd)
+    matches = (re.search(pattern, " ".join(argv)) for argv in commands)
+    return _absolute([CachePlace("vllm", match[1] or match[2], chosen=True) for match in matches if match], cwd)
 
 
-def _absolute(found: Iterable[CachePlace], cwd: str) -> list[CachePlace]:
-    absolute = (place._replace(path=posixpath.normpath(posixpath.join(cwd, place.path))) for place in found)
+def _absolute(places: Iterable[CachePlace], cwd: str) -> list[CachePlace]:
+    absolute = (place._replace(path=posixpath.normpath(posixpath.join(cwd, place.path))) for place in places)
     return [place for place in absolute if place.path.startswith("/")]
 
 

@@ -7,7 +7,8 @@ import functools
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from enum import Enum
+from typing import NamedTuple, TypeVar
 
 from .._linux import children, procfs
 from .._linux.clock import Deadline, uptime
@@ -35,8 +36,24 @@ _ENTRIES_WORTH_SHARING = 20_000
 _MOST_SHARES = 4
 
 
+class _Extent(Enum):
+    """How much of a cache is deleted."""
+
+    EVERYTHING = "everything"  # its kind is chosen, and `purge` is `always`
+    IF_DAMAGED = "if_damaged"  # its kind is chosen, and it goes only if something in it is broken
+    DEAD_LOCKS = "dead_locks"  # its kind is not chosen, so only a lock that would hang the next run goes
+
+
+class _Result(NamedTuple):
+    """What has become of one cache."""
+
+    state: str  # purged, kept or skipped
+    tally: Tally
+    why: str
+
+
 class OpenFiles:
-    """What all other processes hold. One scan serves for a while, and for all of a node's containers."""
+    """The files that all other processes hold. One scan serves for a while, and for all of a node's containers."""
 
     def __init__(self) -> None:
         self._scanner = Scanner()
@@ -45,7 +62,8 @@ class OpenFiles:
 
     def footprints(self) -> list[Footprint]:
         if self._fresh.passed:
-            began, scanner = time.monotonic(), self._scanner
+            began = time.monotonic()
+            scanner = self._scanner
             scanner.scan_all()
             ourselves = [scanner.processes[os.getpid()]]
             ourselves += [parent for parent in scanner.processes.ancestors(ourselves[0]) if not parent.torch]
@@ -74,10 +92,13 @@ class Purge:
         caches: list[CacheRow] = []
         outcome.add({"caches": caches})
         try:
-            found, kinds = self._roots(), set(self._options.kinds)
-            for chosen, some in ((True, kinds), (False, set(places.KINDS) - kinds)):
-                for root in roots.merged(found, some):
-                    caches += filter(None, [self._cache(root, chosen=chosen)])
+            existing = self._roots()
+            for kinds, extent in self._extents():
+                for root in roots.merged(existing, kinds):
+                    result = self._purge(root, extent)
+                    # A cache of a kind that was not chosen gets a row only if something in it is broken.
+                    if extent is not _Extent.DEAD_LOCKS or result.tally.damaged:
+                        caches.append(_row(root.path, "+".join(sorted(root.kinds)), result))
             if self._options.shm_debris:
                 caches.append(self._debris())
         except children.NoAnswer as error:
@@ -92,84 +113,92 @@ class Purge:
                 cache["pretended"] = self._options.check_mode
             outcome.changed |= any(cache["entries"] for cache in caches)
 
+    def _extents(self) -> list[tuple[set[str], _Extent]]:
+        """Return the chosen kinds of cache and then the other kinds, each with how much of such a cache is deleted."""
+        chosen = set(self._options.kinds)
+        extent = _Extent.EVERYTHING if self._options.purge == "always" else _Extent.IF_DAMAGED
+        return [(chosen, extent), (set(places.KINDS) - chosen, _Extent.DEAD_LOCKS)]
+
     def _roots(self) -> list[Root]:
-        """Of every kind."""
-        options, target, mounts = self._options, self._target, self._mounts
+        """Return the top directories of the target's caches of every kind, except those that are empty."""
+        options = self._options
+        target = self._target
+        mounts = self._mounts
         named = [place for path in options.paths for place in places.given(path)]
         wanted = sorted({*places.defaults(target.call(roots.homes)), *self._job_caches, *named})
 
-        def find(some: Sequence[CachePlace]) -> list[Root]:
-            return roots.find(some, mounts, network=options.network)
+        def find(candidates: Sequence[CachePlace]) -> list[Root]:
+            return roots.find(candidates, mounts, network=options.network)
 
         def find_local() -> tuple[list[Root], dict[str, list[CachePlace]], list[CachePlace]]:
             local, remote, absent = roots.locate(wanted, mounts)
             return find(local), remote, absent + [place for place in local if not os.path.isdir(place.path)]
 
-        found, remote, absent = target.call(find_local, self._deadline.left)
-        for point, some in sorted(remote.items()):
+        existing, remote, absent = target.call(find_local, self._deadline.left)
+        for point, candidates in sorted(remote.items()):
             try:
-                # Apart from the others, because a dead server would hang the look.
-                found += target.call(functools.partial(find, some), _REMOTE_SECONDS)
+                # Each remote mount is searched in a child of its own, because a dead server would hang the search.
+                existing += target.call(functools.partial(find, candidates), _REMOTE_SECONDS)
             except children.NoAnswer:
-                links = sorted({place.path for place in some if not is_within(place.path, point)})
+                links = sorted({place.path for place in candidates if not is_within(place.path, point)})
                 why = "its file system does not answer" + (f" (reached from {listing(links, 3)})" if links else "")
-                found.append(Root(point, frozenset(options.kinds), skipped=why))
+                existing.append(Root(point, frozenset(options.kinds), skipped=why))
         for path in sorted({place.path for place in set(absent) & set(named)}):
             self._outcome.warn(f"paths: {path} is not a directory there")
-        return [root for root in found if not root.empty]
+        return [root for root in existing if not root.empty]
 
-    def _cache(self, root: Root, *, chosen: bool) -> CacheRow | None:
-        """Of a kind that was not `chosen`, there is a row only if something is broken."""
-        row = functools.partial(_row, root.path, "+".join(sorted(root.kinds)))
+    def _purge(self, root: Root, extent: _Extent) -> _Result:
+        """Purge one cache to that extent, and warn of any damage that stays in it."""
         if root.skipped:
-            return row("skipped", Tally(), root.skipped) if chosen else None
+            return _Result("skipped", Tally(), root.skipped)
         try:
-            state, tally, why = self._treat(root, chosen=chosen)
+            result = self._inspect_and_remove(root, extent)
         except children.NoAnswer:
             raise
         except OSError as error:
-            state, tally, why = "skipped", Tally(), error.strerror or str(error)
-        gone = state == "purged"
-        stay = [each for each in tally.damaged if not (gone and (chosen or each.endswith(DEAD_LOCK)))]
-        if stay:
-            cure = "" if chosen or state == "skipped" else f"; add {' and '.join(sorted(root.kinds))} to the kinds"
-            self._outcome.warn(f"{root.path} may fail or hang the next run: {listing(stay, 3)}{cure}")
-        return row(state, tally, why) if chosen or tally.damaged else None
+            return _Result("skipped", Tally(), error.strerror or str(error))
+        if damage := _damage_left(result, extent):
+            is_for_its_kind = extent is _Extent.DEAD_LOCKS and result.state != "skipped"
+            cure = f"; add {' and '.join(sorted(root.kinds))} to the kinds" if is_for_its_kind else ""
+            self._outcome.warn(f"{root.path} may fail or hang the next run: {listing(damage, 3)}{cure}")
+        return result
 
-    def _treat(self, root: Root, *, chosen: bool) -> tuple[str, Tally, str]:
-        user, writers, held = self._user_of(root), self._writers(), self._held_in(root)
+    def _inspect_and_remove(self, root: Root, extent: _Extent) -> _Result:
+        """Delete what is to go from the cache, unless a process uses that cache."""
+        use = self._use_of(root)
+        writers = self._writers()
+        held = self._held_in(root)
         started = {pid: began for pid, (_, began) in writers.items()}
-        whole = chosen and self._options.purge == "always"
-        for_damage = bool(user) or not whole
-        (found,) = self._inside(
+        # Damage is of no interest in a cache that is about to go whole.
+        for_damage = bool(use) or extent is not _Extent.EVERYTHING
+        (inspected,) = self._inside(
             root, [lambda fdinfo: Inspection(root, fdinfo, started, held, for_damage=for_damage).run()]
         )
-        if not user and found.writer is not None:
-            user = f"{self._named(writers[found.writer][0])} is writing to it"
-        if not user and not _has_work(found, chosen=chosen, whole=whole):
-            why = "it is healthy" if found.entries else "it has no cache entries"
-            tally = Tally(left=found.left, left_count=found.left_count, damaged=found.damaged)
-            return "kept", tally, why if chosen else "its kind is not purged"
-        user = user or self._user_of(root)  # the inspection may have taken a while
-        if user:
-            return "skipped", Tally(damaged=found.damaged), user
-        return self._remove(root, found, chosen=chosen, whole=whole)
+        if not use and inspected.writer is not None:
+            writer, _ = writers[inspected.writer]
+            use = f"{self._named(writer)} is writing to it"
+        if not use and not _has_anything_to_delete(inspected, extent):
+            tally = Tally(left=inspected.left, left_count=inspected.left_count, damaged=inspected.damaged)
+            return _Result("kept", tally, _why_kept(inspected, extent))
+        use = use or self._use_of(root)  # the inspection may have taken a while
+        if use:
+            return _Result("skipped", Tally(damaged=inspected.damaged), use)
+        return self._remove(root, inspected, extent)
 
-    def _remove(self, root: Root, found: Tally, *, chosen: bool, whole: bool) -> tuple[str, Tally, str]:
-        count = min(len(os.sched_getaffinity(0)), _MOST_SHARES) if found.entries > _ENTRIES_WORTH_SHARING else 1
-        builds: set[str] | None = found.dead_builds
-        if chosen:
-            builds = None if whole or found.damaged_otherwise else found.damaged_builds
+    def _remove(self, root: Root, inspected: Tally, extent: _Extent) -> _Result:
+        """Delete from the cache. Several children share the work if the cache is large."""
+        count = min(len(os.sched_getaffinity(0)), _MOST_SHARES) if inspected.entries > _ENTRIES_WORTH_SHARING else 1
+        removal = LockRemoval if extent is _Extent.DEAD_LOCKS else Removal
+        builds = _builds_to_enter(inspected, extent)
 
         def remove(share: int, fdinfo: int) -> Tally:
-            kind = Removal if chosen else LockRemoval
-            return kind(root, fdinfo, pretend=self._options.check_mode, share=(share, count), builds=builds).run()
+            return removal(root, fdinfo, pretend=self._options.check_mode, share=(share, count), builds=builds).run()
 
         total = Tally.sum(self._inside(root, [functools.partial(remove, share) for share in range(count)]))
-        total.damaged = found.damaged
+        total.damaged = inspected.damaged
         if not total.entries:
-            return "skipped", total, "its entries could not be deleted"
-        return "purged", total, found.damaged[0] if found.damaged else ""
+            return _Result("skipped", total, "its entries could not be deleted")
+        return _Result("purged", total, inspected.damaged[0] if inspected.damaged else "")
 
     def _debris(self) -> CacheRow:
         held = {inode for footprint in self._footprints_left() for inode in footprint.inodes}
@@ -180,10 +209,12 @@ class Purge:
                 self._deadline.left,
             )
         except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
-            return _row("/dev/shm", "shm", "skipped", Tally(), error.strerror or "")
-        return _row("/dev/shm", "shm", "purged" if tally.entries else "kept", tally, "")
+            return _row("/dev/shm", "shm", _Result("skipped", Tally(), error.strerror or ""))
+        return _row("/dev/shm", "shm", _Result("purged" if tally.entries else "kept", tally, ""))
 
     def _inside(self, root: Root, walks: Sequence[Callable[[int], T]]) -> list[T]:
+        """Do each walk in a child of its own, inside the target and with the rights of the root's user."""
+
         def inside(walk: Callable[[int], T]) -> T:
             fdinfo = os.open("/proc/self/fdinfo", os.O_RDONLY | os.O_DIRECTORY)
             self._target.enter()
@@ -195,8 +226,10 @@ class Purge:
     def _footprints_left(self) -> list[Footprint]:
         return [footprint for footprint in self._open_files.footprints() if footprint.process.pid not in self._ended]
 
-    def _user_of(self, root: Root) -> str:
-        location, owner = self._mounts.locate(root.path), procfs.outer_uid(root.owner, self._target.id_map())
+    def _use_of(self, root: Root) -> str:
+        """Return the words for the first process that uses the cache, or an empty text if no process does."""
+        location = self._mounts.locate(root.path)
+        owner = procfs.outer_uid(root.owner, self._target.id_map())
         for footprint in self._footprints_left():
             use = footprint.use_of(location, owner)
             if use:
@@ -204,12 +237,13 @@ class Purge:
         return ""
 
     def _held_in(self, root: Root) -> set[str]:
+        """Return the paths in the cache that some process holds, relative to its root."""
         top = self._mounts.locate(root.path)
         held = (location for footprint in self._footprints_left() for location in footprint.held if top.holds(location))
         return {location.path[len(top.path) :].lstrip("/") for location in held}
 
     def _writers(self) -> dict[int, tuple[Process, float]]:
-        """The container's processes by their own pids, each with the time at which it began."""
+        """Return the container's processes by the pids that they see themselves, each with its start time."""
         booted = time.time() - uptime()
         return {
             pids[-1]: (process, booted + process.start / TICKS_PER_SECOND)
@@ -223,19 +257,48 @@ class Purge:
         return f"{process} of {f'container {process.container}' if process.container else 'the node'}"
 
 
-def _has_work(found: Tally, *, chosen: bool, whole: bool) -> bool:
-    """Tell whether anything is to go. Of a kind that was not chosen, that is only a dead build's lock."""
-    if whole:
-        return bool(found.entries)
-    return bool(found.damaged if chosen else found.dead_builds)
+def _has_anything_to_delete(inspected: Tally, extent: _Extent) -> bool:
+    if extent is _Extent.EVERYTHING:
+        return bool(inspected.entries)
+    if extent is _Extent.IF_DAMAGED:
+        return bool(inspected.damaged)
+    return bool(inspected.dead_builds)
 
 
-def _row(path: str, kind: str, state: str, tally: Tally, why: str) -> CacheRow:
+def _why_kept(inspected: Tally, extent: _Extent) -> str:
+    if extent is _Extent.DEAD_LOCKS:
+        return "its kind is not purged"
+    return "it is healthy" if inspected.entries else "it has no cache entries"
+
+
+def _builds_to_enter(inspected: Tally, extent: _Extent) -> set[str] | None:
+    """Return the builds to which a removal is limited, or None if it covers the whole cache.
+
+    A broken build of an extension goes alone. Any other damage takes its whole cache with it.
+    """
+    if extent is _Extent.DEAD_LOCKS:
+        return inspected.dead_builds
+    if extent is _Extent.IF_DAMAGED and not inspected.damaged_otherwise:
+        return inspected.damaged_builds
+    return None
+
+
+def _damage_left(result: _Result, extent: _Extent) -> list[str]:
+    """Return the damage that is still in a cache after its purge."""
+    if result.state != "purged":
+        return result.tally.damaged
+    if extent is _Extent.DEAD_LOCKS:
+        return [damage for damage in result.tally.damaged if not damage.endswith(DEAD_LOCK)]
+    return []
+
+
+def _row(path: str, kind: str, result: _Result) -> CacheRow:
+    tally = result.tally
     return {
         "path": path,
         "kind": kind,
-        "state": state,
-        "why": why,
+        "state": result.state,
+        "why": result.why,
         "entries": tally.entries,
         "bytes": tally.bytes,
         "corrupt": tally.damaged,

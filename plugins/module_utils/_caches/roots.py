@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""From places where a cache may be to the directories that exist. Runs inside the container's namespaces."""
+"""From the places where a cache may be to the directories that exist. This runs inside the container's namespaces."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .._linux.mounts import MountTable, is_within
 from .._target.files import accounts
 from .places import GIVEN, KINDS, TEMPORARY, CachePlace
 
-OWNER = -1  # as a place's uid: whoever owns the directory
+OWNER = -1  # as a place's uid, this stands for whoever owns the directory
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,12 @@ class Root:
 
     path: str  # with no link in it
     kinds: frozenset[str]
-    uid: int = 0  # with whose rights it is walked
-    dedicated: bool = False
+    uid: int = 0  # the user with whose rights the cache is walked
+    dedicated: bool = False  # the directory is known to be only a cache, and no user's project folder
     owner: int = 0
     identity: tuple[int, int] = (0, 0)  # device and inode
     empty: bool = False
-    skipped: str = ""
+    skipped: str = ""  # why the cache is left alone, if it is
 
 
 def homes() -> list[tuple[int, str]]:
@@ -37,8 +37,12 @@ def homes() -> list[tuple[int, str]]:
 def locate(
     places: Iterable[CachePlace], mounts: MountTable
 ) -> tuple[list[CachePlace], dict[str, list[CachePlace]], list[CachePlace]]:
-    """Those on local disks; by mount point, those that lead onto a mount that may hang; and those that do not exist."""
-    local, absent = [], []
+    """Sort the places by where they lead, without touching a mount that may hang.
+
+    Return the places on local disks, the places on remote mounts by mount point, and the places that do not exist.
+    """
+    local = []
+    absent = []
     remote: dict[str, list[CachePlace]] = {}
     ahead = list(places)
     while ahead:
@@ -49,7 +53,7 @@ def locate(
             absent.append(place)
             continue
         if trace.complete and place.kind == TEMPORARY:
-            ahead += _expanded([place])  # one of these may be a link or a mount itself
+            ahead += _expanded([place])  # a cache in a temporary directory may be a link or a mount itself
         elif trace.complete:
             local.append(place)
         else:
@@ -58,22 +62,26 @@ def locate(
 
 
 def find(places: Iterable[CachePlace], mounts: MountTable, *, network: bool) -> list[Root]:
-    found = []
+    """Return a root for each place that exists. Without `network`, a root on a remote mount is marked as skipped."""
+    roots = []
     for place in _expanded(places):
         root = Root(place.path, frozenset(KINDS if place.kind == GIVEN else [place.kind]), place.uid)
         if os.path.islink(place.path) and not place.chosen:  # anybody may plant a link in /tmp
-            found.append(replace(root, skipped=f"it is a link to {os.readlink(place.path)}; name that in paths"))
+            roots.append(replace(root, skipped=f"it is a link to {os.readlink(place.path)}; name that in paths"))
         elif os.path.isdir(place.path):
-            found.append(_examined(root, place, mounts, network=network))
-    return found
+            roots.append(_examined(root, place, mounts, network=network))
+    return roots
 
 
 def merged(roots: Iterable[Root], kinds: Collection[str]) -> list[Root]:
-    """One root for each directory, and none for a part of another cache, which stands or goes with it."""
+    """Return the roots of these kinds, one for each directory.
+
+    A root that is a part of another cache is left out, because it stays or goes with that cache.
+    """
     by_path: dict[str, Root] = {}
     wanted = (replace(root, kinds=root.kinds & set(kinds)) for root in roots if root.kinds & set(kinds))
-    # Of several who point to one directory, root's word counts, and then its owner's.
-    for root in sorted(wanted, key=lambda each: (each.uid != 0, each.uid != each.owner)):
+    # If several users point to one directory, the word of uid 0 counts first, and then that of the directory's owner.
+    for root in sorted(wanted, key=lambda root: (root.uid != 0, root.uid != root.owner)):
         known = by_path.setdefault(root.path, root)
         if root.uid == known.uid and not known.dedicated:
             by_path[root.path] = root if root.dedicated else replace(known, kinds=known.kinds | root.kinds)
@@ -87,26 +95,28 @@ def merged(roots: Iterable[Root], kinds: Collection[str]) -> list[Root]:
 
 
 def _expanded(places: Iterable[CachePlace]) -> Iterator[CachePlace]:
+    """Yield the places, with each temporary directory replaced by the Inductor caches in it."""
     for place in places:
         if place.kind != TEMPORARY:
             yield place
             continue
         with contextlib.suppress(OSError, ValueError), os.scandir(place.path) as entries:
             uid = place.uid or paths.trace(place.path).steered_by
-            found = (entry.path for entry in entries if entry.name.startswith("torchinductor_"))
-            yield from (CachePlace("inductor", path, uid=uid or OWNER) for path in found)
+            caches = (entry.path for entry in entries if entry.name.startswith("torchinductor_"))
+            yield from (CachePlace("inductor", path, uid=uid or OWNER) for path in caches)
 
 
 def _examined(root: Root, place: CachePlace, mounts: MountTable, *, network: bool) -> Root:
     try:
         trace = paths.trace(place.path)
-        path, mount = trace.path, mounts.mount_of(trace.path)
+        path = trace.path
+        mount = mounts.mount_of(trace.path)
         if mount.remote and not network:
             return replace(root, path=path, skipped=f"it is on a network file system ({mount.kind})")
         status = os.lstat(path)
         with os.scandir(path) as entries:
             empty = next(entries, None) is None
-        # The driver's names are too plain to tell anywhere but in a directory that has nothing else.
+        # The names in the driver's cache are so plain that we trust them only in a directory that has nothing else.
         dedicated = place.dedicated or (place.kind == "cuda" and _only_driver_names(path))
     except OSError as error:
         return replace(root, skipped=error.strerror or str(error))

@@ -23,13 +23,16 @@ _TRITON_FILE = (
 )
 _TRITON_MARK = r"__grp__.+\.json|.+\.tt(g)?ir|(cuda_utils|__triton_launcher).*\.so"
 
-# A directory's name, the names in it, and a reader for the start of its files.
+# A proof is given a directory's name, the names in that directory, and a function that reads the start of its files.
 Proof = Callable[[str, Sequence[str], Callable[[str], bytes]], bool]
 
 
 @dataclass(frozen=True)
 class Shape:
-    """A directory of a cache. Patterns are kept as text: most runs find no cache and compile none."""
+    """The shape of a directory in a cache.
+
+    Patterns are kept as text, because most purges find no cache and so compile none of them.
+    """
 
     files: str = _NOTHING
     directories: tuple[tuple[str, Shape], ...] = ()
@@ -43,7 +46,11 @@ class Shape:
 
 
 def shape_of(kinds: Collection[str], *, dedicated: bool) -> Shape:
-    """A dedicated root has a name that only the tool gives it. Any other may be a user's project folder."""
+    """Return the shape of a root that may hold caches of these kinds.
+
+    A `dedicated` root has a name that only the tool gives it. Any other root may be a user's project folder, so there a
+    shape that a user's files could also have needs further proof.
+    """
     builders = {
         "inductor": _inductor,
         "triton": _triton,
@@ -60,7 +67,7 @@ def shape_of(kinds: Collection[str], *, dedicated: bool) -> Shape:
 
 
 def writer_pid(name: str) -> int | None:
-    """The container's pid that a temporary file or directory is named after."""
+    """Return the pid, as the container sees it, that a temporary file or directory is named after, or None."""
     match = re.search(r"^\.([0-9]{1,8})\.[0-9]+\.tmp$|(?:^|\.)tmp\.pid_([0-9]{1,8})_", name)
     return int(match.group(1) or match.group(2)) if match else None
 
@@ -96,7 +103,7 @@ def _inductor(dedicated: bool) -> Shape:
 def _triton(dedicated: bool) -> Shape:
     def is_entry(name: str, names: Sequence[str], _: Callable[[str], bytes]) -> bool:
         # Half an entry is worse than none: Inductor does not refill a directory that is not empty.
-        known = all(re.fullmatch(f"{_TRITON_FILE}|{_TRITON_DRAFT}", each) for each in names)
+        known = all(re.fullmatch(f"{_TRITON_FILE}|{_TRITON_DRAFT}", file_name) for file_name in names)
         return known and (dedicated or bool(re.fullmatch("[A-Z2-7]{52}", name)) or _any(_TRITON_MARK, names))
 
     entry = Shape(_TRITON_FILE, ((_TRITON_DRAFT, Shape(_TRITON_FILE)),), proof=is_entry)
@@ -116,7 +123,7 @@ def _extensions(dedicated: bool) -> Shape:
 
 
 def _vllm(_: bool) -> Shape:
-    # The names below a rank change with each release, so there all goes but what could be weights.
+    # The names below a rank change with each release of vLLM, so everything there goes except what could be weights.
     inner = Shape(f"(?!{_WEIGHTS}$).+")
     for _level in range(_VLLM_DEPTH):
         inner = Shape(inner.files, ((".+", inner),))
@@ -130,7 +137,10 @@ def _vllm(_: bool) -> Shape:
     hashes = (("[0-9a-f]{10}", compiled), ("torch_aot_compile", Shape(directories=(("[0-9a-f]{10,64}", compiled),))))
 
     def is_rank(_name: str, names: Sequence[str], read: Callable[[str], bytes]) -> bool:
-        """With `cache_dir`, the ranks lie at the top, where a checkpoint's may too."""
+        """Tell whether a directory is a rank's cache.
+
+        With `cache_dir`, the ranks lie at the top, where the ranks of a checkpoint may lie too.
+        """
         return _any(_VLLM_MARK, names) or ("backbone" in names and bool(read("backbone/vllm_compile_cache.py")))
 
     rank = (r"rank_[0-9]+_[0-9]+", replace(inner, proof=is_rank))
@@ -138,7 +148,10 @@ def _vllm(_: bool) -> Shape:
 
 
 def _flashinfer(dedicated: bool) -> Shape:
-    """Its downloads in `cubins` stay. Without its own root's name, nothing tells its builds from a project's."""
+    """Return the shape of FlashInfer's builds. Its downloads in `cubins` stay.
+
+    Outside a dedicated root, nothing tells its builds from a project's, so nothing is deleted there.
+    """
     if not dedicated:
         return Shape()
     name = r"(?!tmp$)[\w.-]+"

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Who uses a cache or a /dev/shm file, among all of the machine's processes: a mount may be shared."""
+"""Who uses a cache or a /dev/shm file. We ask all of the machine's processes, because a mount may be shared."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ class Footprint:
     uid: int | None
     mounts: MountTable
     held: frozenset[Location]
-    inodes: frozenset[tuple[int, int]]  # device and inode, of what it holds under a /dev/shm
-    expected: tuple[Location, ...] | None  # None: its environment is blank or unreadable
+    inodes: frozenset[tuple[int, int]]  # the device and inode of each file that it holds under a /dev/shm
+    expected: tuple[Location, ...] | None  # the caches that it would use; None if its environment is unknown
 
     def use_of(self, cache: Location, owner: int | None) -> str:
-        """How it uses the cache; nothing if it does not."""
+        """Return the words for how the process uses the cache, or an empty text if it does not."""
         if any(cache.holds(location) for location in self.held):
             return "has files open in it"
         # A compiled GPU job holds nothing open, and breaks at its next compile if the cache has gone.
@@ -42,9 +42,9 @@ class Footprint:
 def footprints(processes: Iterable[Process]) -> list[Footprint]:
     by_pid = {process.pid: process for process in processes}
     tables: dict[tuple[str, str], MountTable] = {}
-    found, hung = read_each(by_pid, lambda pid: _footprint(by_pid[pid], tables))
+    readable, hung = read_each(by_pid, lambda pid: _footprint(by_pid[pid], tables))
     blind = [Footprint(by_pid[pid], None, MountTable.of(pid), frozenset(), frozenset(), None) for pid in hung]
-    return [*found.values(), *blind]
+    return [*readable.values(), *blind]
 
 
 def _compiles(process: Process) -> bool:
@@ -60,7 +60,10 @@ def _footprint(process: Process, tables: dict[tuple[str, str], MountTable]) -> F
     mounts = tables[view]
 
     def own_path(path: str) -> str:
-        """/proc shows us a chrooted process's paths from above its root, and its mounts from within."""
+        """Return a path as the process sees it.
+
+        /proc shows us a chrooted process's paths from above its root, but its mounts from within.
+        """
         return path.removeprefix(root.rstrip("/")) or "/"
 
     cwd = procfs.link(f"{base}/cwd")
@@ -77,8 +80,9 @@ def _footprint(process: Process, tables: dict[tuple[str, str], MountTable]) -> F
 
 
 def _files_of(process: Process) -> tuple[set[str], set[tuple[int, int]]]:
-    """Return the paths that it has open or mapped, and device and inode of those under a /dev/shm."""
-    paths, inodes = set(), set()
+    """Return the paths that the process has open or mapped, and the device and inode of those under a /dev/shm."""
+    paths = set()
+    inodes = set()
     for link, path in procfs.open_paths(process.thread):
         paths.add(path)
         if "/shm/" in path and (file := syscalls.identify(link)):

@@ -34,20 +34,20 @@ class Tally:
 
     entries: int = 0
     bytes: int = 0
-    left: list[tuple[str, str]] = field(default_factory=list)  # path and why, for the first few
+    left: list[tuple[str, str]] = field(default_factory=list)  # the path and the reason of the first few files left
     left_count: int = 0
     damaged: list[str] = field(default_factory=list)
     damaged_builds: set[str] = field(default_factory=set)
-    dead_builds: set[str] = field(default_factory=set)  # those of them that left their lock
-    damaged_otherwise: bool = False
-    writer: int | None = None
+    dead_builds: set[str] = field(default_factory=set)  # the damaged builds that have left their lock
+    damaged_otherwise: bool = False  # something outside a build is damaged
+    writer: int | None = None  # the pid, in the container, of a process that is writing an entry
 
     @classmethod
     def sum(cls, parts: Collection[Tally]) -> Tally:
         return cls(
             entries=sum(part.entries for part in parts),
             bytes=sum(part.bytes for part in parts),
-            left=[each for part in parts for each in part.left][:MAX_NAMED],
+            left=[entry for part in parts for entry in part.left][:MAX_NAMED],
             left_count=sum(part.left_count for part in parts),
         )
 
@@ -58,10 +58,14 @@ class Tally:
 
 
 class Walk:
-    """Subclasses say what happens to each recognised file."""
+    """A walk through one cache. Subclasses say what happens to each file that is recognised."""
 
     def __init__(self, root: Root, fdinfo: int) -> None:
-        """`fdinfo` is /proc/self/fdinfo, opened before entering the container, where it no longer resolves."""
+        """Prepare the walk.
+
+        `fdinfo` is a descriptor of /proc/self/fdinfo, opened before entering the container, where that path no longer
+        resolves.
+        """
         self.tally = Tally()
         self._root = root
         self._fdinfo = fdinfo
@@ -77,16 +81,19 @@ class Walk:
         return self.tally
 
     def file(self, directory: int, path: str, name: str, shape: Shape) -> None:
+        """Deal with a file that the shape recognises. `path` is that of its open `directory`, from the root."""
         raise NotImplementedError
 
     def enters(self, directory: int, path: str, name: str, shape: Shape) -> bool:  # noqa: ARG002
+        """Tell whether to walk a subdirectory that a shape fits."""
         return True
 
     def takes(self, top_name: str) -> bool:  # noqa: ARG002
+        """Tell whether this walk covers the named entry of the root."""
         return True
 
     def emptied(self, parent: int, name: str) -> None:
-        """Called for a directory in which something was recognised."""
+        """Deal with a directory after its walk, if something in it was recognised."""
 
     def _directory(self, directory: int, path: str, shape: Shape) -> None:
         recognised = re.compile(shape.files).fullmatch
@@ -109,7 +116,7 @@ class Walk:
                     self.tally.leave(path + name, error.strerror or str(error))
 
     def _below(self, parent: int, path: str, name: str, outer: Shape) -> bool:
-        """Walk a subdirectory; False if no shape fits it."""
+        """Walk a subdirectory, and tell whether any shape fits it."""
         candidates = outer.below(name)
         if not candidates:
             return False
@@ -117,8 +124,8 @@ class Walk:
             if self._mount_of(directory) != self._mount:
                 raise OSError("another mount")
             # A proof is the stronger evidence, so those shapes are tried first.
-            ranked = sorted(candidates, key=lambda each: each.proof is None)
-            shape = next((each for each in ranked if _proven(directory, name, each)), None)
+            ranked = sorted(candidates, key=lambda candidate: candidate.proof is None)
+            shape = next((candidate for candidate in ranked if _proven(directory, name, candidate)), None)
             if shape and self.enters(directory, path, name, shape):
                 before = self.tally.entries
                 self._directory(directory, f"{path}{name}/", shape)
@@ -127,18 +134,28 @@ class Walk:
         return shape is not None
 
     def _mount_of(self, descriptor: int) -> bytes:
-        """A bind mount has its parent's device number; only the mount id tells it."""
+        """Return the id of a descriptor's mount.
+
+        A bind mount has its parent's device number, so only the id tells it.
+        """
         with _opened(str(descriptor), os.O_RDONLY, self._fdinfo) as info:
             return os.read(info, 4096).partition(b"mnt_id:")[2].partition(b"\n")[0]
 
 
 class Inspection(Walk):
-    """Changes nothing: counts, looks for a write in progress and, if asked, for damage."""
+    """A walk that changes nothing.
+
+    It counts the entries, and looks for a write in progress and, if asked, for damage.
+    """
 
     def __init__(
         self, root: Root, fdinfo: int, started: Mapping[int, float], held: Collection[str], *, for_damage: bool
     ) -> None:
-        """`held` are the paths below the root that a process has open. Those may be in the making."""
+        """Prepare the inspection.
+
+        `held` has the paths below the root that a process has open. Those files may be half written, and are not
+        damaged.
+        """
         super().__init__(root, fdinfo)
         self._held = held
         self._started = started  # when each of the container's pids began
@@ -152,15 +169,15 @@ class Inspection(Walk):
             self._look_for_damage(directory, path, name, shape)
 
     def _look_for_damage(self, directory: int, path: str, name: str, shape: Shape) -> None:
-        # Torch's baton: with no builder alive, the next load would wait for it for ever.
+        # Torch's lock of a build: with no builder alive, the next load would wait for it for ever.
         is_lock = shape.build and name == "lock"
-        is_lock = is_lock and damage.is_dead_lock(os.lstat(name, dir_fd=directory).st_mode, _names(directory))
-        problem = DEAD_LOCK if is_lock else _damage(directory, name)
+        is_dead_lock = is_lock and damage.is_dead_lock(os.lstat(name, dir_fd=directory).st_mode, _names(directory))
+        problem = DEAD_LOCK if is_dead_lock else _damage(directory, name)
         if name.startswith("__grp__"):
             problem = problem or damage.missing_binary(name, _names(directory))
         if not problem:
             return
-        if is_lock:
+        if is_dead_lock:
             self.tally.dead_builds.add(path.rstrip("/"))
         if len(self.tally.damaged) < MAX_NAMED:
             self.tally.damaged.append(f"{path}{name} {problem}")
@@ -182,12 +199,16 @@ class Inspection(Walk):
 
 
 class Removal(Walk):
-    """Deletes the recognised files."""
+    """A walk that deletes the files that it recognises."""
 
     def __init__(
         self, root: Root, fdinfo: int, *, pretend: bool, share: tuple[int, int], builds: Collection[str] | None
     ) -> None:
-        """`share` is (k, n): the k-th of n walks that divide the root. `builds` limits it to those directories."""
+        """Prepare the removal.
+
+        `share` is (k, n): this is the k-th of n walks that divide the root. If `builds` is given, the walk enters only
+        those directories.
+        """
         super().__init__(root, fdinfo)
         self._pretend = pretend
         self._share = share
@@ -210,12 +231,12 @@ class Removal(Walk):
 
     def emptied(self, parent: int, name: str) -> None:
         if not self._pretend:
-            with contextlib.suppress(OSError):  # it still has something of the user's
+            with contextlib.suppress(OSError):  # the directory still has something of the user's
                 os.rmdir(name, dir_fd=parent)
 
 
 class LockRemoval(Removal):
-    """Of a kind that is not purged, only what would make the next run wait for ever."""
+    """A removal for a kind of cache that is not purged. It deletes only the locks that would hang the next run."""
 
     def file(self, directory: int, path: str, name: str, shape: Shape) -> None:
         if shape.build and name == "lock":
@@ -235,8 +256,8 @@ def _closing(descriptor: int) -> Iterator[int]:
 
 
 def _names(directory: int) -> list[str]:
-    """Through a descriptor of its own: listing would rewind the one that is being walked."""
-    with _opened(".", _DIRECTORY, directory) as own, os.scandir(own) as entries:
+    """Return the names in a directory. We open it anew, as listing would rewind the descriptor that is being walked."""
+    with _opened(".", _DIRECTORY, directory) as reopened, os.scandir(reopened) as entries:
         return [entry.name for entry in itertools.islice(entries, _MAX_UNIT_ENTRIES)]
 
 
