@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""What in an outcome people should be told of."""
+"""The events in an outcome that people should be told of."""
 
 from __future__ import annotations
 
@@ -20,7 +20,9 @@ class Events(NamedTuple):
 
 
 def of(outcome: Outcome) -> Events:
-    row, readings = shown.with_cards(outcome), outcome.readings
+    """Return what has happened to the container's jobs, and the lasting states of the container and its cards."""
+    row = shown.with_cards(outcome)
+    readings = outcome.readings
     states = dict(outcome.notices)
     if row.get("left_down"):
         advice = list(outcome.refusal.advice) if outcome.refusal else []

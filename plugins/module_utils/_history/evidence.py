@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""What a person needs to ask why a run hung, recorded before the signals destroy it."""
+"""What a person needs in order to ask why a run hung. It is recorded before the signals destroy it."""
 
 from __future__ import annotations
 
@@ -24,12 +24,14 @@ _MAX_XIDS = 20
 
 
 def gather(seen: Observation) -> dict[str, Any]:
+    """Return the cards, our holders with their relatives and threads, and the driver's recent errors."""
     holders = [holder.process for holder in seen.ours]
     above = [parent for process in holders for parent in seen.processes.ancestors(process)]
     below = seen.processes.below(holders)
     tree = list({process.pid: process for process in (*holders, *above, *below)}.values())
     kinds = {holder.process.pid: holder.kind.value for holder in seen.ours}
-    rows, threads_left = [], MAX_THREADS
+    rows = []
+    threads_left = MAX_THREADS
     for process in tree[:MAX_PROCESSES]:
         row = _describe(process, seen, min(threads_left, _MAX_THREADS_EACH))
         threads_left -= len(row["threads"])
@@ -49,8 +51,10 @@ def gather(seen: Observation) -> dict[str, Any]:
 def _describe(process: Process, seen: Observation, most_threads: int) -> dict[str, Any]:
     pid = process.pid
     uid = procfs.inner_uid(procfs.uid(pid), procfs.id_map(process.thread))
-    # Threads in uninterruptible sleep are the ones that explain a hang.
-    threads = sorted(procfs.threads(pid), key=lambda pair: pair[1].state != "D")
+    # Threads in uninterruptible sleep come first, because they are the threads that explain a hang.
+    all_threads = list(procfs.threads(pid))
+    threads = [(tid, thread) for tid, thread in all_threads if thread.state == "D"]
+    threads += [(tid, thread) for tid, thread in all_threads if thread.state != "D"]
     return {
         "pid": pid,
         "container_pid": (procfs.namespace_pids(pid) or [pid])[-1],
@@ -87,11 +91,14 @@ def _kernel_log() -> list[str]:
 
 
 def xid_lines(records: list[str], now: float) -> list[str]:
-    """The driver's recent error lines, from /dev/kmsg records: `priority,sequence,microseconds,flags;text`."""
-    found = []
+    """Return the driver's recent error lines among the `records` of /dev/kmsg.
+
+    A record has the form `priority,sequence,microseconds,flags;text`.
+    """
+    lines = []
     for record in records:
         header, _, message = record.partition(";")
         microseconds = "".join(header.split(",")[2:3])
         if "NVRM: Xid" in message and microseconds.isdigit() and (age := now - int(microseconds) / 1e6) < _XID_SECONDS:
-            found.append(f"{age:.0f} s ago: {message.splitlines()[0]}")
-    return found[-_MAX_XIDS:]
+            lines.append(f"{age:.0f} s ago: {message.splitlines()[0]}")
+    return lines[-_MAX_XIDS:]

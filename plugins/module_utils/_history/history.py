@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The node's history: a file for each run that ended something, and a line in the syslog for each job and restart."""
+"""The node's history.
+
+It has a file for each reset that ended something, and a line in the syslog for each ended job and each restart.
+"""
 
 from __future__ import annotations
 
@@ -23,29 +26,36 @@ _STAMP = "%Y%m%dT%H%M%S"
 
 
 def write(vmid: int | None, entry: Mapping[str, Any], path: str | None = None) -> str:
-    """Store a new entry, or replace the one at `path`. Return its path."""
+    """Store a new entry, or replace the entry at `path`, and return the entry's path."""
     now = time.time()
     path = path or _new_path(vmid, now)
     store.write(path, {"vmid": vmid, **entry})
-    size, oldest = 0, now - KEPT_DAYS * 24 * 3600
-    for position, each in enumerate(_newest_first(vmid)):
-        with contextlib.suppress(OSError):
-            file = os.lstat(each)
-            size += file.st_size
-            if position >= ALWAYS_KEPT and each != path and (size > MOST_BYTES or file.st_mtime < oldest):
-                os.unlink(each)
+    _prune(vmid, now, spared_path=path)
     return path
 
 
+def _prune(vmid: int | None, now: float, spared_path: str) -> None:
+    """Delete the container's entries that are too old or take too much room. The newest few always stay."""
+    size = 0
+    oldest = now - KEPT_DAYS * 24 * 3600
+    for position, path in enumerate(_newest_first(vmid)):
+        with contextlib.suppress(OSError):
+            file = os.lstat(path)
+            size += file.st_size
+            if position >= ALWAYS_KEPT and path != spared_path and (size > MOST_BYTES or file.st_mtime < oldest):
+                os.unlink(path)
+
+
 def paths(vmid: int | None, since: float | None = None) -> list[str]:
-    """Return the files of the entries, newest first."""
+    """Return the paths of the container's entries from the time `since` on, newest first."""
     earliest = time.strftime(_STAMP, time.gmtime(since or 0))
     return [path for path in _newest_first(vmid) if os.path.basename(path) >= earliest]
 
 
 def _new_path(vmid: int | None, now: float) -> str:
+    """Return a free path that is named after the time, or after the next millisecond that has no entry yet."""
     moments = (now + step / 1000 for step in itertools.count())
-    names = (f"{time.strftime(_STAMP, time.gmtime(at))}.{int(at % 1 * 1000):03d}Z.json" for at in moments)
+    names = (f"{time.strftime(_STAMP, time.gmtime(moment))}.{int(moment % 1 * 1000):03d}Z.json" for moment in moments)
     return next(path for name in names if not os.path.exists(path := f"{_directory(vmid)}/{name}"))
 
 

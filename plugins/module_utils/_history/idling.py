@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The notices about jobs that do not use their cards: that we leave one alone, or that a reset is going to end it."""
+"""The notices about jobs that do not use their cards.
+
+A notice says either that we leave such a job alone, or that a reset is going to end it.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from .events import about
 
 
 def in_a_reset(seen: Observation, policy: Policy, playbook_name: str) -> LastingStates:
-    """Return the notices about the jobs that the reset leaves. `policy` is the one that later resets will have."""
+    """Return the notices about the jobs that this reset leaves. `policy` is the policy that later resets will have."""
     ending = {job.key for job in doomed(seen, policy) if job.live}
     if policy.live_jobs != "end_idle":
         return left_alone(seen, but=ending)
@@ -29,9 +32,9 @@ def in_a_reset(seen: Observation, policy: Policy, playbook_name: str) -> Lasting
 
 
 def left_alone(seen: Observation, but: Collection[frozenset[tuple[int, int]]]) -> LastingStates:
-    """Return a notice for each job that idles, but those with the given keys.
+    """Return a notice for each job that idles, except the jobs whose keys are in `but`.
 
-    A job is told of once in its life, as a notebook or a server pauses many times a day.
+    A job is told of only once in its life, because a notebook or a server pauses many times a day.
     """
     return {
         "idling jobs": {

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """The events that wait to be delivered, and the lasting states that have been told.
 
-The node keeps them on its disk, as a controller may be a new container at each pass, and the node may reboot.
+The node keeps them on its disk, because the node may reboot, and the controller may be a new container each time.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ from .._model.row_types import Event, Receipt
 from .._model.seam import key_of
 from .events import Events
 
-_LEASE_SECONDS = 600  # for which an event that is on its way goes to no other playbook
-_KEPT_SECONDS = 24 * 3600  # if no playbook comes that sends messages
+_LEASE_SECONDS = 600  # for this long, an event that is on its way goes to no other playbook
+_KEPT_SECONDS = 24 * 3600  # an event is dropped after this long if no playbook sends it
 _MOST_WAITING = 50
 
 
@@ -29,11 +29,11 @@ _MOST_WAITING = 50
 class _Box:
     """One container's outbox."""
 
-    told: dict[str, list[str]] = field(default_factory=dict)
+    told: dict[str, list[str]] = field(default_factory=dict)  # by subject, the names of the states that were told
     waiting: list[Event] = field(default_factory=list)
 
     def add(self, events: Iterable[Event], now: float) -> None:
-        """Add the events, but none whose id is waiting already."""
+        """Add the events, except any whose id is waiting already."""
         known = {event["id"] for event in self.waiting}
         fresh: list[Event] = [{"id": secrets.token_hex(8), **event, "at": now, "lease": 0} for event in events]
         waiting = [*self.waiting, *(event for event in fresh if event["id"] not in known)]
@@ -47,7 +47,7 @@ def post(vmid: int | None, event: Event) -> None:
 
 
 def exchange(vmid: int | None, events: Events) -> list[Event]:
-    """Add what is new, and return all that the caller is to deliver."""
+    """Add the container's new events to its outbox, and return all the events that the caller is to deliver."""
     now = time.time()
     with contextlib.suppress(OSError, Refusal), _editing(vmid) as box:
         new = list(events.happened)
@@ -60,14 +60,14 @@ def exchange(vmid: int | None, events: Events) -> list[Event]:
         for event in due:
             event["lease"] = now + _LEASE_SECONDS
         return due
-    # Without a store, only what has just happened can be told once.
+    # Without the outbox, a lasting state would be told at every look. So we tell only what has just happened.
     unstored = _Box()
     unstored.add(events.happened, now)
     return unstored.waiting
 
 
 def settle(vmid: int | None, receipts: Mapping[str, Receipt | None]) -> None:
-    """Drop each event whose receipt is None, and leave the others for the next playbook to try again."""
+    """Drop each event whose receipt is None. Leave the other events for the next playbook to try again."""
     with _editing(vmid) as box:
         box.waiting = [event for event in box.waiting if receipts.get(event["id"], ()) is not None]
         for event in box.waiting:

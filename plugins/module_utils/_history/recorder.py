@@ -40,23 +40,29 @@ class Recorder:
     def __init__(
         self, observer: Observer, outcome: Outcome, cause_to_end: Callable[[Job], str | None] = lambda _: None
     ) -> None:
-        self._observer, self._outcome, self._cause_to_end = observer, outcome, cause_to_end
+        self._observer = observer
+        self._outcome = outcome
+        self._cause_to_end = cause_to_end
         self._last_lines: list[tuple[Job, logs.Log, str]] = []
 
     def gather_evidence(self, seen: Observation) -> None:
         """Note all that is there before the first signal, and where the jobs have their caches."""
-        outcome, target = self._outcome, self._observer.target
+        outcome = self._outcome
+        target = self._observer.target
         if outcome.evidence is None:
             jobs = {job.head.key: _described(job, seen, target) for job in listed_jobs(seen)}
             outcome.evidence = Evidence(evidence.gather(seen), jobs)
         holders = {holder.process.pid: holder.process for holder in seen.ours if not holder.process.unreadable}
-        found, _ = read_each(holders, lambda pid: _caches_of(holders[pid], seen, target))
-        known = outcome.handover.job_caches
-        outcome.handover.job_caches = sorted({*known, *(place.encoded() for each in found.values() for place in each)})
+        caches, _ = read_each(holders, lambda pid: _caches_of(holders[pid], seen, target))
+        encoded = {place.encoded() for places_of_holder in caches.values() for place in places_of_holder}
+        outcome.handover.job_caches = sorted(encoded.union(outcome.handover.job_caches))
 
     def before_signal(self, processes: Sequence[Process], *, any_program: bool = False) -> None:
-        """List the jobs of these processes. One in no job is listed if it has loaded CUDA, or with `any_program`."""
-        keys = {each.key for each in processes if not self._outcome.ended.has_any([each])}
+        """List the jobs of these processes as ended, and store that list.
+
+        A process that is in no job is listed if it has loaded CUDA, or with `any_program` if it is anybody's work.
+        """
+        keys = {process.key for process in processes if not self._outcome.ended.has_any([process])}
         self._note_runs_of(processes)
         if self._list_jobs(keys) + self._list_programs(keys, any_program=any_program):
             _store(self._outcome)
@@ -68,11 +74,14 @@ class Recorder:
         }
 
     def _list_jobs(self, keys: set[tuple[int, int]]) -> int:
-        seen, count = self._observer.latest, 0
+        """List the jobs that have a holder with one of these keys, and return how many were new."""
+        seen = self._observer.latest
+        count = 0
         for job in seen.jobs:
             holders = [holder.process for holder in job.holders]
-            if any(each.key in keys for each in holders) and not self._outcome.ended.has_any(holders):
-                cause, log = self._cause_to_end(job), _log_for_a_last_line(job, seen)
+            if any(process.key in keys for process in holders) and not self._outcome.ended.has_any(holders):
+                cause = self._cause_to_end(job)
+                log = _log_for_a_last_line(job, seen)
                 row: JobRow = {**_described(job, seen, self._observer.target), "ended_because": cause}
                 self._add(row, job.head, holders, job.processes)
                 if cause and log:
@@ -81,18 +90,20 @@ class Recorder:
         return count
 
     def _list_programs(self, keys: set[tuple[int, int]], *, any_program: bool) -> int:
+        """List the programs without a card that have one of these keys, and return how many there are."""
         seen = self._observer.with_everyone(self._observer.latest) if any_program else self._observer.latest
-        programs = [each for each in (cpu_work(seen) if any_program else importing(seen)) if each.key in keys]
+        programs = [process for process in (cpu_work(seen) if any_program else importing(seen)) if process.key in keys]
         for program in programs[:MAX_LISTED]:
             if not self._outcome.ended.has_any([program]):
                 self._add(rows.cpu_job(program, seen), program, [program], [program])
         return len(programs)
 
     def tell_owners(self) -> None:
-        """Say in each log why its job was ended, where that was our judgement and not the caller's."""
+        """Write into the log of each ended job why it was ended, where that was our judgement and not the caller's."""
         for job, log, cause in self._last_lines:
             if not any(map(is_alive, job.owners)):
-                now, asker = timestamp(time.time()), past.asker(self._outcome.asked_by)
+                now = timestamp(time.time())
+                asker = past.asker(self._outcome.asked_by)
                 logs.append(self._observer.target, log, f"{now} cleanslate.gpu ended this job for {asker}: {cause}")
 
     def before_restart(self, seen: Observation, cause: str) -> None:
@@ -113,21 +124,24 @@ class Recorder:
 
 
 def conclude(outcome: Outcome) -> None:
-    """Find out which of the listed jobs have really ended, and add that and the run's last word to its history."""
+    """Find out which of the listed jobs have really ended, and add that and the reset's result to its history entry."""
     outcome.ended.find_survivors(is_alive)
     if outcome.evidence_file:
         row = dict(shown.with_cards(outcome))
-        _store(outcome, outcome={key: row[key] for key in _OUTCOME_KEYS})
+        _store(outcome, ending={key: row[key] for key in _OUTCOME_KEYS})
 
 
-def _store(of: Outcome, **more: Any) -> None:
+def _store(outcome: Outcome, ending: dict[str, Any] | None = None) -> None:
+    """Write or replace the outcome's history entry. `ending` says how the reset has ended, once that is known."""
     if os.geteuid() != 0:
         return
-    entry = {**shown.evidence(of), "asked_by": of.asked_by, **more}
+    entry = {**shown.evidence(outcome), "asked_by": outcome.asked_by}
+    if ending is not None:
+        entry["outcome"] = ending
     try:
-        of.evidence_file = history.write(of.address.vmid, entry, of.evidence_file)
+        outcome.evidence_file = history.write(outcome.address.vmid, entry, outcome.evidence_file)
     except OSError as error:
-        of.warn(f"the evidence could not be stored on the node: {error}")
+        outcome.warn(f"the evidence could not be stored on the node: {error}")
 
 
 def _described(job: Job, seen: Observation, target: Target) -> JobRow:
@@ -137,9 +151,9 @@ def _described(job: Job, seen: Observation, target: Target) -> JobRow:
 
 
 def _log_for_a_last_line(job: Job, seen: Observation) -> logs.Log | None:
-    """Return an output of the job whose name says that it is a log. Any other may be the job's data."""
-    outputs = filter(None, (rows.log_of(job, seen), *job.head.streams[1:]))
-    return _log_at(next(filter(_NAME_OF_A_LOG.fullmatch, outputs), None), job)
+    """Return an output of the job whose name says that it is a log. Any other output may be the job's data."""
+    outputs = (rows.log_of(job, seen), *job.head.streams[1:])
+    return _log_at(next((output for output in outputs if output and _NAME_OF_A_LOG.fullmatch(output)), None), job)
 
 
 def _log_at(name: str | None, job: Job) -> logs.Log | None:
@@ -152,25 +166,33 @@ def _log_at(name: str | None, job: Job) -> logs.Log | None:
 
 
 def _secrets_of(job: Job) -> tuple[str, ...]:
-    """Return what its log must not show. Of a launch that has no record here, that may be any variable."""
-    readable = {each.pid: each for each in (job.head, job.first, *job.launchers) if not each.unreadable}
-    found = list(job.head.secrets)
-    for variables in read_each(readable, lambda pid: procfs.environment(readable[pid].thread))[0].values():
+    """Return the values that the job's log must not show.
+
+    For a launch of ours that has no record here, that may be the value of any variable.
+    """
+    readable = {process.pid: process for process in (job.head, job.first, *job.launchers) if not process.unreadable}
+    secrets = list(job.head.secrets)
+    environments, _ = read_each(readable, lambda pid: procfs.environment(readable[pid].thread))
+    for variables in environments.values():
         if LAUNCH_MARK in variables and not job.head.secrets:
-            found += inherited_secrets(variables)
-        found += possible_secrets({name: value for name, value in variables.items() if is_secret(name)})
-    return tuple(found)
+            secrets += inherited_secrets(variables)
+        secrets += possible_secrets({name: value for name, value in variables.items() if is_secret(name)})
+    return tuple(secrets)
 
 
 def _caches_of(process: Process, seen: Observation, target: Target) -> list[places.CachePlace]:
-    tid, cwd = process.thread, procfs.link(f"/proc/{process.thread}/cwd")
+    """Return the places of a process's caches, by their paths in the target."""
+    tid = process.thread
+    cwd = procfs.link(f"/proc/{process.thread}/cwd")
     # vLLM's workers overwrite their command line, so the server above them is read too.
-    commands = [each.argv for each in (process, *seen.processes.ancestors(process))]
-    found = [*places.of_environment(procfs.environment(tid), cwd), *places.of_commands(commands, cwd)]
-    found = [place._replace(uid=NOBODY if process.uid is None else process.uid) for place in found]
+    commands = [member.argv for member in (process, *seen.processes.ancestors(process))]
+    caches = [*places.of_environment(procfs.environment(tid), cwd), *places.of_commands(commands, cwd)]
+    caches = [place._replace(uid=NOBODY if process.uid is None else process.uid) for place in caches]
     if procfs.link(f"/proc/{tid}/ns/mnt") == procfs.link(f"/proc/{target.init}/ns/mnt"):
-        return found
-    # Out here, a link of its own mount namespace would lead somewhere else.
-    ours, theirs = target.mounts(), MountTable.of(tid)
-    moved = ((place, ours.translated(place.path, theirs)) for place in found)
+        return caches
+    # The process has a mount namespace of its own, and a link of that namespace would lead elsewhere in the target. So
+    # a translated place may not be a link.
+    target_mounts = target.mounts()
+    process_mounts = MountTable.of(tid)
+    moved = ((place, target_mounts.translated(place.path, process_mounts)) for place in caches)
     return [place if path == place.path else place._replace(path=path, chosen=False) for place, path in moved if path]
