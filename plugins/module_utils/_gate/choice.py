@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Which cards a gate may have: those that are clean, healthy and not claimed, and of them the closest."""
+"""Which cards a gate may have: the cards that are clean, healthy and not claimed, and of those the closest."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ def claimed_by_others(seen: Observation, owner: ClaimOwner | None) -> list[Card]
 
 
 def claimed(seen: Observation, owner: ClaimOwner | None) -> Refusal | None:
+    """Return a refusal if anybody but `owner` has claimed one of the cards, and else None."""
     cards = claimed_by_others(seen, owner)
     if not cards:
         return None
@@ -38,7 +39,7 @@ def claimed(seen: Observation, owner: ClaimOwner | None) -> Refusal | None:
 
 
 def usable(seen: Observation, owner: ClaimOwner | None) -> Observation:
-    """Without the cards that no reset could get ready."""
+    """Return the observation without the cards that no reset could get ready."""
     taken = claimed_by_others(seen, owner)
     return seen.on({card.minor for card in seen.cards if not (card.unreadable or card.faults or card in taken)})
 
@@ -48,40 +49,51 @@ def free(seen: Observation, tolerance_mib: int, owner: ClaimOwner | None) -> lis
 
 
 def shortage(seen: Observation, tolerance_mib: int, owner: ClaimOwner | None, need: int) -> Refusal | None:
-    """What is on each card, unless enough of them are free."""
-    found = {card.index: _obstacle(seen, card, tolerance_mib, owner) for card in seen.cards}
-    obstacles = [each for each in found.values() if each]
-    number = len(found) - len(obstacles)
-    if number >= need:
+    """Return a refusal that says what is on each card, or None if `need` cards are free."""
+    by_index = {card.index: _obstacle(seen, card, tolerance_mib, owner) for card in seen.cards}
+    obstacles = [obstacle for obstacle in by_index.values() if obstacle]
+    free_count = len(by_index) - len(obstacles)
+    if free_count >= need:
         return None
-    details = [each.message if each else f"GPU {index} is free" for index, each in found.items()] + list(seen.missing)
-    message = f"{counted(need, 'GPU')} needed, and {number} of {len(found) + len(seen.missing)} free"
-    if need > len(found):
+    details = [obstacle.message if obstacle else f"GPU {index} is free" for index, obstacle in by_index.items()]
+    message = f"{counted(need, 'GPU')} needed, and {free_count} of {len(by_index) + len(seen.missing)} free"
+    if need > len(by_index):
         fewer = Refusal(Reason.BAD_INPUT, message, "lower gpu_reset_need_gpus")
         cause = (health_refusal(seen) if seen.missing else None) or fewer
     else:
-        # Busy and claimed cards come free by themselves. Blame one only if waiting would give enough cards.
-        passing = [each for each in obstacles if each.reason in (Reason.CLAIMED, Reason.BUSY)]
-        lasting = [each for each in obstacles if each not in passing]
-        passing.sort(key=lambda each: (each.reason is Reason.BUSY, each.advice == _WAIT))
-        waiting_helps = number + len(passing) >= need
-        cause = passing[0] if waiting_helps else lasting[0]
-    return Refusal(cause.reason, message, cause.advice, details)
+        cause = _to_blame(obstacles, lacking=need - free_count)
+    return Refusal(cause.reason, message, cause.advice, [*details, *seen.missing])
+
+
+def _to_blame(obstacles: Sequence[Refusal], lacking: int) -> Refusal:
+    """Return the obstacle whose reason and advice stand for a shortage of `lacking` cards.
+
+    Busy and claimed cards come free by themselves, so we blame such a card only if waiting would give enough cards.
+    """
+    passing = [obstacle for obstacle in obstacles if obstacle.reason in (Reason.CLAIMED, Reason.BUSY)]
+    if len(passing) < lacking:
+        return next(obstacle for obstacle in obstacles if obstacle not in passing)
+    # A claim comes first, and then a card for which there is better advice than to wait.
+    return min(passing, key=lambda obstacle: (obstacle.reason is Reason.BUSY, obstacle.advice == _WAIT))
 
 
 def closest(cards: Sequence[Card], need: int, distances: Mapping[tuple[int, int], int], own: set[str]) -> list[Card]:
-    """Those that are already its `own` claim, then the tightest group. `distances` is by pairs of minors."""
+    """Return the tightest group of `need` cards. `distances` is by pairs of minors.
+
+    `own` has the UUIDs that the caller has claimed already. The group is built around those cards.
+    """
 
     def spread(card: Card, group: Sequence[Card]) -> int:
-        return sum(distances.get((card.minor, each.minor), 0) for each in group if each is not card)
+        return sum(distances.get((card.minor, other.minor), 0) for other in group if other is not card)
 
     def grown(group: list[Card]) -> list[Card]:
         while len(group) < need:
-            group.append(min((each for each in cards if each not in group), key=lambda each: spread(each, group)))
+            outside = (card for card in cards if card not in group)
+            group.append(min(outside, key=lambda card: spread(card, group)))
         return group
 
-    kept = [card for card in cards if card.uuid in own][:need]
-    groups = [grown(kept)] if kept else [grown([card]) for card in cards]
+    already_claimed = [card for card in cards if card.uuid in own][:need]
+    groups = [grown(already_claimed)] if already_claimed else [grown([card]) for card in cards]
     best = min(groups, key=lambda group: sum(spread(card, group) for card in group))
     return sorted(best, key=lambda card: card.index)
 
@@ -96,26 +108,32 @@ def _claim_words(seen: Observation, card: Card) -> str:
 
 
 def _obstacle(seen: Observation, card: Card, tolerance_mib: int, owner: ClaimOwner | None) -> Refusal | None:
-    one = seen.on({card.minor})
-    if refusal := claimed(one, owner) or unreadable(one) or health_refusal(one) or _in_use(seen, one, card):
+    """Return why `owner` cannot have the card, or None if the card is free."""
+    on_card = seen.on({card.minor})
+    if (
+        refusal := claimed(on_card, owner)
+        or unreadable(on_card)
+        or health_refusal(on_card)
+        or _in_use(seen, on_card, card)
+    ):
         return refusal
-    refusal = verdict(one, tolerance_mib)
+    refusal = verdict(on_card, tolerance_mib)
     if refusal and str(card) not in refusal.message:
         return Refusal(refusal.reason, f"{card}: {refusal.message}", refusal.advice)
     return refusal
 
 
-def _in_use(seen: Observation, one: Observation, card: Card) -> Refusal | None:
-    """Return who works on the card, if anybody does. `one` has that card alone."""
-    live = [holder.process for holder in one.holders if holder.live and holder.kind is not Kind.WORKER]
-    if not (live or one.kept):
+def _in_use(seen: Observation, on_card: Observation, card: Card) -> Refusal | None:
+    """Return a refusal that says who works on the card, or None. `on_card` is the observation of that card alone."""
+    live = [holder.process for holder in on_card.holders if holder.live and holder.kind is not Kind.WORKER]
+    if not (live or on_card.kept):
         return None
     jobs = [job for job in seen.jobs if job.live and card.minor in job.minors]
     names = [f"{job} ({job.condition.state.value})" for job in jobs] + _neighbours(live, seen)
     hung = [job for job in jobs if job.is_hung and not job.kept]
     advice = clearing(hung, seen) if hung else _WAIT
-    return Refusal(Reason.BUSY, f"{card} has {card.used_mib} MiB, for {listing(names or one.kept)}", advice)
+    return Refusal(Reason.BUSY, f"{card} has {card.used_mib} MiB, for {listing(names or on_card.kept)}", advice)
 
 
 def _neighbours(processes: Sequence[Process], seen: Observation) -> list[str]:
-    return [f"container {each.container or 'node'}" for each in processes if each.container != seen.vmid]
+    return [f"container {process.container or 'node'}" for process in processes if process.container != seen.vmid]

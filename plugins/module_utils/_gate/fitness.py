@@ -40,7 +40,7 @@ def health_refusal(seen: Observation, expect_gpus: int | None = None) -> Refusal
 def device_refusal(
     seen: Observation, devices: Mapping[str, DeviceNode], config: GuestConfig, uvm_major: int | None
 ) -> Refusal | None:
-    """Judge the container's /dev, given by name."""
+    """Return a refusal if the container's /dev lacks a device that CUDA needs. `devices` has that /dev by name."""
     cards = {node.card for node in devices.values()}
     for card in seen.cards:
         if card.minor not in cards:
@@ -59,7 +59,10 @@ def needed_devices(seen: Observation, devices: Mapping[str, DeviceNode]) -> list
 
 
 def denial_refusal(denied: Sequence[str], devices: Mapping[str, DeviceNode], config: GuestConfig) -> Refusal | None:
-    """The kernel has the last word on `denied`. The config only explains it."""
+    """Return a refusal if the kernel has `denied` the container a device.
+
+    The kernel has the last word on that, and the config only serves to explain it.
+    """
     if not denied:
         return None
     major = devices[denied[0]].major

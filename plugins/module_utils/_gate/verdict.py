@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Whether cards are clean, and if not, what is on them and what to do about it."""
+"""The verdict on the cards' memory: whether they are clean, and if not, what is on them and what to do about it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ STOP_LAUNCHER = "stop that launcher (for a unit: systemctl disable --now UNIT), 
 
 
 def verdict(seen: Observation, tolerance_mib: int) -> Refusal | None:
-    """Return why the cards are not clean, for a caller that only looks; None if they are."""
+    """Return why the cards are not clean, or None if they are. The advice is for a caller that only looks."""
     if blind := unreadable(seen):
         return blind
     if seen.ours:
@@ -40,7 +40,10 @@ def _held(seen: Observation) -> Refusal:
 
 
 def clearing(jobs: Sequence[Job], seen: Observation) -> list[Part]:
-    """Return how to be rid of `jobs`. A plain reset ends every job, so whatever else it would take is said."""
+    """Return the advice on how to be rid of `jobs`.
+
+    A plain reset ends every job, so the advice names whatever else that reset would end.
+    """
     heads = {job.head.pid for job in jobs}
     others = [job for job in seen.jobs if job.live and job.head.pid not in heads]
     healthy = [job for job in jobs if job.live and not job.condition.is_stuck]
@@ -67,6 +70,7 @@ def _plain_reset(jobs: Sequence[Job], healthy: Sequence[Job], seen: Observation)
 
 
 def unreadable(seen: Observation) -> Refusal | None:
+    """Return a refusal if a card or a possible holder of its memory could not be read, and else None."""
     for card in seen.cards:
         if card.unreadable and not card.faults:
             return Refusal(Reason.CANNOT_VERIFY, f"{card}: {card.unreadable}", f"nvidia-smi -q -i {card.index}")
@@ -95,6 +99,7 @@ def respawning(jobs: Sequence[Job], seen: Observation) -> Refusal:
 
 
 def floor_advice(unowned: Sequence[Card]) -> str:
+    """Return the advice to raise the tolerance if the unowned memory could be the driver's own, or an empty text."""
     if not all(card.may_be_idle for card in unowned):
         return ""
     floor = max(card.used_mib or 0 for card in unowned)
@@ -105,6 +110,7 @@ def floor_advice(unowned: Sequence[Card]) -> str:
 
 
 def beside_kept(cards: Sequence[Card], seen: Observation) -> Refusal:
+    """Return the refusal for memory that the kept jobs on a card do not account for."""
     card = cards[0]
     kept = listing(seen.processes[pid] for pid in seen.kept_on(card))
     if any(card.clients.get(pid, 0) is None for pid in seen.kept_on(card)) or not card.clients:
@@ -128,7 +134,7 @@ def foreign_use(seen: Observation) -> Refusal:
         look = ["run ", playbook("gpu_status.yml", vmid=first.container)]
     places = sorted({holder.process.container or 0 for holder in seen.foreign})
     keep = ",".join(f"container:{vmid or 'node'}" for vmid in places)
-    # On the command line, it would take the place of what the inventory keeps.
+    # A `keep` on the command line would take the place of what the inventory keeps.
     keeps = seen.kept_places or any(job.named for job in seen.jobs)
     share: list[Part] = [f"by adding {keep} to gpu_reset_keep"] if keeps else ["with ", extra_vars(gpu_reset_keep=keep)]
     advice: list[Part] = ["ask its owner (", *look, ")"]

@@ -30,7 +30,7 @@ _RELEASE_SECONDS = 10
 
 
 def warn_of_unseen(outcome: Outcome, seen: Observation) -> None:
-    """What a clean reading does not rule out."""
+    """Warn of what a clean reading does not rule out."""
     loading = [process for process in importing(seen) if process.container == seen.vmid]
     if loading:
         outcome.warn(f"torch runs without a GPU context, and may still take a card: {listing(loading)}")
@@ -43,7 +43,7 @@ def warn_of_unseen(outcome: Outcome, seen: Observation) -> None:
 
 
 def require_no_copy(seen: Observation, outcome: Outcome) -> None:
-    """Refuse if a boot of ours has started the job again, though that has no card yet."""
+    """Refuse if our restart's boot has started the job again, even though that job has no card yet."""
     commands = outcome.readings.first_commands() if outcome.action == "restarted" else set()
     if again := next((process for process in seen.members if process.argv and process.argv in commands), None):
         message = f"the boot started the job again as {again}, through {launcher_name(again, seen.processes)}"
@@ -63,7 +63,7 @@ class Verification:
     def run(
         self, seen: Observation, fabric_deadline: Deadline, wait: Deadline, *, from_outside_only: bool = False
     ) -> None:
-        """Raise unless all checks pass. Each is recorded as passed, failed or not run."""
+        """Raise a refusal unless all checks pass. Each check is recorded as passed, failed or not run."""
         gate = Gate(self._observer, self._outcome, self._options, last=not from_outside_only)
         with gate.or_no_claim():
             while isinstance(admitted := gate.admit(seen), Refusal):
@@ -76,11 +76,14 @@ class Verification:
             gate.confirm(admitted)
 
     def _check(self, seen: Observation, fabric_deadline: Deadline, *, from_outside_only: bool) -> None:
-        observer, outcome = self._observer, self._outcome
+        observer = self._observer
+        outcome = self._outcome
         warn_of_unseen(outcome, seen)
         if any(card.fabric_pending for card in seen.cards) and not fabric_deadline.passed:
             outcome.waiting("waiting for the NVLink fabric")
-            seen = observer.observe_until(fabric_deadline, lambda now: not any(c.fabric_pending for c in now.cards))
+            seen = observer.observe_until(
+                fabric_deadline, lambda now: not any(card.fabric_pending for card in now.cards)
+            )
         self._judge("memory", verdict(seen, self._tolerance))
         self._judge("health", fitness.health_refusal(seen, self._options.expect_gpus) or self._fabric_manager(seen))
         for card in seen.cards:
@@ -97,11 +100,13 @@ class Verification:
             self._check_inside(seen)
 
     def _fabric_manager(self, seen: Observation) -> Refusal | None:
-        missing = not seen.vantage.hides_node and driver.lacks_fabric_manager()  # a container cannot see the node's
+        # From inside a container, the node's Fabric Manager cannot be seen.
+        missing = not seen.vantage.hides_node and driver.lacks_fabric_manager()
         return fitness.fabric_manager_refusal(self._observer.inventory.driver) if missing else None
 
     def _check_inside(self, seen: Observation) -> None:
-        inventory, needed = self._observer.inventory, fitness.needed_devices(seen, self._observer.devices)
+        inventory = self._observer.inventory
+        needed = fitness.needed_devices(seen, self._observer.devices)
         privileged = not self._target.id_map()
 
         def look() -> tuple[dict[str, str], str | None, str | None, list[str]]:
@@ -123,30 +128,43 @@ class Verification:
             self._probe(seen, python)
 
     def _judge(self, name: str, refusal: Refusal | None, detail: str = "") -> None:
+        """Record the result of the named check, and raise its refusal if it has failed."""
         self._outcome.check(name, "failed" if refusal else "passed", refusal.message if refusal else detail)
         if refusal:
             raise refusal
 
     def _read_inside(self, seen: Observation, smi: str | None, python: str | None) -> None:
-        command = [smi, *probes.SMI_QUERY] if smi else [python, *probes.PYTHON, probes.READ_MEMORY] if python else None
-        ran = self._target.run(command, self._options.nvml_timeout) if command else None
-        if ran is None or not (smi or ran.status is None or probes.LOADED in ran.output):
+        """Read the cards' memory from inside the container, with nvidia-smi or else with Python and NVML."""
+        result = self._run_reader(smi, python)
+        if result is None:
             self._outcome.check(
                 "inside_reading", "not_run", "no nvidia-smi, nor Python with NVML, that is root's alone"
             )
             return
-        found = re.findall(r"^(GPU-\S+), (\d{1,9})\s*$", ran.output, re.MULTILINE)
-        readings = {uuid: int(used) for uuid, used in found}
+        lines = re.findall(r"^(GPU-\S+), (\d{1,9})\s*$", result.output, re.MULTILINE)
+        readings = {uuid: int(used) for uuid, used in lines}
         highest = max((readings.get(card.uuid, 0) for card in seen.cards if not seen.kept_on(card)), default=0)
-        refusal = self._inside_refusal(seen, ran, readings, highest)
+        refusal = self._inside_refusal(seen, result, readings, highest)
         self._judge("inside_reading", refusal, f"{highest} MiB, by {'nvidia-smi' if smi else 'NVML'}")
 
-    def _inside_refusal(self, seen: Observation, ran: Ran, readings: Mapping[str, int], highest: int) -> Refusal | None:
+    def _run_reader(self, smi: str | None, python: str | None) -> Ran | None:
+        """Run the container's reader of the cards' memory. Return None if the container has no such means."""
+        if smi:
+            return self._target.run([smi, *probes.SMI_QUERY], self._options.nvml_timeout)
+        if not python:
+            return None
+        result = self._target.run([python, *probes.PYTHON, probes.READ_MEMORY], self._options.nvml_timeout)
+        lacks_nvml = result.status is not None and probes.LOADED not in result.output
+        return None if lacks_nvml else result
+
+    def _inside_refusal(
+        self, seen: Observation, result: Ran, readings: Mapping[str, int], highest: int
+    ) -> Refusal | None:
         advice = seen.vantage.command("nvidia-smi")
-        if ran.status is None:
+        if result.status is None:
             return Refusal(Reason.CANNOT_VERIFY, "NVML hangs inside the container", advice)
         if unseen := [card for card in seen.cards if card.uuid not in readings]:
-            problem = ran.last_line if ran.status else f"it does not list {listing(unseen)}"
+            problem = result.last_line if result.status else f"it does not list {listing(unseen)}"
             return Refusal(Reason.CONTAINER_GPU_BROKEN, f"NVML fails inside the container: {problem}", advice)
         if highest > self._tolerance:
             refusal = verdict(self._observer.observe(), self._tolerance)
@@ -154,23 +172,26 @@ class Verification:
         return None
 
     def _probe(self, seen: Observation, python: str | None) -> None:
+        """Have the container's Python use CUDA on each card that has no kept job, and then read the cards again."""
         uuids = [card.uuid for card in seen.cards if not seen.kept_on(card)]
         if self._options.check_mode or python is None or not uuids:
             why = "check mode" if self._options.check_mode else "no Python that is root's alone"
             self._outcome.check("cuda_probe", "not_run", why if uuids else "it could disturb a kept job")
             return
         user = User(os.geteuid(), os.getegid(), {"CUDA_VISIBLE_DEVICES": ",".join(uuids)})
-        ran = self._target.run([python, *probes.PYTHON, probes.USE_CUDA, *uuids], _PROBE_SECONDS, user)
-        if ran.status is not None and probes.LOADED not in ran.output:
+        result = self._target.run([python, *probes.PYTHON, probes.USE_CUDA, *uuids], _PROBE_SECONDS, user)
+        if result.status is not None and probes.LOADED not in result.output:
             self._outcome.check("cuda_probe", "not_run", "there is no libcuda")
             return
         failure = Refusal(
-            Reason.GPU_UNHEALTHY if re.search("ECC|SYSTEM_NOT_READY", ran.last_line) else Reason.CONTAINER_GPU_BROKEN,
-            f"the CUDA probe failed: {ran.last_line}",
+            Reason.GPU_UNHEALTHY
+            if re.search("ECC|SYSTEM_NOT_READY", result.last_line)
+            else Reason.CONTAINER_GPU_BROKEN,
+            f"the CUDA probe failed: {result.last_line}",
             "compare the container's libcuda with the node's driver; on the node: dmesg | grep NVRM",
         )
-        self._judge("cuda_probe", None if ran.status == 0 else failure, "context, allocate, write, read back")
-        # The probe took memory, so the reading that counts is the one after it.
+        self._judge("cuda_probe", None if result.status == 0 else failure, "context, allocate, write, read back")
+        # The probe took memory, so only a reading after the probe counts.
         deadline = Deadline(_RELEASE_SECONDS)
         seen = self._observer.observe_until(deadline, lambda now: verdict(now, self._tolerance) is None)
         self._judge("memory", verdict(seen, self._tolerance))
