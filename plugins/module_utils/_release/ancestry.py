@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""After a job has ended: will one of its ancestors start another, and how long does it take to tell?"""
+"""After a job has ended: will one of its ancestors start another run, and how long does it take to tell?"""
 
 from __future__ import annotations
 
@@ -29,8 +29,8 @@ class Move(Enum):
 
     WAIT = "wait"
     LEAVE = "leave"
-    END = "end"  # it is only there to start the next run
-    RESPAWNING = "respawning"  # it starts one, and is not ours to end
+    END = "end"  # the ancestor is only there to start the next run
+    RESPAWNING = "respawning"  # the ancestor starts another run, and is not ours to end
 
 
 class Parent(NamedTuple):
@@ -62,17 +62,17 @@ class Behaviour(NamedTuple):
 
 @dataclass(frozen=True)
 class Ancestry:
-    """The ancestors of the jobs that one round of signals ends, as they were before it."""
+    """The ancestors of the jobs that one round of signals ends, as they were before those signals."""
 
     parents: tuple[Parent, ...]
     ended: tuple[Process, ...]
-    earlier: frozenset[tuple[int, int]]  # everything that ran before the first signal
-    announced: frozenset[tuple[int, int]]  # those of them that may be ended
+    earlier: frozenset[tuple[int, int]]  # the keys of all processes that ran before the first signal
+    announced: frozenset[tuple[int, int]]  # the keys of the processes that this round may end
 
     @classmethod
     def of(cls, seen: Observation, targets: Targets) -> Ancestry:
         endable = {launcher.pid for launcher in targets.launchers}
-        ended = {each.pid for each in (*targets.owners, *targets.rest)}
+        ended = {process.pid for process in (*targets.owners, *targets.rest)}
         above_staying = _above_staying_jobs(seen, targets)
         parents: dict[int, Parent] = {}
         for job in targets.jobs:
@@ -83,8 +83,8 @@ class Ancestry:
         return cls(
             parents=tuple(parent for pid, parent in parents.items() if pid not in ended),
             ended=tuple(holder.process for job in targets.jobs for holder in job.holders),
-            earlier=frozenset(each.key for each in seen.processes.values()),
-            announced=frozenset(each.key for each in targets.processes),
+            earlier=frozenset(process.key for process in seen.processes.values()),
+            announced=frozenset(process.key for process in targets.processes),
         )
 
     @property
@@ -93,18 +93,22 @@ class Ancestry:
         return [parent.process for parent in self.parents if parent.endable and parent.after_job is AfterJob.LOOP]
 
     def dependants_by_now(self, ending: Sequence[Process], now: Observation) -> list[Process]:
-        """Return what goes with these by now: workers and compilers come and go, and a loop begins its next run."""
-        keys = {each.key for each in ending}
+        """Return the processes that must end with the `ending` ones, as of the observation `now`.
+
+        They differ from those at the first signal: workers and compilers come and go, and a loop begins its next run.
+        """
+        ending_keys = {process.key for process in ending}
         unannounced = self.earlier - self.announced
-        apart = {each.pid for each in now.members if each.key in unannounced}
-        tops = [each for each in now.members if each.key in keys]
+        apart = {process.pid for process in now.members if process.key in unannounced}
+        tops = [process for process in now.members if process.key in ending_keys]
         below = now.processes.below(tops, lambda child, _: child.pid in apart)
-        fresh = [*self._new_in_jobs(now, {each.pid for each in (*ending, *below)}), *self._next_runs(keys, now)]
+        ending_pids = {process.pid for process in (*ending, *below)}
+        fresh = [*self._new_in_jobs(now, ending_pids), *self._next_runs(ending_keys, now)]
         return [*fresh, *dependants([*tops, *fresh], now.processes, apart)]
 
     def parents_free_to_relaunch(self, seen: Observation) -> list[Parent]:
-        """Return the living ancestors whose child has exited. Only these can start another run."""
-        alive = {each.key for each in seen.processes.values() if not each.dying}
+        """Return the living ancestors whose child has exited. Only such an ancestor can start another run."""
+        alive = {process.key for process in seen.processes.values() if not process.dying}
         living = [parent for parent in self.parents if parent.process.key in alive]
         waiting = {seen.processes[parent.process.pid].ppid for parent in living if not parent.queued}
         return [parent for parent in living if parent.process.pid not in waiting]
@@ -113,13 +117,16 @@ class Ancestry:
         return seen.processes.below([parent.process], lambda child, _: child.key in self.earlier or child.dying)
 
     def relaunched_by(self, parent: Parent, seen: Observation) -> Process | None:
-        """Return a new descendant that has taken a card, or that has the command line of what was ended."""
-        holders = {user.process.pid for user in seen.all_holders if user.kind is not Kind.MONITOR}
-        commands = {each.argv for each in self.ended if each.argv}
-        new = self.descendants_since_signal(parent, seen)
-        return next((each for each in new if each.pid in holders or (each.argv in commands and _is_a_run(each))), None)
+        """Return a new descendant of the parent that has taken a card or has an ended holder's command line."""
+        holders = {holder.process.pid for holder in seen.all_holders if holder.kind is not Kind.MONITOR}
+        commands = {process.argv for process in self.ended if process.argv}
+        for process in self.descendants_since_signal(parent, seen):
+            if process.pid in holders or (process.argv in commands and _is_a_run(process)):
+                return process
+        return None
 
     def move(self, parent: Parent, seen: Observation, behaviour: Behaviour, grace: float) -> Move:
+        """Return what to do about the parent now. That is WAIT until it has been watched for long enough."""
         if self.relaunched_by(parent, seen):
             return parent.if_it_relaunches
         new = self.descendants_since_signal(parent, seen)
@@ -127,47 +134,52 @@ class Ancestry:
         return move if behaviour.seconds >= seconds else Move.WAIT
 
     def orphaned_copies(self, seen: Observation) -> list[Process]:
-        """Return copies of what was ended that have lost their parent, as when a manager stops only a wrapper."""
+        """Return the orphaned new copies of ended processes. A manager that stops only a wrapper leaves such copies."""
         launchers = (parent.process for parent in self.parents if parent.endable)
-        commands = {each.argv for each in (*self.ended, *launchers) if each.argv}
-        homes = {each.cgroup for each in self.ended}
+        commands = {process.argv for process in (*self.ended, *launchers) if process.argv}
+        cgroups = {process.cgroup for process in self.ended}
 
         def is_adopted(process: Process) -> bool:
             parent = seen.processes.get(process.ppid, process)
             return service_of(parent) in _NEVER_AT_ONCE or parent.pid == seen.init
 
-        new = (each for each in seen.members if each.key not in self.earlier and not each.dying)
-        return [each for each in new if each.argv in commands and each.cgroup in homes and is_adopted(each)]
+        new = (process for process in seen.members if process.key not in self.earlier and not process.dying)
+        return [
+            process for process in new if process.argv in commands and process.cgroup in cgroups and is_adopted(process)
+        ]
 
     def _new_in_jobs(self, now: Observation, ending: Collection[int]) -> list[Process]:
+        """Return the new processes of leftovers, and of the jobs whose head has one of the `ending` pids."""
         jobs = (job for job in now.jobs if not job.live or job.head.pid in ending)
         return [process for job in jobs for process in job.processes if process.key not in self.earlier]
 
     def _next_runs(self, ending: Collection[tuple[int, int]], now: Observation) -> list[Process]:
+        """Return what the ancestors with the `ending` keys have started since the signal, other than services."""
         parents = (parent for parent in self.parents if parent.process.key in ending)
         new = (process for parent in parents for process in self.descendants_since_signal(parent, now))
         return [process for process in new if not (service_of(process) or process.ports)]
 
     def _by_behaviour(self, parent: Parent, new: Sequence[Process], working: Collection[int]) -> tuple[float, Move]:
-        """Return for how long to watch a parent that has started `new`, and what to do then."""
+        """Return for how long to watch a parent that has started the processes `new`, and what to do then."""
         service = service_of(parent.process)
         says_it_repeats = parent.after_job in (AfterJob.LOOP, AfterJob.AGAIN)
-        if says_it_repeats and parent.runs_a_staying_job and not new:  # that job is the other run, and is waited for
+        # The job that stays is the script's other run, and the script waits for it.
+        if says_it_repeats and parent.runs_a_staying_job and not new:
             return SCRIPT_SECONDS, Move.LEAVE
         if says_it_repeats or self._runs_the_program_again(new):
             return LONGEST_SECONDS, parent.if_it_relaunches
         if service is not Service.JUPYTER and _may_take_a_card(new, working):
             return LONGEST_SECONDS, Move.LEAVE
         if parent.after_job in (AfterJob.ONCE, AfterJob.STAYS):
-            return DAEMON_SECONDS if _may_be_importing(new, working) else SCRIPT_SECONDS, Move.LEAVE
+            return (DAEMON_SECONDS if _may_be_importing(new, working) else SCRIPT_SECONDS), Move.LEAVE
         sleeps = parent.process.pid not in working and all(map(is_pause, new))
         if sleeps and (parent.endable or new):
             return LONGEST_SECONDS, parent.if_it_lingers
-        return MOMENT_SECONDS if service in _AT_ONCE_OR_NEVER else DAEMON_SECONDS, Move.LEAVE
+        return (MOMENT_SECONDS if service in _AT_ONCE_OR_NEVER else DAEMON_SECONDS), Move.LEAVE
 
     def _runs_the_program_again(self, new: Sequence[Process]) -> bool:
-        programs = {program_of(each.argv) for each in self.ended if service_of(each) is not Service.KERNEL}
-        started = {program_of(each.argv) for each in new if _is_a_run(each)}
+        programs = {program_of(process.argv) for process in self.ended if service_of(process) is not Service.KERNEL}
+        started = {program_of(process.argv) for process in new if _is_a_run(process)}
         return any(program.script for program in programs & started)
 
 
@@ -179,6 +191,7 @@ def _above_staying_jobs(seen: Observation, targets: Targets) -> set[int]:
 
 
 def _parents_of(job: Job, seen: Observation, endable: Collection[int]) -> Iterator[Parent]:
+    """Yield the ancestors of the job up to the nearest service, and the processes that are queued behind the job."""
     if job.named:
         return
     table = seen.processes
@@ -190,10 +203,11 @@ def _parents_of(job: Job, seen: Observation, endable: Collection[int]) -> Iterat
             )
         if service_of(process):
             break
-    yield from (Parent(each, queued=True) for each in _queued_behind(job, seen))
+    yield from (Parent(queued, queued=True) for queued in _queued_behind(job, seen))
 
 
 def _by_script(process: Process, job: Job, table: ProcessTable) -> AfterJob:
+    """Return what the process's script does after the job. A service's script and a menu for a person tell nothing."""
     is_a_menu = process.at_a_terminal and asks_its_user(process.script)
     if not process.script or service_of(process) or is_a_menu:
         return AfterJob.UNKNOWN
@@ -201,18 +215,18 @@ def _by_script(process: Process, job: Job, table: ProcessTable) -> AfterJob:
 
 
 def _queued_behind(job: Job, seen: Observation) -> list[Process]:
-    """Return the twins of its launchers that have started nothing yet, as task-spooler and flock leave them."""
-    tools = {each.name for each in job.launchers if not (each.python or is_interpreter(each.name))}
-    return [each for each in seen.members if each.name in tools and not seen.processes.children(each)]
+    """Return the twins of the job's launchers that have started nothing yet, as task-spooler and flock leave them."""
+    tools = {launcher.name for launcher in job.launchers if not (launcher.python or is_interpreter(launcher.name))}
+    return [process for process in seen.members if process.name in tools and not seen.processes.children(process)]
 
 
 def _by_role(parent: Parent, new: Sequence[Process], behaviour: Behaviour, grace: float) -> tuple[float, Move] | None:
-    """Return for how long to watch a parent, and what to do then, where that follows from what it is."""
+    """Return for how long to watch a parent and what to do then, or None unless that follows from what it is."""
     process = parent.process
     if service_of(process) in _NEVER_AT_ONCE or (process.is_an_init and is_pause(process)):
         return 0, Move.LEAVE
     if parent.queued:
-        return LONGEST_SECONDS if new else MOMENT_SECONDS, Move.LEAVE
+        return (LONGEST_SECONDS if new else MOMENT_SECONDS), Move.LEAVE
     if parent.starts_ranks and process.pid not in behaviour.working:
         return SCRIPT_SECONDS, parent.if_it_lingers
     if parent.starts_ranks or (process.mapped and parent.endable):  # it may be saving what its ranks have sent
@@ -221,16 +235,19 @@ def _by_role(parent: Parent, new: Sequence[Process], behaviour: Behaviour, grace
 
 
 def _is_a_run(process: Process) -> bool:
-    """Tell whether its command line says what it does.
+    """Tell whether the process's command line says what the process does.
 
-    Each worker of a pool has its parent's. Jupyter replaces a dead kernel with an idle one, which runs no cell.
+    It does not for a fork, as each worker of a pool has its parent's command line. Nor does it for a Jupyter kernel:
+    Jupyter replaces a dead kernel with an idle one, which runs no cell.
     """
     return not process.forked and service_of(process) is not Service.KERNEL
 
 
 def _may_take_a_card(new: Sequence[Process], working: Collection[int]) -> bool:
-    return any(each.cuda_libraries and (not each.forked or each.pid in working) for each in new)
+    return any(process.cuda_libraries and (not process.forked or process.pid in working) for process in new)
 
 
 def _may_be_importing(new: Sequence[Process], working: Collection[int]) -> bool:
-    return any(each.pid in working and is_interpreter(each.name) and each.name not in SHELLS for each in new)
+    return any(
+        process.pid in working and is_interpreter(process.name) and process.name not in SHELLS for process in new
+    )

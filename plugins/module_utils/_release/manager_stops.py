@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Jobs that a manager would start again: it is told to stop that one program, as soon as the job has ended."""
+"""Jobs that a manager would start again. We tell the manager to stop that one program as soon as the job has ended."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ _SHUTDOWN_SECONDS = 15
 
 
 def managers_of(job: Job, seen: Observation) -> Iterator[tuple[Manager, Process, Process]]:
-    """Yield the nearest service above the job if it can be asked, with its child. Podman's may be a unit's in turn."""
+    """Yield the nearest service above the job if we can ask it: its kind, its process, and its child above the job.
+
+    Podman's conmon may in turn belong to a systemd unit, so there can be more than one such service.
+    """
     child = job.head
     for parent in seen.processes.ancestors(job.head):
         yield from ((kind, parent, child) for kind in MANAGERS if kind.recognises(parent, child))
@@ -36,7 +39,10 @@ def managers_of(job: Job, seen: Observation) -> Iterator[tuple[Manager, Process,
 
 
 class ManagerStops:
-    """The programs that one round must have stopped. They are looked up before any signal, and in check mode too."""
+    """The managers' programs that one round of signals must have stopped.
+
+    They are looked up before any signal, and in check mode too.
+    """
 
     def __init__(self, target: Target, outcome: Outcome, seen: Observation, jobs: Sequence[Job]) -> None:
         self._outcome = outcome
@@ -46,9 +52,14 @@ class ManagerStops:
         self.unasked: list[Process] = []
         self.stopped: list[ManagedProgram] = []
         self.failure: Refusal | None = None
-        self.servers = [each.process for job in jobs for each in job.holders if each.kind is Kind.MPS_SERVER]
-        found = {each[2].pid: each for job in jobs if not job.named for each in managers_of(job, seen)}
-        for kind, manager, main in found.values():
+        self.servers = [holder.process for job in jobs for holder in job.holders if holder.kind is Kind.MPS_SERVER]
+        by_main_pid = {
+            main.pid: (kind, manager, main)
+            for job in jobs
+            if not job.named
+            for kind, manager, main in managers_of(job, seen)
+        }
+        for kind, manager, main in by_main_pid.values():
             try:
                 self._look_up(kind, target, seen, manager, main)
             except (CannotAsk, OSError) as error:
@@ -56,10 +67,11 @@ class ManagerStops:
                 outcome.warn(f"{manager} could not be asked to stop the job, and may start it again: {error}")
 
     def hide_exits(self) -> None:
-        self._tracers = {each.main.pid: Tracer([each.main]) for each in self.pending if each.hides_exit}
+        """Trace the main processes whose manager must not learn of their exit before it is told to stop them."""
+        self._tracers = {program.main.pid: Tracer([program.main]) for program in self.pending if program.hides_exit}
 
     def untraced(self, processes: Iterable[Process]) -> list[Process]:
-        """Return those that are free for another tracer."""
+        """Return the processes that we do not trace here. A process can have only one tracer."""
         return [process for process in processes if process.pid not in self._tracers]
 
     def close(self) -> None:
@@ -68,13 +80,15 @@ class ManagerStops:
 
     def stop_ended(self) -> None:
         """Stop the programs whose main process has ended. Any sooner, the manager would cut the grace short."""
-        for program in [each for each in self.pending if is_dying(each.main)]:
+        ended = [program for program in self.pending if is_dying(program.main)]
+        for program in ended:
             caller.require_present()
             self._stop(program)
 
     def shut_servers_down(self) -> None:
-        """End the MPS servers, once their clients have gone. They never get a signal."""
-        for program in [each for each in self.pending if each.main in self.servers]:
+        """Have the MPS servers shut down, once their clients have gone. A server never gets a signal."""
+        of_servers = [program for program in self.pending if program.main in self.servers]
+        for program in of_servers:
             self._stop(program)
         for _ in Deadline(_SHUTDOWN_SECONDS if self.stopped else 0).polls(0.05):
             left = [server for server in self.servers if next(procfs.threads(server.pid), None)]
@@ -93,7 +107,8 @@ class ManagerStops:
                 self._outcome.warn(warning)
 
     def _stop(self, program: ManagedProgram) -> None:
-        outcome, tracer = self._outcome, self._tracers.get(program.main.pid) or Tracer([])
+        outcome = self._outcome
+        tracer = self._tracers.get(program.main.pid) or Tracer([])
         self.pending.remove(program)
         try:
             stopped = self._managers[program.main.pid].stop(program, tracer.close)

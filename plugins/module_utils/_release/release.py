@@ -62,8 +62,10 @@ class Release:
         self.had_grace = False
 
     def announce(self) -> None:
-        """Say all that this round may end or stop, or refuse if that would take a spared job along."""
-        outcome, seen, chosen = self._outcome, self._seen, self.targets
+        """Say all that this round may end or stop. Refuse if stopping a program would take a spared job along."""
+        outcome = self._outcome
+        seen = self._seen
+        chosen = self.targets
         for program in self._stops.pending:
             self._announce_stop(program)
         outcome.will_end([*chosen.owners, *chosen.rest, *self._stops.servers, *self._ancestry.loops], seen)
@@ -71,7 +73,9 @@ class Release:
         outcome.will_end(
             [*chosen.launchers, *chosen.helpers], seen, "unless it ends by itself, or goes on to other work"
         )
-        outcome.will_end([each for each in seen.members if may_have_imported(each)], seen, "if the memory stays")
+        outcome.will_end(
+            [process for process in seen.members if may_have_imported(process)], seen, "if the memory stays"
+        )
         self._warn_of_cron()
 
     def run(self, deadline: Deadline) -> None:
@@ -97,14 +101,16 @@ class Release:
             raise self._stops.failure
 
     def watch_for_stuck(self, processes: Sequence[Process]) -> bool:
-        """Watch processes that are dying already, without a signal, and return whether one is stuck."""
+        """Watch processes that are dying already, without a signal, and tell whether any of them is stuck."""
         with contextlib.closing(self._signaller):
             return bool(self._signaller.await_exit(self._signaller.take(processes), Deadline(0)))
 
     def _announce_stop(self, program: ManagedProgram) -> None:
-        outcome, seen, others = self._outcome, self._seen, self._taken_along(program)
-        staying = {process.pid: each.job for each in spared(seen, self._policy) for process in each.job.processes}
-        if victim := next((staying[each.pid] for each in others if each.pid in staying), None):
+        outcome = self._outcome
+        seen = self._seen
+        others = self._taken_along(program)
+        staying = {process.pid: job for job, _, _ in spared(seen, self._policy) for process in job.processes}
+        if victim := next((staying[other.pid] for other in others if other.pid in staying), None):
             message = f"{program} would take {victim} along, which is spared"
             raise Refusal(Reason.BUSY, message, "end one of them yourself, or let the reset end both")
         if others:
@@ -114,30 +120,36 @@ class Release:
         outcome.will_stop(program.manager, program.name, program.start_again, done=False)
 
     def _taken_along(self, program: ManagedProgram) -> list[Process]:
-        own = {each.pid for each in (*self.targets.processes, program.main)}
-        return [each for each in program.takes_along if each.pid not in own]
+        """Return the processes that a manager would end with its program, and that we do not end ourselves."""
+        ours = {process.pid for process in (*self.targets.processes, program.main)}
+        return [process for process in program.takes_along if process.pid not in ours]
 
     def _end_jobs(self, deadline: Deadline) -> None:
-        signaller, stops, loops = self._signaller, self._stops, self._ancestry.loops
-        owners, rest = signaller.take(self.targets.owners), self.targets.rest
-        along = [each for program in stops.pending for each in self._taken_along(program)]
+        """End the jobs: wait for their checkpoints, give their owners the grace, and then end all the rest."""
+        signaller = self._signaller
+        stops = self._stops
+        loops = self._ancestry.loops
+        owners = signaller.take(self.targets.owners)
+        rest = self.targets.rest
+        taken_along = [process for program in stops.pending for process in self._taken_along(program)]
         stops.hide_exits()
         with contextlib.ExitStack() as stack:
-            # A loop begins its next run when it learns of this one's exit.
-            runs = [child for loop in loops for child in self._seen.processes.children(loop)]
-            stack.enter_context(contextlib.closing(Tracer(stops.untraced(runs))))
-            signaller.await_checkpoints([*self.targets.processes, *along])
-            if along:
-                self._record.before_signal(along, any_program=True)
+            # A loop begins its next run when it learns of this run's exit, so we hide that exit.
+            children_of_loops = [child for loop in loops for child in self._seen.processes.children(loop)]
+            stack.enter_context(contextlib.closing(Tracer(stops.untraced(children_of_loops))))
+            signaller.await_checkpoints([*self.targets.processes, *taken_along])
+            if taken_along:
+                self._record.before_signal(taken_along, any_program=True)
             if owners:
-                self._let_save(owners, runs)
-                self.had_grace, deadline = True, Deadline(self._options.timeout)
+                self._let_save(owners, children_of_loops)
+                self.had_grace = True
+                deadline = Deadline(self._options.timeout)
             if owners or loops:
                 rest = [*rest, *loops]
                 self._await_others(owners, rest)
                 stack.enter_context(contextlib.closing(Tracer(stops.untraced(loops), freeze=True)))
                 rest += self._ancestry.dependants_by_now([*owners, *rest], self._observer.observe(reread=False))
-            rest = signaller.take(each for each in rest if each.pid not in {owner.pid for owner in owners})
+            rest = signaller.take(process for process in rest if process.pid not in {owner.pid for owner in owners})
             signaller.terminate(rest)
             signaller.kill(owners)
         for loop in loops:
@@ -145,11 +157,12 @@ class Release:
         self._end_the_rest(owners, rest, deadline)
 
     def _let_save(self, owners: Sequence[Process], traced: Sequence[Process]) -> None:
-        """Give the grace. A launcher kills the other ranks when it learns of the first exit, so that is hidden."""
-        table, options = self._seen.processes, self._options
-        served = Counter(parent.pid for owner in owners for parent in table.ancestors(owner))
-        launchers = [each for each in self.targets.launchers if served[each.pid] > 1]
-        ranks = [each for each in owners if each not in traced and any(p in launchers for p in table.ancestors(each))]
+        """Give the owners their grace. `traced` are the processes that have a tracer already.
+
+        A launcher kills the other ranks when it learns of the first rank's exit, so we hide the ranks' exits.
+        """
+        options = self._options
+        ranks = [rank for rank in self._sharing_a_launcher(owners) if rank not in traced]
         stalled = [
             job for job in self.targets.jobs if options.grace > options.hung_grace and _cannot_save(job, options.grace)
         ]
@@ -164,16 +177,27 @@ class Release:
         if not any(map(is_alive, owners)):  # NVML can block while memory is being released
             self._signaller.notice_release()
 
+    def _sharing_a_launcher(self, owners: Sequence[Process]) -> list[Process]:
+        """Return the owners that are below a launcher which has more than one owner below it."""
+        table = self._seen.processes
+        owners_below = Counter(parent.pid for owner in owners for parent in table.ancestors(owner))
+        launchers = [launcher for launcher in self.targets.launchers if owners_below[launcher.pid] > 1]
+        return [owner for owner in owners if any(parent in launchers for parent in table.ancestors(owner))]
+
     def _await_others(self, owners: Sequence[Process], rest: Sequence[Process]) -> None:
         """Let a worker finish the save that it was handed, and a parent inside a loop save what its ranks have sent."""
-        loops, table = self._ancestry.loops, self._seen.processes
-        looped = [each for each in table.below(loops) if each in self.targets.launchers and each not in loops]
+        loops = self._ancestry.loops
+        table = self._seen.processes
+        looped = [
+            process for process in table.below(loops) if process in self.targets.launchers and process not in loops
+        ]
         self._signaller.await_rest(looped)
         now = self._observer.observe(reread=False)
         self._signaller.await_checkpoints([*rest, *self._ancestry.dependants_by_now([*owners, *rest], now)])
 
     def _end_the_rest(self, owners: Sequence[Process], rest: Sequence[Process], deadline: Deadline) -> None:
-        signaller, stops = self._signaller, self._stops
+        signaller = self._signaller
+        stops = self._stops
         stops.stop_ended()
         signaller.give_moment(rest)
         signaller.kill(rest)
@@ -185,30 +209,39 @@ class Release:
 
     def _warn_of_cron(self) -> None:
         seen = self._seen
-        crons = [each for each in seen.members if service_of(each) is Service.CRON]
+        crons = [process for process in seen.members if service_of(process) is Service.CRON]
         if not crons:
             return
         tables = ""
         with contextlib.suppress(OSError):
             tables = self._observer.target.call(crontabs)
         for job in self.targets.jobs:
-            line = (job.head, *seen.processes.ancestors(job.head))
-            by_cron = any(each in crons for each in line) or {"cron.service", "crond.service"} & set(units_of(job.head))
-            if by_cron or any(scripts.mentions(tables, each.argv) for each in (job.head, *job.launchers)):
+            lineage = (job.head, *seen.processes.ancestors(job.head))
+            by_cron = any(process in crons for process in lineage) or {"cron.service", "crond.service"} & set(
+                units_of(job.head)
+            )
+            if by_cron or any(scripts.mentions(tables, process.argv) for process in (job.head, *job.launchers)):
                 self._outcome.warn(f"cron is left alone, and may start {job} again; see `crontab -l` and /etc/cron.d")
 
 
 def _cannot_save(job: Job, grace: float) -> bool:
-    """Tell whether a handler's flag would never be read. A main thread that wakes now and then may still read it."""
+    """Tell whether the job is so stuck that it would never read a flag that its handler of SIGTERM sets.
+
+    A main thread that wakes now and then may still read such a flag.
+    """
     sleeps = bool(job.findings.untimed_waits) and (job.findings.unused_seconds or 0) > grace
     return sleeps or job.condition.quiet_seconds > grace
 
 
 class _BlockedRanks:
-    """A parent may turn to the next rank's shard only when the first rank has exited. Then it must learn of that."""
+    """Reveals the hidden exits of ranks if the other ranks are blocked.
+
+    A parent may turn to the next rank's shard only when the first rank has exited. Then it must learn of that exit.
+    """
 
     def __init__(self, seen: Observation, job: Sequence[Process], tracer: Tracer) -> None:
-        self._job, self._tracer = job, tracer
+        self._job = job
+        self._tracer = tracer
         self._table = seen.processes
         self._work = activity.Work(_BUSY_CPU_SECONDS)
         self._last_sign = time.monotonic()

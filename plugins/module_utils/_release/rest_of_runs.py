@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Ending what a run has besides its jobs, so that no member starts anything new: not the `mv` of `train; mv`."""
+"""Ending the members that a run has besides its jobs.
+
+No member may start anything new meanwhile: in `train; mv`, the `mv` must not run.
+"""
 
 from __future__ import annotations
 
@@ -26,14 +29,14 @@ class RestOfRuns:
         self._runs = chosen.runs
         self._release_wait = options.release_wait
         self._starters = signaller.take(chosen.starters)
-        # If we die in mid-grace, a job that recovers keeps its shell, and one that exits takes the shell along.
+        # If we die during the grace, a job that recovers keeps its shell, and a job that exits takes its shell along.
         guard = Guard(chosen.owners, options.grace) if chosen.owners else None
         self._tracer = Tracer(self._starters, freeze=True, guard=guard)
         if self._tracer.missed:
             signaller.kill(self._tracer.missed)
 
     def end(self) -> set[tuple[int, int]]:
-        """End the remaining members, and return those that survive SIGKILL."""
+        """End the remaining members, and return the keys of those that survive SIGKILL."""
         if not self._runs:
             return set()
         self._end_starters()
@@ -46,14 +49,17 @@ class RestOfRuns:
         return survivors
 
     def _end_starters(self) -> None:
-        # A shell with a trap would run that, and then go on with its script.
+        # A shell with a trap would run that trap, and then go on with its script.
         trapping = [process for process in self._starters if process.name in SHELLS and process.catches_term]
         self._signaller.terminate([process for process in self._starters if process not in trapping])
         self._signaller.kill(trapping)
         self._tracer.close()
 
     def _end_all(self, terminated: set[tuple[int, int]]) -> set[tuple[int, int]]:
-        """End every member, also those that are forked meanwhile. The `terminated` ones have had their SIGTERM."""
+        """End every member, even a member that is forked meanwhile, and return the keys of the survivors.
+
+        `terminated` has the keys of the members that have had their SIGTERM already.
+        """
         signaller = self._signaller
         for _ in range(_MOST_ROUNDS):
             if not (members := self._members()):

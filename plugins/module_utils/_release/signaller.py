@@ -46,14 +46,17 @@ class Signaller:
         self._limit = Deadline(grace * MOST_STRETCH)
         self._noticed = False
         self._work = activity.Work(_BUSY_CPU_SECONDS)
-        self._grace_left = Deadline(0)  # of the jobs that have had SIGTERM
+        self._grace_left = Deadline(0)  # the grace of the jobs that have had SIGTERM
         self._only_spinning: set[int] = set()  # the pids of stalled jobs, whose CPU time is no work
 
     def close(self) -> None:
         self._pidfds.close()
 
     def take(self, processes: Iterable[Process]) -> list[Process]:
-        """Return those that still are what was observed: the same process, and if it had a card, still with one."""
+        """Open a pidfd for each process, and return the processes that are still what was observed.
+
+        That means the same process, and if it had a card, that it still has one.
+        """
         taken = []
         for process in {process.key: process for process in processes}.values():
             if self._pidfds.take(process):
@@ -63,11 +66,13 @@ class Signaller:
         return taken
 
     def await_checkpoints(self, processes: Sequence[Process]) -> None:
-        """Wait while one of these, or a descendant, writes a checkpoint."""
+        """Wait while any of the processes, or any descendant of theirs, writes a checkpoint."""
         if self._limit.passed or not self._open_saves.look(self._with_descendants(processes)):
             return
-        # A checkpoint can be many files. A job that writes one after another for ever is ended between two.
-        settled, grace, announced = Deadline(_WRITE_SAMPLE_SECONDS), Deadline(self._grace), False
+        # A checkpoint can be many files. A job that writes one after another for ever is ended between two files.
+        settled = Deadline(_WRITE_SAMPLE_SECONDS)
+        grace = Deadline(self._grace)
+        announced = False
         for _ in self._limit.polls(0.1):
             caller.require_present()
             paths = self._open_saves.look(self._with_descendants(processes, fresh=announced))
@@ -82,8 +87,9 @@ class Signaller:
                 return
 
     def await_rest(self, processes: Sequence[Process]) -> None:
-        """Wait, with no signal, until these have exited or done nothing for a moment. They get at most the grace."""
-        work, idle = activity.Work(_BUSY_CPU_SECONDS), Deadline(_MOMENT_SECONDS)
+        """Wait, with no signal, until the processes have exited or done nothing for a moment, or the grace is over."""
+        work = activity.Work(_BUSY_CPU_SECONDS)
+        idle = Deadline(_MOMENT_SECONDS)
         for _ in Deadline(self._grace).polls(0.1):
             caller.require_present()
             if all(map(is_dying, processes)) or idle.passed:
@@ -92,14 +98,15 @@ class Signaller:
                 idle = Deadline(_MOMENT_SECONDS)
 
     def terminate(self, processes: Sequence[Process]) -> None:
+        """Send SIGTERM, and warn of the files that it may cut."""
         if processes:
-            unprepared = [each for each in processes if not (each.catches_term or each.ignores_term)]
+            unprepared = [process for process in processes if not (process.catches_term or process.ignores_term)]
             being_written = filter(self._open_saves.is_under_way, self._open_saves.look(processes))
             self._name_cut_files([*self._open_saves.look(unprepared), *being_written], "SIGTERM")
         self._send(processes, signal.SIGTERM)
-        # A stopped process would keep it pending for ever. In any other, a second signal could wake a thread
-        # that takes the first one away from the main thread, which alone runs Python's handlers.
-        self._pidfds.send([each for each in processes if activity.is_stopped(each)], signal.SIGCONT)
+        # A stopped process would keep SIGTERM pending for ever. No other process gets SIGCONT, because a second signal
+        # could wake a thread that takes SIGTERM away from the main thread, which alone runs Python's handlers.
+        self._pidfds.send([process for process in processes if activity.is_stopped(process)], signal.SIGCONT)
 
     def give_grace(
         self,
@@ -108,17 +115,19 @@ class Signaller:
         hung_grace: float = 0,
         while_quiet: Hook = lambda _: None,
     ) -> None:
-        """Send SIGTERM, and wait for those that handle it: briefly for `stalled` jobs, unless they wake.
+        """Send SIGTERM to the owners, and wait for the owners that handle it.
 
-        `while_quiet` hears, again and again, of those that are waited for and write nothing.
+        A `stalled` job gets only `hung_grace` seconds, unless the signal wakes it. `while_quiet` is called again and
+        again with the owners that we wait for, as long as they write nothing.
         """
         saving = Saving(self._with_descendants(owners), self._open_saves)
         self.terminate(owners)
-        deadline, short = Deadline(self._grace), Deadline(hung_grace)
+        deadline = Deadline(self._grace)
+        short = Deadline(hung_grace)
         if owners:
             self._grace_left = deadline
         self._only_spinning |= {process.pid for job in stalled for process in job.processes}
-        handling = [each for each in owners if not _is_deaf(each)]
+        handling = [owner for owner in owners if not _is_deaf(owner)]
         waiting = self._await_dying(handling, deadline.within(_HANDLER_SECONDS if stalled else _ANNOUNCE_AFTER))
         if waiting and stalled:
             self._end_unless_woken(stalled, waiting, short, saving)
@@ -126,11 +135,11 @@ class Signaller:
         if waiting:
             self._outcome.waiting(f"waiting up to {self._grace:g} s for {listing(waiting)} to save and exit")
             self._await_saves(waiting, saving, deadline, while_quiet)
-        deaf = [each for each in owners if _is_deaf(each)]
+        deaf = [owner for owner in owners if _is_deaf(owner)]
         self._await_saves(deaf, saving, Deadline(min(self._grace, _MOMENT_SECONDS)))
 
     def give_moment(self, processes: Sequence[Process]) -> None:
-        """Wait after SIGTERM for those that need no grace unless they write or compute."""
+        """Wait a moment after SIGTERM for processes that get no grace, and longer only if they write or compute."""
         deadline = Deadline(_MOMENT_SECONDS)
         waiting = self._await_dying(processes, deadline.within(_WRITE_SAMPLE_SECONDS))
         if waiting:
@@ -142,7 +151,7 @@ class Signaller:
         self._send(remaining, signal.SIGKILL)
 
     def prepare_for_stop(self, processes: Sequence[Process]) -> None:
-        """Wait for their checkpoints, and name the files that the container's stop will cut all the same."""
+        """Wait for the processes' checkpoints, and name the files that the container's stop will cut all the same."""
         self.await_checkpoints(processes)
         self._name_cut_files(self._open_saves.look(processes), "restart")
 
@@ -151,9 +160,10 @@ class Signaller:
             self._outcome.warn(f"open for writing at the {cause}, so maybe incomplete: {listing(cut, 20)}")
 
     def await_exit(self, processes: Sequence[Process], deadline: Deadline) -> list[Process]:
-        """Wait for their exit. Return those that are stuck, or still working on it when the time is up."""
+        """Wait for the processes to exit. Return those that are stuck, or still exiting when the time is up."""
         alive = self._pidfds.alive(processes)
-        deadline, announced = Deadline(max(deadline.left, _STUCK_SECONDS)), False
+        deadline = Deadline(max(deadline.left, _STUCK_SECONDS))
+        announced = False
         while alive and not deadline.passed:
             alive, moves = self._watch_exit(alive, deadline.within(_STUCK_SECONDS))
             if alive and not moves:
@@ -168,13 +178,15 @@ class Signaller:
         return alive
 
     def notice_release(self) -> None:
+        """Note in the timeline, once, that the cards' memory is back within the tolerance."""
         if not self._noticed and max(self._observer.used_mib(), default=0) <= self._observer.tolerance_mib:
             self._noticed = True
             self._outcome.note("released", "the memory is back")
 
     def _watch_exit(self, alive: list[Process], window: Deadline) -> tuple[list[Process], bool]:
-        """Return those that outlast the window, and whether they or the cards' memory have moved in it."""
-        before, used = activity.effort(alive), self._observer.used_mib()
+        """Return the processes that outlast the window, and whether they or the cards' memory have moved in it."""
+        before = activity.effort(alive)
+        used = self._observer.used_mib()
         running = before.running
         while alive and not window.passed:
             alive = self._pidfds.alive(alive, min(0.1, window.left))
@@ -186,23 +198,26 @@ class Signaller:
     def _end_unless_woken(
         self, stalled: Sequence[Job], waiting: list[Process], short: Deadline, saving: Saving
     ) -> None:
-        """Judge each job anew, over the time since its handler's brief run, and kill those that are still stalled."""
-        observer, pids = self._observer, {each.pid for each in waiting}
-        theirs = [owner for job in stalled for owner in job.owners if owner.pid in pids]
+        """Judge each stalled job anew, over the time since its handler's brief run. Kill it if it is still stalled."""
+        observer = self._observer
+        pids = {process.pid for process in waiting}
+        owners = [owner for job in stalled for owner in job.owners if owner.pid in pids]
         baseline = observer.start_watch(observer.observe(reread=False))
-        saving.goes_on(self._with_descendants(theirs))  # a line that the handler has logged is no sign of life
-        if not self._await_dying(theirs, Deadline(max(0, short.left - _JUDGING_SECONDS))):
+        saving.goes_on(self._with_descendants(owners))  # a line that the handler has logged is no sign of life
+        if not self._await_dying(owners, Deadline(max(0, short.left - _JUDGING_SECONDS))):
             return
         now = observer.observe(reread=False)
-        writes = saving.goes_on(self._with_descendants(theirs))
+        writes = saving.goes_on(self._with_descendants(owners))
         jobs = [(job, old) for job in now.jobs for old in stalled if job.live and job.key <= old.key]
-        found = observer.diagnosis(now).after_signal([job for job, _ in jobs], baseline)
-        self._await_dying(theirs, short)
-        for (job, old), findings in zip(jobs, found):
+        new_findings = observer.diagnosis(now).after_signal([job for job, _ in jobs], baseline)
+        self._await_dying(owners, short)
+        for (job, old), findings in zip(jobs, new_findings):
             self._end_if_stalled(job, old, None if writes else findings, short.seconds)
 
     def _end_if_stalled(self, job: Job, before: Job, now: Findings | None, seconds: float) -> None:
-        condition, waits = replace(job, findings=now or Findings()).condition, before.findings.untimed_waits
+        """Kill the job if the findings `now` show no change since the signal. `now` is None if the job writes."""
+        condition = replace(job, findings=now or Findings()).condition
+        waits = before.findings.untimed_waits
         sleeps_on = now and waits and now.untimed_waits == waits and condition.state is not State.WORKING
         if condition.is_stuck or sleeps_on:
             since = spoken(max(before.condition.quiet_seconds, before.findings.unused_seconds or 0))
@@ -216,11 +231,13 @@ class Signaller:
     def _await_saves(
         self, waiting: list[Process], saving: Saving, deadline: Deadline, while_quiet: Hook = lambda _: None
     ) -> None:
-        """Wait until they are dying, or until the deadline, which moves while they write.
+        """Wait until the `waiting` processes are dying, or until the deadline, which moves on while they write.
 
-        It also moves while they compute, but then never beyond the grace.
+        The deadline also moves on while they compute, but then never beyond the grace.
         """
-        first, quiet, stretched = deadline, min(self._grace, QUIET_SECONDS), False
+        first = deadline
+        quiet = min(self._grace, QUIET_SECONDS)
+        stretched = False
         while waiting and not deadline.passed:
             waiting = self._await_dying(waiting, deadline.within(_WRITE_SAMPLE_SECONDS))
             if not waiting:
@@ -247,7 +264,10 @@ class Signaller:
             self._outcome.note(number.name.lower(), f"{number.name} to {listing(living)}")
 
     def _await_dying(self, processes: Sequence[Process], deadline: Deadline) -> list[Process]:
-        """Wait until each has exited or is exiting. Return the others."""
+        """Wait until each process has exited or is exiting, or until the deadline.
+
+        Return the processes that still live.
+        """
         waiting = list(processes)
         while waiting := [process for process in waiting if not is_dying(process)]:
             caller.require_present()
@@ -257,17 +277,17 @@ class Signaller:
         return waiting
 
     def _with_descendants(self, owners: Sequence[Process], *, fresh: bool = False) -> list[Process]:
-        """A checkpoint is often written by a child."""
+        """Return the owners with their descendants, because a checkpoint is often written by a child."""
         seen = self._observer.observe(reread=False) if fresh else self._observer.latest
         return seen.processes.with_descendants(owners)
 
 
 def _is_deaf(process: Process) -> bool:
-    """Tell whether SIGTERM does not reach it. It then gets its grace only while it writes or computes."""
+    """Tell whether SIGTERM does not reach the process. It then gets its grace only while it writes or computes."""
     return process.ignores_term or (process.is_an_init and not process.catches_term)
 
 
 def let_save(observer: Observer, owners: Sequence[Process], grace: float) -> None:
-    """Give the grace in a restart's worker, which has no NVML and nobody to tell."""
+    """Give the owners their grace from a restart's worker, which has no NVML and nobody to tell."""
     with contextlib.closing(Signaller(observer, Outcome(Address("", None)), grace, lambda _: None)) as signaller:
         signaller.give_grace(signaller.take(owners))

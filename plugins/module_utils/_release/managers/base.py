@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""What the managers share: their interface, the program that one runs, and the way to run their own commands."""
+"""What the managers share: their interface, the record of a program, and the way to run their own commands."""
 
 from __future__ import annotations
 
@@ -31,17 +31,24 @@ class NotStopped(Exception):
 
 
 class Console:
-    """Inside the container, as the manager's user. Root runs and reads only what no other user could replace."""
+    """Runs a manager's commands inside the container, as the manager's user.
+
+    As root, it runs and reads only what no other user could replace.
+    """
 
     def __init__(self, target: Target, seen: Observation, manager: Process) -> None:
-        self.manager, self.seen, self._target = manager, seen, target
+        self.manager = manager
+        self.seen = seen
+        self._target = target
         self.environment = procfs.environment(manager.thread)
         self.cwd = procfs.link(f"/proc/{manager.thread}/cwd")
         self.executable = procfs.link(f"/proc/{manager.thread}/exe").removesuffix(" (deleted)")
-        self.uid, self._gid = self._id("uid"), self._id("gid")
+        self.uid = self._id("uid")
+        self._gid = self._id("gid")
         self.variables = self.own("HOME", "XDG_RUNTIME_DIR") if self.uid else {}
 
     def own(self, *names: str) -> dict[str, str]:
+        """Return the named variables that the manager's own environment has."""
         return {name: self.environment[name] for name in names if name in self.environment}
 
     def find(self, name: str, *directories: str) -> str:
@@ -51,7 +58,7 @@ class Console:
         return path
 
     def existing(self, *candidates: str) -> str:
-        """The first of these paths that exists."""
+        """Return the first of these paths that exists. Raise CannotAsk if none does, or if root could not trust it."""
 
         def look() -> str:
             for path in candidates:
@@ -69,20 +76,20 @@ class Console:
         return self._target.run(argv, COMMAND_SECONDS, User(self.uid, self._gid, self.variables), feed)
 
     def ask(self, *argv: str) -> str:
-        ran = self.run(*argv)
-        if ran.status != 0:
-            raise CannotAsk(ran.last_line)
-        return ran.output
+        result = self.run(*argv)
+        if result.status != 0:
+            raise CannotAsk(result.last_line)
+        return result.output
 
     def tell(self, *argv: str, feed: bytes = b"", already_stopped_pattern: str | None = None) -> None:
         """Run a command that stops a program. Raise NotStopped unless it says that the program is stopped."""
-        ran = self.run(*argv, feed=feed)
-        complains_in_vain = already_stopped_pattern is not None and re.search(already_stopped_pattern, ran.output)
-        if ran.status is None or (ran.status != 0 and not complains_in_vain):
-            raise NotStopped(ran.last_line or f"exit status {ran.status}", self.spelled(*argv))
+        result = self.run(*argv, feed=feed)
+        complains_in_vain = already_stopped_pattern is not None and re.search(already_stopped_pattern, result.output)
+        if result.status is None or (result.status != 0 and not complains_in_vain):
+            raise NotStopped(result.last_line or f"exit status {result.status}", self.spelled(*argv))
 
     def spelled(self, *argv: str) -> str:
-        """A command for a person, who is root in the container."""
+        """Return the command as a person would type it, to run it in the container as the manager's user."""
         user = self.seen.user_names.get(self.uid, str(self.uid))
         variables = [f"{name}={value}" for name, value in self.variables.items() if name != "HOME"]
         words = ["env", *variables, *argv] if variables else list(argv)
@@ -91,13 +98,13 @@ class Console:
         return self._target.vantage.command(*words)
 
     def _id(self, kind: str) -> int:
-        """Of a program that is setuid root, the user who ran it."""
+        """Return the manager's uid or gid in the container. For a setuid-root program, that of the user who ran it."""
         rows = self._target.id_map(kind)
         outer = procfs.fields(f"/proc/{self.manager.pid}/status").get(kind.title(), "").split()
         ids = [procfs.inner_uid(int(word), rows) for word in outer]
         if not ids or None in ids:
             raise CannotAsk("its user is not one of the container's")
-        return next(filter(None, ids), 0)
+        return next((number for number in ids if number), 0)
 
 
 @dataclass(frozen=True)
@@ -112,7 +119,7 @@ class ManagedProgram:
     handle: str  # the word by which that command knows the program
     start_again: str  # a command for a person
     hides_exit: bool = False  # the manager must not learn of the exit before it is told to stop
-    takes_along: Sequence[Process] = ()  # what the manager ends with it
+    takes_along: Sequence[Process] = ()  # the other processes that the manager ends with the program
     takes_along_when: str = "when the job ends"
     warnings: Sequence[str] = ()
 
@@ -133,4 +140,7 @@ class Manager(Protocol):
         """
 
     def stop(self, program: ManagedProgram, reveal_exit: Callable[[], None]) -> bool:
-        """Stop it, and return False if it needs no stop. Raise NotStopped if that fails."""
+        """Stop the program, and return False if it needs no stop. Raise NotStopped if that fails.
+
+        A manager whose stop waits for the program's exit calls `reveal_exit`, which ends our hiding of that exit.
+        """

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""A container of Docker or Podman. The manager that we see is its shim, or its conmon."""
+"""A container of Docker or Podman. The manager that we see is Docker's shim, or Podman's conmon."""
 
 from __future__ import annotations
 
@@ -28,10 +28,10 @@ def find(console: Console, main: Process) -> ManagedProgram | None:
     program = console.find(engine)
     answer = console.ask(program, "container", "inspect", "--format={{.State.Pid}} {{.Name}}", container)
     pid, _, name = answer.strip().rpartition("\n")[2].partition(" ")
-    if pid != str(main.inner_pids[0]):  # `exec` has started it
+    if pid != str(main.inner_pids[0]):  # `exec` has started the job, so nothing starts it again
         return None
     name = name.lstrip("/")
-    others = [each for each in console.seen.members if engine_container_of(each) == container]
+    others = [process for process in console.seen.members if engine_container_of(process) == container]
     start_again = console.spelled(engine, "start", name)
     return ManagedProgram(engine, name, main, console, [program], container, start_again, takes_along=others)
 

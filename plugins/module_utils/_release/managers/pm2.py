@@ -37,7 +37,7 @@ def find(console: Console, main: Process) -> ManagedProgram | None:
     places = [posixpath.dirname(path) for path in (console.environment.get("_", ""), node)]
     pm2 = [node, console.find("pm2", *places, *console.environment.get("PATH", "").split(":"))]
     apps = _apps(console, pm2)
-    app = next((each for each in apps if each.pid == main.inner_pids[0]), None)
+    app = next((app for app in apps if app.pid == main.inner_pids[0]), None)
     if app is None:
         raise CannotAsk("none of its apps has the job's pid")
     word = word_for(app, apps)
@@ -48,7 +48,8 @@ def find(console: Console, main: Process) -> ManagedProgram | None:
 
 
 def stop(program: ManagedProgram, reveal_exit: Callable[[], None]) -> bool:  # noqa: ARG001
-    console, command = program.console, [*program.control, "stop", program.handle]
+    console = program.console
+    command = [*program.control, "stop", program.handle]
     console.tell(*command)
     try:
         states = [app.status for app in meant_by(program.handle, _apps(console, program.control))]
@@ -60,8 +61,9 @@ def stop(program: ManagedProgram, reveal_exit: Callable[[], None]) -> bool:  # n
 
 
 def meant_by(word: str, apps: Sequence[App]) -> list[App]:
-    """Return the apps on which pm2 acts for this word. It tries even a number as a name first."""
-    by_name, by_namespace = [app for app in apps if app.name == word], [app for app in apps if app.namespace == word]
+    """Return the apps on which pm2 acts for this word. pm2 tries even a number as a name first."""
+    by_name = [app for app in apps if app.name == word]
+    by_namespace = [app for app in apps if app.namespace == word]
     return by_name or by_namespace or [app for app in apps if app.id == word]
 
 

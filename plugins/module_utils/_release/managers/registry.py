@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The managers that we can ask. A new one is a file beside this, and a line here."""
+"""The managers that we can ask. To add a manager, write a file beside this one and list it here."""
 
 from __future__ import annotations
 

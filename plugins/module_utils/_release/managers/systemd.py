@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""A service of systemd, the system's or a user's."""
+"""A service of systemd, either the system's or a user's."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ def recognises(parent: Process, child: Process) -> bool:
 
 
 def find(console: Console, main: Process) -> ManagedProgram | None:
-    unit, options = units_of(main)[-1], []
+    unit = units_of(main)[-1]
+    options = []
     if not console.manager.is_an_init:
         options = ["--user"]
         console.variables.setdefault("XDG_RUNTIME_DIR", f"/run/user/{console.uid}")
@@ -53,10 +54,12 @@ def find(console: Console, main: Process) -> ManagedProgram | None:
 
 
 def stop(program: ManagedProgram, reveal_exit: Callable[[], None]) -> bool:  # noqa: ARG001
-    console, systemctl, unit = program.console, program.control, program.handle
+    console = program.console
+    systemctl = program.control
+    unit = program.handle
     if program.takes_along_when == _IF_IT_FAILS:
         states = (console.run(*systemctl, "show", "--property=SubState", "--value", "--", unit) for _ in range(3))
-        if next((ran.last_line for ran in states if ran.last_line != "running"), "") == "exited":
+        if next((result.last_line for result in states if result.last_line != "running"), "") == "exited":
             return False
     command = [*systemctl, "stop", "--no-block", "--job-mode=ignore-dependencies", "--", unit]
     console.tell(*command, already_stopped_pattern="not loaded")  # a transient unit goes with its process
@@ -64,8 +67,11 @@ def stop(program: ManagedProgram, reveal_exit: Callable[[], None]) -> bool:  # n
 
 
 def _others_in(unit: str, main: Process, console: Console) -> list[Process]:
+    """Return the processes in the unit's cgroup that are no part of the job of `main`."""
     top = main.cgroup[: main.cgroup.rindex(unit) + len(unit)]
-    in_jobs = {each.pid for job in console.seen.jobs if main in job.processes for each in job.processes}
+    in_jobs = {process.pid for job in console.seen.jobs if main in job.processes for process in job.processes}
     return [
-        each for each in console.seen.members if f"{each.cgroup}/".startswith(f"{top}/") and each.pid not in in_jobs
+        process
+        for process in console.seen.members
+        if f"{process.cgroup}/".startswith(f"{top}/") and process.pid not in in_jobs
     ]
