@@ -19,7 +19,7 @@ _SYSTEMCTL_SECONDS = 10
 
 
 class Boot:
-    """One boot of a container. It has `parkings` only if it is the one that we started."""
+    """One boot of a container. It has `parkings` only if we have started that boot."""
 
     def __init__(self, guest: Container, parkings: Parkings | None, warnings: list[str]) -> None:
         self.guest = guest
@@ -31,13 +31,13 @@ class Boot:
         self._may_yet_empty_tmp = False
 
     def put_shm_back_early(self) -> None:
-        """Do so as soon as can be, so that the container's services find their data."""
+        """Put /dev/shm back as soon as the boot allows, so that the container's services find their data."""
         if self._shm is None or self._shm_is_back:
             return
-        with contextlib.suppress(OSError):  # its /dev/shm may not exist yet
+        with contextlib.suppress(OSError):  # the container's /dev/shm may not exist yet
             size, in_fstab = shm.fresh_mount(self.guest)
             self._first_size = self._first_size or size
-            # The boot remounts what its fstab lists, and may not do that to a mount of an earlier boot.
+            # The boot remounts what its fstab lists, and must not do that to a mount of an earlier boot.
             if not (in_fstab and self.guest.runs_systemd and size == self._first_size):
                 self.put_shm_back(self._shm)
 
@@ -52,18 +52,22 @@ class Boot:
             self._warnings.append(f"the kept /dev/shm could not be given its new size of {size} bytes: {error}")
 
     def wait(self, deadline: Deadline) -> None:
-        """Wait until systemd has finished, or stands still. A unit that waits says nothing about the cards."""
+        """Wait until systemd has finished the boot, or stands still. A unit that waits says nothing about the cards."""
         if not self.guest.runs_systemd:
             return
-        jobs, standstill, next_look = "", Deadline(_STANDSTILL_SECONDS), Deadline(1)
+        jobs = ""
+        standstill = Deadline(_STANDSTILL_SECONDS)
+        next_look = Deadline(1)
         for _ in deadline.polls(0.1):
             self.put_shm_back_early()
             if self.guest.run_program(["systemctl", "is-system-running"], _SYSTEMCTL_SECONDS).last_line in _BOOTED:
                 return
             if next_look.passed:
                 now = self.guest.run_program(["systemctl", "list-jobs", "--no-legend"], _SYSTEMCTL_SECONDS).output
-                standstill = standstill if now == jobs else Deadline(_STANDSTILL_SECONDS)
-                jobs, next_look = now, Deadline(1)
+                if now != jobs:
+                    standstill = Deadline(_STANDSTILL_SECONDS)
+                jobs = now
+                next_look = Deadline(1)
             if standstill.passed:
                 break
         self._may_yet_empty_tmp = bool(re.search(r" (systemd-tmpfiles-setup\.service|tmp\.mount) ", jobs))
@@ -72,7 +76,7 @@ class Boot:
         self._warnings.append(f"the container has not finished booting; {waiting}")
 
     def put_tmp_back(self) -> None:
-        """Do so after `wait`. Raise a refusal if the files have to go on waiting."""
+        """Put the kept files back into /tmp. Call this after `wait`. Raise a refusal if they have to go on waiting."""
         problem = "its boot has not got as far as /tmp"
         try:
             if not self._may_yet_empty_tmp:
@@ -91,7 +95,10 @@ class Boot:
         )
 
     def _put_parked_tmp_back(self, parking: Parking) -> None:
-        """Copy the files, as the boot's services may have sockets in the new /tmp. Failing that, mount the old one."""
+        """Copy the parked files into the new /tmp, or failing that mount the old /tmp over it.
+
+        A copy is better, because the boot's services may have sockets in the new /tmp.
+        """
         try:
             if not parking.is_mounted_in(self.guest):
                 self._tell_of_renamed(tmp.copy_back(self.guest, parking))

@@ -18,19 +18,22 @@ class Carry(NamedTuple):
     """What one restart is to keep, and what stands against that."""
 
     guest: Container
-    parked: tuple[str, ...]  # the mount points that wait on the node
-    hides_tmp: bool  # a folder, which waits in the container
+    parked: tuple[str, ...]  # the mount points whose mounts wait on the node
+    hides_tmp: bool  # /tmp is a plain folder, and waits under another name in the container
     blockers: list[Blocker]
     warnings: list[str]
 
     @classmethod
     def plan(cls, guest: Container, options: RestartOptions) -> Carry:
+        """Find out what the restart must keep of /dev/shm and /tmp, and what it cannot keep."""
         blockers: list[Blocker] = []
         warnings: list[str] = []
 
         def is_kept(point: str, data: list[str], choice: str, obstacle: Callable[[], str]) -> bool:
+            """Tell whether the mount point is kept. Note a warning or a blocker if its data would be lost."""
             if choice == "discard":
-                warnings.extend([f"the restart discards {point}, which has {listing(data)}"] if data else [])
+                if data:
+                    warnings.append(f"the restart discards {point}, which has {listing(data)}")
                 return False
             why = obstacle()
             if why and data:
@@ -38,27 +41,34 @@ class Carry(NamedTuple):
                 blockers.append(Blocker(cause, preflight.discard_advice(point)))
             return not why
 
-        data, doomed = shm.user_data(guest), tmp.doomed(guest)
-        parked = [SHM] if data and is_kept(SHM, data, options.shm, lambda: parking.obstacle(guest, SHM)) else []
-        if doomed and is_kept(
-            TMP, doomed.user_files, options.tmp, lambda: doomed.obstacle or parking.obstacle(guest, TMP)
+        shm_data = shm.user_data(guest)
+        volatile = tmp.doomed(guest)
+        parked = []
+        hides_tmp = False
+        if shm_data and is_kept(SHM, shm_data, options.shm, lambda: parking.obstacle(guest, SHM)):
+            parked.append(SHM)
+        if volatile and is_kept(
+            TMP, volatile.user_files, options.tmp, lambda: volatile.obstacle or parking.obstacle(guest, TMP)
         ):
-            parked += [TMP] if doomed.in_memory else []
-            return cls(guest, tuple(parked), not doomed.in_memory, blockers, warnings)
-        return cls(guest, tuple(parked), False, blockers, warnings)
+            if volatile.in_memory:
+                parked.append(TMP)
+            else:
+                hides_tmp = True
+        return cls(guest, tuple(parked), hides_tmp, blockers, warnings)
 
     def put_away(self, parkings: Parkings, note: Callable[[str, str], None]) -> None:
-        """Raise a refusal if something cannot be."""
+        """Move /dev/shm and /tmp out of the restart's way. Raise RESTART_UNSAFE if a move fails."""
         parkings.set_aside()
         point = TMP
         try:
             if self.hides_tmp:
                 tmp.hide(self.guest)
                 note("tmp", f"/tmp waits at {tmp.WAITING}")
-            for place in (each for each in parkings.all if each.point in self.parked):
-                point = place.point
-                place.park(self.guest)
-                note(point.rpartition("/")[2], f"{point} is parked on the node")
+            for place in parkings.all:
+                if place.point in self.parked:
+                    point = place.point
+                    place.park(self.guest)
+                    note(point.rpartition("/")[2], f"{point} is parked on the node")
         except OSError as error:
             blocker = Blocker(f"{point} could not be kept: {error}", preflight.discard_advice(point))
             raise preflight.refusal([blocker]) from None

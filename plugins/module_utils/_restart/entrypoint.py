@@ -19,7 +19,7 @@ _MAX_SCRIPT_BYTES = 1 << 16
 
 
 def require_no_return(job: Job, vmid: int, config: GuestConfig, target: Target) -> None:
-    """Refuse if the next start is sure to run the job again."""
+    """Refuse if the container's next start is sure to run the job again."""
     config = config.with_pending()
     line = config.get("entrypoint") or config.get("lxc.init.cmd")
     try:
@@ -28,19 +28,23 @@ def require_no_return(job: Job, vmid: int, config: GuestConfig, target: Target) 
         words = line.split()
     if not words:
         return
-    if "-c" in words[:-1] and words[0].rpartition("/")[2] in SHELLS:
-        text = words[words.index("-c") + 1]
-    else:
-        script = next((word for word in words if word.endswith(program_of(words).script)), "")
-        text = shlex.join(words)
-        with contextlib.suppress(OSError):
-            content = target.call(lambda: small_file(script, _MAX_SCRIPT_BYTES))
-            if script.endswith(".sh") or content.partition("\n")[0].endswith("sh"):
-                text = content
-    if any(scripts.always_runs(text, each.argv) for each in (job.head, *job.launchers)):
+    script = _script_of(words, target)
+    if any(scripts.always_runs(script, process.argv) for process in (job.head, *job.launchers)):
         raise Refusal(
             Reason.RESPAWNING,
             f"{job} is the container's entrypoint ({masked_command(words)}): the container stops with it, "
             "and its start would bring it back; nothing was touched",
             f"give the container another entrypoint and restart it, or stop it with `pct shutdown {vmid}`",
         )
+
+
+def _script_of(entrypoint: list[str], target: Target) -> str:
+    """Return the shell text that an entrypoint runs: its inline script, its script file, or else its own words."""
+    if "-c" in entrypoint[:-1] and entrypoint[0].rpartition("/")[2] in SHELLS:
+        return entrypoint[entrypoint.index("-c") + 1]
+    path = next((word for word in entrypoint if word.endswith(program_of(entrypoint).script)), "")
+    with contextlib.suppress(OSError):
+        content = target.call(lambda: small_file(path, _MAX_SCRIPT_BYTES))
+        if path.endswith(".sh") or content.partition("\n")[0].endswith("sh"):
+            return content
+    return shlex.join(entrypoint)

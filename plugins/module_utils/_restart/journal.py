@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The node's record of a restart, written before the stop so that any later run can finish it."""
+"""The node's record of a restart. It is written before the stop, so that any later reset can finish the restart."""
 
 from __future__ import annotations
 
@@ -14,7 +14,11 @@ from .._proxmox.tasks import Upid
 from .._target.container import Container
 
 _LEFT_KEY = "futile"  # as format 1 stores mib_left_by_restart
-_PHASES = STOPPING, STARTING, RESTORING, DONE = "stopping", "starting", "restoring", "done"
+STOPPING = "stopping"
+STARTING = "starting"
+RESTORING = "restoring"
+DONE = "done"
+_PHASES = (STOPPING, STARTING, RESTORING, DONE)
 
 
 @dataclass
@@ -32,17 +36,18 @@ class Journal:
     mib_left_by_restart: dict[str, int] = field(default_factory=dict)  # by UUID
     hostname: str = ""
     known: list[str] = field(default_factory=list)  # the container's tasks before our stop
-    start_sent: bool = False  # and not known to have failed
-    known_at_start: list[str] | None = None  # its tasks when that last changed
-    new_init: list[int] = field(default_factory=list)  # of the boot that we started
-    init_signalled: bool = False  # so it may have gone down with no stop task
+    start_sent: bool = False  # our start was sent, and is not known to have failed
+    known_at_start: list[str] | None = None  # the container's tasks when `start_sent` last changed
+    new_init: list[int] = field(default_factory=list)  # pid and start time, of the boot that we started
+    init_signalled: bool = False  # if so, the container may have gone down with no stop task
     carried_bytes: int | None = None
 
     @classmethod
     def load(cls, vmid: int) -> Journal:
-        """The journal of this boot. A reboot has stopped and started everything, and freed all memory.
+        """Return the container's journal of this boot of the node, or a blank journal.
 
-        As a journal is synced and replaced in one step, a damaged one is from before a power loss too.
+        An older journal means nothing, because a reboot has stopped and started everything, and freed all memory. A
+        journal is synced and replaced in one step, so a damaged one is from before a power loss, and older too.
         """
         blank = cls(vmid, procfs.boot_id())
 
@@ -61,15 +66,17 @@ class Journal:
         if not self.failure:
             return None
         code, message, advice, details = self.failure[:4]
-        return Refusal(
-            next((each for each in Reason if each.value == code), Reason.CANNOT_VERIFY), message, advice, details
-        )
+        reason = next((reason for reason in Reason if reason.value == code), Reason.CANNOT_VERIFY)
+        return Refusal(reason, message, advice, details)
 
     def fail(self, refusal: Refusal) -> None:
         self.failure = [refusal.reason.value, refusal.message, refusal.advice, list(refusal.details)]
 
     def save(self) -> None:
-        """It holds for one boot only, so while the disk is full, memory serves as well."""
+        """Store the journal on the disk, or under /run if that fails.
+
+        A journal holds for one boot only, so while the disk is full, memory serves as well.
+        """
         stored = asdict(self)
         stored[_LEFT_KEY] = stored.pop("mib_left_by_restart")
         try:
@@ -84,24 +91,28 @@ class Journal:
         store.remove(self._spare_path)
 
     def tasks_since(self, known: list[str] | None = None) -> list[Upid]:
-        """Those that start, stop or replace the container, since our decision to stop it or since `known`."""
+        """Return the tasks that start, stop or replace the container, since our decision to stop it.
+
+        With `known`, return those that are not among the `known` tasks instead.
+        """
         return tasks.power_tasks(node_files.tasks(self.vmid), self.known if known is None else known)
 
     def mark_start(self, *, sent: bool) -> None:
-        self.start_sent, self.new_init = sent, []
+        self.start_sent = sent
+        self.new_init = []
         self.known_at_start = [str(upid) for upid in node_files.tasks(self.vmid)]
 
     def is_of_another_container(self) -> bool:
-        """Whether the id has been given away since."""
+        """Tell whether the id has been given to another container since the journal was written."""
         renamed = self.hostname not in ("", node_files.config(self.vmid).name(self.vmid))
         return renamed or bool(self.identity and any(upid.kind in tasks.REPLACEMENTS for upid in self.tasks_since()))
 
     def stop_is_ours(self) -> bool:
-        """Whether the container is down, or going down, because of us and of nobody after us."""
+        """Tell whether the container is down, or going down, because of us and of nobody after us."""
         if self.phase == DONE or self.new_init or self.is_of_another_container():
             return False
         if self.known_at_start is not None and not self.start_sent:
-            # Its owner may have started it and shut it down from inside, which leaves no task.
+            # The container's owner may have started it, and then shut it down from inside, which leaves no task.
             starts = (upid for upid in self.tasks_since(self.known_at_start) if upid.kind == "vzstart")
             if any(node_files.task(upid).succeeded for upid in starts):
                 return False
@@ -110,6 +121,7 @@ class Journal:
         return not self.old_init or by_our_signal or tasks.only_ours_since(later, self.identity)
 
     def boot_is_ours(self, guest: Container) -> bool:
+        """Tell whether the container's current boot comes from our start."""
         if self.new_init:
             return guest.identity == self.new_init
         later = self.tasks_since(self.known_at_start)
@@ -126,10 +138,10 @@ class Journal:
 
 
 def _converted(stored: dict[str, Any], vmid: int) -> dict[str, Any]:
-    """Return a journal of format 1 by today's fields."""
+    """Return a stored journal of format 1 with today's fields."""
     stored = {**stored, "mib_left_by_restart": stored.get(_LEFT_KEY, {})}
     if stored.get("known") is None:
-        # Release 1.0.0 stored only the latest task before its stop. In the last phase, the boot was its own.
+        # Release 1.0.0 stored only the latest task before its stop. In the last phase, it took any boot for its own.
         mark = tasks.find_upid(stored.get("after") or "")
         stored["known"] = [str(upid) for upid in node_files.tasks(vmid) if mark and upid <= mark]
         init = find_init(members(vmid)) if stored["phase"] == RESTORING else None

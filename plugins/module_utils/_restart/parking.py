@@ -12,7 +12,8 @@ from .._linux import children, paths, state, syscalls
 from .._target.container import Container
 from .._target.target import LOOK_SECONDS
 
-SHM, TMP = "/dev/shm", "/tmp"
+SHM = "/dev/shm"
+TMP = "/tmp"
 _MOST_NAMES = 20
 
 
@@ -28,7 +29,7 @@ class Parking:
         return os.path.ismount(self.path)
 
     def in_use(self) -> list[str]:
-        """Return this place if it is taken, and those to which earlier mounts were set aside."""
+        """Return this place's path if a mount waits there, and the paths to which earlier mounts were set aside."""
         return list(filter(os.path.ismount, (self.path, *sorted(glob.glob(f"{self.path}.*")))))
 
     def park(self, guest: Container) -> None:
@@ -50,12 +51,16 @@ class Parking:
         return guest.call(lambda: os.path.samestat(parked, os.lstat(self.point)))
 
     def mount_in(self, guest: Container) -> tuple[list[str], int | None]:
-        """Put the mount at its old place, unless it is there already. Return the names and the size that it covers."""
+        """Put the parked mount at its old place in the container, unless it is there already.
+
+        Return the first names that the mount now covers, and the size of the tmpfs that it covers, if any.
+        """
 
         def move() -> tuple[list[str], int | None]:
             parked = os.open(self.path, os.O_RDONLY)
             clone = syscalls.clone_mount(parked)
-            is_tmpfs = guest.mounts().mount_of(self.point)[2:4] == (self.point, "tmpfs")
+            covered = guest.mounts().mount_of(self.point)
+            is_tmpfs = covered.point == self.point and covered.kind == "tmpfs"
             guest.enter(as_its_root=False)
             target = paths.open_directory(self.point)
             if os.path.samestat(os.fstat(target), os.fstat(parked)):
@@ -71,7 +76,7 @@ class Parking:
         return (usage.f_blocks - usage.f_bfree) * usage.f_frsize
 
     def set_aside(self) -> None:
-        """Make room, and keep what waits here for its owner to take."""
+        """Make room: move any mount that waits here to another path, where its owner can still take its files."""
         if self.occupied:
             aside = state.private_directory(f"{self.path}.{time.time():.0f}")
             syscalls.bind(self.path, aside)
@@ -84,14 +89,16 @@ class Parking:
 
 
 class Parkings:
-    """All of one container's."""
+    """The places on the node where one container's /dev/shm and /tmp wait."""
 
     def __init__(self, vmid: int) -> None:
-        self.all = self.shm, self.tmp = Parking(vmid, SHM), Parking(vmid, TMP)
+        self.shm = Parking(vmid, SHM)
+        self.tmp = Parking(vmid, TMP)
+        self.all = (self.shm, self.tmp)
 
     @property
     def occupied(self) -> bool:
-        return any(each.occupied for each in self.all)
+        return any(parking.occupied for parking in self.all)
 
     def set_aside(self) -> None:
         for parking in self.all:
@@ -103,8 +110,8 @@ class Parkings:
 
 
 def obstacle(guest: Container, point: str) -> str:
-    """Return why the mount cannot be kept, found by cloning it and dropping the clone."""
-    if any(each.startswith(f"{point}/") for each in guest.mounts().by_point):
+    """Return why the mount at `point` cannot be kept, or an empty text. We try by cloning it, and drop the clone."""
+    if any(other.startswith(f"{point}/") for other in guest.mounts().by_point):
         return "something is mounted below it"
 
     def try_cloning() -> None:
@@ -119,15 +126,15 @@ def obstacle(guest: Container, point: str) -> str:
 
 
 def first_names(directory: str | int, ignored: re.Pattern[str] | None = None) -> list[str]:
-    """Return the first few names in a directory, so that the cost does not grow with it."""
-    found = []
+    """Return the first few names in a directory, so that the cost does not grow with the directory."""
+    names = []
     with os.scandir(directory) as entries:
         for entry in entries:
             if not (ignored and ignored.fullmatch(entry.name)):
-                found.append(entry.name)
-            if len(found) == _MOST_NAMES:
+                names.append(entry.name)
+            if len(names) == _MOST_NAMES:
                 break
-    return sorted(found)
+    return sorted(names)
 
 
 def capacity(directory: str | int) -> int:

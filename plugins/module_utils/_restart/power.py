@@ -14,7 +14,7 @@ from .._proxmox.tasks import STARTS, STOPS, Task, Upid, power_tasks
 
 T = TypeVar("T")
 
-# A node forwards a request for up to 30 s, so a lost one can still arrive that late.
+# A node forwards a request for up to 30 s, so a lost request can still arrive that late.
 LOST_REQUEST_SECONDS = 35
 _HA_START_SECONDS = 600
 _RETRY_PAUSE = 2.0
@@ -23,7 +23,7 @@ _PASSING_OBSTACLE = re.compile(r"can't lock file|is locked|no quorum|already run
 
 
 class OutOfTime(Refusal):
-    """Proxmox is still at it."""
+    """Our time is up, and Proxmox is still working on the task."""
 
 
 class PowerCycle:
@@ -38,7 +38,7 @@ class PowerCycle:
         return [str(upid) for upid in self._backend.tasks(self._vmid)]
 
     def stop(self, known: Collection[str], deadline: Deadline, *, already_sent: bool = False) -> None:
-        """Send the stop at most once. `known` are the container's tasks before it."""
+        """Stop the container, and send the stop at most once. `known` are the container's tasks before that stop."""
         upid = None if already_sent else self._send("stop")
         upid = upid or self._find(STOPS, known, deadline)
         if upid is None:
@@ -55,10 +55,11 @@ class PowerCycle:
             )
 
     def start(self, deadline: Deadline, is_up: Callable[[], bool], sending: Callable[[bool], None]) -> list[str]:
-        """Start, again and again while the obstacle is one that passes. Returns the task's warnings.
+        """Start the container, again and again while the obstacle is of a kind that passes. Return the task's warnings.
 
-        `is_up` tells of a new init; Proxmox also says "already running" until a stop's hooks have ended.
-        `sending` hears of each attempt, and of its failure.
+        `is_up` tells whether there is a new init. We need it because Proxmox also says "already running" until a stop's
+        hooks have ended. `sending` is called with True before each attempt, and with False when an attempt is known to
+        have failed.
         """
         problem = ""
         log: tuple[str, ...] = ()
@@ -69,19 +70,23 @@ class PowerCycle:
             try:
                 task = self._try_start(deadline)
             except Refusal as refusal:
-                latest, passing = refusal.message, isinstance(refusal, Unanswered)
+                latest_problem = refusal.message
+                is_unanswered = isinstance(refusal, Unanswered)
             else:
                 if task.succeeded:
                     return task.warnings
-                latest, passing, log = task.exit_status or "", False, task.log
-            if log or _PASSING_OBSTACLE.search(latest):  # else Proxmox may yet carry it out
+                latest_problem = task.exit_status or ""
+                is_unanswered = False
+                log = task.log
+            # Otherwise Proxmox may yet carry the start out.
+            if log or _PASSING_OBSTACLE.search(latest_problem):
                 sending(False)
-            if not passing and not _PASSING_OBSTACLE.search(latest):
-                problem = latest
+            if not is_unanswered and not _PASSING_OBSTACLE.search(latest_problem):
+                problem = latest_problem
                 break
-            if latest != problem:
-                self._note("retry", f"the start is tried again: {latest}")
-            problem = latest
+            if latest_problem != problem:
+                self._note("retry", f"the start is tried again: {latest_problem}")
+            problem = latest_problem
         raise Refusal(
             Reason.CONTAINER_STOPPED,
             f"container {self._vmid} is DOWN: it was stopped, and its start failed: {problem}",
@@ -101,6 +106,7 @@ class PowerCycle:
         return task
 
     def _send(self, action: str) -> Upid | None:
+        """Send a stop or a start, and return its task. Return None if the answer was lost."""
         try:
             return self._backend.request(self._vmid, action)
         except AnswerLost:
@@ -108,6 +114,7 @@ class PowerCycle:
             return None
 
     def _find(self, kinds: tuple[str, ...], known: Collection[str], deadline: Deadline) -> Upid | None:
+        """Wait for the task of a request whose answer was lost. Return None if no such task of ours appears."""
         for _ in deadline.within(LOST_REQUEST_SECONDS).polls():
             for upid in power_tasks(self._ask(lambda: self._backend.tasks(self._vmid), deadline), known):
                 if upid.kind in kinds and upid.user == self._backend.identity:
@@ -136,7 +143,7 @@ class PowerCycle:
         raise OutOfTime(Reason.IN_PROGRESS, "HA has not stopped the container yet", "ha-manager status")
 
     def _await_ha_start(self, deadline: Deadline) -> None:
-        """Until it runs here, or HA has moved it away."""
+        """Wait until the container runs here, or HA has moved it to another node."""
         for _ in deadline.polls(1):
             try:
                 status = self._ask(lambda: self._backend.status(self._vmid), deadline)
@@ -154,7 +161,7 @@ class PowerCycle:
         return f"ha-manager set ct:{self._vmid} --state disabled, remove the cause, then set it to started"
 
     def _ask(self, question: Callable[[], T], deadline: Deadline) -> T:
-        """A read may be repeated freely, so an API that is briefly away does not end the work."""
+        """Return the answer to a read-only question, asking again while the API is away and the deadline allows."""
         for _ in deadline.polls(_RETRY_PAUSE):
             try:
                 return question()

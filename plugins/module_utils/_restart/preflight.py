@@ -56,37 +56,40 @@ def ha_blockers(ha_state: str | None) -> list[Blocker]:
 
 
 def busy_blockers(vmid: int, lock: str, running_tasks: Sequence[Upid]) -> list[Blocker]:
-    """Obstacles that pass by themselves, and are worth waiting for."""
-    found = [
+    """Return the obstacles that pass by themselves, and so are worth waiting for."""
+    blockers = []
+    if lock:
+        blockers.append(Blocker(f"the container is locked ({lock})", f"wait; if nothing is at work: pct unlock {vmid}"))
+    blockers += [
         Blocker(f"task {upid} is running", "run again when it has ended")
         for upid in running_tasks
         if upid.kind not in CONSOLES
     ]
-    if lock:
-        found.insert(0, Blocker(f"the container is locked ({lock})", f"wait; if nothing is at work: pct unlock {vmid}"))
-    return found
+    return blockers
 
 
 def passing_blockers(vmid: int) -> list[Blocker]:
+    """Return the obstacles that pass by themselves, as the node's own files show them."""
     running = [upid for upid in node_files.tasks(vmid) if node_files.is_running(upid)]
-    found = busy_blockers(vmid, node_files.config(vmid).get("lock"), running)
-    if not found and node_files.config_file_locked(vmid):
-        found.append(Blocker("another operation holds the lock on its config file", "run again when it has ended"))
-    return found
+    blockers = busy_blockers(vmid, node_files.config(vmid).get("lock"), running)
+    if not blockers and node_files.config_file_locked(vmid):
+        blockers.append(Blocker("another operation holds the lock on its config file", "run again when it has ended"))
+    return blockers
 
 
 def start_blockers(
     vmid: int, config: GuestConfig, node: str, driver_version: str, *, allow_pending: bool, running: bool
 ) -> list[Blocker]:
-    found = [] if node_files.has_quorum() else [Blocker(NO_QUORUM, "pvecm status")]
+    """Return all that would make the container's next start fail, or commit changes that nobody has allowed."""
+    blockers = [] if node_files.has_quorum() else [Blocker(NO_QUORUM, "pvecm status")]
     if allow_pending:
         running = running and not config.pending  # a pending volume need not be active yet
         config = config.with_pending()
-    found += pending_blockers(vmid, config.pending)
+    blockers += pending_blockers(vmid, config.pending)
     for check in (_devices, _binds, _bridges, _hook_script, _raw_hooks, _raw_files):
-        found += check(config)
+        blockers += check(config)
     return [
-        *found,
+        *blockers,
         *(Blocker(*problem) for problem in volume_problems(config, node, running=running)),
         *hook_blockers(config, driver_version),
     ]
@@ -132,14 +135,20 @@ def _bridges(config: GuestConfig) -> Iterator[Blocker]:
 
 def _raw_hooks(config: GuestConfig) -> Iterator[Blocker]:
     for program, line in config.hooks(_START_HOOKS):
-        found = shutil.which(program, path=SEARCH_PATH)
-        interpreter = re.match(rb"#! *(/\S+)", procfs.read(found, 256)) if found else None
-        if not re.search(r"[$`(=]", program) and not (
-            found and (not interpreter or os.access(interpreter[1], os.X_OK))
-        ):
+        is_shell_text = re.search(r"[$`(=]", program)  # we cannot tell which program that would run
+        if not is_shell_text and not _can_be_run(program):
             yield Blocker(
                 f"the hook {program} is missing or cannot be run (`{line}`)", "restore it, or remove that line"
             )
+
+
+def _can_be_run(program: str) -> bool:
+    """Tell whether the node has the program, and the interpreter that its first line names."""
+    path = shutil.which(program, path=SEARCH_PATH)
+    if not path:
+        return False
+    interpreter = re.match(rb"#! *(/\S+)", procfs.read(path, 256))
+    return not interpreter or os.access(interpreter[1], os.X_OK)
 
 
 def _raw_files(config: GuestConfig) -> Iterator[Blocker]:
@@ -174,5 +183,5 @@ def hook_blockers(config: GuestConfig, driver_version: str) -> Iterator[Blocker]
 
 
 def discard_advice(point: str) -> Advice:
-    """For /dev/shm or /tmp."""
+    """Return the advice to go on without the files in `point`, which is /dev/shm or /tmp."""
     return ["save its files, then run again with ", extra_vars(**{f"gpu_reset_{point.rpartition('/')[2]}": "discard"})]

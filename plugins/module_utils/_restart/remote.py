@@ -24,16 +24,21 @@ class RemoteRestart:
 
     def __init__(self, credentials: Credentials, request: Request, selection: Selection) -> None:
         self._api = Https(credentials)
-        self._options, self._names, self._selection = request.restart, request.role.names, selection
+        self._options = request.restart
+        self._names = request.role.names
+        self._selection = selection
 
     def vmids(self) -> list[int]:
-        vmids = [each for each in self._selection.containers or () if isinstance(each, int)]
+        vmids = [item for item in self._selection.containers or () if isinstance(item, int)]
         if vmids != self._selection.containers:
             raise bad_input("vmid=all and container names work only on a node", "list the containers' ids")
         return vmids
 
     def serve(self, vmid: int, outcome: Outcome) -> bool:
-        """Return False if the selection leaves it out. Else raise, as nothing is verified even after a restart."""
+        """Restart one container if the caller allows. Return False if the selection leaves that container out.
+
+        In every other case raise a refusal, because nothing is verified from here, even after a restart.
+        """
         api = self._api
         outcome.add({"verified": False})
         api.require_privileges(vmid, to_change=True)
@@ -57,7 +62,8 @@ class RemoteRestart:
         )
 
     def _restart(self, vmid: int, outcome: Outcome) -> None:
-        api, options = self._api, self._options
+        api = self._api
+        options = self._options
         if options.restart == "never" or not options.remote_restart:
             raise Refusal(
                 Reason.RESTART_NEEDED,
@@ -92,7 +98,7 @@ class RemoteRestart:
             except Refusal:
                 return False
 
-        # Having stopped it, we try the start even if the stop has used up the time.
+        # Once we have stopped the container, we try the start even if the stop has used up the time.
         for warning in power.start(Deadline(max(deadline.left, _START_SECONDS)), is_up, lambda _: None):
             outcome.warn(warning)
         api.node = outcome.address.node = api.node_of(vmid) or api.node
@@ -102,11 +108,13 @@ class RemoteRestart:
         outcome.acted("restarted")
 
     def _check(self, vmid: int, outcome: Outcome, deadline: Deadline) -> None:
-        """The checks that the token allows. Devices, hooks and storage cannot be seen from here."""
-        api, options = self._api, self._options
+        """Refuse unless the checks that the token allows pass. Devices, hooks and storage cannot be seen from here."""
+        api = self._api
+        options = self._options
         quorum = api.has_quorum()
         blockers = preflight.ha_blockers(api.status(vmid).ha_state)
-        blockers += [] if options.allow_pending else preflight.pending_blockers(vmid, api.pending(vmid))
+        if not options.allow_pending:
+            blockers += preflight.pending_blockers(vmid, api.pending(vmid))
         if quorum is False:
             blockers.append(Blocker(preflight.NO_QUORUM, "ask the cluster's admin"))
         for point, choice in (("/dev/shm", options.shm), ("/tmp", options.tmp)):

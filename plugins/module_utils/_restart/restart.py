@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The module's side of a restart: check that it is safe, hand it to the worker, and follow it."""
+"""The module's side of a restart: check that the restart is safe, hand it to the worker, and follow it."""
 
 from __future__ import annotations
 
@@ -46,15 +46,19 @@ class Restart:
         driver: Callable[[], str],
         lock: int | None,
     ) -> None:
-        """`driver` gives the loaded driver's version. `lock` is the container's, and None in check mode."""
+        """Prepare the restart.
+
+        `driver` gives the loaded driver's version. `lock` is the descriptor of the container's lock, and None in check
+        mode.
+        """
         self._container = container
         self._backend = container.node.backend
         self._options = options
         self._outcome = outcome
         self._driver = driver
-        self._vmid = vmid = container.vmid
+        self._vmid = container.vmid
         self._lock = lock
-        self._parking = Parkings(vmid)
+        self._parkings = Parkings(container.vmid)
         self._node_lock = -1
         self._not_back: Refusal | None = None  # why a kept /dev/shm or /tmp still waits
 
@@ -92,9 +96,9 @@ class Restart:
             self._outcome.warn(warning)
 
     def require_files_back(self) -> None:
-        """Refuse while a kept /dev/shm or /tmp is not back, unless the caller goes on without it.
+        """Refuse while a kept /dev/shm or /tmp is not back, unless the caller goes on without its files.
 
-        This comes once the cards are free, so that waiting files never stand in the way of that.
+        This check comes once the cards are free, so that waiting files never keep the cards from being freed.
         """
         if self._not_back is None:
             return
@@ -107,14 +111,14 @@ class Restart:
         """Return which of `shm` and `tmp` have been kept, and are not back."""
         guest = self._container.running()
         is_hidden = guest is not None and tmp.is_hidden(guest)
-        waits = {"shm": self._parking.shm.occupied, "tmp": self._parking.tmp.occupied or is_hidden}
+        waits = {"shm": self._parkings.shm.occupied, "tmp": self._parkings.tmp.occupied or is_hidden}
         return [name for name, is_waiting in waits.items() if is_waiting]
 
     def require_no_return(self, job: Job) -> None:
         entrypoint.require_no_return(job, self._vmid, self._container.config, self._attached())
 
     def announce(self, seen: Observation) -> None:
-        """Say what else a restart ends."""
+        """Say which processes a restart ends besides the holders."""
         holders = {holder.process.pid for holder in seen.ours} | {seen.init}
         others = [process for process in seen.members if process.pid not in holders]
         self._outcome.add(
@@ -131,7 +135,7 @@ class Restart:
 
     @contextlib.contextmanager
     def node_restart_lock(self, deadline: Deadline) -> Iterator[None]:
-        """A node restarts one container at a time."""
+        """Hold the node's lock for restarts, because a node restarts one container at a time."""
         holder = "the restart of another container on this node"
         with state.locked("node", deadline, holder, self._outcome.waiting) as self._node_lock:
             yield
@@ -139,7 +143,11 @@ class Restart:
     def run(
         self, mib_left_by_restart: dict[str, int], deadline: Deadline, save: Callable[[], None] | None, carry: Carry
     ) -> None:
-        """`save` gives a job its grace where that takes the container down, and so needs the worker's protection."""
+        """Restart the container through the worker, and wait for it until the deadline.
+
+        `save` gives a job its grace where the job's end takes the container down, so that it needs the worker's
+        protection.
+        """
         if deadline.passed:
             raise Refusal(Reason.RESTART_NEEDED, "a restart is needed, but the time is up", "raise gpu_reset_timeout")
         guest = self._attached()
@@ -149,26 +157,33 @@ class Restart:
         self._hand_over(journal, lambda worker: worker.restart(carry, save), "restarted", deadline)
 
     def bring_back(self, deadline: Deadline) -> bool:
-        """Finish what a killed worker left, or start a stopped container if asked. Returns whether it does."""
+        """Finish the restart that a killed worker has left, or start a stopped container if the caller asks.
+
+        Return whether either is done, or in check mode would be.
+        """
         journal = Journal.load(self._vmid)
         journal.phase = self._phase_to_resume(journal)
-        what, stranger = "finish the restart that an earlier run left", False
+        what = "finish the restart that an earlier run left"
+        is_another_container = False
         if journal.phase == DONE:
             if self._container.running(fresh=True) or not self._options.start_stopped:
                 return False
             self._container.require_not_held()
-            stranger = journal.is_of_another_container()
-            journal, what = self._journal(STARTING, []), "start the container"
+            is_another_container = journal.is_of_another_container()
+            journal = self._journal(STARTING, [])
+            what = "start the container"
         if journal.phase == STARTING and (blockers := self._start_blockers(running=False)):
             message = f"container {self._vmid} is DOWN, and cannot be started: {blockers[0].cause}"
             raise Refusal(Reason.RESTART_UNSAFE, message, blockers[0].cure)
         if self._lock is None:
             self._outcome.predict(f"would {what}")
             return True
-        if stranger:
-            self._parking.set_aside()
+        if is_another_container:
+            self._parkings.set_aside()
         self._outcome.note("resume", what)
-        journal.events, journal.warnings, journal.failure = [], [], None
+        journal.events = []
+        journal.warnings = []
+        journal.failure = None
         with self.node_restart_lock(deadline):
             self._hand_over(journal, Worker.resume, "none" if journal.phase == RESTORING else "started", deadline)
         return True
@@ -180,17 +195,17 @@ class Restart:
         guest = self._attached()
         self._outcome.waiting("waiting for boot_command to succeed")
         for _ in deadline.polls(1):
-            ran = guest.run_program(["sh", "-c", command], max(deadline.left, 1))
-            if ran.status == 0:
+            result = guest.run_program(["sh", "-c", command], max(deadline.left, 1))
+            if result.status == 0:
                 return
         raise Refusal(
             Reason.CANNOT_VERIFY,
-            f"the container is up, but boot_command has not succeeded: {ran.last_line or f'exit {ran.status}'}",
+            f"the container is up, but boot_command has not succeeded: {result.last_line or f'exit {result.status}'}",
             f"try it with pct exec {self._vmid}, or raise gpu_reset_timeout",
         )
 
     def remember_memory_left(self, seen: Observation, tolerance_mib: int) -> None:
-        """Keep only the memory that the restart left, so that no later run restarts for it."""
+        """Store how much memory the restart has left on each card, so that no later reset restarts for that memory."""
         journal = Journal.load(self._vmid)
         left = {card.uuid: card.used_mib or 0 for card in seen.unowned(tolerance_mib)}
         judged = {card.uuid for card in seen.cards}
@@ -198,7 +213,7 @@ class Restart:
             **{uuid: mib for uuid, mib in journal.mib_left_by_restart.items() if uuid not in judged},
             **left,
         }
-        if journal.mib_left_by_restart or self._parking.occupied:  # it says whose that is
+        if journal.mib_left_by_restart or self._parkings.occupied:  # the journal also says whose a parked mount is
             journal.save()
         else:
             journal.discard()
@@ -208,21 +223,25 @@ class Restart:
         return self._container
 
     def _phase_to_resume(self, journal: Journal) -> str:
+        """Return the phase from which an unfinished restart of ours goes on, or DONE if there is none to go on with."""
         if journal.phase == DONE:
             return DONE
         running = self._container.running(fresh=True)
         if running and running.identity != journal.old_init:
-            return RESTORING if self._parking.occupied and journal.boot_is_ours(running) else self._abandon(journal)
+            return RESTORING if self._parkings.occupied and journal.boot_is_ours(running) else self._abandon(journal)
         # A killed worker's pvesh runs on, and may not have made its task yet.
-        wait = Deadline(_LATE_STOP_SECONDS if running and journal.phase == STOPPING else 0)
-        later = next(filter(None, (journal.tasks_since() for _ in wait.polls())), [])
+        later: list[Upid] = []
+        for _ in Deadline(_LATE_STOP_SECONDS if running and journal.phase == STOPPING else 0).polls():
+            if later := journal.tasks_since():
+                break
         if journal.stop_is_ours() and (phase := _phase_after_our_stop(journal, later, is_down=running is None)):
             return phase
         if running and self._lock is not None:
-            self._parking.vacate()  # it never stopped, and still has its /dev/shm
+            self._parkings.vacate()  # the container never stopped, and still has its /dev/shm
         return self._abandon(journal)
 
     def _abandon(self, journal: Journal) -> str:
+        """Give the journal's restart up, and return the phase DONE."""
         if journal.phase != DONE and self._lock is not None:
             journal.phase = DONE
             journal.save()
@@ -235,14 +254,15 @@ class Restart:
         return journal
 
     def _start_blockers(self, *, running: bool) -> list[Blocker]:
-        config, node = node_files.config(self._vmid), self._container.node.name
+        config = node_files.config(self._vmid)
+        node = self._container.node.name
         driver = self._driver() if config.nvidia_hook else ""
         return preflight.start_blockers(
             self._vmid, config, node, driver, allow_pending=self._options.allow_pending, running=running
         )
 
     def _await_unlocked(self, deadline: Deadline) -> bool:
-        """Returns whether there was anything to wait for."""
+        """Wait until no lock or task blocks the container, and tell whether there was anything to wait for."""
         blockers = preflight.passing_blockers(self._vmid)
         if not blockers:
             return False
@@ -253,6 +273,7 @@ class Restart:
         raise preflight.refusal(blockers)
 
     def _hand_over(self, journal: Journal, work: Callable[[Worker], None], action: str, deadline: Deadline) -> None:
+        """Store the journal, have a detached worker do the `work`, and wait for that worker until the deadline."""
         libraries.load("proxmoxer", Reason.API_ERROR)  # a missing library is better found now than by the worker
         try:
             journal.save()
@@ -270,6 +291,7 @@ class Restart:
         self._conclude(Journal.load(self._vmid), action, finished=finished)
 
     def _conclude(self, journal: Journal, action: str, *, finished: bool) -> None:
+        """Add to the outcome what the worker's journal tells. `finished` says whether the worker has exited."""
         outcome = self._outcome
         self._retell(journal)
         guest = self._container.running(fresh=True)
@@ -277,7 +299,7 @@ class Restart:
         if not untouched:
             outcome.readings.lose_sight()
             outcome.acted(action if guest or journal.phase != STARTING else "none")
-        if finished and guest and not (untouched or journal.failure or self._parking.occupied):
+        if finished and guest and not (untouched or journal.failure or self._parkings.occupied):
             journal.phase = DONE  # whether or not the worker could write that down
         if journal.phase == DONE and journal.carried_bytes is not None:
             self._tell_of_carried(journal.carried_bytes)
@@ -301,9 +323,13 @@ class Restart:
             self._outcome.warn(warning)
 
     def _tell_of_carried(self, size: int) -> None:
-        """It stays charged to the old boot, so the container has its whole limit besides."""
+        """Report the size of the kept /dev/shm, and warn if the node's memory may no longer suffice.
+
+        That memory stays charged to the old boot, so the container has its whole limit besides.
+        """
         self._outcome.add({"shm_carried_bytes": size})
-        memory, total = node_files.config(self._vmid).get("memory"), procfs.total_memory()
+        memory = node_files.config(self._vmid).get("memory")
+        total = procfs.total_memory()
         limit = int(memory) if memory.isdigit() else _DEFAULT_MEMORY_MIB
         if size + limit * MIB > total:
             self._outcome.warn(
@@ -324,7 +350,8 @@ class Restart:
         return self._unfinished_stop(journal, then, worker_lives=worker_lives)
 
     def _unfinished_stop(self, journal: Journal, then: str, *, worker_lives: bool) -> Refusal:
-        vmid, stops = self._vmid, [upid for upid in journal.tasks_since() if upid.kind in STOPS]
+        vmid = self._vmid
+        stops = [upid for upid in journal.tasks_since() if upid.kind in STOPS]
         init = procfs.stat(journal.old_init[0])
         if not (stops and init and init.dying and worker_lives):
             return Refusal(Reason.IN_PROGRESS, f"the stop has not ended yet; {then}", f"pct status {vmid}")
@@ -338,7 +365,7 @@ class Restart:
 
 
 def _phase_after_our_stop(journal: Journal, later: Sequence[Upid], *, is_down: bool) -> str | None:
-    """Return where to go on, or None if our stop never took hold. `later` are the tasks since."""
+    """Return the phase in which to go on, or None if our stop never took hold. `later` are the tasks since then."""
     if is_down and not (later and later[0].kind == "hastop"):
         return STARTING
     if later and ((first := node_files.task(later[0])).exit_status is None or first.succeeded):

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""A container's /dev/shm: what it has, its size and its debris."""
+"""A container's /dev/shm: the data in it, its size and its debris."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .parking import SHM, Parking, capacity, first_names
 
 
 def user_data(target: Target) -> list[str]:
-    """Some of the names in /dev/shm that a restart would lose."""
+    """Return some of the names in /dev/shm that a restart would lose."""
     mount = target.mounts().mount_of("/dev/shm")
     if mount.kind not in ("tmpfs", "ramfs") or mount.device in target.outside_devices():
         return []
@@ -24,7 +24,7 @@ def user_data(target: Target) -> list[str]:
 
 
 def fresh_mount(guest: Container) -> tuple[int, bool]:
-    """The size of a booting container's own /dev/shm, and whether its fstab has a line for it."""
+    """Return the size of a booting container's own /dev/shm, and whether its fstab has a line for that mount."""
 
     def look() -> tuple[int, bool]:
         line = re.search(r"^[ \t]*[^#\s]+[ \t]+/dev/shm/?\s", small_file("/etc/fstab", 1 << 16), re.MULTILINE)
@@ -39,7 +39,10 @@ def resize(parking: Parking, size: int | None) -> None:
 
 
 def drop_debris(parking: Parking) -> int:
-    """Delete it once the container is down, and nothing can hold it. Return the bytes that are left."""
+    """Delete the debris in a parked /dev/shm, and return the bytes that are left.
+
+    Call this once the container is down, when nothing can hold the debris any more.
+    """
     with os.scandir(parking.path) as entries:
         for entry in entries:
             if DEBRIS.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):

@@ -35,7 +35,7 @@ def require_no_restart(target: Target) -> None:
 
 
 def in_progress(vmid: int) -> Refusal:
-    """Return the refusal for while another run, or its worker, has the container's lock."""
+    """Return the refusal for a container whose lock another playbook, or its restart's worker, holds."""
     journal = Journal.load(vmid)
     stops = [upid for upid in journal.tasks_since() if upid.kind in STOPS] if journal.phase == STOPPING else []
     if stops:
@@ -67,7 +67,7 @@ def tell_of_unfinished(container: Container, outcome: Outcome) -> None:
 
 
 def _is_under_way(vmid: int) -> bool:
-    """Tell whether a restart is unfinished, and its worker or another run is at work on it."""
+    """Tell whether a restart is unfinished, and its worker or another playbook is at work on it."""
     return Journal.load(vmid).phase != DONE and state.is_flocked(state.lock_path(str(vmid)))
 
 

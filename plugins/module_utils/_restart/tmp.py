@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """Keeping the files in a container's /tmp through a boot that would empty it.
 
-A tmpfs is parked on the node. A folder is renamed, and mounted at its old place until the stop. Either way, its entries
-move into the new /tmp once the boot has emptied that. Between two file systems they are copied first, and the
+A tmpfs is parked on the node. A plain folder is renamed, and mounted at its old place until the stop. Either way, the
+old entries move into the new /tmp once the boot has emptied that. Between two file systems they are copied first. The
 original stays whole until all of the copy is in place, so the work can begin again after any interruption.
 """
 
@@ -28,7 +28,7 @@ from .._target.target import Target
 from . import trees
 from .parking import TMP, Parking
 
-HIDEOUT = "/.cleanslate-gpu"  # root's alone, and on the file system of /tmp
+HIDEOUT = "/.cleanslate-gpu"  # for root alone, and on the file system of /tmp
 WAITING = f"{HIDEOUT}/tmp"
 _STAGING = ".cleanslate-gpu-copy-"  # begins the name of a folder in /tmp that has only copies
 _OF_THE_OLD_BOOT = re.compile(
@@ -39,7 +39,7 @@ _CACHES = re.compile(
 )
 _LOCK = re.compile(r".*[.-](lock|pid)")
 _LARGEST_LOCK = 128
-_RULE_FOLDERS = ("/usr/lib/tmpfiles.d", "/usr/local/lib/tmpfiles.d", "/etc/tmpfiles.d")  # the later one wins
+_RULE_FOLDERS = ("/usr/lib/tmpfiles.d", "/usr/local/lib/tmpfiles.d", "/etc/tmpfiles.d")  # a later folder's file wins
 _EMPTYING_RULE = re.compile(r"^[ \t]*([DRr]\S*[ \t]+/tmp(/\*?)?\s|e!\S*[ \t]+/tmp/?\s)", re.MULTILINE)
 _MOST_NAMES = 20
 _DEEPEST_MERGE = 20
@@ -51,13 +51,14 @@ class Doomed(NamedTuple):
     """A /tmp that the next boot would empty."""
 
     in_memory: bool
-    user_files: list[str]  # some of them; sockets, lock files and caches are none
+    user_files: list[str]  # the first few; sockets, lock files and caches do not count
     obstacle: str = ""  # why it cannot be kept
 
 
 def doomed(target: Target) -> Doomed | None:
-    """Return what a restart would lose, or None if /tmp is empty or outlasts it."""
-    mount, systemd = target.mounts().mount_of(TMP), target.runs_systemd
+    """Return what a restart would lose of /tmp, or None if /tmp is empty or outlasts a restart."""
+    mount = target.mounts().mount_of(TMP)
+    systemd = target.runs_systemd
     in_memory = mount.point == TMP and mount.kind == "tmpfs" and mount.device not in target.outside_devices()
 
     def look() -> Doomed | None:
@@ -78,7 +79,7 @@ def doomed(target: Target) -> Doomed | None:
 
 
 def hide(guest: Container) -> None:
-    """Put the folder out of the boot's way. Until the stop, the container's processes find it where it was."""
+    """Move the folder /tmp out of the boot's way. Until the stop, the container's processes find it where it was."""
 
     def move() -> None:
         os.makedirs(HIDEOUT, 0o700, exist_ok=True)
@@ -120,7 +121,7 @@ def _has_emptying_rule() -> bool:
 
 
 def _is_stale(name: str, status: os.stat_result) -> bool:
-    """Tell whether it is a socket, a pipe or a lock file, which mean nothing once their process has gone."""
+    """Tell whether a file is a socket, a pipe or a lock file. Those mean nothing once their process has gone."""
     if stat.S_ISREG(status.st_mode):
         return bool(_LOCK.fullmatch(name)) and status.st_size <= _LARGEST_LOCK
     return not (stat.S_ISDIR(status.st_mode) or stat.S_ISLNK(status.st_mode))
@@ -136,7 +137,9 @@ def _user_files() -> Iterator[str]:
     folders = [TMP]
     while folders:
         with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
-            for entry in (each for each in entries if _is_carried(each) and not _CACHES.fullmatch(each.name)):
+            for entry in entries:
+                if not _is_carried(entry) or _CACHES.fullmatch(entry.name):
+                    continue
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(entry.path)
                 else:
@@ -170,13 +173,13 @@ def _copy_in(guest: Container, source: str, *, from_node: bool = False) -> list[
 
 
 def _staging_folders() -> list[str]:
-    found = ((path, os.lstat(path)) for path in glob.glob(f"{TMP}/{_STAGING}*"))
-    return [path for path, status in found if stat.S_ISDIR(status.st_mode) and status.st_uid == 0]
+    candidates = ((path, os.lstat(path)) for path in glob.glob(f"{TMP}/{_STAGING}*"))
+    return [path for path, status in candidates if stat.S_ISDIR(status.st_mode) and status.st_uid == 0]
 
 
 def _new_staging_folder() -> tuple[str, str]:
-    """Return a new private folder in /tmp, and one inside it. The inner one gets the open mode of what is copied."""
-    os.close(open_directory(TMP))  # which refuses a link
+    """Return a new private folder in /tmp, and a folder inside it. The inner folder gets the mode of what is copied."""
+    os.close(open_directory(TMP))  # this raises if /tmp is a link
     staging = tempfile.mkdtemp(prefix=_STAGING, dir=TMP)
     return staging, tempfile.mkdtemp(dir=staging)
 
@@ -186,17 +189,22 @@ def _move_in(guest: Container, folder: str) -> list[str]:
 
 
 def _merge(source: int, target: int, path: str) -> list[str]:
+    """Move the entries of the open folder `source` into `target`, whose path is `path`.
+
+    Return the new paths of the files in `target` that were in the way.
+    """
     renamed = []
     for entry in list(filter(_is_carried, os.scandir(source))):
         name = entry.name
         try:
             syscalls.rename_to_new(source, name, target, name)
         except FileExistsError:
-            old, new = entry.stat(follow_symlinks=False), os.lstat(name, dir_fd=target)
+            old = entry.stat(follow_symlinks=False)
+            new = os.lstat(name, dir_fd=target)
             alike = stat.S_ISDIR(old.st_mode) and stat.S_ISDIR(new.st_mode) and old.st_uid == new.st_uid
             if alike and path.count("/") < _DEEPEST_MERGE:
-                with _opened(name, source) as inner, _opened(name, target) as outer:
-                    renamed += _merge(inner, outer, f"{path}/{name}")
+                with _opened(name, source) as source_below, _opened(name, target) as target_below:
+                    renamed += _merge(source_below, target_below, f"{path}/{name}")
             else:
                 # The user's file gets its path back, and what the boot has made there steps aside.
                 aside = f"{name[:200]}.since-restart-{time.time_ns()}"

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """Copying and deleting a container's trees with the node's own cp and find.
 
-They run on the node, with the rights of the container's root. The container can change a tree meanwhile, so they
-reach it only through a mount of its own, on which no link is followed and no device opens.
+Those programs run on the node, with the rights of the container's root. The container can change a tree meanwhile, so
+they reach each tree only through a mount of its own, on which no link is followed and no device opens.
 """
 
 from __future__ import annotations
@@ -46,10 +46,10 @@ def _run(guest: Container, command: Sequence[str], on_node: Sequence[str], in_gu
         argv = [word.format(*paths) for word in command]
         return children.run(argv, _SECONDS, pass_fds=mounts, preexec_fn=syscalls.die_with_parent)
 
-    ran = children.call_all([run], _SECONDS)[0]
-    if ran.status != 0:
+    result = children.call_all([run], _SECONDS)[0]
+    if result.status != 0:
         # The complaint ends with its cause, after a path that means nothing to the reader.
-        raise OSError(f"{command[0]} failed: {ran.output.strip().rpartition(': ')[2][:100]}")
+        raise OSError(f"{command[0]} failed: {result.output.strip().rpartition(': ')[2][:100]}")
 
 
 def _inert_mount(folder: str) -> int:

@@ -15,7 +15,7 @@ _NETWORK_STORAGE = ("nfs", "cifs", "cephfs", "glusterfs")
 
 
 def volume_problems(config: GuestConfig, node: str, *, running: bool) -> Iterator[tuple[str, str]]:
-    """Cause and cure of each."""
+    """Yield the cause and the cure of each problem with the container's volumes and their storages."""
     storages = node_files.storages()
     for key, value in config.matching(r"rootfs|mp\d+"):
         name, colon, volume = main_value(value, "volume").partition(":")
@@ -28,9 +28,13 @@ def volume_problems(config: GuestConfig, node: str, *, running: bool) -> Iterato
 
 
 def _volume_path(name: str, storage: dict[str, str], volume: str, *, running: bool) -> str:
-    """Nothing where it cannot be told. LVM and ZFS show a volume only while it is in use."""
-    kind, parts = storage["type"], volume.split("/")
-    if re.fullmatch(r"[0-9.]+", volume):  # a size: the start will make it
+    """Return the path at which a volume must be, or an empty text where that cannot be told.
+
+    LVM and ZFS show a volume only while it is in use.
+    """
+    kind = storage["type"]
+    parts = volume.split("/")
+    if re.fullmatch(r"[0-9.]+", volume):  # this is a size, and the start will make the volume
         return ""
     if kind in ("dir", "btrfs", *_NETWORK_STORAGE):
         moved = re.search(r"(?:^|,)images=([^,]+)", storage.get("content-dirs", ""))

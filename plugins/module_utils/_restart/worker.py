@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The detached process that stops and starts a container. It outlives the module, its deadline and its ssh."""
+"""The detached process that stops and starts a container. It outlives the module, its deadline and its ssh session."""
 
 from __future__ import annotations
 
@@ -32,15 +32,16 @@ _DOUBT_SECONDS = 2
 
 
 def detach(work: Callable[[], None], lock: int, node_lock: int, node_lock_seconds: float) -> int:
-    """Run `work` in a session of its own. Returns a pipe that closes when it ends.
+    """Run `work` in a session of its own, and return a pipe that closes when the work ends.
 
-    It keeps the container's `lock` to its end, and the `node_lock` for a while: a stop may hang for a day.
+    The worker keeps the container's `lock` to its end. It keeps the `node_lock` only for a while, because a stop may
+    hang for a day.
     """
     done, running = os.pipe()
     middle = os.fork()
     if middle == 0:
         try:
-            # A handler rather than SIG_IGN, which pvesh and its hooks would inherit.
+            # We use a handler rather than SIG_IGN, which pvesh and its hooks would inherit.
             for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: None)
             os.setsid()
@@ -58,15 +59,16 @@ def detach(work: Callable[[], None], lock: int, node_lock: int, node_lock_second
 
 
 class Worker:
-    """Takes the journal from whatever phase it is in to the end."""
+    """Takes a restart from whatever phase its journal is in to the end."""
 
     def __init__(self, journal: Journal, container: Container, boot_seconds: float) -> None:
         self._journal = journal
-        self._container, self._backend = container, container.node.backend
+        self._container = container
+        self._backend = container.node.backend
         self._boot_seconds = boot_seconds
         self._power = PowerCycle(self._backend, journal.vmid, self._note)
         self._parkings = Parkings(journal.vmid)
-        self._parking = self._parkings.shm
+        self._parked_shm = self._parkings.shm
         self._writing = threading.Lock()
         self._boot: Boot | None = None
 
@@ -93,7 +95,8 @@ class Worker:
 
     def _stop(self, carry: Carry | None, save: Callable[[], None] | None) -> None:
         """Stop the container. Without `carry`, an earlier worker has sent the stop."""
-        journal, deadline = self._journal, Deadline(_STOP_SECONDS)
+        journal = self._journal
+        deadline = Deadline(_STOP_SECONDS)
         try:
             if carry:
                 carry.put_away(self._parkings, self._note)
@@ -106,7 +109,8 @@ class Worker:
             # Whatever Proxmox said or failed to say, a container that is going down must come up again.
             if not self._stop_may_come(refusal, deadline) and self._old_init() == "running":
                 self._parkings.vacate()
-                journal.phase, journal.mib_left_by_restart = DONE, {}
+                journal.phase = DONE
+                journal.mib_left_by_restart = {}
                 if carry and carry.hides_tmp:
                     tmp.unhide(carry.guest)
                 raise
@@ -116,18 +120,25 @@ class Worker:
         self._note("stopped", "the container is down")
 
     def _stop_may_come(self, refusal: Refusal, deadline: Deadline) -> bool:
-        """An API that fails does not take back the stop that it has accepted. The node's own files tell."""
+        """Tell whether the container may still go down, although our stop has ended in this refusal.
+
+        An API that fails does not take back a stop that it has accepted, so we ask the node's own files.
+        """
         stops = [upid for upid in self._journal.tasks_since() if upid.kind in STOPS]
-        if not any(not any(map(node_files.is_running, stops)) for _ in deadline.polls()):
+        for _ in deadline.polls():
+            if not any(map(node_files.is_running, stops)):
+                break
+        else:
             return True
         with_ha = any(upid.kind == "hastop" and node_files.task(upid).succeeded for upid in stops)
         return with_ha and refusal.reason is Reason.API_ERROR
 
     def _start(self) -> None:
-        journal, failures = self._journal, list[Exception]()
-        if self._parking.occupied:
+        journal = self._journal
+        failures: list[Exception] = []
+        if self._parked_shm.occupied:
             with contextlib.suppress(OSError):
-                journal.carried_bytes = shm.drop_debris(self._parking)
+                journal.carried_bytes = shm.drop_debris(self._parked_shm)
 
         def sending(sent: bool) -> None:
             journal.mark_start(sent=sent)
@@ -141,10 +152,11 @@ class Worker:
             except Exception as error:
                 failures.append(error)
 
-        # The start call returns only after its post-start hook, and the boot will not wait for that.
+        # The start returns only after its post-start hook, and the boot does not wait for that. So a thread sends the
+        # start, while we put /dev/shm back.
         starter = threading.Thread(target=start)
         starter.start()
-        while self._parking.occupied and starter.is_alive():
+        while self._parked_shm.occupied and starter.is_alive():
             if boot := self._our_boot():
                 boot.put_shm_back_early()
             starter.join(0.01)
@@ -157,25 +169,28 @@ class Worker:
         self._save()
 
     def _restore(self) -> None:
-        journal, vmid = self._journal, self._journal.vmid
+        journal = self._journal
+        vmid = self._journal.vmid
         guest = self._await_init()
         boot = self._our_boot()
         if boot is None:
-            journal.phase, journal.carried_bytes = DONE, None
+            journal.phase = DONE
+            journal.carried_bytes = None
             self._note("booted", "somebody else has started the container")
             return
         boot.put_shm_back_early()
         boot.wait(Deadline(self._boot_seconds))
-        if self._parking.occupied:
+        if self._parked_shm.occupied:
             try:
-                boot.put_shm_back(self._parking)  # again, in case the boot has mounted over it
+                boot.put_shm_back(self._parked_shm)  # again, in case the boot has mounted over it
             except OSError as error:
                 raise Refusal(
                     Reason.RESTART_UNSAFE,
                     f"container {vmid} runs, but its /dev/shm could not be put back: {error}",
-                    f"make /dev/shm a directory and run again; or copy the data out and: umount {self._parking.path}",
+                    "make /dev/shm a directory and run again; "
+                    f"or copy the data out and: umount {self._parked_shm.path}",
                 ) from None
-            self._parking.vacate()
+            self._parked_shm.vacate()
             self._note("shm", f"/dev/shm is back, with {-(-(journal.carried_bytes or 0) // MIB)} MiB")
         if self._parkings.tmp.occupied or tmp.is_hidden(guest):
             boot.put_tmp_back()
@@ -184,7 +199,10 @@ class Worker:
         self._note("booted", f"the container is up, with init pid {guest.init}")
 
     def _our_boot(self) -> Boot | None:
-        """The container once it runs by our start. Into no other boot may its old /dev/shm go."""
+        """Return the container's boot once it runs by our start, and else None.
+
+        The old /dev/shm may go into no other boot.
+        """
         guest = None if self._boot else self._new_guest()
         if guest and self._journal.boot_is_ours(guest):
             self._journal.new_init = guest.identity
@@ -200,7 +218,8 @@ class Worker:
                 return guest
             node = self._backend.node_of(vmid)
             if node != self._backend.node:
-                self._journal.phase, self._journal.mib_left_by_restart = DONE, {}
+                self._journal.phase = DONE
+                self._journal.mib_left_by_restart = {}
                 raise Refusal(
                     Reason.CANNOT_VERIFY,
                     f"HA has moved container {vmid} to node {node}, so nothing was verified here",
@@ -215,6 +234,7 @@ class Worker:
         )
 
     def _old_init(self) -> str:
+        """Return the state of the container's init from before the stop: running, dying or gone."""
         pid, start = self._journal.old_init
         init = procfs.stat(pid)
         if init is None or init.start != start or init.dead:
@@ -222,7 +242,10 @@ class Worker:
         return "dying" if init.dying else "running"
 
     def _new_guest(self) -> Container | None:
-        """The container once it has a new init. Until that has called exec, LXC is still building its mounts."""
+        """Return the container once it has a new init, and else None.
+
+        Until that init has called exec, LXC is still building the container's mounts.
+        """
         guest = self._container.running(fresh=True)
         init = procfs.stat(guest.init) if guest and guest.identity != self._journal.old_init else None
         return guest if init and not init.forked else None
