@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The next step of a reset, or its verdict: an observation in, a decision out."""
+"""The next step of a reset, or its refusal. These are pure functions of an observation."""
 
 from __future__ import annotations
 
@@ -50,16 +50,16 @@ class Attempts:
 
     releases: int = 0
     survivors: frozenset[tuple[int, int]] = frozenset()  # holders that outlasted SIGKILL
-    foreseen: frozenset[tuple[int, int]] = frozenset()  # what was starting before the first signal
-    commands: frozenset[tuple[str, ...]] = frozenset()  # of the jobs that were ended
+    foreseen: frozenset[tuple[int, int]] = frozenset()  # the keys of what was importing before the first signal
+    commands: frozenset[tuple[str, ...]] = frozenset()  # the command lines of the jobs that were ended
     waited: bool = False
     restarted: bool = False
     mib_left_by_restart: Mapping[str, int] = field(default_factory=dict)  # MiB by UUID that a restart did not clear
     sharers: Mapping[int, Sequence[int]] = field(default_factory=dict)  # other running containers, by minor
 
     def before_release(self, jobs: Sequence[Job], importing: Sequence[Process]) -> Attempts:
-        foreseen = self.foreseen if self.releases else frozenset(each.key for each in importing)
-        commands = (each.argv for job in jobs for each in job.processes if each.argv)
+        foreseen = self.foreseen if self.releases else frozenset(process.key for process in importing)
+        commands = (process.argv for job in jobs for process in job.processes if process.argv)
         return replace(self, foreseen=foreseen, commands=self.commands.union(commands))
 
     def after_release(self, survivors: Iterable[tuple[int, int]] = ()) -> Attempts:
@@ -67,6 +67,7 @@ class Attempts:
 
 
 def next_step(seen: Observation, policy: Policy, tried: Attempts) -> Step | Refusal:
+    """Return the reset's next step, or the refusal with which it ends."""
     if blind := unreadable(seen):
         return blind
     if tried.restarted:
@@ -88,7 +89,7 @@ def next_step_among_claims(
 ) -> Step | Refusal:
     """Return the next step where others may have claimed cards, or where the caller needs only some."""
     if _signals_may_help(seen, policy, tried) and _is_claimed_only_by_own_runs(seen, owner):
-        return unreadable(seen) or Step.RELEASE  # their claims end with them
+        return unreadable(seen) or Step.RELEASE  # the claims of those runs end with them
     step = _next_step_for_some(seen, policy, tried, owner, need) if need else choice.claimed(seen, owner)
     if step is None:
         return next_step(seen, policy, tried)
@@ -104,18 +105,23 @@ def _is_claimed_only_by_own_runs(seen: Observation, owner: ClaimOwner | None) ->
 def _next_step_for_some(
     seen: Observation, policy: Policy, tried: Attempts, owner: ClaimOwner | None, need: int
 ) -> Step | Refusal:
-    rest, lack = choice.usable(seen, owner), choice.shortage(seen, policy.tolerance_mib, owner, need)
-    step = next_step(rest, policy, tried) if rest.cards else None
-    restart_helps = (lack or policy.restart == "always") and len(rest.cards) >= need and not choice.claimed(seen, owner)
+    """Return the next step for a caller that needs only `need` of the cards."""
+    usable = choice.usable(seen, owner)
+    shortage = choice.shortage(seen, policy.tolerance_mib, owner, need)
+    step = next_step(usable, policy, tried) if usable.cards else None
+    restart_helps = (
+        (shortage or policy.restart == "always") and len(usable.cards) >= need and not choice.claimed(seen, owner)
+    )
     if step is Step.RELEASE or (step is Step.RESTART and restart_helps):
         return step
-    if lack and lack.reason is Reason.DIRTY and isinstance(step, Refusal):  # why the leftovers stay
-        return Refusal(step.reason, f"{lack.message}: {step.message}", step.advice, lack.details)
-    return lack or Step.VERIFY
+    # The step's refusal says why the leftovers stay.
+    if shortage and shortage.reason is Reason.DIRTY and isinstance(step, Refusal):
+        return Refusal(step.reason, f"{shortage.message}: {step.message}", step.advice, shortage.details)
+    return shortage or Step.VERIFY
 
 
 def _not_yet_signalled(seen: Observation, policy: Policy, tried: Attempts) -> list[Job]:
-    """Return the jobs that signals may end, less those that have outlasted SIGKILL."""
+    """Return the jobs that signals may end, without the jobs that have outlasted SIGKILL."""
     jobs = (job for job in doomed(seen, policy) if not job.has_init)
     return [job for job in jobs if any(holder.process.key not in tried.survivors for holder in job.holders)]
 
@@ -127,7 +133,8 @@ def _signals_may_help(seen: Observation, policy: Policy, tried: Attempts) -> boo
         or whole_runs(seen, policy)
     ):
         return True
-    # One leftover can hide another, such as a process in a slow exit. That gets its wait too, not a restart.
+    # One leftover can hide another, such as a process in a slow exit.
+    # The hidden leftover gets its own round of signals and waits, rather than a restart.
     jobs = _not_yet_signalled(seen, policy, tried)
     return bool(jobs) and not any(_is_new(job, tried) for job in jobs) and tried.releases < _MOST_RELEASES
 
@@ -135,7 +142,7 @@ def _signals_may_help(seen: Observation, policy: Policy, tried: Attempts) -> boo
 def _live_obstacle(seen: Observation, policy: Policy, tried: Attempts, *, wants_restart: bool) -> Step | Refusal | None:
     """Return what follows from the live jobs that stay, or that have come since our signals."""
     staying = spared(seen, policy)
-    if in_the_way := [each for each in staying if each.job.minors & seen.minors and not each.job.kept]:
+    if in_the_way := [entry for entry in staying if entry.job.minors & seen.minors and not entry.job.kept]:
         return Step.WAIT if policy.live_jobs == "wait" and not tried.waited else busy(in_the_way, seen)
     beside = [card for card in seen.unowned(policy.tolerance_mib) if seen.kept_on(card)]
     if beside and not doomed(seen, policy):
@@ -144,20 +151,23 @@ def _live_obstacle(seen: Observation, policy: Policy, tried: Attempts, *, wants_
 
 
 def _newcomer(seen: Observation, policy: Policy, tried: Attempts) -> Refusal | None:
+    """Return a refusal if a job has come since our signals, whether as a copy of an ended job or as another job."""
     jobs = [job for job in _not_yet_signalled(seen, policy, tried) if _is_new(job, tried)]
-    if copies := [job for job in jobs if any(each.argv in tried.commands for each in job.processes)]:
+    if copies := [job for job in jobs if any(process.argv in tried.commands for process in job.processes)]:
         return respawning(copies, seen)
     return _arrived(jobs[0], seen) if jobs else None
 
 
 def _is_new(job: Job, tried: Attempts) -> bool:
-    """Whether it has come since our signals, rather than only shown itself."""
+    """Tell whether the job has come since our signals, rather than only shown itself since then."""
     known = {*tried.foreseen, *tried.survivors}
-    return any(not may_have_imported(owner) for owner in job.owners) and known.isdisjoint(p.key for p in job.processes)
+    return any(not may_have_imported(owner) for owner in job.owners) and known.isdisjoint(
+        process.key for process in job.processes
+    )
 
 
 def restart_left_as_much(unowned: Sequence[Card], tried: Attempts) -> bool:
-    """Whether an earlier restart has left this much memory."""
+    """Tell whether an earlier restart has left at least as much memory on these cards as they have now."""
     large = [card for card in unowned if not card.may_be_idle]
     return bool(large) and all((card.used_mib or 0) <= tried.mib_left_by_restart.get(card.uuid, -1) for card in large)
 
@@ -172,7 +182,10 @@ def restart_cause(seen: Observation, policy: Policy) -> str:
 
 
 def _arrived(job: Job, seen: Observation) -> Refusal:
-    """Another job than those we ended, as one that was between two of its manager's tries when we looked."""
+    """Return the refusal for a job that has come and is no copy of an ended job.
+
+    Such a job may have been between two of its manager's tries when we looked.
+    """
     launcher = launcher_name(job.head, seen.processes)
     return Refusal(
         Reason.RESPAWNING,
@@ -182,31 +195,39 @@ def _arrived(job: Job, seen: Observation) -> Refusal:
 
 
 def _restart_refusal(seen: Observation, policy: Policy, tried: Attempts) -> Refusal | None:
+    """Return why no restart is made although only a restart is left, or None if it may be made."""
     unowned = seen.unowned(policy.tolerance_mib)
-    if unowned and not seen.ours and policy.restart != "always":
-        message, advice = no_owner(unowned, seen), _RESET_ADVICE.format(index=unowned[0].index)
-        if floor := floor_advice(unowned):
-            return Refusal(Reason.UNOWNED_MEMORY, message, floor)
-        if not seen.from_node:
-            return Refusal(Reason.UNOWNED_MEMORY, message, [*seen.vantage.find_owner, f"; else {advice}"])
-        if restart_left_as_much(unowned, tried):
-            return Refusal(Reason.UNOWNED_MEMORY, f"{message}, and an earlier restart did not clear it", advice)
-        others = sorted({vmid for card in unowned for vmid in tried.sharers.get(card.minor, ())})
-        if others:
-            return Refusal(
-                Reason.UNOWNED_MEMORY,
-                f"{message}; container {listing(others)} has the card too and may own it",
-                [
-                    f"if it is container {seen.vmid}'s, run again with ",
-                    extra_vars(gpu_reset_restart="always"),
-                    f"; else {advice}",
-                ],
-            )
+    is_only_for_unowned_memory = bool(unowned) and not seen.ours and policy.restart != "always"
+    if is_only_for_unowned_memory and (refusal := _unowned_refusal(unowned, seen, tried)):
+        return refusal
     if policy.restart == "never":
         return Refusal(
             Reason.RESTART_NEEDED,
             f"{restart_cause(seen, policy)}; only a restart is left",
             seen.vantage.restart,
+        )
+    return None
+
+
+def _unowned_refusal(unowned: Sequence[Card], seen: Observation, tried: Attempts) -> Refusal | None:
+    """Return a refusal if a restart is unlikely to clear the memory that has no holder, and else None."""
+    message = no_owner(unowned, seen)
+    advice = _RESET_ADVICE.format(index=unowned[0].index)
+    if floor := floor_advice(unowned):
+        return Refusal(Reason.UNOWNED_MEMORY, message, floor)
+    if not seen.from_node:
+        return Refusal(Reason.UNOWNED_MEMORY, message, [*seen.vantage.find_owner, f"; else {advice}"])
+    if restart_left_as_much(unowned, tried):
+        return Refusal(Reason.UNOWNED_MEMORY, f"{message}, and an earlier restart did not clear it", advice)
+    if sharers := sorted({vmid for card in unowned for vmid in tried.sharers.get(card.minor, ())}):
+        return Refusal(
+            Reason.UNOWNED_MEMORY,
+            f"{message}; container {listing(sharers)} has the card too and may own it",
+            [
+                f"if it is container {seen.vmid}'s, run again with ",
+                extra_vars(gpu_reset_restart="always"),
+                f"; else {advice}",
+            ],
         )
     return None
 
@@ -232,8 +253,7 @@ def _after_restart(seen: Observation, policy: Policy) -> Refusal | None:
 
 def busy(staying: Sequence[Spared], seen: Observation) -> Refusal:
     first = staying[0]
-    jobs = listing(each.job for each in staying if each.why == first.why)
-    forbids = (
-        "" if first.job.minors & seen.minors and not first.job.kept else ", and so forbids the restart that is needed"
-    )
+    jobs = listing(entry.job for entry in staying if entry.why == first.why)
+    is_in_the_way = first.job.minors & seen.minors and not first.job.kept
+    forbids = "" if is_in_the_way else ", and so forbids the restart that is needed"
     return Refusal(Reason.BUSY, f"a live job {first.why}{forbids}: {jobs}", first.cure)

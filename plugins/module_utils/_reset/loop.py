@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Observe, decide, act, and again, until the cards are verified or there is a reason to stop."""
+"""The loop of a reset: observe, decide and act, until the cards are verified or there is a reason to stop."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .._gate.verification import Verification, require_no_copy, warn_of_unseen
 from .._history import idling
 from .._history.recorder import Recorder
 from .._jobs.policy import Policy, cpu_work, doomed, doomed_importing, importing, spared
-from .._jobs.targets import members_to_end
+from .._jobs.targets import Targets, members_to_end
 from .._linux.clock import Deadline, ticks_at
 from .._model.errors import Reason, Refusal
 from .._model.jobs import Job
@@ -42,7 +42,7 @@ Next = tuple[Observation, Attempts]
 
 
 class ResetLoop:
-    """The reset of one machine. One that is not seen from its node has no `restart`."""
+    """The reset of one machine. `restart` is None for a machine that is not seen from its node."""
 
     def __init__(
         self,
@@ -56,7 +56,9 @@ class ResetLoop:
         self._observer = observer
         self._outcome = outcome
         self._restart = restart
-        self._options, self._checks, self._check_mode = request.release, request.checks, request.check_mode
+        self._options = request.release
+        self._checks = request.checks
+        self._check_mode = request.check_mode
         self._verified_later = bool(request.then)
         self._would_end = sensors.would_end
         self._deadline = Deadline(request.release.timeout)
@@ -75,22 +77,27 @@ class ResetLoop:
                 state = self._take_step(*state)
 
     def _check_selectors(self, seen: Observation) -> None:
-        keeping, outcome, loading = self._policy.keeping, self._outcome, importing(seen)
+        keeping = self._policy.keeping
+        outcome = self._outcome
+        loading = importing(seen)
         self._unmatched = keeping.unmatched_keep(seen, loading)
-        if outcome.action == "none" and not outcome.handover.acted:  # else what they named may have gone
+        # After an earlier step has acted, what the items named may have gone.
+        if outcome.action == "none" and not outcome.handover.acted:
             for warning in keeping.warnings(seen, loading):
                 outcome.warn(warning)
 
     def _take_step(self, seen: Observation, tried: Attempts) -> Next | None:
-        """Return what is known afterwards, or None if the reset is over."""
-        seen = seen if self._outcome.is_prediction else self._look_closer(seen, tried)
+        """Decide on one step and take it. Return what is known afterwards, or None if the reset is over."""
+        if not self._outcome.is_prediction:
+            seen = self._look_closer(seen, tried)
         self._note_idle_jobs(seen)
         if seen.unowned(self._policy.tolerance_mib):
             tried = replace(tried, sharers=self._observer.sharers())
         step = self._next_step(seen, tried)
         if step in (Step.RELEASE, Step.RESTART) and self._policy.restart != "always":
-            for job in (job for job in doomed(seen, self._policy) if job.has_init):
-                self._require_restart().require_no_return(job)
+            for job in doomed(seen, self._policy):
+                if job.has_init:
+                    self._require_restart().require_no_return(job)
         if self._wait_for_importing_runs(seen, step):
             return self._observer.observe(), tried
         if isinstance(step, Refusal):
@@ -106,14 +113,19 @@ class ResetLoop:
 
     def _look_closer(self, seen: Observation, tried: Attempts) -> Observation:
         """Give memory without a holder time to go, and find each job's state."""
-        known = not tried.restarted and decide.restart_left_as_much(seen.unowned(self._policy.tolerance_mib), tried)
+        is_known_to_stay = not tried.restarted and decide.restart_left_as_much(
+            seen.unowned(self._policy.tolerance_mib), tried
+        )
         has_enough = self._checks.need_gpus and self._gate.refusal(seen) is None
-        if not (known or has_enough or unreadable(seen)):
+        if not (is_known_to_stay or has_enough or unreadable(seen)):
             seen = self._observer.settled(seen, min(self._options.release_wait, self._deadline.left))
         return self._observer.diagnosed(seen)
 
     def _note_idle_jobs(self, seen: Observation) -> None:
-        """Prepare the notices about unused cards. Where the count has found no job to end, a later one may."""
+        """Prepare the notices about unused cards.
+
+        Where the controller's count has found no job to end now, a later reset may still end one.
+        """
         if self._role.notifies and self._role.orders is None:
             ends_idle = self._options.live_jobs == "end_idle" and not self._checks.need_gpus
             policy = replace(self._policy, live_jobs="end_idle") if ends_idle else self._policy
@@ -135,34 +147,38 @@ class ResetLoop:
 
     def _unwatched(self, seen: Observation) -> list[Process]:
         arriving = young(choice.usable(seen, self._gate.owner), self._observer)
-        return [each for each in arriving if each.key not in self._watched]
+        return [process for process in arriving if process.key not in self._watched]
 
     def _wait_for_importing_runs(self, seen: Observation, step: Step | Refusal) -> bool:
         """Wait up to two minutes for runs that have loaded CUDA but have no card yet.
 
-        Return True if it waited: the caller must then observe again.
-        Raise a BUSY refusal if such a run is still working when a restart is due.
+        Return True if we have waited, as the caller must then observe again. Raise a BUSY refusal if such a run is
+        still working when a restart is due.
         """
-        predicts = step is Step.RELEASE and self._check_mode  # after which nothing is looked at again
+        predicts = step is Step.RELEASE and self._check_mode  # check mode does not look again after that step
         if self._outcome.is_prediction or not (predicts or step in (Step.VERIFY, Step.RESTART)):
             return False
-        arriving, restarts = self._unwatched(seen), step is Step.RESTART
+        arriving = self._unwatched(seen)
+        restarts = step is Step.RESTART
         if not arriving:
             return False
-        overdue = bool(self._watched) and self._deadline.passed  # new ones keep coming
+        overdue = bool(self._watched) and self._deadline.passed  # new runs keep coming
         working = arriving if overdue else await_arrivals(seen, self._observer, self._outcome, kept_too=restarts)
         if working and (overdue or restarts):
             raise Refusal(Reason.BUSY, f"{listing(working)} has just started, and may yet take a card", "run again")
         if working is not None:
-            self._watched.update(each.key for each in arriving)
+            self._watched.update(process.key for process in arriving)
         return True
 
     def _release(self, seen: Observation, tried: Attempts) -> Next:
-        policy, observer, outcome = self._policy, self._observer, self._outcome
+        policy = self._policy
+        observer = self._observer
+        outcome = self._outcome
         if policy.restart == "always" and not spared(seen, policy):
             # A restart that cannot happen is refused before the job is ended for it.
             self._require_restart().check(self._deadline)
-            seen = observer.observe() if outcome.has_waited else seen
+            if outcome.has_waited:
+                seen = observer.observe()
             self._require_no_slip(seen, [], cpu_work(seen))
         release = Release(observer, outcome, policy, self._options, seen)
         starting = release.targets.runs - {job.first.run for job in release.targets.jobs}
@@ -179,12 +195,14 @@ class ResetLoop:
         except Refusal:
             observer.observe()  # the row must show the cards as the signals have left them
             raise
-        self._deadline = Deadline(self._options.timeout) if release.had_grace else self._deadline
+        if release.had_grace:
+            self._deadline = Deadline(self._options.timeout)
         return observer.observe(), tried.after_release(release.survivors)
 
     def _hand_over(self, jobs: Sequence[Job], *, others: bool = False) -> None:
         """Tell the controller's count what kind of live work is about to be ended."""
-        handover, live = self._outcome.handover, [job for job in jobs if job.live]
+        handover = self._outcome.handover
+        live = [job for job in jobs if job.live]
         if self._policy.live_jobs == "end":
             handover.ends_live_job |= bool(live) or others
         else:
@@ -192,14 +210,13 @@ class ResetLoop:
             handover.ends_idle_job |= any(not job.is_hung for job in live)
 
     def _predict_release(self, release: Release, seen: Observation, tried: Attempts) -> Next:
-        chosen, outcome = release.targets, self._outcome
+        """Say what the release would do, and return the observation as it would be afterwards."""
+        chosen = release.targets
+        outcome = self._outcome
         holders = [holder.process for job in chosen.jobs for holder in job.holders]
-        self._outcome.handover.would_end = [process.pid for process in chosen.processes]
-        cardless = [] if chosen.jobs else [*chosen.starters, *chosen.companions]
-        if living := [process for process in (*chosen.owners, *chosen.rest, *cardless) if not process.dying]:
-            outcome.predict(
-                f"would send SIGTERM to {listing(chosen.owners or living)}, then end what is left of the job"
-            )
+        outcome.handover.would_end = [process.pid for process in chosen.processes]
+        if signalled := _first_to_be_signalled(chosen):
+            outcome.predict(f"would send SIGTERM to {listing(signalled)}, then end what is left of the job")
         elif chosen.rest and release.watch_for_stuck(chosen.rest):
             return seen, tried.after_release(process.key for process in holders)
         elif chosen.rest:
@@ -230,13 +247,14 @@ class ResetLoop:
         return seen, replace(tried, waited=True, releases=0)
 
     def _reboot(self, seen: Observation, tried: Attempts) -> Next | None:
-        observer, restart = self._observer, self._require_restart()
+        observer = self._observer
+        restart = self._require_restart()
         self._hand_over([job for job in seen.jobs if job.has_init])
         self._require_no_slip(seen, seen.jobs, cpu_work(seen))
         if self._check_mode:
             restart.check(self._deadline)
             restart.announce(seen)
-            self._would_end |= {each.pid for each in seen.members}
+            self._would_end |= {process.pid for process in seen.members}
             self._outcome.predict(f"would restart the container: {decide.restart_cause(seen, self._policy)}")
             return None
         with restart.node_restart_lock(self._deadline):
@@ -254,8 +272,12 @@ class ResetLoop:
         return self._watch_for_retake(), replace(tried, restarted=True)
 
     def _await_last_checkpoints(self, seen: Observation) -> None:
-        """Programs without a card end with the container, and may be saving too."""
-        left, savers = self._deadline.left, [each for job in seen.jobs if job.live for each in job.processes]
+        """Wait for the checkpoints that are being written, without spending the reset's own time.
+
+        Programs without a card end with the container, and may be saving too.
+        """
+        left = self._deadline.left
+        savers = [process for job in seen.jobs if job.live for process in job.processes]
         with contextlib.closing(
             Signaller(self._observer, self._outcome, self._options.grace, lambda _: None)
         ) as signaller:
@@ -263,7 +285,8 @@ class ResetLoop:
         self._deadline = Deadline(left)
 
     def _run_restart(self, restart: Restart, seen: Observation, carry: Carry) -> None:
-        cause, grace = decide.restart_cause(seen, self._policy), self._options.grace
+        cause = decide.restart_cause(seen, self._policy)
+        grace = self._options.grace
         Recorder(self._observer, self._outcome).before_restart(seen, cause)
         restart.announce(seen)
         self._outcome.note("restart", cause)
@@ -274,8 +297,12 @@ class ResetLoop:
         restart.run({card.uuid: card.used_mib for card in seen.cards if card.used_mib}, self._deadline, save, carry)
 
     def _watch_for_retake(self) -> Observation:
-        """Observe for a moment after a boot, as an enabled unit may take the card again. Raise if one is about to."""
-        window = Deadline(0 if self._verified_later else _RETAKE_WATCH_SECONDS)  # a later verification has its own
+        """Observe for a moment after a boot, as an enabled unit may take the card again.
+
+        Raise RESPAWNING if the boot has started the job again and that job has no card yet.
+        """
+        # A later verification has a watch of its own.
+        window = Deadline(0 if self._verified_later else _RETAKE_WATCH_SECONDS)
         seen = self._observer.observe_until(window, lambda now: bool(now.ours))
         if self._restart:
             self._restart.remember_memory_left(seen, self._policy.tolerance_mib)
@@ -291,25 +318,38 @@ class ResetLoop:
         if self._restart:
             self._restart.require_files_back()
         wait = self._deadline.within(self._deadline.left if self._options.live_jobs == "wait" else 0)
-        # The checks inside the container are slow, and the last verification runs them.
+        # The checks inside the container are slow, so only the last verification runs them.
         Verification(self._observer, self._outcome, self._checks).run(
             seen, Deadline(self._options.ready_wait), wait, from_outside_only=self._verified_later
         )
 
 
+def _first_to_be_signalled(chosen: Targets) -> list[Process]:
+    """Return the processes that would get the first SIGTERM, or none if all of them are dying already."""
+    cardless = [] if chosen.jobs else [*chosen.starters, *chosen.companions]
+    living = [process for process in (*chosen.owners, *chosen.rest, *cardless) if not process.dying]
+    return (chosen.owners or living) if living else []
+
+
 def _without_runs_claims(seen: Observation, ended: Sequence[Process]) -> Observation:
+    """Return the observation without the claims of the runs to which the `ended` processes belong."""
     runs = {process.run for process in ended}
     return replace(
-        seen, claims={uuid: each for uuid, each in seen.claims.items() if not (each.run and each.run.name in runs)}
+        seen, claims={uuid: claim for uuid, claim in seen.claims.items() if not (claim.run and claim.run.name in runs)}
     )
 
 
 def policy_for(request: Request, observer: Observer, replaces_run: str) -> Policy:
-    options, role, target = request.release, request.role, observer.target
+    options = request.release
+    role = request.role
+    target = observer.target
     live_jobs = options.live_jobs or "end"
-    uncounted = role.confirmed is not None and key_of(target.vmid) not in role.confirmed
+    is_uncounted = role.confirmed is not None and key_of(target.vmid) not in role.confirmed
+    # No live job is ended if the controller's count has not confirmed it, or if the caller needs only some cards.
+    if live_jobs != "wait" and (is_uncounted or request.checks.need_gpus):
+        live_jobs = "fail"
     return Policy(
-        live_jobs="fail" if live_jobs != "wait" and (uncounted or request.checks.need_gpus) else live_jobs,
+        live_jobs=live_jobs,
         restart=request.restart.restart,
         tolerance_mib=observer.tolerance_mib,
         spare_after=None if options.spare_newer_than is None else ticks_at(options.spare_newer_than),
