@@ -1,7 +1,7 @@
 ---
 namespace: cleanslate
 name: gpu
-version: 1.2.0
+version: 2.0.0
 readme: README.md
 authors:
   - The cleanslate.gpu maintainers
@@ -17,6 +17,7 @@ build_ignore:
   - awx/playbooks/collections
   - collections
   - dev
+  - extensions
   - pyproject.toml
   - requirements-dev.txt
   - tests
