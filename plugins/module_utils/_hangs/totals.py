@@ -46,7 +46,7 @@ def read(watch: JobWatch) -> Totals | None:
         paused=states.is_paused(watch.signs),
         awaits_a_lock=states.polls_a_lock(watch.signs),
         children=[*sorted(stats), sum(stat.child_faults for stat in stats.values())],
-        has_a_monitor=any(map(_only_looks, watch.kin)),
+        has_a_monitor=any(map(_is_a_monitor, watch.kin)),
         thread_cpu_seconds=owners_ticks / TICKS_PER_SECOND - sum(main.cpu_seconds for main in mains),
         helper_cpu_seconds=(all_ticks - owners_ticks) / TICKS_PER_SECOND,
         faults=sum(stat.faults for stat in stats.values()),
@@ -124,7 +124,7 @@ def _spin_mark(owner: Process, *, has_kernel: bool) -> int | None:
     return None
 
 
-def _only_looks(process: Process) -> bool:
+def _is_a_monitor(process: Process) -> bool:
     return bool(process.opened) and not process.mapped
 
 

@@ -30,34 +30,40 @@ class Statement(NamedTuple):
 
 
 def statements(script: str) -> list[Statement]:
-    found: list[Statement] = []
-    loops: list[int] = []  # where each open one began
+    parsed: list[Statement] = []
+    loops: list[int] = []  # for each open loop, the position of its first statement
     braces = 0
-    for words, end in (command for command in _commands(script) if command[0]):
+    for words, end in _commands(script):
+        if not words:
+            continue
         keywords = _keywords(words)
-        # Only its `done` proves a loop.
+        # Only the `done` of a loop proves that it is a loop.
         if "done" in keywords and loops:
             start = loops.pop()
             if not loops:
-                found[start:] = [each._replace(in_loop=True) for each in found[start:]]
-        loops += [len(found) for word in keywords if word in _LOOPS]
+                parsed[start:] = [statement._replace(in_loop=True) for statement in parsed[start:]]
+        loops += [len(parsed) for word in keywords if word in _LOOPS]
         braces += words.count("{") - words.count("}")
-        found.append(Statement([_unquoted(word) for word in words], keywords, end, in_function=braces > 0))
-    return found
+        parsed.append(Statement([_unquoted(word) for word in words], keywords, end, in_function=braces > 0))
+    return parsed
 
 
 def operators(script: str) -> set[str]:
-    """Return all that ends a command in the script, also the `&` or `|` after a closing bracket."""
+    """Return all the operators that end a command in the script, even the `&` or `|` after a closing bracket."""
     return {end for _, end in _commands(script)}
 
 
 def _commands(script: str) -> Iterator[tuple[list[str], str]]:
-    """Yield the words of each command as they are written, and what ends it. After a bracket there are no words."""
+    """Yield the words of each command as they are written, and the operator that ends that command.
+
+    An operator that follows a bracket comes with no words.
+    """
     words: list[str] = []
     delimiters: list[str] = []
-    text, at = script.replace("\r\n", "\n") + "\n", 0
-    while token := _TOKEN.search(text, at):
-        at = token.end()
+    text = script.replace("\r\n", "\n") + "\n"
+    position = 0
+    while token := _TOKEN.search(text, position):
+        position = token.end()
         if token["here"]:
             delimiters.append(_unquoted(token["here"]))
         elif token["word"]:
@@ -66,12 +72,13 @@ def _commands(script: str) -> Iterator[tuple[list[str], str]]:
             yield words, token["end"]
             words = []
         while delimiters and token["end"] == "\n":
-            last_line = re.compile(rf"^\t*{re.escape(delimiters.pop(0))}$", re.MULTILINE).search(text, at)
-            at = last_line.end() if last_line else len(text)
+            last_line = re.compile(rf"^\t*{re.escape(delimiters.pop(0))}$", re.MULTILINE).search(text, position)
+            position = last_line.end() if last_line else len(text)
 
 
 def _keywords(words: list[str]) -> list[str]:
-    first = next((at for at, word in enumerate(words) if word not in _BEFORE_A_KEYWORD), len(words))
+    """Return the words of a command that stand where the shell looks for a keyword."""
+    first = next((index for index, word in enumerate(words) if word not in _BEFORE_A_KEYWORD), len(words))
     return words[: first + 1]
 
 

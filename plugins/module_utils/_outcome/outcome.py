@@ -24,7 +24,10 @@ MAX_LISTED = 200
 
 @dataclass
 class Address:
-    """Which container it is, and how it was reached. What is None is left out of its row, but for the id."""
+    """Which container an outcome is about, and how it was reached.
+
+    A field that is None is left out of the row, except for `vmid`.
+    """
 
     node: str
     vmid: int | None
@@ -53,11 +56,14 @@ class Evidence(NamedTuple):
     """What was there before the first signal."""
 
     facts: dict[str, Any]
-    jobs: dict[tuple[int, int], JobRow]  # by their head's key
+    jobs: dict[tuple[int, int], JobRow]  # by the key of each job's head
 
 
 def listed_jobs(seen: Observation) -> list[Job]:
-    """Return its jobs, oldest first. Where there are too many, those that need no attention are left out."""
+    """Return the jobs that get a row, oldest first.
+
+    Where there are too many, the jobs that need the least attention are left out.
+    """
     worst_first = sorted(
         seen.jobs,
         key=lambda job: (
@@ -73,7 +79,7 @@ def listed_jobs(seen: Observation) -> list[Job]:
 
 
 class Outcome:
-    """The story that all steps share, and the result of each. shown.py makes a row of it."""
+    """The story of one container that all steps share, and the result of each step. shown.py makes a row of it."""
 
     def __init__(self, address: Address, announce: Callable[[str], None] = lambda _: None) -> None:
         self.address = address
@@ -81,8 +87,8 @@ class Outcome:
         self.changed = False
         self.refusal: Refusal | None = None
         self.runs_verdict: RunsVerdict | None = None  # where only the runs were asked for, and not the cards
-        self.ended_runs: set[str] = set()  # those whose live members have had a signal or a restart
-        self.notices: LastingStates = {}  # about what does not use its cards
+        self.ended_runs: set[str] = set()  # the runs whose live members have had a signal or a restart
+        self.notices: LastingStates = {}  # about the jobs that do not use their cards
         self.readings = Readings()
         self.ended = EndedJobs()
         self.handover = Handover()
@@ -92,7 +98,7 @@ class Outcome:
         self.started = time.time()
         self.acted_at = 0.0  # when the reset was over, by the monotonic clock
         self._announce = announce
-        self._ended = self.started
+        self._clock_read_at = self.started
         self._paused = 0.0  # seconds that went to other containers
         self._clock_runs = False
         self.findings: StepFindings = {}
@@ -112,7 +118,7 @@ class Outcome:
         self.findings.pop("claim", None)
 
     def predict(self, sentence: str) -> None:
-        """Say what would be done, were this not check mode."""
+        """Say what would be done if this were not check mode."""
         self._plan.append(sentence)
 
     def withdraw_predictions(self) -> None:
@@ -120,7 +126,7 @@ class Outcome:
 
     @property
     def is_prediction(self) -> bool:
-        """Whether the cards are not as the run would have left them, so that no later step can judge them."""
+        """Whether check mode has left something undone, so that no later step can judge the cards."""
         return bool(self._plan)
 
     @property
@@ -129,13 +135,15 @@ class Outcome:
         return is_verified and self.refusal is None and not self.is_prediction
 
     def note(self, step: str, detail: str, when: float | None = None) -> None:
-        at = (time.time() if when is None else when) - self.started - self._paused
-        self._timeline.append({"at": round(at, 3), "step": step, "detail": detail})
+        """Add a step to the timeline, at the time `when` or else now."""
+        seconds = (time.time() if when is None else when) - self.started - self._paused
+        self._timeline.append({"at": round(seconds, 3), "step": step, "detail": detail})
 
     def waiting(self, detail: str) -> None:
         """Note a wait, and show it on the terminal while it lasts."""
         self.note("wait", detail)
-        node, vmid = self.address.node, self.address.vmid
+        node = self.address.node
+        vmid = self.address.vmid
         self._announce(f"{node}/{vmid}: {detail}" if vmid else f"{node}: {detail}")
 
     @property
@@ -157,21 +165,25 @@ class Outcome:
         self._checks[name] = {"name": name, "result": result, "detail": detail}
 
     def acted(self, action: str) -> None:
+        """Note that something was changed.
+
+        The row names the first action, except that any later action but a launch takes the place of `signalled`.
+        """
         self.changed = self.handover.acted = True
         if self.action == "none" or (self.action == "signalled" and action != "launched"):
             self.action = action
 
     def resume(self) -> None:
-        """Start the container's clock again, unless it runs already, as in a step within a step."""
+        """Start the container's clock again, unless that clock runs already, as in a step within a step."""
         if not self._clock_runs:
-            self._paused += time.time() - self._ended
+            self._paused += time.time() - self._clock_read_at
         self._clock_runs = True
-        self._ended = time.time()
+        self._clock_read_at = time.time()
 
     def finish(self, refusal: Refusal | None) -> None:
         self.refusal = refusal
         self._clock_runs = False
-        self._ended = time.time()
+        self._clock_read_at = time.time()
 
     def story(self) -> Row:
         """Return what was done and planned."""
@@ -192,5 +204,5 @@ class Outcome:
             "changed": self.changed or self.is_prediction,
             "warnings": self._warnings,
             "started": round(self.started, 3),
-            "seconds": round(self._ended - self.started - self._paused, 2),
+            "seconds": round(self._clock_read_at - self.started - self._paused, 2),
         }

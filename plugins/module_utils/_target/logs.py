@@ -42,7 +42,7 @@ def append(target: Target, log: Log, line: str) -> None:
 
 
 def is_older(target: Target, path: str, other_path: str, uid: int) -> bool:
-    """Tell whether the first file was last written before the other. False if that cannot be read."""
+    """Tell whether the file at `path` was last written before the other. Return False if either cannot be read."""
 
     def compare() -> bool:
         become(uid)
