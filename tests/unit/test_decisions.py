@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.cleanslate.gpu.plugins.module_utils._gate.choice import closest, shortage
-from ansible_collections.cleanslate.gpu.plugins.module_utils._gate.verdict import verdict
+from ansible_collections.cleanslate.gpu.plugins.module_utils._gate.memory_verdict import verdict_on_memory
 from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.keeping import Keeping
 from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.policy import Policy, spared
-from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.targets import targets
+from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.recipients import recipients
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.cards import Card
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.errors import Reason
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.jobs import Condition, Findings, State
@@ -49,8 +49,8 @@ def test_kinds(processes, listed, kinds):
 
 
 def test_a_context_that_nvml_lists_is_no_idle_floor():
-    assert verdict(observe([], mib=3), 4) is None
-    assert verdict(observe([], mib=3, listed=[19]), 4).reason is Reason.DIRTY
+    assert verdict_on_memory(observe([], mib=3), 4) is None
+    assert verdict_on_memory(observe([], mib=3, listed=[19]), 4).reason is Reason.DIRTY
 
 
 @given(st.integers(5, 256))
@@ -88,11 +88,11 @@ ONLY_THE_DEAD = f"end what is hung or left over, and no healthy job, with {RESET
     ],
 )
 def test_advice_ends_no_other_job_unsaid(states, kept, advice):
-    assert verdict(in_states(*states, kept=kept), 4).plain_advice == advice
+    assert verdict_on_memory(in_states(*states, kept=kept), 4).plain_advice == advice
 
 
 def test_a_job_that_may_only_spin_on_the_cpu_is_not_said_to_finish():
-    assert verdict(in_states("working", on_cards=False), 4).plain_advice.startswith("a later look can tell")
+    assert verdict_on_memory(in_states("working", on_cards=False), 4).plain_advice.startswith("a later look can tell")
 
 
 def test_a_gate_is_not_told_to_wait_for_a_hung_job():
@@ -101,13 +101,13 @@ def test_a_gate_is_not_told_to_wait_for_a_hung_job():
 
 def test_advice_to_share_a_card_names_every_neighbour_and_drops_none_that_is_kept():
     seen = observe([cuda(20, container=201, ppid=1), cuda(21, container=None, ppid=1)], listed=[20, 21])
-    assert verdict(seen, 4).plain_advice.endswith("with -e gpu_reset_keep=container:node,container:201")
+    assert verdict_on_memory(seen, 4).plain_advice.endswith("with -e gpu_reset_keep=container:node,container:201")
     partly = replace(seen, kept_places=frozenset({201}))
-    assert verdict(partly, 4).plain_advice.endswith("by adding container:node to gpu_reset_keep")
+    assert verdict_on_memory(partly, 4).plain_advice.endswith("by adding container:node to gpu_reset_keep")
 
 
 def test_a_floor_is_no_pass_while_a_process_cannot_be_inspected():
-    assert verdict(observe([Process(20, unreadable=True)], mib=4), 4).reason is Reason.CANNOT_VERIFY
+    assert verdict_on_memory(observe([Process(20, unreadable=True)], mib=4), 4).reason is Reason.CANNOT_VERIFY
 
 
 @pytest.mark.parametrize(
@@ -201,7 +201,7 @@ def test_no_decision_breaks_a_promise(seen, policy, so_far):
         assert any(job.live for job in seen.jobs)
     if step is Step.RELEASE:
         assert not released
-        for job in (job for job in targets(seen, policy).jobs if job.live):
+        for job in (job for job in recipients(seen, policy).jobs if job.live):
             reached("a hung job ended" if policy.live_jobs == "end_hung" else "a job ended")
             assert job in may_go
 
@@ -225,7 +225,7 @@ def test_no_manager_and_no_spared_job_is_ever_a_target(seen, policy, keep):
     safe |= {process.pid for job in staying for process in (*job.processes, *job.shared)}
     assert all(job in staying for job in seen.jobs if job.kept or (job.live and policy.live_jobs != "end"))
     reached("a kept job" if any(job.kept for job in seen.jobs) else "none")
-    for process in targets(seen, policy).processes:
+    for process in recipients(seen, policy).processes:
         reached("a target")
         assert process.container == 200
         assert process.pid not in safe

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from ansible_collections.cleanslate.gpu.plugins.module_utils._claims.claims import standing
+from ansible_collections.cleanslate.gpu.plugins.module_utils._claims.claims import still_valid
 from ansible_collections.cleanslate.gpu.plugins.module_utils._gate import choice, fitness
 from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.policy import Policy
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.cards import MIB, Card, Claim, ClaimOwner
@@ -70,7 +70,7 @@ def test_a_reset_for_some_cards_clears_leftovers_first_and_verifies_only_enough(
     [(5, {}, 10, False), (5, {}, 100, True), (5, {7: 1}, 10, False), (5, {8: 1}, 10, True), (None, {8: 1}, 10, False)],
 )
 def test_a_claim_ends_with_its_time_or_a_new_job_but_not_with_its_own_probe(settled, clients, now, ended):
-    left = standing({"GPU-0": Claim(OURS, 100, settled, [7])}, {"GPU-0": Card(0, "GPU-0", 0, clients=clients)}, now)
+    left = still_valid({"GPU-0": Claim(OURS, 100, settled, [7])}, {"GPU-0": Card(0, "GPU-0", 0, clients=clients)}, now)
     assert ("GPU-0" not in left) is ended
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.policy import Policy
+from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.recipients import recipients
 from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.scripts import AfterJob, after_job
-from ansible_collections.cleanslate.gpu.plugins.module_utils._jobs.targets import targets
-from ansible_collections.cleanslate.gpu.plugins.module_utils._linux.children import Ran
+from ansible_collections.cleanslate.gpu.plugins.module_utils._linux.children import CommandResult
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.processes import Process
 from ansible_collections.cleanslate.gpu.plugins.module_utils._release import ancestry
 from ansible_collections.cleanslate.gpu.plugins.module_utils._release.ancestry import Ancestry, Behaviour, Move
@@ -59,7 +59,7 @@ def shell(script, **traits):
 
 def move_of(parent, *new, seconds=60, **behaviour):
     before = observe([parent, cuda(20, ppid=15, argv=TRAIN)], listed=[20])
-    known, now = Ancestry.of(before, targets(before, Policy())), observe([parent, *new], mib=0)
+    known, now = Ancestry.of(before, recipients(before, Policy())), observe([parent, *new], mib=0)
     (free,) = known.parents_free_to_relaunch(now)
     return known.move(free, now, Behaviour(seconds, **behaviour), grace=30)
 
@@ -139,14 +139,17 @@ class Scripted(Console):
 
 
 @pytest.mark.parametrize("pattern", [None, "not running"])
-@pytest.mark.parametrize("ran", [Ran(None, ""), Ran(None, "not running"), Ran(1, ""), Ran(1, "denied")])
+@pytest.mark.parametrize(
+    "ran",
+    [CommandResult(None, ""), CommandResult(None, "not running"), CommandResult(1, ""), CommandResult(1, "denied")],
+)
 def test_a_stop_that_times_out_or_fails_is_no_stop(ran, pattern):
     with pytest.raises(NotStopped):
         Scripted(ran).tell("stop", already_stopped_pattern=pattern)
 
 
 def test_mps_is_asked_to_end_one_server_and_never_to_quit():
-    console = Scripted(Ran(0, ""))
+    console = Scripted(CommandResult(0, ""))
     mps.stop(ManagedProgram("MPS", "the server", Process(20), console, ["control"], "7", ""), lambda: None)
     assert console.fed == [b"shutdown_server 7\n"]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs import stacks, wait_kinds
 from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs.signs import Member, Signs, Thread
-from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs.states import judge
+from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs.states import condition_of
 from ansible_collections.cleanslate.gpu.plugins.module_utils._hangs.unused import Note
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.cards import Gauge
 from hypothesis import given
@@ -27,14 +27,14 @@ def load(path):
 
 @pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.stem)
 def test_a_real_cards_signs(path):
-    assert judge(load(path), hung_after=1).state.value == path.stem.partition(".")[2]
+    assert condition_of(load(path), hung_after=1).state.value == path.stem.partition(".")[2]
 
 
 def test_a_collective_is_hung_only_if_nccl_says_that_it_waits_and_a_rank_stays_away():
     signs = load(next(path for path in RECORDED if path.stem == "collective.hung"))
-    assert judge(signs._replace(in_collective=False), 1).state.value == "unknown"
+    assert condition_of(signs._replace(in_collective=False), 1).state.value == "unknown"
     spinning = tuple(each for each in signs.members if each.kernel or not each.holder)
-    assert judge(signs._replace(members=spinning), 1).state.value == "unknown"
+    assert condition_of(signs._replace(members=spinning), 1).state.value == "unknown"
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_a_collective_is_hung_only_if_nccl_says_that_it_waits_and_a_rank_stays_a
 )
 def test_work_that_was_sent_outranks_what_the_threads_say(times, state, quiet):
     parked = Member((Thread("python3", wait_kinds.ITSELF, main=True, asleep=900),), holder=True)
-    condition = judge(Signs(0.4, (parked,), (Gauge(0, 0, 17),)), 600, Note(None, **times))
+    condition = condition_of(Signs(0.4, (parked,), (Gauge(0, 0, 17),)), 600, Note(None, **times))
     assert condition.state.value == state
     assert condition.quiet_seconds == quiet
 
@@ -65,7 +65,7 @@ def test_a_missing_sign_never_proves_more(path, missing):
     members = tuple(each._replace(threads=tuple(map(without, each.threads))) for each in whole.members)
     less = whole._replace(members=members, gauges=tuple(map(without, whole.gauges)))
     less = less._replace(log_silence=None) if "log" in missing else less
-    assert judge(less, 5).quiet_seconds <= max(judge(whole, 5).quiet_seconds, whole.seconds)
+    assert condition_of(less, 5).quiet_seconds <= max(condition_of(whole, 5).quiet_seconds, whole.seconds)
 
 
 threads = st.builds(
@@ -88,7 +88,9 @@ members = st.lists(threads, min_size=1, max_size=3).map(lambda each: Member(tupl
 @must_reach(True, False)
 @given(st.lists(members, min_size=1, max_size=2), st.sampled_from([0, 0, 0, 1]))
 def test_a_job_is_stuck_only_if_every_thread_waits_for_it_and_no_longer_than_the_last_to_sleep(members, elsewhere):
-    condition = judge(Signs(0.4, tuple(members), (Gauge(0, 0, 17),), ranks_elsewhere=elsewhere, log_silence=9999), 600)
+    condition = condition_of(
+        Signs(0.4, tuple(members), (Gauge(0, 0, 17),), ranks_elsewhere=elsewhere, log_silence=9999), 600
+    )
     every = [thread for member in members for thread in member.threads]
     parked = all((thread.wait, thread.cpu, thread.wakes) == (wait_kinds.ITSELF, 0, 0) for thread in every)
     reached(condition.is_stuck)

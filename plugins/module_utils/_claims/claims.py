@@ -77,7 +77,7 @@ def _plain(claim: Claim) -> dict[str, Any]:
     return {**claim.owner._asdict(), "until": claim.until, "settled": claim.settled, "known": claim.known, **run}
 
 
-def standing(stored: Mapping[str, Claim], cards: Mapping[str, Card], read_at: float) -> dict[str, Claim]:
+def still_valid(stored: Mapping[str, Claim], cards: Mapping[str, Card], read_at: float) -> dict[str, Claim]:
     """Return the claims that still stand, given the `cards` as they were read at the time `read_at`.
 
     A claim ends when its time is up, when its run ends, or when a job takes the card. Once a run has taken one of its

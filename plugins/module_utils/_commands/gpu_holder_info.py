@@ -6,7 +6,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._gate import choice, fitness
-from .._gate.verdict import verdict
+from .._gate.memory_verdict import verdict_on_memory
 from .._gate.verification import warn_of_unseen
 from .._jobs.policy import importing
 from .._model.errors import NotATarget, Reason
@@ -41,7 +41,9 @@ def list_holders(session: Session, target: Target, outcome: Outcome) -> None:
     for warning in observer.keeping.warnings(seen, importing(seen)):
         outcome.warn(warning)
     warn_of_unseen(outcome, seen)
-    refusal = verdict(seen, observer.tolerance_mib) or fitness.health_refusal(seen) or choice.claimed(seen, None)
+    refusal = (
+        verdict_on_memory(seen, observer.tolerance_mib) or fitness.health_refusal(seen) or choice.claimed(seen, None)
+    )
     if refusal and refusal.reason is Reason.DIRTY and _are_all_healthy(seen):
         refusal.advice = []  # nobody should be told to end them
     if refusal:

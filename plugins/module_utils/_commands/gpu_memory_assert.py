@@ -8,7 +8,7 @@ from typing import Any
 
 from .._gate import choice
 from .._gate.gate import Gate
-from .._gate.verdict import live_in_the_way, respawning
+from .._gate.memory_verdict import live_in_the_way, respawning
 from .._gate.verification import Verification, require_no_copy
 from .._hangs.stillness import stirs
 from .._linux.clock import Deadline

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Iterator
 
-from .._jobs.targets import whole_runs
+from .._jobs.recipients import whole_runs
 from .._linux import state
 from .._linux.clock import Deadline
 from .._model.errors import Reason, Refusal
@@ -101,8 +101,8 @@ def _plan_launch(session: Session, observer: Observer) -> str:
 def _reset_here(session: Session, target: Target, outcome: Outcome) -> None:
     observer = Observer(target, session.sensors, outcome)
     replaced = _plan_launch(session, observer)
-    doomed = tmp.doomed(observer.target) if session.request.in_role else None
-    at_risk = {"shm": shm.user_data(observer.target), "tmp": doomed and doomed.user_files}
+    volatile_tmp = tmp.find_volatile(observer.target) if session.request.in_role else None
+    at_risk = {"shm": shm.user_data(observer.target), "tmp": volatile_tmp and volatile_tmp.user_files}
     outcome.handover.would_lose = [name for name, data in at_risk.items() if data]
     ResetLoop(observer, outcome, session.request, session.sensors, None, replaced).run(
         Attempts(restarted=session.request.role.restarted)

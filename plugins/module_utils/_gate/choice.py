@@ -13,7 +13,7 @@ from .._model.observation import Observation
 from .._model.processes import Process
 from .._model.text import counted, listing, ranges, spoken
 from .fitness import health_refusal
-from .verdict import clearing, unreadable, verdict
+from .memory_verdict import clearing, unreadable, verdict_on_memory
 
 _WAIT: list[Part] = [
     "wait for it, for up to gpu_reset_timeout, with ",
@@ -117,7 +117,7 @@ def _obstacle(seen: Observation, card: Card, tolerance_mib: int, owner: ClaimOwn
         or _in_use(seen, on_card, card)
     ):
         return refusal
-    refusal = verdict(on_card, tolerance_mib)
+    refusal = verdict_on_memory(on_card, tolerance_mib)
     if refusal and str(card) not in refusal.message:
         return Refusal(refusal.reason, f"{card}: {refusal.message}", refusal.advice)
     return refusal

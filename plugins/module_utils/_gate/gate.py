@@ -18,7 +18,7 @@ from .._observation.observer import Observer
 from .._outcome.outcome import Outcome
 from .._request.request import CheckOptions
 from . import choice
-from .verdict import verdict
+from .memory_verdict import verdict_on_memory
 
 _LONGEST_CHECKS = 180
 
@@ -44,7 +44,7 @@ class Gate:
         tolerance = self._observer.tolerance_mib
         if self._need:
             return choice.shortage(seen, tolerance, self.owner, self._need)
-        return choice.claimed(seen, self.owner) or verdict(seen, tolerance)
+        return choice.claimed(seen, self.owner) or verdict_on_memory(seen, tolerance)
 
     def admit(self, seen: Observation) -> Observation | Refusal:
         """Return the observation of the cards that the caller gets, or why it gets none.

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 
 from .._jobs.policy import importing
-from .._linux.children import Ran
+from .._linux.children import CommandResult
 from .._linux.clock import Deadline
 from .._model.errors import Reason, Refusal
 from .._model.observation import Observation
@@ -23,7 +23,7 @@ from .._target.files import find_program
 from .._target.target import User
 from . import fitness, pitfalls
 from .gate import Gate
-from .verdict import STOP_LAUNCHER, verdict
+from .memory_verdict import STOP_LAUNCHER, verdict_on_memory
 
 _PROBE_SECONDS = 120
 _RELEASE_SECONDS = 10
@@ -84,7 +84,7 @@ class Verification:
             seen = observer.observe_until(
                 fabric_deadline, lambda now: not any(card.fabric_pending for card in now.cards)
             )
-        self._judge("memory", verdict(seen, self._tolerance))
+        self._judge("memory", verdict_on_memory(seen, self._tolerance))
         self._judge("health", fitness.health_refusal(seen, self._options.expect_gpus) or self._fabric_manager(seen))
         for card in seen.cards:
             for name in card.unsupported:
@@ -147,7 +147,7 @@ class Verification:
         refusal = self._inside_refusal(seen, result, readings, highest)
         self._judge("inside_reading", refusal, f"{highest} MiB, by {'nvidia-smi' if smi else 'NVML'}")
 
-    def _run_reader(self, smi: str | None, python: str | None) -> Ran | None:
+    def _run_reader(self, smi: str | None, python: str | None) -> CommandResult | None:
         """Run the container's reader of the cards' memory. Return None if the container has no such means."""
         if smi:
             return self._target.run([smi, *probes.SMI_QUERY], self._options.nvml_timeout)
@@ -158,7 +158,7 @@ class Verification:
         return None if lacks_nvml else result
 
     def _inside_refusal(
-        self, seen: Observation, result: Ran, readings: Mapping[str, int], highest: int
+        self, seen: Observation, result: CommandResult, readings: Mapping[str, int], highest: int
     ) -> Refusal | None:
         advice = seen.vantage.command("nvidia-smi")
         if result.status is None:
@@ -167,7 +167,7 @@ class Verification:
             problem = result.last_line if result.status else f"it does not list {listing(unseen)}"
             return Refusal(Reason.CONTAINER_GPU_BROKEN, f"NVML fails inside the container: {problem}", advice)
         if highest > self._tolerance:
-            refusal = verdict(self._observer.observe(), self._tolerance)
+            refusal = verdict_on_memory(self._observer.observe(), self._tolerance)
             return refusal or Refusal(Reason.DIRTY, f"inside the container, a card reads {highest} MiB", advice)
         return None
 
@@ -193,5 +193,5 @@ class Verification:
         self._judge("cuda_probe", None if result.status == 0 else failure, "context, allocate, write, read back")
         # The probe took memory, so only a reading after the probe counts.
         deadline = Deadline(_RELEASE_SECONDS)
-        seen = self._observer.observe_until(deadline, lambda now: verdict(now, self._tolerance) is None)
-        self._judge("memory", verdict(seen, self._tolerance))
+        seen = self._observer.observe_until(deadline, lambda now: verdict_on_memory(now, self._tolerance) is None)
+        self._judge("memory", verdict_on_memory(seen, self._tolerance))

@@ -62,7 +62,7 @@ class Diagnosis:
         python_stacks = self._stacks(families)
         return [
             Findings(
-                states.judge(watch.signs._replace(ranks_elsewhere=0), self._options.hung_after),
+                states.condition_of(watch.signs._replace(ranks_elsewhere=0), self._options.hung_after),
                 untimed_waits=watch.untimed_waits,
             )
             for watch in self._watch(families, baseline, python_stacks)
@@ -92,7 +92,7 @@ class Diagnosis:
         trusted = job.cardless or channels.is_measured(driver) or notes.has_seen_the_sign_change(driver)
         earlier = notes.load(job)
         note = unused.advanced(earlier, now, trusts_sign=trusted) if now else None
-        condition = states.judge(signs, self._options.hung_after, note)
+        condition = states.condition_of(signs, self._options.hung_after, note)
         if note and may_write and note is not earlier:
             notes.save(job, _with_stall(note, condition))
             if earlier and not trusted and channels.shows_work(earlier.totals.sign, note.totals.sign):

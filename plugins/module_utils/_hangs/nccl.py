@@ -84,7 +84,7 @@ def _behind(mismatch: str) -> list[int]:
 def _status(ranks: Sequence[Process]) -> str:
     """Return the answer of the first rank that has NCCL's service. Any rank answers for all machines."""
     for rank in ranks:
-        for listener in sockets.table(rank.thread):
+        for listener in sockets.tcp_table(rank.thread):
             if listener.listens and listener.port == _RAS_PORT and listener.name in rank.sockets:
                 return _answer_of(rank, listener).decode(errors="replace")
     return ""

@@ -45,7 +45,7 @@ _AWAITED = {
 }
 
 
-def judge(signs: Signs, hung_after: float, note: Note | None = None) -> Condition:
+def condition_of(signs: Signs, hung_after: float, note: Note | None = None) -> Condition:
     """Return the job's state. The `note` has what the earlier looks and this look prove together."""
     telling = [(member, thread) for member, thread in _all_threads(signs) if not _is_heartbeat(member, thread)]
     threads = [thread for _, thread in telling]

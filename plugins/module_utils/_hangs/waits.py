@@ -153,7 +153,7 @@ class Waits:
 
     def _connections(self, tid: int) -> dict[str, str]:
         """Return what a wait on each socket means. A connection with both ends in the job is the job's own."""
-        table = sockets.table(tid)
+        table = sockets.tcp_table(tid)
         job_ends = {(socket.near, socket.far) for socket in table if socket.name in self._sockets}
         connected = {
             socket.name: wait_kinds.ITSELF if (socket.far, socket.near) in job_ends else wait_kinds.PEER

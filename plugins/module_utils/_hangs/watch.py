@@ -120,7 +120,7 @@ class JobWatch:
         That is on a random port of the loopback.
         """
         names = {name for process in self._kin.values() for name in process.sockets}
-        tcp_sockets = [socket for socket in sockets.table(self.job.first.thread) if socket.name in names]
+        tcp_sockets = [socket for socket in sockets.tcp_table(self.job.first.thread) if socket.name in names]
         is_hidden = bool(tcp_sockets) and all(map(_listens_on_a_random_local_port, tcp_sockets))
         only_waits = all(main.listens or main.wait == wait_kinds.ITSELF for main in self._owners_main_threads())
         return is_hidden and only_waits and not any(process.listens_locally for process in self._kin.values())

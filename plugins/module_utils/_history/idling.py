@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from .._jobs.policy import Policy, doomed
+from .._jobs.policy import Policy, jobs_to_end
 from .._model.advice import playbook
 from .._model.jobs import Job
 from .._model.observation import Observation
@@ -21,10 +21,10 @@ from .events import about
 
 def in_a_reset(seen: Observation, policy: Policy, playbook_name: str) -> LastingStates:
     """Return the notices about the jobs that this reset leaves. `policy` is the policy that later resets will have."""
-    ending = {job.key for job in doomed(seen, policy) if job.live}
+    ending = {job.key for job in jobs_to_end(seen, policy) if job.live}
     if policy.live_jobs != "end_idle":
         return left_alone(seen, but=ending)
-    halfway = [job for job in doomed(seen, replace(policy, idle_after=policy.idle_after / 2)) if job.live]
+    halfway = [job for job in jobs_to_end(seen, replace(policy, idle_after=policy.idle_after / 2)) if job.live]
     warnings = {
         _id_of(job): None if job.key in ending else _warning(job, seen, policy, playbook_name) for job in halfway
     }

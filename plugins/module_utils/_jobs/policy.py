@@ -145,7 +145,7 @@ def patience(jobs: Sequence[Job]) -> str:
     return "if nobody needs it, "
 
 
-def doomed(seen: Observation, policy: Policy) -> list[Job]:
+def jobs_to_end(seen: Observation, policy: Policy) -> list[Job]:
     """Return the jobs on the chosen cards that we may end: leftovers always, and live jobs if the caller says so."""
     staying_pids = _holders_that_stay([entry.job for entry in spared(seen, policy)], seen)
     served_minors = {card.minor for card in _cards_serving(staying_pids, seen)}
@@ -173,7 +173,7 @@ def importing(seen: Observation) -> list[Process]:
     ]
 
 
-def doomed_importing(seen: Observation, policy: Policy) -> list[Process]:
+def importing_to_end(seen: Observation, policy: Policy) -> list[Process]:
     """Return the processes without a card that `end_pattern` names."""
     pattern = policy.end_pattern
     if pattern is None:

@@ -25,7 +25,7 @@ class NoAnswer(OSError):
     """A child outlasted its deadline, or died."""
 
 
-def keep_only(descriptors: Sequence[int]) -> None:
+def drop_descriptors_but(descriptors: Sequence[int]) -> None:
     """Let go of every descriptor but the given ones and our files in memory.
 
     Call this in a new child, which could otherwise hold the ssh session's pipes and our locks for ever.
@@ -48,7 +48,7 @@ class Child:
         if self.pid == 0:
             try:
                 syscalls.die_with_parent()
-                keep_only([childs_end.fileno()])
+                drop_descriptors_but([childs_end.fileno()])
                 while True:
                     request = childs_end.recv()
                     try:
@@ -106,7 +106,7 @@ def readable(descriptors: Sequence[int], seconds: float) -> set[int]:
     return {descriptor for descriptor, _ in poller.poll(seconds * 1000)}
 
 
-class Ran(NamedTuple):
+class CommandResult(NamedTuple):
     """How a command has ended, and the end of its output."""
 
     status: int | None  # None if the command outlasted its deadline
@@ -130,7 +130,7 @@ def start(argv: Sequence[str], feed: bytes, **options: Any) -> subprocess.Popen[
         return subprocess.Popen(argv, cwd="/", start_new_session=True, **settings)
 
 
-def run(argv: Sequence[str], seconds: float, feed: bytes = b"", **options: Any) -> Ran:
+def run(argv: Sequence[str], seconds: float, feed: bytes = b"", **options: Any) -> CommandResult:
     """Run a command, and return its status and the end of its output. Kill it if it outlasts `seconds`."""
     deadline = Deadline(seconds)
     process = start(argv, feed, **options)
@@ -154,4 +154,4 @@ def run(argv: Sequence[str], seconds: float, feed: bytes = b"", **options: Any) 
         os.killpg(process.pid, signal.SIGKILL)
     os.close(exited)
     stream.close()
-    return Ran(status, output.decode(errors="replace"))
+    return CommandResult(status, output.decode(errors="replace"))

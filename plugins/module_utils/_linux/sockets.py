@@ -33,7 +33,7 @@ class Socket(NamedTuple):
         return bool(_LOOPBACK.fullmatch(self.near))
 
 
-def table(tid: int) -> list[Socket]:
+def tcp_table(tid: int) -> list[Socket]:
     """Return the TCP sockets of the thread's network namespace."""
     text = procfs.text(f"/proc/{tid}/net/tcp") + procfs.text(f"/proc/{tid}/net/tcp6")
     rows = re.findall(rf"^ *\d+: {_ADDRESS} {_ADDRESS} (\w\w)(?: +\S+){{5}} +(\d+)", text, re.MULTILINE)

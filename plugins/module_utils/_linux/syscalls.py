@@ -112,7 +112,7 @@ def rename_to_new(source: int, name: str, target: int, new_name: str) -> None:
     _checked(_libc.renameat2(source, os.fsencode(name), target, os.fsencode(new_name), _RENAME_NOREPLACE))
 
 
-def exchange(path: str, other_path: str) -> None:
+def swap_paths(path: str, other_path: str) -> None:
     _checked(_libc.renameat2(_AT_FDCWD, os.fsencode(path), _AT_FDCWD, os.fsencode(other_path), _RENAME_EXCHANGE))
 
 

@@ -52,7 +52,7 @@ class Tracer:
             try:
                 if guard is None:
                     syscalls.die_with_parent()
-                children.keep_only([ready_writer])
+                children.drop_descriptors_but([ready_writer])
                 traced = _trace(processes, ready_writer, parent, freeze=freeze)
                 if guard:
                     _stand_guard(traced, guard)

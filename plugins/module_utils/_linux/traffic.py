@@ -44,7 +44,7 @@ def outgoing(process: Process, names: Collection[str]) -> set[str]:
 
     `names` are all the sockets of the job, and `process` is any one of its processes.
     """
-    job_sockets = [entry for entry in sockets.table(process.thread) if entry.name in names] if names else []
+    job_sockets = [entry for entry in sockets.tcp_table(process.thread) if entry.name in names] if names else []
     listening_ports = {entry.port for entry in job_sockets if entry.listens}
     connected_ends = {(entry.near, entry.far) for entry in job_sockets}
     return {

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._linux import procfs, syscalls
-from .._linux.members import members
+from .._linux.containers import container_pids
 from .._linux.reading import read_each
 from .._model.processes import Process, ProcessTable
 from .devices import CONTROL_MINOR, FIRST_CONTROL_MINOR, card_of, driver_minor_of
@@ -171,7 +171,7 @@ class Scanner:
             for pid, process in others.items()
             if process.opened or process.mapped or process.dying or process.cuda_libraries
         }
-        fresh = self._read({*members(vmid), *stale})
+        fresh = self._read({*container_pids(vmid), *stale})
         self.processes = ProcessTable({pid: process for pid, process in others.items() if pid not in stale} | fresh)
 
     def read_one(self, pid: int) -> Process | None:

@@ -307,7 +307,7 @@ class Observer:
         self._read_at = uptime()
         self._cards = self._nvml.read(self._grant.minors)
         self._stored_claims = claims.load()
-        self._claims = claims.standing(self._stored_claims, {card.uuid: card for card in self._cards}, self._read_at)
+        self._claims = claims.still_valid(self._stored_claims, {card.uuid: card for card in self._cards}, self._read_at)
 
     def _store_ended_claims(self) -> None:
         """Store which claims have ended.

@@ -148,7 +148,7 @@ def _is_on_several_machines(variables: Mapping[str, str]) -> bool:
 
 def _listeners(tid: int) -> tuple[set[str], set[str]]:
     """Return the names of the TCP sockets and of the Unix sockets that listen in the thread's network namespace."""
-    return {socket.name for socket in sockets.table(tid) if socket.listens}, sockets.local_listeners(tid)
+    return {socket.name for socket in sockets.tcp_table(tid) if socket.listens}, sockets.local_listeners(tid)
 
 
 def _script(shell: Process) -> str:

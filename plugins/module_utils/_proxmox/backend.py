@@ -10,7 +10,7 @@ from typing import Any
 from .._linux.clock import Deadline
 from .._model.errors import Refusal
 from .guest_config import parse_tags
-from .tasks import Task, Upid
+from .tasks import ProxmoxTask, Upid
 
 _STATUS_SECONDS = 5
 
@@ -85,7 +85,7 @@ class Backend(ABC):
         """Return the node and the type of each guest that we may see, by vmid."""
 
     @abstractmethod
-    def task(self, upid: Upid) -> Task: ...
+    def task(self, upid: Upid) -> ProxmoxTask: ...
 
     @abstractmethod
     def tasks(self, vmid: int) -> list[Upid]:

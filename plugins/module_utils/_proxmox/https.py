@@ -13,7 +13,7 @@ from .._model.errors import Reason, Refusal, bad_input
 from .._model.text import shortened
 from .backend import AnswerLost, Backend, InternalError, Status, Unanswered
 from .credentials import Credentials
-from .tasks import Task, Upid, find_upid
+from .tasks import ProxmoxTask, Upid, find_upid
 
 # Status 595 means that the request was not forwarded to the node. The statuses that lose an answer come from a proxy,
 # or from a later stage of the forwarding.
@@ -77,14 +77,14 @@ class Https(Backend):
             return None
         return all(row.get("quorate") for row in self._get("cluster/status") if row["type"] == "cluster")
 
-    def task(self, upid: Upid) -> Task:
+    def task(self, upid: Upid) -> ProxmoxTask:
         path = f"nodes/{upid.node}/tasks/{upid}"
         answer = self._get(f"{path}/status")
         if answer["status"] == "running":
-            return Task(upid)
+            return ProxmoxTask(upid)
         status = answer.get("exitstatus", "unexpected status")
         log = [] if status == "OK" else self._get(f"{path}/log", limit=0)  # the default is the first 50 lines
-        return Task(upid, status, tuple(line["t"] for line in log))
+        return ProxmoxTask(upid, status, tuple(line["t"] for line in log))
 
     def tasks(self, vmid: int, source: str = "all") -> list[Upid]:
         rows = self._get(f"nodes/{self.node}/tasks", vmid=vmid, source=source)

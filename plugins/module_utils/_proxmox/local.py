@@ -11,11 +11,11 @@ from typing import Any
 
 from .._linux import libraries
 from .._linux.children import SEARCH_PATH
-from .._linux.members import find_init, members
+from .._linux.containers import container_pids, find_init
 from .._model.errors import Reason, Refusal
 from . import node_files
 from .backend import AnswerLost, Backend, InternalError, Status, Unanswered
-from .tasks import Task, Upid, find_upid
+from .tasks import ProxmoxTask, Upid, find_upid
 
 _READ_SECONDS = 60
 _TASK_SECONDS = 24 * 3600  # pvesh blocks until its task ends, and ending pvesh would end the task
@@ -47,13 +47,13 @@ class Local(Backend):
             if not isinstance(answer, dict) or "status" not in answer:
                 raise Unanswered(Reason.API_ERROR, f"pvesh gave no status for container {vmid}", f"pct status {vmid}")
             return Status.parse(answer)
-        init = find_init(members(vmid))
+        init = find_init(container_pids(vmid))
         return Status(running=init is not None, pid=init, lock=node_files.config(vmid).get("lock"))
 
     def guests(self) -> dict[int, tuple[str, str]]:
         return node_files.guests()
 
-    def task(self, upid: Upid) -> Task:
+    def task(self, upid: Upid) -> ProxmoxTask:
         return node_files.task(upid)
 
     def tasks(self, vmid: int) -> list[Upid]:

@@ -15,7 +15,7 @@ from .._linux import procfs
 from .._linux.state import is_flocked
 from .._model.errors import Reason, Refusal
 from .guest_config import GuestConfig
-from .tasks import Task, Upid, exit_status_of, find_upid
+from .tasks import ProxmoxTask, Upid, exit_status_of, find_upid
 
 _PVE = "/etc/pve"
 _TASK_LOGS = "/var/log/pve/tasks"
@@ -105,8 +105,8 @@ def is_running(upid: Upid) -> bool:
     return procfs.is_running(upid.pid, upid.process_start)
 
 
-def task(upid: Upid) -> Task:
+def task(upid: Upid) -> ProxmoxTask:
     # We ask this before we read the log, or the worker could end between the two reads.
     running = is_running(upid)
     log = procfs.read(f"{_TASK_LOGS}/{upid.started % 16:X}/{upid}").decode(errors="replace").splitlines()
-    return Task(upid, exit_status_of(log) or (None if running else "unexpected status"), tuple(log))
+    return ProxmoxTask(upid, exit_status_of(log) or (None if running else "unexpected status"), tuple(log))

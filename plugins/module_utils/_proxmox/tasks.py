@@ -52,7 +52,7 @@ def power_tasks(upids: Iterable[Upid], known: Collection[str]) -> list[Upid]:
 
 
 @dataclass(frozen=True)
-class Task:
+class ProxmoxTask:
     """A Proxmox task, and how it has ended if it has."""
 
     upid: Upid

@@ -9,8 +9,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from .._jobs.grouping import after_job_in, dependants, launches_ranks
+from .._jobs.recipients import Recipients
 from .._jobs.scripts import AfterJob, asks_its_user
-from .._jobs.targets import Targets
 from .._model.jobs import Job, Kind
 from .._model.observation import Observation
 from .._model.processes import Process, ProcessTable
@@ -70,21 +70,21 @@ class Ancestry:
     announced: frozenset[tuple[int, int]]  # the keys of the processes that this round may end
 
     @classmethod
-    def of(cls, seen: Observation, targets: Targets) -> Ancestry:
-        endable = {launcher.pid for launcher in targets.launchers}
-        ended = {process.pid for process in (*targets.owners, *targets.rest)}
-        above_staying = _above_staying_jobs(seen, targets)
+    def of(cls, seen: Observation, recipients: Recipients) -> Ancestry:
+        endable = {launcher.pid for launcher in recipients.launchers}
+        ended = {process.pid for process in (*recipients.owners, *recipients.rest)}
+        above_staying = _above_staying_jobs(seen, recipients)
         parents: dict[int, Parent] = {}
-        for job in targets.jobs:
+        for job in recipients.jobs:
             for parent in _parents_of(job, seen, endable):
                 pid = parent.process.pid
-                if job.first.run not in targets.runs or pid in endable:  # the rest of a whole run is frozen
+                if job.first.run not in recipients.runs or pid in endable:  # the rest of a whole run is frozen
                     parents.setdefault(pid, parent._replace(runs_a_staying_job=pid in above_staying))
         return cls(
             parents=tuple(parent for pid, parent in parents.items() if pid not in ended),
-            ended=tuple(holder.process for job in targets.jobs for holder in job.holders),
+            ended=tuple(holder.process for job in recipients.jobs for holder in job.holders),
             earlier=frozenset(process.key for process in seen.processes.values()),
-            announced=frozenset(process.key for process in targets.processes),
+            announced=frozenset(process.key for process in recipients.processes),
         )
 
     @property
@@ -183,9 +183,9 @@ class Ancestry:
         return any(program.script for program in programs & started)
 
 
-def _above_staying_jobs(seen: Observation, targets: Targets) -> set[int]:
+def _above_staying_jobs(seen: Observation, recipients: Recipients) -> set[int]:
     """Return the pids of the ancestors of the jobs that this round leaves running."""
-    ending = {job.head.pid for job in targets.jobs}
+    ending = {job.head.pid for job in recipients.jobs}
     staying = (job for job in seen.jobs if job.head.pid not in ending)
     return {ancestor.pid for job in staying for ancestor in seen.processes.ancestors(job.head)}
 

@@ -13,7 +13,7 @@ from .._history.recorder import Recorder
 from .._jobs import scripts
 from .._jobs.holders import may_have_imported
 from .._jobs.policy import Policy, spared
-from .._jobs.targets import targets
+from .._jobs.recipients import recipients
 from .._linux import activity
 from .._linux.clock import Deadline
 from .._linux.signals import is_alive
@@ -53,10 +53,13 @@ class Release:
         self._seen = seen
         self._record = Recorder(observer, outcome, policy.cause_to_end)
         self._signaller = Signaller(observer, outcome, options.grace, self._record.before_signal)
-        self.targets = targets(seen, policy)
-        self._ancestry = Ancestry.of(seen, self.targets)
+        self.recipients = recipients(seen, policy)
+        self._ancestry = Ancestry.of(seen, self.recipients)
         self._stops = ManagerStops(
-            observer.target, outcome, seen, [job for job in self.targets.jobs if job.first.run not in self.targets.runs]
+            observer.target,
+            outcome,
+            seen,
+            [job for job in self.recipients.jobs if job.first.run not in self.recipients.runs],
         )
         self.survivors: set[tuple[int, int]] = set()
         self.had_grace = False
@@ -65,7 +68,7 @@ class Release:
         """Say all that this round may end or stop. Refuse if stopping a program would take a spared job along."""
         outcome = self._outcome
         seen = self._seen
-        chosen = self.targets
+        chosen = self.recipients
         for program in self._stops.pending:
             self._announce_stop(program)
         outcome.will_end([*chosen.owners, *chosen.rest, *self._stops.servers, *self._ancestry.loops], seen)
@@ -80,7 +83,7 @@ class Release:
 
     def run(self, deadline: Deadline) -> None:
         with contextlib.closing(self._signaller), contextlib.closing(self._stops):
-            rest_of_runs = RestOfRuns(self._observer, self._signaller, self.targets, self._options)
+            rest_of_runs = RestOfRuns(self._observer, self._signaller, self.recipients, self._options)
             try:
                 self._end_jobs_for_good(deadline)
             finally:
@@ -88,7 +91,7 @@ class Release:
 
     def _end_jobs_for_good(self, deadline: Deadline) -> None:
         self._record.before_signal(
-            [holder.process for job in self.targets.jobs if not job.live for holder in job.holders]
+            [holder.process for job in self.recipients.jobs if not job.live for holder in job.holders]
         )
         self._end_jobs(deadline)
         self._record.tell_owners()
@@ -121,7 +124,7 @@ class Release:
 
     def _taken_along(self, program: ManagedProgram) -> list[Process]:
         """Return the processes that a manager would end with its program, and that we do not end ourselves."""
-        ours = {process.pid for process in (*self.targets.processes, program.main)}
+        ours = {process.pid for process in (*self.recipients.processes, program.main)}
         return [process for process in program.takes_along if process.pid not in ours]
 
     def _end_jobs(self, deadline: Deadline) -> None:
@@ -129,15 +132,15 @@ class Release:
         signaller = self._signaller
         stops = self._stops
         loops = self._ancestry.loops
-        owners = signaller.take(self.targets.owners)
-        rest = self.targets.rest
+        owners = signaller.take(self.recipients.owners)
+        rest = self.recipients.rest
         taken_along = [process for program in stops.pending for process in self._taken_along(program)]
         stops.hide_exits()
         with contextlib.ExitStack() as stack:
             # A loop begins its next run when it learns of this run's exit, so we hide that exit.
             children_of_loops = [child for loop in loops for child in self._seen.processes.children(loop)]
             stack.enter_context(contextlib.closing(Tracer(stops.untraced(children_of_loops))))
-            signaller.await_checkpoints([*self.targets.processes, *taken_along])
+            signaller.await_checkpoints([*self.recipients.processes, *taken_along])
             if taken_along:
                 self._record.before_signal(taken_along, any_program=True)
             if owners:
@@ -164,7 +167,9 @@ class Release:
         options = self._options
         ranks = [rank for rank in self._sharing_a_launcher(owners) if rank not in traced]
         stalled = [
-            job for job in self.targets.jobs if options.grace > options.hung_grace and _cannot_save(job, options.grace)
+            job
+            for job in self.recipients.jobs
+            if options.grace > options.hung_grace and _cannot_save(job, options.grace)
         ]
         with contextlib.closing(Tracer(self._stops.untraced(ranks))) as tracer:
             if tracer.missed:
@@ -172,7 +177,7 @@ class Release:
                     f"{listing(tracer.missed)} could not be traced: once a rank has exited, a launcher gives the "
                     "others only its own time limit (torchrun: 30 s), whatever gpu_reset_grace says"
                 )
-            blocked = _BlockedRanks(self._seen, self.targets.processes, tracer)
+            blocked = _BlockedRanks(self._seen, self.recipients.processes, tracer)
             self._signaller.give_grace(owners, stalled, options.hung_grace, blocked.reveal_exits_if_needed)
         if not any(map(is_alive, owners)):  # NVML can block while memory is being released
             self._signaller.notice_release()
@@ -181,7 +186,7 @@ class Release:
         """Return the owners that are below a launcher which has more than one owner below it."""
         table = self._seen.processes
         owners_below = Counter(parent.pid for owner in owners for parent in table.ancestors(owner))
-        launchers = [launcher for launcher in self.targets.launchers if owners_below[launcher.pid] > 1]
+        launchers = [launcher for launcher in self.recipients.launchers if owners_below[launcher.pid] > 1]
         return [owner for owner in owners if any(parent in launchers for parent in table.ancestors(owner))]
 
     def _await_others(self, owners: Sequence[Process], rest: Sequence[Process]) -> None:
@@ -189,7 +194,7 @@ class Release:
         loops = self._ancestry.loops
         table = self._seen.processes
         looped = [
-            process for process in table.below(loops) if process in self.targets.launchers and process not in loops
+            process for process in table.below(loops) if process in self.recipients.launchers and process not in loops
         ]
         self._signaller.await_rest(looped)
         now = self._observer.observe(reread=False)
@@ -215,7 +220,7 @@ class Release:
         tables = ""
         with contextlib.suppress(OSError):
             tables = self._observer.target.call(crontabs)
-        for job in self.targets.jobs:
+        for job in self.recipients.jobs:
             lineage = (job.head, *seen.processes.ancestors(job.head))
             by_cron = any(process in crons for process in lineage) or {"cron.service", "crond.service"} & set(
                 units_of(job.head)

@@ -6,7 +6,7 @@ No member may start anything new meanwhile: in `train; mv`, the `mv` must not ru
 
 from __future__ import annotations
 
-from .._jobs.targets import Targets, members_to_end
+from .._jobs.recipients import Recipients, members_to_end
 from .._linux.clock import Deadline
 from .._linux.tracing import Guard, Tracer
 from .._model.observation import Observation
@@ -23,7 +23,7 @@ _KEEPER_SECONDS = 2
 class RestOfRuns:
     """Freezes the starters of the runs that are ended whole, and ends all members once the jobs have gone."""
 
-    def __init__(self, observer: Observer, signaller: Signaller, chosen: Targets, options: ReleaseOptions) -> None:
+    def __init__(self, observer: Observer, signaller: Signaller, chosen: Recipients, options: ReleaseOptions) -> None:
         self._observer = observer
         self._signaller = signaller
         self._runs = chosen.runs

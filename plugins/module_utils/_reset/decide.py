@@ -9,7 +9,7 @@ from enum import Enum
 
 from .._gate import choice
 from .._gate.fitness import health_refusal
-from .._gate.verdict import (
+from .._gate.memory_verdict import (
     STOP_LAUNCHER,
     beside_kept,
     floor_advice,
@@ -20,8 +20,8 @@ from .._gate.verdict import (
     unreadable,
 )
 from .._jobs.holders import may_have_imported
-from .._jobs.policy import Policy, Spared, doomed, doomed_importing, spared
-from .._jobs.targets import whole_runs
+from .._jobs.policy import Policy, Spared, importing_to_end, jobs_to_end, spared
+from .._jobs.recipients import whole_runs
 from .._model.advice import extra_vars
 from .._model.cards import Card, ClaimOwner
 from .._model.errors import Reason, Refusal
@@ -74,7 +74,7 @@ def next_step(seen: Observation, policy: Policy, tried: Attempts) -> Step | Refu
         return _after_restart(seen, policy) or Step.VERIFY
     if _signals_may_help(seen, policy, tried):
         return Step.RELEASE
-    wants_restart = bool(doomed(seen, policy) or seen.unowned(policy.tolerance_mib)) or policy.restart == "always"
+    wants_restart = bool(jobs_to_end(seen, policy) or seen.unowned(policy.tolerance_mib)) or policy.restart == "always"
     if obstacle := _live_obstacle(seen, policy, tried, wants_restart=wants_restart):
         return obstacle
     if seen.foreign:
@@ -122,14 +122,14 @@ def _next_step_for_some(
 
 def _not_yet_signalled(seen: Observation, policy: Policy, tried: Attempts) -> list[Job]:
     """Return the jobs that signals may end, without the jobs that have outlasted SIGKILL."""
-    jobs = (job for job in doomed(seen, policy) if not job.has_init)
+    jobs = (job for job in jobs_to_end(seen, policy) if not job.has_init)
     return [job for job in jobs if any(holder.process.key not in tried.survivors for holder in job.holders)]
 
 
 def _signals_may_help(seen: Observation, policy: Policy, tried: Attempts) -> bool:
     if not tried.releases and (
-        any(not job.has_init for job in doomed(seen, policy))
-        or doomed_importing(seen, policy)
+        any(not job.has_init for job in jobs_to_end(seen, policy))
+        or importing_to_end(seen, policy)
         or whole_runs(seen, policy)
     ):
         return True
@@ -145,7 +145,7 @@ def _live_obstacle(seen: Observation, policy: Policy, tried: Attempts, *, wants_
     if in_the_way := [entry for entry in staying if entry.job.minors & seen.minors and not entry.job.kept]:
         return Step.WAIT if policy.live_jobs == "wait" and not tried.waited else busy(in_the_way, seen)
     beside = [card for card in seen.unowned(policy.tolerance_mib) if seen.kept_on(card)]
-    if beside and not doomed(seen, policy):
+    if beside and not jobs_to_end(seen, policy):
         return beside_kept(beside, seen)
     return _newcomer(seen, policy, tried) or (busy(staying, seen) if staying and wants_restart else None)
 
@@ -173,7 +173,7 @@ def restart_left_as_much(unowned: Sequence[Card], tried: Attempts) -> bool:
 
 
 def restart_cause(seen: Observation, policy: Policy) -> str:
-    if entrypoint := next((job for job in doomed(seen, policy) if job.has_init), None):
+    if entrypoint := next((job for job in jobs_to_end(seen, policy) if job.has_init), None):
         return f"the container stops with {entrypoint}, which is its entrypoint"
     if seen.ours:
         return f"no signal ends {listing(seen.ours)}"

@@ -10,12 +10,12 @@ from functools import partial
 
 from .._gate import choice
 from .._gate.gate import Gate
-from .._gate.verdict import unreadable
+from .._gate.memory_verdict import unreadable
 from .._gate.verification import Verification, require_no_copy, warn_of_unseen
 from .._history import idling
 from .._history.recorder import Recorder
-from .._jobs.policy import Policy, cpu_work, doomed, doomed_importing, importing, spared
-from .._jobs.targets import Targets, members_to_end
+from .._jobs.policy import Policy, cpu_work, importing, importing_to_end, jobs_to_end, spared
+from .._jobs.recipients import Recipients, members_to_end
 from .._linux.clock import Deadline, ticks_at
 from .._model.errors import Reason, Refusal
 from .._model.jobs import Job
@@ -95,7 +95,7 @@ class ResetLoop:
             tried = replace(tried, sharers=self._observer.sharers())
         step = self._next_step(seen, tried)
         if step in (Step.RELEASE, Step.RESTART) and self._policy.restart != "always":
-            for job in doomed(seen, self._policy):
+            for job in jobs_to_end(seen, self._policy):
                 if job.has_init:
                     self._require_restart().require_no_return(job)
         if self._wait_for_importing_runs(seen, step):
@@ -181,15 +181,15 @@ class ResetLoop:
                 seen = observer.observe()
             self._require_no_slip(seen, [], cpu_work(seen))
         release = Release(observer, outcome, policy, self._options, seen)
-        starting = release.targets.runs - {job.first.run for job in release.targets.jobs}
-        cardless = [*doomed_importing(seen, policy), *members_to_end(seen, starting)]
-        self._hand_over(release.targets.jobs, others=bool(cardless))
-        self._require_no_slip(seen, doomed(seen, policy), cardless)
+        starting = release.recipients.runs - {job.first.run for job in release.recipients.jobs}
+        cardless = [*importing_to_end(seen, policy), *members_to_end(seen, starting)]
+        self._hand_over(release.recipients.jobs, others=bool(cardless))
+        self._require_no_slip(seen, jobs_to_end(seen, policy), cardless)
         release.announce()
         Recorder(observer, outcome).gather_evidence(seen)
         if self._check_mode:
             return self._predict_release(release, seen, tried)
-        tried = tried.before_release(release.targets.jobs, importing(seen))
+        tried = tried.before_release(release.recipients.jobs, importing(seen))
         try:
             release.run(self._deadline)
         except Refusal:
@@ -211,7 +211,7 @@ class ResetLoop:
 
     def _predict_release(self, release: Release, seen: Observation, tried: Attempts) -> Next:
         """Say what the release would do, and return the observation as it would be afterwards."""
-        chosen = release.targets
+        chosen = release.recipients
         outcome = self._outcome
         holders = [holder.process for job in chosen.jobs for holder in job.holders]
         outcome.handover.would_end = [process.pid for process in chosen.processes]
@@ -324,7 +324,7 @@ class ResetLoop:
         )
 
 
-def _first_to_be_signalled(chosen: Targets) -> list[Process]:
+def _first_to_be_signalled(chosen: Recipients) -> list[Process]:
     """Return the processes that would get the first SIGTERM, or none if all of them are dying already."""
     cardless = [] if chosen.jobs else [*chosen.starters, *chosen.companions]
     living = [process for process in (*chosen.owners, *chosen.rest, *cardless) if not process.dying]

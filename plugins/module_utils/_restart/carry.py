@@ -42,7 +42,7 @@ class Carry(NamedTuple):
             return not why
 
         shm_data = shm.user_data(guest)
-        volatile = tmp.doomed(guest)
+        volatile = tmp.find_volatile(guest)
         parked = []
         hides_tmp = False
         if shm_data and is_kept(SHM, shm_data, options.shm, lambda: parking.obstacle(guest, SHM)):

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from .._linux import procfs, state, store
-from .._linux.members import find_init, members
+from .._linux.containers import container_pids, find_init
 from .._model.errors import Reason, Refusal
 from .._proxmox import node_files, tasks
 from .._proxmox.tasks import Upid
@@ -144,7 +144,7 @@ def _converted(stored: dict[str, Any], vmid: int) -> dict[str, Any]:
         # Release 1.0.0 stored only the latest task before its stop. In the last phase, it took any boot for its own.
         mark = tasks.find_upid(stored.get("after") or "")
         stored["known"] = [str(upid) for upid in node_files.tasks(vmid) if mark and upid <= mark]
-        init = find_init(members(vmid)) if stored["phase"] == RESTORING else None
+        init = find_init(container_pids(vmid)) if stored["phase"] == RESTORING else None
         if init and (stat := procfs.stat(init)):
             stored["new_init"] = [init, stat.start]
     return stored

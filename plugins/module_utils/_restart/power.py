@@ -10,7 +10,7 @@ from typing import TypeVar
 from .._linux.clock import Deadline
 from .._model.errors import Reason, Refusal
 from .._proxmox.backend import AnswerLost, Backend, Unanswered
-from .._proxmox.tasks import STARTS, STOPS, Task, Upid, power_tasks
+from .._proxmox.tasks import STARTS, STOPS, ProxmoxTask, Upid, power_tasks
 
 T = TypeVar("T")
 
@@ -94,7 +94,7 @@ class PowerCycle:
             log[-_LOG_TAIL:],
         )
 
-    def _try_start(self, deadline: Deadline) -> Task:
+    def _try_start(self, deadline: Deadline) -> ProxmoxTask:
         known = self.known_tasks()
         upid = self._send("start") or self._find(STARTS, known, deadline)
         if upid is None:
@@ -121,7 +121,7 @@ class PowerCycle:
                     return upid
         return None
 
-    def _follow(self, upid: Upid, deadline: Deadline) -> Task:
+    def _follow(self, upid: Upid, deadline: Deadline) -> ProxmoxTask:
         for _ in deadline.polls():
             task = self._ask(lambda: self._backend.task(upid), deadline)
             if task.exit_status is not None:

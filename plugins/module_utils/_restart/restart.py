@@ -11,7 +11,7 @@ from typing import cast
 from .._linux import activity, caller, libraries, procfs, state
 from .._linux.children import readable
 from .._linux.clock import Deadline
-from .._linux.members import members
+from .._linux.containers import container_pids
 from .._model.cards import MIB
 from .._model.errors import Reason, Refusal
 from .._model.jobs import Job
@@ -355,7 +355,7 @@ class Restart:
         init = procfs.stat(journal.old_init[0])
         if not (stops and init and init.dying and worker_lives):
             return Refusal(Reason.IN_PROGRESS, f"the stop has not ended yet; {then}", f"pct status {vmid}")
-        stuck = [pid for pid in members(vmid) if pid != journal.old_init[0]]
+        stuck = [pid for pid in container_pids(vmid) if pid != journal.old_init[0]]
         return Refusal(
             Reason.UNKILLABLE,
             f"the stop hangs (task {stops[-1]}); the container will be started if it ever ends",

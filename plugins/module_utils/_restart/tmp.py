@@ -47,7 +47,7 @@ _MOVING_SECONDS = 3600
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-class Doomed(NamedTuple):
+class VolatileTmp(NamedTuple):
     """A /tmp that the next boot would empty."""
 
     in_memory: bool
@@ -55,13 +55,13 @@ class Doomed(NamedTuple):
     obstacle: str = ""  # why it cannot be kept
 
 
-def doomed(target: Target) -> Doomed | None:
+def find_volatile(target: Target) -> VolatileTmp | None:
     """Return what a restart would lose of /tmp, or None if /tmp is empty or outlasts a restart."""
     mount = target.mounts().mount_of(TMP)
     systemd = target.runs_systemd
     in_memory = mount.point == TMP and mount.kind == "tmpfs" and mount.device not in target.outside_devices()
 
-    def look() -> Doomed | None:
+    def look() -> VolatileTmp | None:
         if os.path.islink(TMP) or not os.path.isdir(TMP) or not any(map(_is_carried, os.scandir(TMP))):
             return None
         by_script = not systemd and os.path.exists("/lib/init/bootclean.sh")
@@ -73,7 +73,7 @@ def doomed(target: Target) -> Doomed | None:
             "its file system cannot rename a folder": not in_memory and mount.kind == "overlay",
         }
         files = sorted(itertools.islice(_user_files(), _MOST_NAMES))
-        return Doomed(in_memory, files, next((why for why, holds in obstacles.items() if holds), ""))
+        return VolatileTmp(in_memory, files, next((why for why, holds in obstacles.items() if holds), ""))
 
     return target.call(look)
 
@@ -88,7 +88,7 @@ def hide(guest: Container) -> None:
         os.mkdir(WAITING)
         shutil.copymode(TMP, WAITING)
         clone = syscalls.clone_mount(open_directory(TMP))
-        syscalls.exchange(TMP, WAITING)
+        syscalls.swap_paths(TMP, WAITING)
         syscalls.attach_mount(clone, open_directory(TMP))
 
     guest.call(move)
@@ -150,7 +150,7 @@ def _waiting_folders() -> list[str]:
     """Return the hidden folders, oldest first. If the container never stopped, its /tmp is first put as it was."""
     if os.path.lexists(WAITING) and os.path.samestat(os.lstat(WAITING), os.lstat(TMP)):
         syscalls.unmount(TMP)
-        syscalls.exchange(TMP, WAITING)
+        syscalls.swap_paths(TMP, WAITING)
     return [*sorted(glob.glob(f"{WAITING}.*")), *glob.glob(WAITING)]
 
 

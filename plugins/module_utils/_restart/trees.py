@@ -35,7 +35,7 @@ def remove(guest: Container, folder: str) -> None:
 def _run(guest: Container, command: Sequence[str], on_node: Sequence[str], in_guest: Sequence[str]) -> None:
     """Run a program of the node, with the folders in place of {0} and {1}. Raise OSError if it fails."""
 
-    def run() -> children.Ran:
+    def run() -> children.CommandResult:
         mounts = list(map(_inert_mount, on_node))
         node = os.open("/proc/self/ns/mnt", os.O_RDONLY)
         guest.enter(as_its_root=False)

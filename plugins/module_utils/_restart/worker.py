@@ -47,7 +47,7 @@ def detach(work: Callable[[], None], lock: int, node_lock: int, node_lock_second
             os.setsid()
             if os.fork() == 0:
                 os.chdir("/")
-                children.keep_only([lock, node_lock, running])
+                children.drop_descriptors_but([lock, node_lock, running])
                 signal.signal(signal.SIGALRM, lambda *_: os.close(node_lock))
                 signal.setitimer(signal.ITIMER_REAL, max(node_lock_seconds, 1))
                 work()

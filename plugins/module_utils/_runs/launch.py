@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from .._claims import claims
 from .._gate import choice
-from .._gate.verdict import unreadable
-from .._jobs.targets import is_managed_in_its_run
+from .._gate.memory_verdict import unreadable
+from .._jobs.recipients import is_managed_in_its_run
 from .._model.advice import Advice, playbook
 from .._model.cards import Card, ClaimOwner
 from .._model.errors import Reason, Refusal, bad_input

@@ -6,7 +6,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from .._gate import choice, fitness
-from .._gate.verdict import unreadable
+from .._gate.memory_verdict import unreadable
 from .._jobs.policy import importing
 from .._model.advice import Advice, playbook
 from .._model.cards import Claim, ClaimOwner

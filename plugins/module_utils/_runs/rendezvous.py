@@ -82,7 +82,7 @@ def _answer_for_a_while(listener: socket.socket, token: str) -> None:
         return
     try:
         os.setsid()
-        children.keep_only([listener.fileno()])
+        children.drop_descriptors_but([listener.fileno()])
         signal.alarm(_LISTENING_SECONDS)
         while True:
             with contextlib.suppress(OSError), listener.accept()[0] as connection:

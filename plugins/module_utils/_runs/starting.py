@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from .._claims import claims
-from .._jobs.targets import members_to_end
+from .._jobs.recipients import members_to_end
 from .._linux import caller
 from .._linux.clock import Deadline, uptime
 from .._model.cards import Claim, ClaimingRun, ClaimOwner

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._claims import claims
 from .._linux import procfs, state, store
-from .._linux.members import members as container_members
+from .._linux.containers import container_pids as container_members
 from .._linux.reading import read_each
 from .._model.programs import LAUNCH_MARK, LAUNCH_PREFIX
 from .._model.runs import RunLimits

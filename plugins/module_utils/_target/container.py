@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from .._linux import children, procfs, syscalls
-from .._linux.children import SEARCH_PATH, Ran
+from .._linux.children import SEARCH_PATH, CommandResult
 from .._linux.mounts import MountTable
 from .._model.advice import extra_vars
 from .._model.errors import NotATarget, Reason, Refusal
@@ -121,7 +121,7 @@ class Container(Target):
                     with open(f"{top}{path}/cgroup.procs", "wb") as members:
                         members.write(b"0")
 
-    def run(self, argv: Sequence[str], seconds: float, user: User | None = None, feed: bytes = b"") -> Ran:
+    def run(self, argv: Sequence[str], seconds: float, user: User | None = None, feed: bytes = b"") -> CommandResult:
         return children.run(self._attached(argv, user), seconds, feed)
 
     def as_root(self, argv: Sequence[str], variables: Mapping[str, str]) -> list[str]:

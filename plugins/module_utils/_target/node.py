@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from .._linux import procfs
-from .._linux.members import find_init
+from .._linux.containers import find_init
 from .._model.advice import THIS_HOST, playbook
 from .._model.errors import Reason, Refusal, bad_input
 from .._proxmox import node_files

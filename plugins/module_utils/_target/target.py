@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from .._linux import children, procfs
-from .._linux.children import Ran
+from .._linux.children import CommandResult
 from .._linux.mounts import MountTable
 from .._model.errors import Reason, Refusal
 from .._model.observation import Vantage
@@ -70,7 +70,7 @@ class Target(ABC):
         """Come under the target's rules for devices. Call this only in a child."""
 
     @abstractmethod
-    def run(self, argv: Sequence[str], seconds: float, user: User | None = None, feed: bytes = b"") -> Ran:
+    def run(self, argv: Sequence[str], seconds: float, user: User | None = None, feed: bytes = b"") -> CommandResult:
         """Run a program of the target under the target's own confinement, as `user` or else as root."""
 
     @abstractmethod
@@ -119,13 +119,13 @@ class Target(ABC):
 
         return children.call_all([inside], seconds)[0]
 
-    def run_program(self, argv: Sequence[str], seconds: float) -> Ran:
+    def run_program(self, argv: Sequence[str], seconds: float) -> CommandResult:
         """Run a program by its name, unless somebody other than root could have replaced it."""
         try:
             path = self.call(lambda: find_program(argv[0]))
         except OSError as error:
-            return Ran(_NOT_FOUND, str(error))
-        missing = Ran(_NOT_FOUND, f"there is no {argv[0]} that only root can replace")
+            return CommandResult(_NOT_FOUND, str(error))
+        missing = CommandResult(_NOT_FOUND, f"there is no {argv[0]} that only root can replace")
         return self.run([path, *argv[1:]], seconds) if path else missing
 
     def denied(self, names: Sequence[str]) -> list[str]:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from .._linux import children, procfs
-from .._linux.children import SEARCH_PATH, Ran
+from .._linux.children import SEARCH_PATH, CommandResult
 from .._linux.mounts import MountTable
 from .._model.advice import ITS_NODE, ITS_VMID, playbook
 from .._model.errors import NotATarget, Reason, bad_input
@@ -49,7 +49,7 @@ class ThisMachine(Target):
     def join_cgroup(self) -> None:
         pass
 
-    def run(self, argv: Sequence[str], seconds: float, user: User | None = None, feed: bytes = b"") -> Ran:
+    def run(self, argv: Sequence[str], seconds: float, user: User | None = None, feed: bytes = b"") -> CommandResult:
         if user is None:
             return children.run(argv, seconds, feed)
         ids = {} if user.uid == os.geteuid() else {"user": user.uid, "group": user.gid, "extra_groups": []}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ..._linux import paths, procfs
-from ..._linux.children import Ran
+from ..._linux.children import CommandResult
 from ..._model.observation import Observation
 from ..._model.processes import Process
 from ..._target.files import find_program
@@ -72,7 +72,7 @@ class Console:
 
         return self._target.call(look)
 
-    def run(self, *argv: str, feed: bytes = b"") -> Ran:
+    def run(self, *argv: str, feed: bytes = b"") -> CommandResult:
         return self._target.run(argv, COMMAND_SECONDS, User(self.uid, self._gid, self.variables), feed)
 
     def ask(self, *argv: str) -> str:

@@ -17,7 +17,7 @@ from .._model.text import listing, ranges
 STOP_LAUNCHER = "stop that launcher (for a unit: systemctl disable --now UNIT), then run again"
 
 
-def verdict(seen: Observation, tolerance_mib: int) -> Refusal | None:
+def verdict_on_memory(seen: Observation, tolerance_mib: int) -> Refusal | None:
     """Return why the cards are not clean, or None if they are. The advice is for a caller that only looks."""
     if blind := unreadable(seen):
         return blind

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from . import procfs
 
 
-def members(vmid: int | None) -> list[int]:
+def container_pids(vmid: int | None) -> list[int]:
     """Return the pids of a container's processes, or with `vmid` None those that are in no container."""
     return [pid for pid in procfs.numbered("/proc") if procfs.cgroup(pid)[0] == vmid]
 

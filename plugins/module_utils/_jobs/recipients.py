@@ -13,12 +13,12 @@ from .._model.processes import Process
 from .._model.programs import SHELLS, is_our_wrapper, is_passive, service_of
 from .grouping import dependants, launches_ranks
 from .keeping import Keeping
-from .policy import Policy, doomed, doomed_importing
+from .policy import Policy, importing_to_end, jobs_to_end
 
 _NOT_WITH_THE_REST = (Kind.JOB, Kind.LAUNCHER, Kind.MPS_SERVER)
 
 
-class Targets(NamedTuple):
+class Recipients(NamedTuple):
     """All that a release may signal, in its order."""
 
     jobs: list[Job]
@@ -36,13 +36,13 @@ class Targets(NamedTuple):
         return [*self.owners, *self.rest, *self.launchers, *self.helpers, *self.starters, *self.companions]
 
 
-def targets(seen: Observation, policy: Policy) -> Targets:
+def recipients(seen: Observation, policy: Policy) -> Recipients:
     """Return the processes that a release may signal, sorted by their part in the jobs that may be ended."""
     # Only a restart can end the container's init.
-    jobs = [job for job in doomed(seen, policy) if not job.has_init]
+    jobs = [job for job in jobs_to_end(seen, policy) if not job.has_init]
     owners = [owner for job in jobs for owner in job.owners]
     in_jobs = {process.pid for job in seen.jobs for process in job.processes}
-    importing = doomed_importing(seen, policy)
+    importing = importing_to_end(seen, policy)
     rest = {
         process.pid: process
         for process in (*_besides_owners(jobs), *importing, *dependants(importing, seen.processes, in_jobs))
@@ -54,7 +54,7 @@ def targets(seen: Observation, policy: Policy) -> Targets:
     for pid in _left_to_their_runs(seen, runs, starters):
         launchers.pop(pid, None)
     helpers = dependants(launchers.values(), seen.processes, in_jobs | set(launchers))
-    in_order = Targets(jobs, owners, list(rest.values()), list(launchers.values()), helpers, runs, starters)
+    in_order = Recipients(jobs, owners, list(rest.values()), list(launchers.values()), helpers, runs, starters)
     listed = {process.pid for process in in_order.processes}
     return in_order._replace(companions=[process for process in members if process.pid not in listed])
 
@@ -82,7 +82,7 @@ def whole_runs(seen: Observation, policy: Policy) -> frozenset[str]:
     """
     if policy.ends_run:
         return frozenset({policy.ends_run})
-    ending = [job for job in doomed(seen, policy) if job.live]
+    ending = [job for job in jobs_to_end(seen, policy) if job.live]
     staying = {job.first.run for job in seen.jobs if job.live and job not in ending}
     names = ({job.first.run for job in ending} | _runs_with_a_claim(seen) | {policy.replaces_run}) - staying - {""}
     return frozenset(name for name in names if _may_end_whole(name, seen, policy))
