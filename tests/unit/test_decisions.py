@@ -215,8 +215,18 @@ def test_each_holder_is_in_one_job_and_no_process_in_two(seen):
     assert {holder.process.pid for holder in seen.ours} <= set(pids)
 
 
+def beside_a_live_job(rows):
+    """Return an observation of a job that runs a.py, and of random processes that may descend from it."""
+    others = [Process(pid, **{**row, "ppid": min(row["ppid"], pid - 1)}) for pid, row in enumerate(rows, 21)]
+    return observe([replace(cuda(20), argv=("python3", "a.py")), *others], listed=[20])
+
+
 @must_reach("a target", "a kept job")
-@given(observations, policies, st.sampled_from([None, "a.py", "loop.sh"]))
+@given(
+    observations | st.lists(traits, max_size=6).map(beside_a_live_job),
+    policies,
+    st.sampled_from([None, "a.py", "loop.sh"]),
+)
 def test_no_manager_and_no_spared_job_is_ever_a_target(seen, policy, keep):
     keeping = Keeping(parse_selectors(keep, "keep"))
     seen = replace(seen, jobs=tuple(keeping.marked(job, seen.processes) for job in seen.jobs))
