@@ -16,4 +16,4 @@ def require_present() -> None:
     poller = select.poll()
     poller.register(1, 0)  # with no event asked for, only the end of the reader is reported
     if poller.poll(0):
-        raise Refusal(Reason.CANNOT_VERIFY, "the run was interrupted", "run again")
+        raise Refusal(Reason.CANNOT_VERIFY, "the playbook was interrupted", "run again")

@@ -163,7 +163,7 @@ class Restart:
         """
         journal = Journal.load(self._vmid)
         journal.phase = self._phase_to_resume(journal)
-        what = "finish the restart that an earlier run left"
+        what = "finish the restart that an earlier reset left"
         is_another_container = False
         if journal.phase == DONE:
             if self._container.running(fresh=True) or not self._options.start_stopped:

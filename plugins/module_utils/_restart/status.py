@@ -45,7 +45,7 @@ def in_progress(vmid: int) -> Refusal:
             f"stat,wchan,cgroup,cmd | grep lxc/{vmid}/`; free it, and the container starts by itself"
         )
         return Refusal(Reason.IN_PROGRESS, message, advice)
-    doing = "is being restarted" if journal.phase != DONE else "has another run at work on it"
+    doing = "is being restarted" if journal.phase != DONE else "has another playbook at work on it"
     return Refusal(Reason.IN_PROGRESS, f"container {vmid} {doing}", "run again in a moment")
 
 

@@ -82,7 +82,7 @@ class Container(Target):
 
     def explain(self, failure: Refusal) -> Refusal:
         if failure.reason in _SIGNS_OF_A_STOP and self._should_run and self.has_stopped:
-            message = f"somebody else has stopped container {self.vmid} during the run"
+            message = f"somebody else has stopped container {self.vmid} while the playbook was at work"
             advice = f"pct start {self.vmid} if it is still down, and run again"
             return Refusal(Reason.CONTAINER_STOPPED, message, advice)
         return failure
