@@ -1,12 +1,15 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The notices about jobs that do not use their cards: that we leave one alone, or that a reset is going to end it."""
+"""The notices about jobs that do not use their cards.
+
+A notice says either that we leave such a job alone, or that a reset is going to end it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
 
-from .._jobs.policy import Policy, doomed
+from .._jobs.policy import Policy, jobs_to_end
 from .._model.advice import playbook
 from .._model.jobs import Job
 from .._model.observation import Observation
@@ -17,11 +20,11 @@ from .events import about
 
 
 def in_a_reset(seen: Observation, policy: Policy, playbook_name: str) -> LastingStates:
-    """Return the notices about the jobs that the reset leaves. `policy` is the one that later resets will have."""
-    ending = {job.key for job in doomed(seen, policy) if job.live}
+    """Return the notices about the jobs that this reset leaves. `policy` is the policy that later resets will have."""
+    ending = {job.key for job in jobs_to_end(seen, policy) if job.live}
     if policy.live_jobs != "end_idle":
         return left_alone(seen, but=ending)
-    halfway = [job for job in doomed(seen, replace(policy, idle_after=policy.idle_after / 2)) if job.live]
+    halfway = [job for job in jobs_to_end(seen, replace(policy, idle_after=policy.idle_after / 2)) if job.live]
     warnings = {
         _id_of(job): None if job.key in ending else _warning(job, seen, policy, playbook_name) for job in halfway
     }
@@ -29,9 +32,9 @@ def in_a_reset(seen: Observation, policy: Policy, playbook_name: str) -> Lasting
 
 
 def left_alone(seen: Observation, but: Collection[frozenset[tuple[int, int]]]) -> LastingStates:
-    """Return a notice for each job that idles, but those with the given keys.
+    """Return a notice for each job that idles, except the jobs whose keys are in `but`.
 
-    A job is told of once in its life, as a notebook or a server pauses many times a day.
+    A job is told of only once in its life, because a notebook or a server pauses many times a day.
     """
     return {
         "idling jobs": {
