@@ -328,6 +328,25 @@ def test_a_status_that_the_training_has_outlived_does_not_hide_a_reboot(
     assert one_pass()["reason"] == reason
 
 
+@pytest.mark.parametrize(
+    ("line", "has_finished", "reason"), [("{job} & wait", False, "launched"), ("sleep 1000 & {job}", True, "no_run")]
+)
+def test_a_shutdowns_sigterm_interrupts_only_a_training_that_had_not_finished(
+    node, ct, launch, one_pass, line, has_finished, reason
+):
+    job = ct.holder("job", on_term="save:0" if has_finished else "flag")
+    launch(line.format(job=job.command), job, retries=1)
+    one_pass()
+    reports = node.path("/var/lib/cleanslate-gpu/runs/200/holder.exit")
+    if has_finished:
+        end(node, job, "TERM")
+    node.kill(node.sh("cat /sys/fs/cgroup/lxc/200/ns/gpu-run.holder/cgroup.procs").replace("\n", " "), "TERM")
+    until(lambda: ("signalled" if has_finished else "exit") in reports.read_text(), "the shell's report")
+    ct.stop()
+    ct.start()
+    assert one_pass()["reason"] == reason
+
+
 @pytest.mark.parametrize("how", ["TERM", "INT", "reset"])
 def test_a_run_that_was_ended_on_purpose_is_left_ended(node, ct, launch, one_pass, reset, how):
     job = ct.holder("job", on_term="ignore" if how == "reset" else "die")

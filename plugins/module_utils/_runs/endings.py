@@ -71,6 +71,7 @@ class Exit(NamedTuple):
     background: tuple[Failure, ...] = ()
     jobs: tuple[int, ...] = ()  # the pids in the container of the background jobs that it has started
     signalled: bool = False  # the shell itself got SIGINT or SIGTERM
+    signalled_late: bool = False  # only after it had reported the foreground's status
     at: float = 0  # when it last reported, in seconds since the epoch
     awaited: bool = False  # it may still report
     complaint: str = ""  # why it did not get as far as the command
@@ -105,6 +106,7 @@ def parse_exit(reports: str, at: float, *, awaited: bool) -> Exit:
         background=tuple(_background_failures(reports, len(before))),
         jobs=tuple(map(int, re.findall(r"^job (\d{1,9})$", reports, re.MULTILINE))),
         signalled="signalled\n" in reports,
+        signalled_late="signalled\n" in after and "signalled\n" not in before,
         at=at,
         awaited=awaited,
         complaint="" if started else reports.strip()[-300:],

@@ -67,6 +67,7 @@ _gpu_exit() {
   [ -z "$(jobs -pr)" ] || sleep 1
   _gpu_collect; _gpu_say "exit $own"; _gpu_await; exit "$own"
 }
+trap '_gpu_say signalled; exit 143' TERM
 trap '_gpu_note "$_"' DEBUG; trap '_gpu_exit $? "${PIPESTATUS[@]}"' EXIT"""
 _EXPORT_CONDA = (
     'for f in $(compgen -A function); do case $f in *conda*|*mamba*|module|_module*) export -f "$f";; esac; done'

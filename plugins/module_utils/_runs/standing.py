@@ -182,6 +182,8 @@ def _went_down_with_the_boot(attempt: Attempt, exit: Exit) -> bool:
     """Tell whether a run of an earlier boot had not ended by itself before that boot did."""
     if exit.status is None or exit.at == attempt.outlived_report:  # as after `nohup train &`
         return True
+    if exit.signalled_late and attempt.has_taken_a_card and attempt.outlived_report is None:  # only helpers were left
+        return False
     # A shutdown sends SIGTERM or SIGKILL to the shell too, and a trainer may answer SIGTERM with status 0.
     return exit.signalled or signal_name(exit.deciding_status(attempt.excused)) == "SIGKILL"
 
