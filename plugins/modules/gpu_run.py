@@ -15,33 +15,16 @@ description:
   - For a run on several machines, use the playbook C(gpu_runs.yml).
 author: The cleanslate.gpu maintainers (!UNKNOWN)
 extends_documentation_fragment:
-  - cleanslate.gpu._internal
-  - cleanslate.gpu._proxmox
-  - cleanslate.gpu._cards.nvml
-  - cleanslate.gpu._cards
-  - cleanslate.gpu._stacks
-  - cleanslate.gpu._claim.seconds
-  - cleanslate.gpu._release.ending
-  - cleanslate.gpu._restart
-options:
-  name:
-    description: The run's name. It is required.
-    type: str
-  state:
-    description:
-      - V(started) starts the run from its record, unless it is alive. V(restarted) first ends it if it is.
-      - V(stopped) ends it, with time to save, and the watchdog then leaves it alone. V(absent) also forgets it.
-    type: str
-    choices: [started, stopped, restarted, absent]
-  retries:
-    description: How often the watchdog may start the run again, from now on.
-    type: int
-  wait:
-    description: Seconds for the run to take a card, unless it was launched with a limit of its own.
-    type: raw
-    default: 300
-  restart:
-    default: never
+  - cleanslate.gpu._attributes
+  - cleanslate.gpu._options.run
+  - cleanslate.gpu._options.internal
+  - cleanslate.gpu._options.proxmox
+  - cleanslate.gpu._options.cards
+  - cleanslate.gpu._options.jobs
+  - cleanslate.gpu._options.stacks
+  - cleanslate.gpu._options.claim_seconds
+  - cleanslate.gpu._options.ending
+  - cleanslate.gpu._options.restart
 """
 
 EXAMPLES = r"""

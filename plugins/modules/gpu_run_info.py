@@ -14,18 +14,13 @@ description:
   - Runs as root on the node. Without O(vmid), it lists the runs of the machine itself.
 author: The cleanslate.gpu maintainers (!UNKNOWN)
 extends_documentation_fragment:
-  - cleanslate.gpu._internal
-  - cleanslate.gpu._proxmox
-  - cleanslate.gpu._cards.nvml
-  - cleanslate.gpu._cards
-  - cleanslate.gpu._stacks
-options:
-  name:
-    description: List only the run of this name.
-    type: str
-  retries:
-    description: The number of retries to assume for a run that was launched without one.
-    type: int
+  - cleanslate.gpu._attributes
+  - cleanslate.gpu._options.run_info
+  - cleanslate.gpu._options.internal
+  - cleanslate.gpu._options.proxmox
+  - cleanslate.gpu._options.cards
+  - cleanslate.gpu._options.jobs
+  - cleanslate.gpu._options.stacks
 """
 
 EXAMPLES = r"""

@@ -1,19 +1,17 @@
-"""The built tarball: galaxy-importer, and those of Ansible's sanity checks that run offline."""
+"""The built tarball: galaxy-importer, and all of Ansible's sanity checks."""
 
 import shutil
 import subprocess
 import sys
 import tarfile
-from pathlib import Path
 
-import ansible_test
 import pytest
 from lab import extras
 from lab.toolbox import PROJECT
 
-# These build a virtual environment with a downloaded installer. The last two are run directly below.
-ONLINE = ["ansible-doc", "changelog", "import", "pep8", "pylint", "yamllint", "runtime-metadata", "validate-modules"]
-SANITY = Path(ansible_test.__file__).parent / "_util/controller/sanity"
+SLOW = ["pylint", "import"]
+SKIP_SLOW = [f"--skip-test={name}" for name in SLOW]
+ONLY_SLOW = [f"--test={name}" for name in SLOW]
 
 
 @pytest.fixture
@@ -50,23 +48,16 @@ def test_it_passes_galaxy_importer(run, tarball, tmp_path):
     assert "ERROR" not in output
 
 
-def test_sanity(run, tarball, tmp_path):
+@pytest.mark.parametrize(
+    "selection", [SKIP_SLOW, pytest.param(ONLY_SLOW, marks=pytest.mark.thorough)], ids=["most", "slow"]
+)
+def test_it_passes_ansibles_sanity_checks(run, tarball, tmp_path, selection):
     tree = tmp_path / "ansible_collections/cleanslate/gpu"
     tree.mkdir(parents=True)
     run(tree, "tar", "xf", tarball)
     (tree / "tests").mkdir()
     shutil.copy(PROJECT / "tests/config.yml", tree / "tests")
     run(tree, "git", "init", "-q")
-    skipped = [word for name in ONLINE for word in ("--skip-test", name)]
-    run(tree, "ansible-test", "sanity", "--local", "--python", f"3.{sys.version_info.minor}", *skipped)
-
-    modules = [str(path.relative_to(tree)) for path in tree.glob("plugins/modules/*.py")]
-    validate = [
-        SANITY / "validate-modules/validate.py",
-        "--arg-spec",
-        "--collection",
-        "ansible_collections/cleanslate/gpu",
-    ]
-    paths = {"ANSIBLE_COLLECTIONS_PATH": str(tmp_path)}
-    run(tree, sys.executable, *validate, "--collection-version", "2.0.0", *modules, **paths)
-    assert run(tree, sys.executable, SANITY / "code-smell/runtime-metadata.py", "meta/runtime.yml", **paths) == ""
+    command = ["ansible-test", "sanity", "--local", "--python", f"3.{sys.version_info.minor}", *selection]
+    with extras.home_for_ansible_test() as variables:
+        run(tree, *command, **variables)

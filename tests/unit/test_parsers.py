@@ -15,6 +15,7 @@ from ansible_collections.cleanslate.gpu.plugins.module_utils._model.errors impor
 from ansible_collections.cleanslate.gpu.plugins.module_utils._proxmox import tasks
 from ansible_collections.cleanslate.gpu.plugins.module_utils._proxmox.credentials import parse_credentials
 from ansible_collections.cleanslate.gpu.plugins.module_utils._proxmox.guest_config import GuestConfig
+from ansible_collections.cleanslate.gpu.plugins.module_utils._request.specs import parse_options
 from hypothesis import given
 from hypothesis import strategies as st
 from reach import must_reach, reached
@@ -65,7 +66,7 @@ def test_a_bad_vmid_is_refused_by_name(value):
 @given(st.text() | st.floats() | st.lists(st.text() | st.integers(0, 300).map(str)) | st.text("0123-, "))
 def test_any_input_is_understood_or_refused(value):
     with contextlib.suppress(Refusal):
-        for name in inputs.parse_gpus(value):
+        for name in inputs.parse_gpus(value, "gpus"):
             reached("cards")
             assert re.fullmatch(r"\d+|gpu-.*", name)
     try:
@@ -84,7 +85,7 @@ def test_limits_are_refused_by_name():
         inputs.parse_vmids(list(range(100, 10_101)))
     for options in ({"grace": -1.0}, {"timeout": float("nan")}, {"tolerance_mib": 1024}):
         with pytest.raises(Refusal, match=next(iter(options))):
-            inputs.parse_options(options)
+            parse_options(options)
 
 
 def test_a_moment_needs_its_zone():

@@ -7,15 +7,16 @@ import pytest
 import yaml
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model import inputs
 from ansible_collections.cleanslate.gpu.plugins.module_utils._model.errors import Reason, Refusal
-from ansible_collections.cleanslate.gpu.plugins.module_utils._request.specs import SPECS
+from ansible_collections.cleanslate.gpu.plugins.module_utils._request.option import DURATION
+from ansible_collections.cleanslate.gpu.plugins.module_utils._request.specs import ALL_OPTIONS, OPTIONS, parse_options
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._input import settings as _settings
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._input import slips, survey
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._output.report import ROW_KEYS
 from hypothesis import given
 from hypothesis import strategies as st
-from jinja2.nativetypes import NativeEnvironment
 
 PROJECT = Path(__file__).parents[2]
+NARROWING = ("only", "gpus", "match_tags", "match_names", "spare_newer_than", "need_gpus", "live_jobs", "restart")
 
 
 def resolve(**settings):
@@ -62,7 +63,7 @@ def test_variables_as_people_type_them(name, typed, value):
         ("batch", "150%"),
         ("end_pattern", "("),
         ("gpus", "3-0"),
-        *((name, empty) for name in inputs.LIMITS for empty in ("", " ", [], ",")),
+        *((name, empty) for name in NARROWING for empty in ("", " ", [], ",")),
         ("only", "train.py --devices=0,1"),
     ],
 )
@@ -77,7 +78,7 @@ def test_a_duration_is_the_sum_of_its_parts(hours, minutes, seconds, gap):
 
 
 def test_a_range_of_cards():
-    assert inputs.parse_gpus("0, 2-4,3") == ("0", "2", "3", "4")
+    assert inputs.parse_gpus("0, 2-4,3", "gpus") == ("0", "2", "3", "4")
 
 
 @pytest.mark.parametrize(
@@ -124,31 +125,25 @@ def test_a_bare_name_is_the_users_own_once_ours_is_set():
     assert slips.unprefixed(extra, [], lambda setting: setting == "gpus") == {"live-jobs": "live_jobs"}
 
 
-@pytest.mark.parametrize("role", [path.parents[1] for path in PROJECT.glob("roles/*/meta/argument_specs.yml")], ids=str)
-def test_a_roles_defaults_are_those_of_its_argument_spec(role):
-    options = yaml.safe_load((role / "meta/argument_specs.yml").read_text())["argument_specs"]["main"]["options"]
-    declared = {name: option.get("default") for name, option in options.items() if name != "vmid"}
-    text = (role / "defaults/main.yml").read_text() if declared else "{}"
-    defaults = {
-        name: NativeEnvironment().from_string(value).render(_gpu_defaults={}, lookup=lambda *_: "")
-        if isinstance(value, str)
-        else value
-        for name, value in yaml.safe_load(text).items()
-    }
-    assert defaults == declared
+@pytest.mark.parametrize("module", OPTIONS)
+def test_each_option_has_a_role_variable(module):
+    public = [name for name in OPTIONS[module] if name not in ("vmid", "then") and not name.startswith("_")]
+    assert {_settings.setting_of(module, name) for name in public} <= {*resolve(), *_settings.ENVIRONMENT}
 
 
-@pytest.mark.parametrize("module", SPECS)
-def test_each_option_has_a_role_variable_with_the_same_default(module):
-    public = {name: option for name, option in SPECS[module].items() if name not in ("vmid", "then") and name[0] != "_"}
-    if module == "gpu_release":
-        del public["live_jobs"]  # it matters there whether it is given
-    if module == "gpu_run":
-        del public["restart"]  # the playbooks that use it set their own default
-    if module == "pct_gpu_launch":  # a run gets these only if they are set
-        public = {name: option for name, option in public.items() if name not in _settings.OWN_LIMITS}
-    declared = {name: _settings.DECLARED[_settings.setting_of(module, name)].get("default") for name in public}
-    assert declared == {name: option.get("default") for name, option in public.items()}
+@pytest.mark.parametrize("module", OPTIONS)
+def test_options_of_one_name_are_parsed_alike_in_all_modules(module):
+    def rules(options):
+        return {name: (options[name].kind, options[name].bounds, options[name].narrows) for name in OPTIONS[module]}
+
+    assert rules(OPTIONS[module]) == rules(ALL_OPTIONS)
+
+
+@pytest.mark.parametrize("name", [name for name, option in ALL_OPTIONS.items() if option.kind == DURATION])
+def test_every_duration_takes_a_unit_and_has_a_limit(name):
+    assert parse_options({name: "2m"})[name] == 120
+    with pytest.raises(Refusal, match=name):
+        parse_options({name: "8d"})
 
 
 @pytest.mark.parametrize(
@@ -175,7 +170,9 @@ def test_the_manual_has_every_name(page, names):
 
 def test_the_modules_describe_a_returned_key_alike():
     texts = (path.read_text() for path in PROJECT.glob("plugins/modules/[!_]*.py"))
-    returns = [yaml.safe_load(text.split('RETURN = r"""')[1].split('"""')[0]) for text in texts if "_cards" in text]
+    returns = [
+        yaml.safe_load(text.split('RETURN = r"""')[1].split('"""')[0]) for text in texts if "_options.jobs" in text
+    ]
     for key in {key for each in returns for key in each}:
         assert len({each[key]["description"] for each in returns if key in each}) == 1, key
 

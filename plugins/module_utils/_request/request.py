@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
-from .._model import inputs
 from .._model.cards import TOGETHER_PREFIX
 from .._model.runs import RunLimits
 from .._model.seam import RoleInput
@@ -17,17 +16,13 @@ from .._model.selectors import Selector
 from .._model.text import possible_secrets
 from .._proxmox.credentials import Credentials, parse_credentials
 from .._proxmox.selection import Selection
-from .specs import SPECS
+from .options import LAUNCH, OWN_LIMITS
+from .specs import ALL_OPTIONS, parse_options
 
 T = TypeVar("T")
 
-_OWN_LIMITS = ("idle_after", "hung_after", "grace")
-_UNLESS_IT_HAS_THEM = {
-    "restart": "never",
-    "stacks": False,
-    "wait": 0,
-    "same": False,
-}  # for the modules without these options
+# A module that lacks one of these options must not get the default of a module that has it.
+_WHERE_LACKING = {"restart": "never", "stacks": False, "wait": 0, "same": False}
 
 
 @dataclass(frozen=True)
@@ -55,7 +50,7 @@ class StackOptions:
 
 @dataclass(frozen=True)
 class CheckOptions:
-    """For the verification and its claim."""
+    """What the verification checks, and what it claims."""
 
     expect_gpus: int | None
     need_gpus: int | None
@@ -69,7 +64,7 @@ class CheckOptions:
 
 @dataclass(frozen=True)
 class ReleaseOptions:
-    """For the ending of jobs."""
+    """Which jobs may be ended, and how long they are waited for."""
 
     live_jobs: str | None
     idle_after: float
@@ -84,7 +79,7 @@ class ReleaseOptions:
 
 @dataclass(frozen=True)
 class RestartOptions:
-    """For the restart."""
+    """When the container may be restarted, and what must survive."""
 
     restart: str
     shm: str
@@ -99,7 +94,7 @@ class RestartOptions:
 
 @dataclass(frozen=True)
 class PurgeOptions:
-    """For the purge."""
+    """Which caches are purged, and when."""
 
     purge: str
     kinds: Sequence[str]
@@ -113,7 +108,7 @@ class PurgeOptions:
 
 @dataclass(frozen=True)
 class LaunchOptions:
-    """For the launch."""
+    """What is launched, where and as whom."""
 
     command: str = field(repr=False)
     user: str
@@ -145,7 +140,7 @@ class HistoryOptions:
 
 @dataclass(frozen=True)
 class Request:
-    """All that one module run is asked for."""
+    """All that one task asks of a module."""
 
     check_mode: bool
     selection: Selection | None  # None: this machine itself
@@ -170,7 +165,7 @@ class Request:
     def parse(cls, given: Mapping[str, Any], *, check_mode: bool) -> Request:
         role = RoleInput(**given["_role"] or {})
         raw = _with_defaults(given, check_mode=check_mode or role.counts)
-        options = inputs.parse_options(raw)
+        options = parse_options(raw)
         sent = raw["_controller"] or {}
         steps = {module: own for module, own in (raw["then"] or role.then).items() if own is not None}
         launch = _group(LaunchOptions, _options_of(steps.get("pct_gpu_launch"), raw))
@@ -207,16 +202,16 @@ class Request:
 
 def _with_defaults(given: Mapping[str, Any], *, check_mode: bool) -> dict[str, Any]:
     """Return the module's options, with the defaults of those that only other modules have."""
-    defaults = {name: option.get("default") for spec in reversed(SPECS.values()) for name, option in spec.items()}
+    defaults = {name: option.default for name, option in ALL_OPTIONS.items()}
     # The launch takes a run's own limits with no default, to know whether they were given.
-    known = {name: value for name, value in given.items() if value is not None or name not in _OWN_LIMITS}
-    return {**defaults, **_UNLESS_IT_HAS_THEM, **known, "check_mode": check_mode}
+    known = {name: value for name, value in given.items() if value is not None or name not in OWN_LIMITS}
+    return {**defaults, **_WHERE_LACKING, **known, "check_mode": check_mode}
 
 
 def _options_of(step: Mapping[str, Any] | None, raw: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options for one of the steps in `then`: its own, over those of the module."""
     own = {name: value for name, value in (step or {}).items() if value is not None}
-    return inputs.parse_options({**raw, **own})
+    return parse_options({**raw, **own})
 
 
 def _claim_for(launch: LaunchOptions, role: RoleInput) -> str:
@@ -230,10 +225,11 @@ def _claim_for(launch: LaunchOptions, role: RoleInput) -> str:
 
 def _limits(given: Mapping[str, Any]) -> RunLimits:
     """Return the limits that the launch has been given. The default of `wait` leaves that to the watchdog."""
-    parsed = inputs.parse_options({name.name: given.get(name.name) for name in fields(RunLimits)})
+    parsed = parse_options({limit.name: given.get(limit.name) for limit in fields(RunLimits)})
     limits = _group(RunLimits, parsed)
-    return replace(limits, wait=None) if limits.wait == SPECS["pct_gpu_launch"]["wait"]["default"] else limits
+    return replace(limits, wait=None) if limits.wait == LAUNCH["wait"].default else limits
 
 
 def _group(kind: type[T], options: Mapping[str, Any]) -> T:
-    return kind(**{each.name: options[each.name] for each in fields(kind)})  # type: ignore[arg-type]
+    """Return the dataclass `kind`, with each field set to the option of its name."""
+    return kind(**{wanted.name: options[wanted.name] for wanted in fields(kind)})  # type: ignore[arg-type]

@@ -1,173 +1,70 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The modules' options, in groups that mirror the doc fragments of the same names."""
+"""Which options each module has, and the parsing of their values."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
-from ansible.module_utils.common.parameters import env_fallback
+from .._model import inputs
+from .._model.errors import bad_input
+from . import options as groups
+from .option import Group, Option
 
+_LOOKING = (groups.INTERNAL, groups.PROXMOX, groups.CARDS, groups.JOBS, groups.STACKS)
+_VERIFYING = (groups.CHECKS, groups.CLAIM, groups.CLAIM_SECONDS)
+_RELEASING = (groups.RELEASE, groups.ENDING, groups.THEN)
 
-def _or_from(variable: str, kind: str, **more: Any) -> dict[str, Any]:
-    return {"type": kind, "fallback": (env_fallback, [variable]), **more}
-
-
-_INTERNAL = {
-    "_role": {"type": "dict"},
-    "_controller": {"type": "dict"},
-    "_libraries": {"type": "str", "no_log": True},  # no secret, but too long for the node's log
-}
-_PROXMOX = {
-    "vmid": {"type": "raw"},
-    "match_tags": {"type": "list", "elements": "str"},
-    "match_names": {"type": "list", "elements": "str"},
-    "api_host": _or_from("PROXMOX_HOST", "str"),
-    "api_port": _or_from("PROXMOX_PORT", "int", default=8006),
-    "api_user": _or_from("PROXMOX_USER", "str"),
-    "api_password": _or_from("PROXMOX_PASSWORD", "str", no_log=True),
-    "api_otp": _or_from("PROXMOX_OTP", "str", no_log=True),
-    "api_token_id": _or_from("PROXMOX_TOKEN_ID", "str", no_log=False),
-    "api_token_secret": _or_from("PROXMOX_TOKEN_SECRET", "str", no_log=True),
-    "validate_certs": _or_from("PROXMOX_VALIDATE_CERTS", "bool", default=True),
-    "ca_path": _or_from("PROXMOX_CA_PATH", "str"),
-    "api_timeout": _or_from("PROXMOX_API_TIMEOUT", "raw", default=5),
-}
-_CARDS = {
-    "gpus": {"type": "raw"},
-    "keep": {"type": "raw"},
-    "only": {"type": "raw"},
-    "tolerance_mib": {"type": "int", "default": 4},
-    "nvml_timeout": {"type": "raw", "default": 30},
-    "hung_after": {"type": "raw", "default": 600},
-    "idle_after": {"type": "raw", "default": 1800},
-}
-_STACKS = {
-    "stacks": {"type": "bool", "default": True},
-    "py_spy": {"type": "str"},
-    "_py_spy": {"type": "str", "no_log": True},
-}
-_CHECKS = {
-    "expect_gpus": {"type": "int"},
-    "need_gpus": {"type": "int"},
-    "cuda_probe": {"type": "bool", "default": False},
-}
-_CLAIM_SECONDS = {"claim_seconds": {"type": "raw", "default": 300}}
-_CLAIM = {"claim": {"type": "str"}, **_CLAIM_SECONDS}
-_LAUNCH = {
-    "command": {"type": "str", "no_log": True},
-    "user": {"type": "str", "default": "root"},
-    "chdir": {"type": "str"},
-    "env": {"type": "dict", "no_log": True},
-    "log": {"type": "str"},
-    "wait": {"type": "raw", "default": 300},
-    "retries": {"type": "int"},
-    "name": {"type": "str"},
-    "idle_after": {"type": "raw"},
-    "hung_after": {"type": "raw"},
-    "grace": {"type": "raw"},
-}
-_LIVE_JOBS = ["end", "end_hung", "end_idle", "fail", "wait"]
-_ENDING = {
-    "grace": {"type": "raw", "default": 30},
-    "hung_grace": {"type": "raw", "default": 2},
-    "release_wait": {"type": "raw", "default": 90},
-    "timeout": {"type": "raw", "default": 300},
-    "ready_wait": {"type": "raw", "default": 30},
-}
-_RELEASE = {
-    "live_jobs": {"type": "str", "choices": _LIVE_JOBS, "default": "end"},
-    **_ENDING,
-    "spare_newer_than": {"type": "raw"},
-    "end_pattern": {"type": "str"},
-}
-_RESTART: dict[str, dict[str, Any]] = {
-    "vmid": {"type": "raw", "required": True},
-    "restart": {"type": "str", "choices": ["if_needed", "never", "always"], "default": "if_needed"},
-    "shm": {"type": "str", "choices": ["keep", "discard"], "default": "keep"},
-    "tmp": {"type": "str", "choices": ["keep", "discard"], "default": "keep"},
-    "allow_pending": {"type": "bool", "default": False},
-    "start_stopped": {"type": "bool", "default": False},
-    "boot_command": {"type": "str"},
-}
-_PURGE = {
-    "purge": {"type": "str", "choices": ["always", "if_corrupt"], "default": "always"},
-    "kinds": {
-        "type": "list",
-        "elements": "str",
-        "choices": ["inductor", "triton", "extensions", "vllm", "cuda", "flashinfer"],
-        "default": ["inductor", "triton"],
-    },
-    "paths": {"type": "list", "elements": "str"},
-    "network": {"type": "bool", "default": False},
-    "shm_debris": {"type": "bool", "default": False},
-    "shm_min_age": {"type": "raw", "default": 300},
-    "timeout": {"type": "raw", "default": 300},
+# Where two groups of a module have the same option, the later one holds.
+_GROUPS: dict[str, tuple[Group, ...]] = {
+    "pct_gpu_reset": (*_LOOKING, *_VERIFYING, *_RELEASING, groups.RESTART, groups.RESET),
+    "gpu_release": (
+        groups.INTERNAL,
+        groups.CARDS,
+        groups.JOBS,
+        groups.STACKS,
+        *_VERIFYING,
+        *_RELEASING,
+        groups.SIGNALS,
+    ),
+    "gpu_memory_assert": (groups.INTERNAL, groups.PROXMOX, groups.CARDS, groups.JOBS, *_VERIFYING, groups.VERIFY),
+    "gpu_holder_info": _LOOKING,
+    "torchinductor_cache_purge": (groups.INTERNAL, groups.PROXMOX, groups.PURGE),
+    "pct_gpu_launch": (
+        groups.INTERNAL,
+        groups.PROXMOX,
+        groups.CARDS,
+        groups.LAUNCH,
+        groups.OWN_LIMITS,
+        groups.LAUNCH_CLAIM,
+    ),
+    "gpu_run_info": (*_LOOKING, groups.RUN_INFO),
+    "gpu_run": (*_LOOKING, groups.CLAIM_SECONDS, groups.ENDING, groups.RESTART, groups.RUN),
+    "gpu_history_info": (groups.INTERNAL, groups.PROXMOX, groups.HISTORY),
 }
 
-_HISTORY = {
-    "limit": {"type": "int", "default": 20},
-    "user": {"type": "str"},
-    "since": {"type": "raw"},
-    "name": {"type": "str"},
+OPTIONS: dict[str, Group] = {
+    module: {name: option for group in own_groups for name, option in group.items()}
+    for module, own_groups in _GROUPS.items()
 }
-
-_WAIT = {"wait": {"type": "raw", "default": 0}}
-_OF_THE_RESET = {"expect_gpus": {"type": "int"}, "cuda_probe": {"type": "bool"}}  # its own, unless given
-_STEPS = {
-    "torchinductor_cache_purge": {"type": "dict", "options": _PURGE},
-    "gpu_memory_assert": {"type": "dict", "options": {**_WAIT, **_OF_THE_RESET}},
-}
-_LAUNCH_STEP = {"pct_gpu_launch": {"type": "dict", "options": {**_LAUNCH, "same": {"type": "bool", "default": False}}}}
-
 SPECS: dict[str, dict[str, Any]] = {
-    "pct_gpu_reset": {
-        **_INTERNAL,
-        **_PROXMOX,
-        **_CARDS,
-        **_STACKS,
-        **_CHECKS,
-        **_CLAIM,
-        **_RELEASE,
-        **_RESTART,
-        "remote_restart": {"type": "bool", "default": False},
-        "then": {"type": "dict", "options": {**_STEPS, **_LAUNCH_STEP}},
-    },
-    "gpu_release": {
-        **_INTERNAL,
-        **_CARDS,
-        **_STACKS,
-        **_CHECKS,
-        **_CLAIM,
-        **_RELEASE,
-        "live_jobs": {"type": "str", "choices": _LIVE_JOBS},  # in a container, it matters whether it is given
-        "then": {"type": "dict", "options": {**_STEPS, **_LAUNCH_STEP}},
-    },
-    "gpu_memory_assert": {**_INTERNAL, **_PROXMOX, **_CARDS, **_CHECKS, **_CLAIM, **_WAIT},
-    "gpu_holder_info": {**_INTERNAL, **_PROXMOX, **_CARDS, **_STACKS},
-    "torchinductor_cache_purge": {**_INTERNAL, **_PROXMOX, **_PURGE},
-    "pct_gpu_launch": {
-        **_INTERNAL,
-        **_PROXMOX,
-        **_LAUNCH,
-        "gpus": _CARDS["gpus"],
-        "nvml_timeout": _CARDS["nvml_timeout"],
-        "claim": _CLAIM["claim"],
-    },
-    "gpu_run_info": {**_INTERNAL, **_PROXMOX, **_CARDS, **_STACKS, "name": {"type": "str"}, "retries": {"type": "int"}},
-    "gpu_run": {
-        **_INTERNAL,
-        **_PROXMOX,
-        **_CARDS,
-        **_STACKS,
-        **_CLAIM_SECONDS,
-        **_ENDING,
-        **_RESTART,
-        "vmid": _PROXMOX["vmid"],
-        "restart": {**_RESTART["restart"], "default": "never"},
-        "name": {"type": "str"},
-        "state": {"type": "str", "choices": ["started", "stopped", "restarted", "absent"]},
-        "retries": {"type": "int"},
-        "wait": _LAUNCH["wait"],
-    },
-    "gpu_history_info": {**_INTERNAL, **_PROXMOX, **_HISTORY},
+    module: {name: option.argument_spec() for name, option in options.items()} for module, options in OPTIONS.items()
 }
+# Options of one name have the same kind and bounds in all modules. Their default is that of the first module.
+ALL_OPTIONS: Group = {name: option for options in reversed(OPTIONS.values()) for name, option in options.items()}
+
+
+def parse_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options in the form that the steps use. Refuse a value that breaks its grammar or its bounds."""
+    return {**given, **{name: _parse(name, option, given.get(name)) for name, option in ALL_OPTIONS.items()}}
+
+
+def _parse(name: str, option: Option, given: Any) -> Any:
+    if option.narrows:
+        inputs.refuse_empty_limit(given, name)
+    value = option.kind.parse(given, name) if option.kind.parse else given
+    if option.bounds and value is not None:
+        least, most = option.bounds
+        if not least <= value <= most:
+            raise bad_input(f"{name} is {given}; it must be from {least} to {most}")
+    return value

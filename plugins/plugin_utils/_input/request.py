@@ -17,7 +17,7 @@ from .._output.delivery import parse_audience
 from .settings import Lookup, Settings, credentials, resolve
 
 ALL = "all"
-_SALT = os.urandom(16)  # at import, so that the forks of one run agree
+_SALT = os.urandom(16)  # at import, so that the forks of one playbook agree
 
 
 @dataclass
@@ -55,7 +55,7 @@ def make_request(
     request.names_live_jobs = setting("live_jobs") is not None
     _set_secrets_apart(request)
     if (asked := variable("vmid")) is not None:
-        request.vmids = [str(each) for each in parse_vmids(asked) or [ALL]]
+        request.vmids = [str(vmid) for vmid in parse_vmids(asked) or [ALL]]
     if variable("proxmox_vmid") is not None and request.settings["via"] != "host":
         try:
             _describe_container(request, host, variable)
@@ -95,7 +95,7 @@ def _describe_container(request: HostRequest, host: str, variable: Lookup) -> No
 
 
 def _require_target(variable: Lookup, vmid: int, tags: frozenset[str], *, ask_api: bool) -> None:
-    """What the inventory already rules out. The API, where we can ask it, has the fresher status and tags."""
+    """Refuse a guest that the inventory rules out. Where we can ask the API, it has the fresher status and tags."""
     if variable("proxmox_vmtype") not in (None, "lxc"):
         raise NotATarget(Reason.BAD_INPUT, f"{vmid} is a virtual machine, not a container")
     if str(variable("proxmox_template")).lower() in ("1", "true"):

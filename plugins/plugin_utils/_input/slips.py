@@ -13,9 +13,11 @@ from ansible.parsing.splitter import split_args
 
 from ...module_utils._model.errors import bad_input
 from ...module_utils._model.text import listing
-from .settings import DECLARED, PREFIX, Settings, variable_of
+from .roles import DECLARED, PREFIX, variable_of
+from .settings import Settings
 
-_LIKENESS, _LAUNCH_LIKENESS = 0.8, 0.65
+_LIKENESS = 0.8
+_LAUNCH_LIKENESS = 0.65
 _VARIABLES = frozenset(map(variable_of, DECLARED))
 _LAUNCH = sorted(name for name in _VARIABLES if name.startswith("gpu_launch_"))
 _LAUNCH_SYNONYMS = {
@@ -48,7 +50,10 @@ def refuse_misspelt(variables: Mapping[str, Any]) -> None:
 
 
 def _meant(name: str, value: Any) -> str:
-    """Only the part after the prefix is compared: with it, all names look alike."""
+    """Return the variable of ours that `name` resembles, or nothing.
+
+    Only the part after the prefix is compared, because all names look alike with it.
+    """
     letters = re.sub("[-_]", "", name.lower())
     if letters in _RUN_SYNONYMS:
         return _RUN_SYNONYMS[letters]
@@ -58,10 +63,11 @@ def _meant(name: str, value: Any) -> str:
     if not letters.startswith(_STEM):
         heads = ((letters.removesuffix(tail), right) for tail, right in known.items() if letters.endswith(tail))
         return next((right for head, right in heads if _likeness(head, _STEM) >= _LIKENESS), "")
-    rest, words = letters.removeprefix(_STEM), set(re.split("[-_]", name.lower())[2:])
+    rest = letters.removeprefix(_STEM)
+    words = set(re.split("[-_]", name.lower())[2:])
     for setting, option in DECLARED.items():
         parts = set(setting.split("_"))
-        if words == parts or (words and words < parts and str(value) in option.get("choices", ())):
+        if words == parts or (words and words < parts and str(value) in option.choices):
             return variable_of(setting)
     closest = max(known, key=lambda tail: _likeness(rest, tail))
     return known[closest] if _likeness(rest, closest) >= _LIKENESS else ""
@@ -69,7 +75,7 @@ def _meant(name: str, value: Any) -> str:
 
 def _launch_variable_like(tail: str) -> str:
     tail = _LAUNCH_SYNONYMS.get(tail, tail)
-    closest = max(_LAUNCH, key=lambda each: _likeness(tail, each.rpartition("_")[2]))
+    closest = max(_LAUNCH, key=lambda variable: _likeness(tail, variable.rpartition("_")[2]))
     return closest if _likeness(tail, closest.rpartition("_")[2]) >= _LAUNCH_LIKENESS else ""
 
 
@@ -79,7 +85,9 @@ def _likeness(one: str, other: str) -> float:
 
 def refuse_cut_value(typed: Iterable[str]) -> None:
     """Refuse a value of ours that Ansible has cut at a space. `typed` are the arguments of -e."""
-    for argument in (each for each in typed if not each.startswith(("@", "{", "["))):
+    for argument in typed:
+        if argument.startswith(("@", "{", "[")):  # a file, JSON or YAML is not cut
+            continue
         pieces = split_args(argument)
         for piece, following in zip(pieces, pieces[1:]):
             name = piece.partition("=")[0]
@@ -109,7 +117,8 @@ def _may_continue(piece: str, following: str) -> bool:
 def unprefixed(passed: Iterable[str], visible: Iterable[str], is_set: Callable[[str], bool]) -> dict[str, str]:
     """Return the variables that are ours but for the prefix, each with the setting that it resembles.
 
-    `passed` were given to this very run or role. Of those that are only `visible` in the play, many are the user's own.
+    `passed` were given to this very playbook or role.
+    Of those that are only `visible` in the play, many are the user's own.
     """
     names = [*passed, *(name for name in visible if name in _HARDLY_ANYBODY_ELSES)]
     bare = {name: re.sub("^(gpu|reset)_", "", name.lower().replace("-", "_")) for name in names}
@@ -121,7 +130,10 @@ def unprefixed(passed: Iterable[str], visible: Iterable[str], is_set: Callable[[
 
 
 def cautious(settings: Settings, found: Mapping[str, str]) -> tuple[Settings, str]:
-    """A stray may be the user's own, so the run goes on; but it may be a limit, so only leftovers are ended."""
+    """Return settings under which only leftovers are ended, and a warning about the unprefixed variables.
+
+    Such a variable may be the user's own, so the playbook goes on. But it may also be a limit that was meant for us.
+    """
     limits = {"live_jobs": "wait" if settings["live_jobs"] == "wait" else "fail", "restart": "never"}
     if any(setting.startswith("purge") for setting in found.values()):
         limits["purge"] = "never"

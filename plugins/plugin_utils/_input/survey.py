@@ -12,7 +12,10 @@ _NO_ANSWER = ("", "[]", "as in the inventory", "leave it as it is")
 
 
 def is_answer(value: Any) -> bool:
-    """A survey's variables beat the inventory even when left as they are, so they have names of their own."""
+    """Tell whether a question has been answered.
+
+    A survey's variables beat the inventory even when they are left as they are, so they have names of their own.
+    """
     return value is not None and str(value).strip().lower() not in _NO_ANSWER
 
 
@@ -21,6 +24,6 @@ def job_of(variables: Mapping[str, Any]) -> str:
 
 
 def is_slice(variables: Mapping[str, Any]) -> bool:
-    """AWX runs slices as a workflow that it names after their template."""
+    """Tell whether this AWX job is a slice. AWX runs slices as a workflow that it names after their template."""
     workflow = variables.get("awx_workflow_job_name")
     return workflow is not None and bool(workflow == variables.get("awx_job_template_name"))

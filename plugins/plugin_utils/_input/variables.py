@@ -18,7 +18,8 @@ from ...module_utils._request.specs import SPECS
 from .._output.delivery import Audience, parse_audience
 from . import survey
 from .request import HostRequest, make_request
-from .settings import ENVIRONMENT, PREFIX, ROLE_DEFAULTS, Lookup, setting_of, typed_setting, variable_of
+from .roles import PREFIX, ROLE_DEFAULTS, variable_of
+from .settings import ENVIRONMENT, Lookup, setting_of, typed_setting
 
 _DEFAULTS_KEYS = {"group/cleanslate.gpu.proxmox": "", **{f"cleanslate.gpu.{name}": name for name in reversed(SPECS)}}
 
@@ -49,23 +50,23 @@ class ControllerAction(ActionBase):
 
     @cached_property
     def extra(self) -> Mapping[str, Any]:
-        """Those from -e. A host's variables do not say which they are."""
+        """Return the variables from -e. A host's variables do not say where each comes from."""
         found: Mapping[str, Any] = load_extra_vars(self._loader)
         return found
 
     @cached_property
     def outside_the_play(self) -> Mapping[str, Any]:
-        """Those of this host from the inventory, its facts and -e."""
+        """Return this host's variables from the inventory, its facts and -e."""
         found: Mapping[str, Any] = self.variables["hostvars"][self.host]
         return found
 
     @property
     def in_lockstep(self) -> bool:
-        """Whether the hosts of a batch take each task together."""
+        """Tell whether the hosts of a batch take each task together."""
         return str(self._task.play.strategy).endswith(("linear", "debug"))
 
     def is_set(self, setting: str, variables: Mapping[str, Any]) -> bool:
-        """Tell whether the user has set it, rather than the role's defaults."""
+        """Tell whether a setting comes from the user, and not from the role's defaults."""
         name = variable_of(setting)
         differs = variables.get(name, ROLE_DEFAULTS[setting]) != ROLE_DEFAULTS[setting]
         return differs or name in self.outside_the_play
@@ -124,8 +125,9 @@ class ControllerAction(ActionBase):
         return variables, reader(variables, self._templar.copy_with_new_env(available_variables=variables))
 
     def _foreseen_variables(self, host: str) -> dict[str, Any]:
-        """Return its own from the inventory, over those that this host has from the play and the roles."""
-        own, theirs = self.outside_the_play, self.variables["hostvars"][host]
+        """Return another host's inventory variables, over those that this host has from the play and the roles."""
+        own = self.outside_the_play
+        theirs = self.variables["hostvars"][host]
         found = {name: value for name, value in self.variables.items() if name not in own or name == "groups"}
         for name in (name for name in theirs if name != "groups" and not name.startswith("_gpu_")):
             with contextlib.suppress(AnsibleError):  # it may rest on a variable of the play
@@ -134,7 +136,10 @@ class ControllerAction(ActionBase):
 
     @cached_property
     def _module_defaults(self) -> dict[str, Any]:
-        """By setting. Left to Ansible, they would lose to the roles' own defaults, and be unknown to the plan."""
+        """Return the task's module_defaults by setting.
+
+        Left to Ansible, they would lose to the roles' own defaults, and be unknown to the plan.
+        """
         given = {key: options for layer in self._task.module_defaults or () for key, options in layer.items()}
         options_of = reader(given, self._templar)
         return {

@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import gc
 import getpass
 import os
 from pathlib import Path
@@ -28,8 +27,8 @@ class ModuleAction(ActionBase):
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         task_vars = task_vars or {}
         super().run(tmp, task_vars)
-        gc.disable()  # this process ends with the task, and packing a module makes objects by the million
-        options, detached = dict(self._task.args), bool(self._task.async_val)
+        options = dict(self._task.args)
+        detached = bool(self._task.async_val)
         if isinstance(steps := options.get("then"), dict):  # in YAML, a step without options is null
             options["then"] = {module: {} if own is None else own for module, own in steps.items()}
         hosts = len(task_vars.get("ansible_play_batch", ()))
@@ -70,7 +69,7 @@ class ModuleAction(ActionBase):
 
 
 def _asked_by(variables: dict[str, Any]) -> dict[str, str]:
-    """For the node's history. It is the caller's word, and no proof."""
+    """Return who has asked, for the node's history. It is the caller's word, and no proof."""
     try:
         user = os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name

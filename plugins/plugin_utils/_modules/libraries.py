@@ -12,7 +12,10 @@ from pathlib import Path
 
 
 def packed(names: Iterable[str]) -> str:
-    """A library that the controller lacks is left out: the target may have it, and else says what to install."""
+    """Return the source of these libraries as one text.
+
+    A library that the controller lacks is left out. The target may have it, and otherwise says what to install.
+    """
     sources = {
         module: (path.name == "__init__.py", path.read_text(encoding="utf-8"))
         for name in names

@@ -14,14 +14,14 @@ _ELF_MACHINES = {62: "x86_64", 183: "aarch64"}
 
 
 def find(named: str | None) -> str | None:
-    """Beside Ansible's Python first: with pipx, that folder is not on the path."""
+    """Return the path of py-spy. Look beside Ansible's Python first, as pipx keeps that folder off the path."""
     folders = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
     path = os.path.expanduser(named) if named else shutil.which("py-spy", path=folders)
     return path if path and os.path.isfile(path) and os.access(path, os.R_OK) else None
 
 
 def machine_of(path: str | None) -> str:
-    """The architecture of Linux on which it runs, if any."""
+    """Return the architecture that the program was built for, or nothing if it is no Linux program."""
     if path is None:
         return ""
     with open(path, "rb") as file:

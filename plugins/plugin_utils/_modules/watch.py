@@ -28,12 +28,12 @@ _CAN_RUN_TWO_COMMANDS = ("ssh", "local")
 
 
 class _Silence(BaseException):
-    """No Exception, or the connection would take it for a reason to run the module again."""
+    """The connection has gone silent. This is no Exception, or the connection would run the module again."""
 
 
 @contextlib.contextmanager
 def watched(connection: Any, hosts: int) -> Iterator[str | None]:
-    """Yields the token that names the module's progress file, or None if this connection cannot look meanwhile."""
+    """Yield the token that names the module's progress file, or None if this connection cannot look meanwhile."""
     if connection.transport not in _CAN_RUN_TWO_COMMANDS:
         yield None
         return
@@ -60,7 +60,8 @@ class _Watch:
     """The two threads beside one module run."""
 
     def __init__(self, connection: Any, pause: float) -> None:
-        self.token, self.finished = secrets.token_hex(12), threading.Event()
+        self.token = secrets.token_hex(12)
+        self.finished = threading.Event()
         self.patience = _SILENT_TIMEOUTS * connection.get_option("timeout") if connection.transport == "ssh" else 0
         self._connection = copy.copy(connection)  # a connection keeps the state of the command that it is running
         self._pause = pause
@@ -68,6 +69,7 @@ class _Watch:
         self._parent = os.getppid()
 
     def relay(self) -> None:
+        """Show each new line of the module's progress file."""
         count = 0
         while not self.finished.wait(self._pause):
             self._asked = time.monotonic()
@@ -83,6 +85,7 @@ class _Watch:
             count = max(count, len(lines))
 
     def guard(self) -> None:
+        """End the task if Ansible itself has gone, and interrupt it if the node has stopped answering."""
         while not self.finished.wait(_TICK):
             if os.getppid() != self._parent:  # as when AWX cancels a job: the node must learn that nobody waits
                 os.kill(os.getpid(), signal.SIGTERM)  # as Ansible ends a task, which takes its ssh clients along

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from ...module_utils._model.advice import Terminal
 from ...module_utils._model.errors import Reason, Refusal, bad_input, problem_of
-from .._input.settings import PREFIX, Lookup
+from .._input.roles import PREFIX
+from .._input.settings import Lookup
 from .._planning.run import PlayRun
 from . import metrics
 from .page import page

@@ -1,8 +1,9 @@
 ---
-# docs/reference.md describes each. A template tells our default from the same value of the user's.
-gpu_reset_expect_gpus:
+# ./dev docs writes this file from plugins/plugin_utils/_input/roles.py. Make your change there.
+# docs/reference.md describes each variable.
+gpu_reset_expect_gpus: null
+gpu_reset_need_gpus: null
 gpu_reset_cuda_probe: "{{ false }}"
-gpu_reset_verify_wait: 0
-gpu_reset_need_gpus:
-gpu_reset_claim:
+gpu_reset_claim: null
 gpu_reset_claim_seconds: 300
+gpu_reset_verify_wait: 0

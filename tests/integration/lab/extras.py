@@ -15,6 +15,7 @@ from .toolbox import PROJECT
 
 DEV = PROJECT / ".dev"
 ANSIBLE_PACKAGE = "ansible==12.3.0"
+_PIP_OF_ANSIBLE_TEST = "24.2"
 RELEASES = {
     "core-2.15": ("ansible-core==2.15.*", (11, 10, 9)),
     "core-2.16.3": ("ansible-core==2.16.3", (11, 12, 10)),
@@ -73,6 +74,21 @@ def with_lowest_versions():
     """An ansible-playbook beside the oldest release of each library that the docs allow."""
     pins = [line.replace(">=", "==") for line in (PROJECT / "requirements.txt").read_text().split()]
     return environment("lowest", sys.executable, "ansible-core==2.15.0", "apprise==1.2.0", *pins) / "ansible-playbook"
+
+
+@contextlib.contextmanager
+def home_for_ansible_test():
+    """Yield the variables under which ansible-test sets its tools up in .dev/, from pip's index alone.
+
+    It would download get-pip.py for each of its virtual environments, unless its cache has such a script.
+    """
+    home = DEV / "sanity"
+    with _once(home.name):
+        script = home / ".ansible/test/cache/get_pip_{}.py".format(_PIP_OF_ANSIBLE_TEST.replace(".", "_"))
+        script.parent.mkdir(parents=True, exist_ok=True)
+        script.write_text("import ensurepip\nensurepip.bootstrap()\n")
+        settings = {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
+        yield {"HOME": str(home), **settings}
 
 
 def other_collections():

@@ -4,16 +4,7 @@ from __future__ import annotations
 
 class ModuleDocFragment:
     DOCUMENTATION = r"""
-options:
-  _role:
-    description: Internal. What a role knows from the inventory and from its earlier steps.
-    type: dict
-  _controller:
-    description: Internal. Where to write progress, and the controller's CA certificate.
-    type: dict
-  _libraries:
-    description: Internal. The controller's proxmoxer and pynvml.
-    type: str
+options: {}
 notes:
   - An option that takes seconds also takes a duration, such as V(90s), V(10m) or V(1h30m).
 attributes:
