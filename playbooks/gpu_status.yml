@@ -9,7 +9,7 @@
     - name: Choose the containers and the steps
       ansible.builtin.import_role: {name: cleanslate.gpu.gpu_common, tasks_from: plan}
       vars:
-        _gpu_run: gpu_status.yml
+        _gpu_invocation: gpu_status.yml
 
     - name: Look
       ansible.builtin.import_tasks: ../roles/gpu_status/tasks/status.yml

@@ -9,7 +9,7 @@
     - name: Choose the containers and the steps
       ansible.builtin.import_role: {name: cleanslate.gpu.gpu_common, tasks_from: plan}
       vars:
-        _gpu_run: prelaunch.yml
+        _gpu_invocation: prelaunch.yml
         _gpu_then: [torchinductor_cache_purge, gpu_memory_assert]  # after pct_gpu_reset
         _gpu_defaults: {live_jobs: fail, restart: never, purge: if_corrupt, cuda_probe: true}
 

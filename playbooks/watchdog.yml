@@ -9,7 +9,7 @@
     - name: Choose the containers and the steps
       ansible.builtin.import_role: {name: cleanslate.gpu.gpu_common, tasks_from: plan}
       vars:
-        _gpu_run: watchdog.yml
+        _gpu_invocation: watchdog.yml
         _gpu_then: [torchinductor_cache_purge, gpu_memory_assert]  # before a run starts again
         _gpu_defaults: {restart: never, purge: if_corrupt}
 

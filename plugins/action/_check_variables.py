@@ -16,8 +16,8 @@ from ..plugin_utils._input.request import HostRequest
 from ..plugin_utils._input.settings import ENVIRONMENT
 from ..plugin_utils._input.variables import ControllerAction
 from ..plugin_utils._output import files
+from ..plugin_utils._planning.invocation import LAUNCH, Invocation
 from ..plugin_utils._planning.progress import HostProgress
-from ..plugin_utils._planning.run import LAUNCH, PlayRun
 
 _TO_REACH_AND_TELL = (
     "via",
@@ -33,66 +33,71 @@ _TO_REACH_AND_TELL = (
 class ActionModule(ControllerAction):
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         result = super().run(tmp, task_vars)
-        run, request = self._new_run(), HostRequest()
-        earlier = self._continue_earlier_role(run)
+        invocation, request = self._new_invocation(), HostRequest()
+        earlier = self._continue_earlier_role(invocation)
         try:
             if self.host == self.variables["ansible_play_batch"][0]:
-                files.write_refusal(files.paths(self.variable), run.name, files.UNFINISHED, check_mode=run.check_mode)
-            request = self._checked_request(run)
+                files.write_refusal(
+                    files.paths(self.variable), invocation.name, files.UNFINISHED, check_mode=invocation.check_mode
+                )
+            request = self._checked_request(invocation)
         except Refusal as refusal:
-            run.error = problem_of(refusal)
-            request = self._request_to_tell() if run.kind.watches else request
-        launch = request.launch if run.launches else {}
-        launch = {"then": {LAUNCH: launch}} if LAUNCH in run.then else launch
+            invocation.error = problem_of(refusal)
+            request = self._request_to_tell() if invocation.kind.watches else request
+        launch = request.launch if invocation.launches else {}
+        launch = {"then": {LAUNCH: launch}} if LAUNCH in invocation.then else launch
         return {
             **result,
             "host": self.host,
-            "run": vars(run),
+            # Ansible removes a key named `invocation` from a registered result.
+            "own_invocation": vars(invocation),
             "request": vars(request),
             # What the tasks add to a call's options. No credential goes into a container.
             "secrets": {"inside": launch, "node": {**request.login, **launch}},
             "earlier": earlier,
-            "neighbours": {} if run.playbook or not request.vmids or request.is_container else self._containers(),
+            "neighbours": {}
+            if invocation.playbook or not request.vmids or request.is_container
+            else self._containers(),
         }
 
-    def _new_run(self) -> PlayRun:
+    def _new_invocation(self) -> Invocation:
         variables, arguments = self.variables, self._task.args
         hosts = variables["ansible_play_hosts_all"]
         play = hashlib.sha256(" ".join([variables["ansible_play_name"], *hosts]).encode(errors="replace")).hexdigest()
-        run = PlayRun(
-            str(arguments["run"]), time.time(), bool(self._task.check_mode), list(arguments["then"]), play[:12]
+        invocation = Invocation(
+            str(arguments["invocation"]), time.time(), bool(self._task.check_mode), list(arguments["then"]), play[:12]
         )
-        run.awx_job, run.sliced, run.has_other_hosts = (
+        invocation.awx_job, invocation.sliced, invocation.has_other_hosts = (
             survey.job_of(variables),
             survey.is_slice(variables),
             len(hosts) > 1,
         )
         in_batches = len(variables["ansible_play_batch"]) < len(variables["ansible_play_hosts"])
-        run.in_turns = in_batches or (run.has_other_hosts and not self.in_lockstep)
-        return run
+        invocation.in_turns = in_batches or (invocation.has_other_hosts and not self.in_lockstep)
+        return invocation
 
-    def _continue_earlier_role(self, run: PlayRun) -> list[dict[str, Any]]:
-        """Number the run, and return the calls of the role before it if it builds on those."""
+    def _continue_earlier_role(self, invocation: Invocation) -> list[dict[str, Any]]:
+        """Number the invocation, and return the calls of the role before it if it builds on those."""
         if "_gpu_plan" not in self.variables:
             return []
         before = HostProgress(self.variables)
-        run.number = before.run.number + 1
-        if before.run.play != run.play or before.run.name not in run.kind.continues:
+        invocation.number = before.invocation.number + 1
+        if before.invocation.play != invocation.play or before.invocation.name not in invocation.kind.continues:
             return []
-        run.started = before.run.started
+        invocation.started = before.invocation.started
         return list(map(vars, before.calls()))
 
-    def _checked_request(self, run: PlayRun) -> HostRequest:
+    def _checked_request(self, invocation: Invocation) -> HostRequest:
         slips.refuse_cut_value(context.CLIARGS.get("extra_vars") or ())
         slips.refuse_misspelt(self.variables)
         request = self.request(self.host, self._task.args["defaults"])
-        if request.settings["launch_together"] and run.launches:
-            slips.refuse_what_cannot_be_together(request.settings, run.name)
+        if request.settings["launch_together"] and invocation.launches:
+            slips.refuse_what_cannot_be_together(request.settings, invocation.name)
         passed = [*self.extra, *self._task.get_vars(), *self._task.get_include_params()]
         in_the_play = (name for name in self.variables if name not in self.outside_the_play)
         if found := slips.unprefixed(passed, in_the_play, lambda setting: self.is_set(setting, self.variables)):
             request.settings, note = slips.cautious(request.settings, found)
-            run.notes.append(note)
+            invocation.notes.append(note)
         return request
 
     def _request_to_tell(self) -> HostRequest:

@@ -19,9 +19,9 @@ from ..plugin_utils._output.advice import Adviser
 from ..plugin_utils._output.terminal import show
 from ..plugin_utils._planning.calls import Call, make_calls
 from ..plugin_utils._planning.inventory import Inventory
+from ..plugin_utils._planning.invocation import Invocation
 from ..plugin_utils._planning.plan import nothing_named
 from ..plugin_utils._planning.progress import HostProgress
-from ..plugin_utils._planning.run import PlayRun
 
 _MOST_SINGLE_FAILURES = 300  # for each host that fails, Ansible compares every host with every failed one
 _NOT_PLANNED = Refusal(Reason.CANNOT_VERIFY, "no container was chosen, so nothing is verified", "run it from its start")
@@ -40,51 +40,60 @@ class ActionModule(ControllerAction):
 
     def _report(self) -> dict[str, Any]:
         inventory, adviser = Inventory(self.variables["groups"]), Adviser(self.variables, context.CLIARGS, self.extra)
-        run, calls = self._whole_run(inventory)
-        entries = reports.entries_of(calls, run, inventory, adviser)
+        invocation, calls = self._whole_invocation(inventory)
+        entries = reports.entries_of(calls, invocation, inventory, adviser)
         runs = run_lines.runs_in([entry.row for entry in entries])
         all_rows = across.as_wholes([entry.row for entry in entries], runs)
-        report, paths = reports.build(all_rows, run, adviser.spell), {}
+        report, paths = reports.build(all_rows, invocation, adviser.spell), {}
         try:
             files.write(paths := files.paths(self.variable), report)
         except Refusal as refusal:
-            run.error, paths = run.error or problem_of(refusal), {}
-            report = reports.build(all_rows, run, adviser.spell)
+            invocation.error, paths = invocation.error or problem_of(refusal), {}
+            report = reports.build(all_rows, invocation, adviser.spell)
         text, whole = (
-            summary.of_run(report, list(paths.values()), runs, run.settings.get("run")),
-            bool(run.playbook or self._task.args["whole"]),
+            summary.of_run(report, list(paths.values()), runs, invocation.settings.get("run")),
+            bool(invocation.playbook or self._task.args["whole"]),
         )
-        error = report["error"] if whole or run.error else None
+        error = report["error"] if whole or invocation.error else None
         batch = self.variables["ansible_play_batch"]
         rows = verdicts.rows_by_host(entries, batch)
-        show(text if whole or error else verdicts.after_role(run, rows, batch if self.in_lockstep else [self.host]))
-        failures = verdicts.failures(run, rows, error, [call for _, call in calls], whole=whole)
+        show(
+            text
+            if whole or error
+            else verdicts.after_role(invocation, rows, batch if self.in_lockstep else [self.host])
+        )
+        failures = verdicts.failures(invocation, rows, error, [call for _, call in calls], whole=whole)
         return {
             "summary": text,
-            "statistics": artifacts.of_report(report, run.awx_job if run.sliced else ""),
+            "statistics": artifacts.of_report(report, invocation.awx_job if invocation.sliced else ""),
             "by_host": {host: verdicts.result(own, error) for host, own in rows.items()},
             "failures": failures,
             "fails_all": f"{len(failures)} hosts are not ready" if len(failures) > _MOST_SINGLE_FAILURES else "",
         }
 
-    def _whole_run(self, inventory: Inventory) -> tuple[PlayRun, list[tuple[PlayRun, Call]]]:
+    def _whole_invocation(self, inventory: Inventory) -> tuple[Invocation, list[tuple[Invocation, Call]]]:
         """Return the run, and each call with its own: the hosts of somebody's play may be at different roles."""
         hosts = self._progress_of_hosts()
         own = next((each for each in hosts if each.host == self.host), next(iter(hosts), None))
         if own is None:
-            return PlayRun("gpu_targets", time.time(), bool(self._task.check_mode), error=problem_of(_NOT_PLANNED)), []
-        hosts = [each for each in hosts if each.run.play == own.run.play]
-        run, calls = _joint_run(own, hosts), [(each.run, call) for each in hosts for call in each.calls()]
-        if not run.playbook and own.host == self.host:
-            calls += [(run, call) for call in self._foreseen_calls({each.host for each in hosts}, inventory)]
-        if not calls and not run.error:
-            run.error = problem_of(nothing_named(self.variables["ansible_play_hosts_all"], run))
-        return run, calls
+            return Invocation(
+                "gpu_targets", time.time(), bool(self._task.check_mode), error=problem_of(_NOT_PLANNED)
+            ), []
+        hosts = [each for each in hosts if each.invocation.play == own.invocation.play]
+        invocation, calls = (
+            _joint_invocation(own, hosts),
+            [(each.invocation, call) for each in hosts for call in each.calls()],
+        )
+        if not invocation.playbook and own.host == self.host:
+            calls += [(invocation, call) for call in self._foreseen_calls({each.host for each in hosts}, inventory)]
+        if not calls and not invocation.error:
+            invocation.error = problem_of(nothing_named(self.variables["ansible_play_hosts_all"], invocation))
+        return invocation, calls
 
     def _progress_of_hosts(self) -> list[HostProgress]:
         """The role gpu_report may run in a later play, on a host that took no part."""
         everyone, plan = self.variables["hostvars"], self.variables.get("_gpu_plan")
-        if plan and PlayRun(**plan["run"]).playbook:
+        if plan and Invocation(**plan["invocation"]).playbook:
             return [HostProgress(everyone[host], plan) for host in dict.fromkeys([self.host, *plan["calls"]])]
         hosts: Sequence[str] = self.variables["ansible_play_hosts_all"] if plan else self.variables["groups"]["all"]
         return [HostProgress(theirs) for theirs in (everyone[host] for host in hosts) if "_gpu_plan" in theirs]
@@ -99,8 +108,8 @@ class ActionModule(ControllerAction):
         return calls
 
 
-def _joint_run(own: HostProgress, hosts: Sequence[HostProgress]) -> PlayRun:
+def _joint_invocation(own: HostProgress, hosts: Sequence[HostProgress]) -> Invocation:
     """Return this host's run, with the earliest start and the first refusal of any host in it."""
-    errors = (each.error for each in hosts if each.run.id == own.run.id)
-    started = min(each.run.started for each in hosts)
-    return replace(own.run, error=own.error or next(filter(None, errors), None), started=started)
+    errors = (each.error for each in hosts if each.invocation.id == own.invocation.id)
+    started = min(each.invocation.started for each in hosts)
+    return replace(own.invocation, error=own.error or next(filter(None, errors), None), started=started)

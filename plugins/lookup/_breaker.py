@@ -21,4 +21,4 @@ class LookupModule(HostLookup):
     def find(self, terms: list[str]) -> list[Any]:  # noqa: ARG002
         hosts = [HostProgress(host) for host in self.hosts_with("_gpu_plan", "ansible_play_hosts_all")]
         rows = (row for host in hosts for call in host.calls() for row in call.rows.values())
-        return [bool(hosts and guards.breaker(rows, hosts[0].run.settings["max_fail_percent"]))]
+        return [bool(hosts and guards.breaker(rows, hosts[0].invocation.settings["max_fail_percent"]))]

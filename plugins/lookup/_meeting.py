@@ -29,4 +29,4 @@ class LookupModule(HostLookup):
             answers.update(host.answers_to_orders(of_meeting=True))
         if own.meeting:
             return [vars(after_trying(own.meeting, calls, answers))]
-        return [vars(convene(own.run, calls, self.variables["ansible_play_hosts_all"]))]
+        return [vars(convene(own.invocation, calls, self.variables["ansible_play_hosts_all"]))]

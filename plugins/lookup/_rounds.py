@@ -27,4 +27,4 @@ class LookupModule(HostLookup):
         for host in self.callers():
             calls.update(host.calls_by_id())
             answers.update(host.answers_to_orders())
-        return [vars(next_round(own.run, calls, own.rounds, answers))]
+        return [vars(next_round(own.invocation, calls, own.rounds, answers))]

@@ -19,4 +19,6 @@ from ..plugin_utils._planning.progress import HostProgress
 class LookupModule(HostLookup):
     def find(self, terms: list[str]) -> list[Any]:  # noqa: ARG002
         progress = HostProgress(self.variables, counting=True)
-        return [{"host": progress.host, "run": vars(progress.run), "calls": list(map(vars, progress.calls()))}]
+        return [
+            {"host": progress.host, "invocation": vars(progress.invocation), "calls": list(map(vars, progress.calls()))}
+        ]

@@ -15,9 +15,9 @@ from ansible_collections.cleanslate.gpu.plugins.plugin_utils._output.advice impo
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning import guards, rows
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.calls import make_calls
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.inventory import Inventory
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.invocation import Invocation
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.plan import plan as make_plan
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.progress import HostProgress
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.run import PlayRun
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -43,9 +43,15 @@ def row(vmid, reason=None, **more):
 
 def planned(name, hosts, number=0, earlier=()):
     """Each host's variables after the plan."""
-    run, groups = vars(PlayRun(name, 0, number=number)), {"all": list(hosts)}
+    invocation, groups = vars(Invocation(name, 0, number=number)), {"all": list(hosts)}
     checked = [
-        {"host": host, "run": run, "request": vars(request(host, own)), "neighbours": {}, "earlier": earlier}
+        {
+            "host": host,
+            "own_invocation": invocation,
+            "request": vars(request(host, own)),
+            "neighbours": {},
+            "earlier": earlier,
+        }
         for host, own in hosts.items()
     ]
     return [{"inventory_hostname": host, "groups": groups, "_gpu_plan": make_plan(checked, groups)} for host in hosts]
@@ -61,9 +67,9 @@ def answered(hosts, answer):
 
 def report_of(hosts):
     progress = list(map(HostProgress, hosts))
-    calls, run = [(each.run, call) for each in progress for call in each.calls()], progress[0].run
-    entries = report.entries_of(calls, run, Inventory(hosts[0]["groups"]), Adviser(hosts[0], {}, {}))
-    return report.build([entry.row for entry in entries], run, Terminal().spell)
+    calls, invocation = [(each.invocation, call) for each in progress for call in each.calls()], progress[0].invocation
+    entries = report.entries_of(calls, invocation, Inventory(hosts[0]["groups"]), Adviser(hosts[0], {}, {}))
+    return report.build([entry.row for entry in entries], invocation, Terminal().spell)
 
 
 def test_containers_with_equal_settings_share_a_call():

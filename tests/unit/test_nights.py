@@ -31,8 +31,8 @@ from ansible_collections.cleanslate.gpu.plugins.module_utils._runs.record import
 from ansible_collections.cleanslate.gpu.plugins.module_utils._runs.standing import Activity, Limits, Sight
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning import parts as joining
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.calls import Call
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.invocation import Invocation
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.rounds import next_round
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.run import PlayRun
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -44,7 +44,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-PLAY = PlayRun("watchdog.yml", 0, settings={"canary": 1, "batch": 32, "max_fail_percent": 25})
+INVOCATION = Invocation("watchdog.yml", 0, settings={"canary": 1, "batch": 32, "max_fail_percent": 25})
 WORKS, HANGS = "works", "hangs"
 SOME_PART = st.integers(0, 1)
 MEETING = {
@@ -255,7 +255,7 @@ class Night(RuleBasedStateMachine):
             if machine.is_reachable:
                 calls[f"pve{rank}"] = self._call(rank, self._gpu_run_info(machine))
                 yield
-        rounds = next_round(PLAY, calls, None, {})
+        rounds = next_round(INVOCATION, calls, None, {})
         while rounds.orders:
             answers = {}
             for name, orders in rounds.orders.items():
@@ -266,7 +266,7 @@ class Night(RuleBasedStateMachine):
                 yield
             for name, rows in rounds.rows.items():
                 calls[name].rows.update(rows)
-            rounds = next_round(PLAY, calls, rounds, answers)
+            rounds = next_round(INVOCATION, calls, rounds, answers)
 
     def _call(self, rank, row):
         call = Call(f"pve{rank}", f"pve{rank}", f"pve{rank}", {}, owners={"200": []})

@@ -11,7 +11,7 @@ from ansible_collections.cleanslate.gpu.plugins.plugin_utils._input.request impo
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning import arguments
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.calls import make_calls
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.inventory import Inventory
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.run import PlayRun
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.invocation import Invocation
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -67,8 +67,8 @@ def through_the_controller(options, launch):
     settings = {**options, **{f"launch_{name}": value for name, value in launch.items()}}
     request = make_request("pve1", {"vmid": 200}.get, settings.get, {}, {})
     (call,) = make_calls({"pve1": request}, Inventory({"all": ["pve1"]}), shared=True, launches=True)
-    play = PlayRun("relaunch.yml", 0, then=["gpu_memory_assert", "pct_gpu_launch"])
-    sent = arguments.of_call(call, play, None, counting=False)["options"]
+    invocation = Invocation("relaunch.yml", 0, then=["gpu_memory_assert", "pct_gpu_launch"])
+    sent = arguments.of_call(call, invocation, None, counting=False)["options"]
     sent["then"]["pct_gpu_launch"].update(request.launch)
     return on_the_node(sent)
 

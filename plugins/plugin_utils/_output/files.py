@@ -13,7 +13,7 @@ from pathlib import Path
 from ...module_utils._model.advice import Terminal
 from ...module_utils._model.errors import Reason, Refusal, bad_input, problem_of
 from .._input.settings import PREFIX, Lookup
-from .._planning.run import PlayRun
+from .._planning.invocation import Invocation
 from . import metrics
 from .page import page
 from .report import Report, build
@@ -37,8 +37,8 @@ def paths(variable: Lookup) -> dict[str, str]:
 
 def write_refusal(wanted: Mapping[str, str], name: str, refusal: Refusal, *, check_mode: bool = False) -> None:
     """Take the place of an earlier run's report, which must never pass for this one's."""
-    run = PlayRun(name, time.time(), check_mode, error=problem_of(refusal))
-    write(wanted, build([], run, Terminal().spell), final=refusal is not UNFINISHED)
+    invocation = Invocation(name, time.time(), check_mode, error=problem_of(refusal))
+    write(wanted, build([], invocation, Terminal().spell), final=refusal is not UNFINISHED)
 
 
 def write(wanted: Mapping[str, str], report: Report, *, final: bool = True) -> None:

@@ -18,9 +18,9 @@ from ...module_utils._model.text import listing, printable_tree, timestamp
 from .._planning.calls import Call
 from .._planning.guards import breaker
 from .._planning.inventory import Inventory
+from .._planning.invocation import Invocation
 from .._planning.moves import Entry, without_phantoms
 from .._planning.rows import title
-from .._planning.run import PlayRun
 from .advice import Adviser
 from .standing import has_broken_card
 
@@ -65,12 +65,16 @@ class Report(TypedDict):
 
 
 def entries_of(
-    calls: Sequence[tuple[PlayRun, Call]], run: PlayRun, inventory: Inventory, adviser: Adviser
+    calls: Sequence[tuple[Invocation, Call]], invocation: Invocation, inventory: Inventory, adviser: Adviser
 ) -> list[Entry]:
     """Return one for each container, also for those that the run never got to. Each call comes with its own run."""
     rows = (row for _, call in calls for row in call.rows.values())
-    halted = breaker(rows, run.settings["max_fail_percent"]) if run.playbook == "reset_fleet" and not run.error else ""
-    found = [entry for own, call in calls for entry in _entries(call, replace(own, error=run.error), halted)]
+    halted = (
+        breaker(rows, invocation.settings["max_fail_percent"])
+        if invocation.playbook == "reset_fleet" and not invocation.error
+        else ""
+    )
+    found = [entry for own, call in calls for entry in _entries(call, replace(own, error=invocation.error), halted)]
     # Two hosts may have asked for the same container. The worse news counts, and else the call that did something.
     found.sort(key=lambda each: (each.row["state"] != "not_reached", each.row["failed"], each.row["changed"]))
     unique: dict[tuple[str, int | str], Entry] = {}
@@ -83,19 +87,19 @@ def entries_of(
     return sorted(kept, key=lambda each: (_natural(each.row["host"]), each.row["vmid"] or 0))
 
 
-def build(rows: Sequence[Row], run: PlayRun, spell: Callable[[Advice], str]) -> Report:
-    problem = run.error or (None if rows and run.kind.gives_orders else nothing_matched(rows))
+def build(rows: Sequence[Row], invocation: Invocation, spell: Callable[[Advice], str]) -> Report:
+    problem = invocation.error or (None if rows and invocation.kind.gives_orders else nothing_matched(rows))
     counts = Counter(row["state"] for row in rows)
     error: Error | None = None
     if problem:
-        message = problem["message"] + _already_ended(rows, run)
+        message = problem["message"] + _already_ended(rows, invocation)
         error = {"reason": problem["reason"], "message": message, "advice": spell(problem["advice"])}
     return {
         "schema": SCHEMA,
-        "playbook": run.playbook,
-        "check_mode": run.check_mode,
-        "started": timestamp(run.started),
-        "seconds": round(time.time() - run.started, 1),
+        "playbook": invocation.playbook,
+        "check_mode": invocation.check_mode,
+        "started": timestamp(invocation.started),
+        "seconds": round(time.time() - invocation.started, 1),
         "ready": error is None and all_ready(rows),
         "counts": {state: counts[state] for state in STATES},
         "error": printable_tree(error),
@@ -122,52 +126,67 @@ def nothing_matched(rows: Sequence[Row]) -> Problem | None:
     )
 
 
-def _already_ended(rows: Sequence[Row], run: PlayRun) -> str:
+def _already_ended(rows: Sequence[Row], invocation: Invocation) -> str:
     """Return what a refusal must add. Under `serial` or `free`, earlier hosts have done their work by then."""
-    if not (rows and run.error):
+    if not (rows and invocation.error):
         return ""
     ended = [title(row) for row in rows if any(job["ended"] and job["live"] for job in row["jobs"])]
     if ended:
         return f"; live jobs were already ended in {listing(ended, 50)}"
-    return "; no live job was ended" if run.in_turns or any(row["changed"] for row in rows) else "; nothing was touched"
+    return (
+        "; no live job was ended"
+        if invocation.in_turns or any(row["changed"] for row in rows)
+        else "; nothing was touched"
+    )
 
 
-def _entries(call: Call, run: PlayRun, halted: str) -> Iterator[Entry]:
+def _entries(call: Call, invocation: Invocation, halted: str) -> Iterator[Entry]:
     rows = call.rows
     if not rows and not call.answered:
-        why = f"the breaker stopped the rollout: {halted}" if halted else "the run was refused" if run.error else ""
+        why = (
+            f"the breaker stopped the rollout: {halted}"
+            if halted
+            else "the run was refused"
+            if invocation.error
+            else ""
+        )
         advice = "fix the failures, or raise gpu_reset_max_fail_percent" if halted else ""
         rows = {word: call.unreached_row(word, why, advice) for word in call.vmids}
     for key, row in rows.items():
-        final: Row = {"caches": [], **row, "state": _state(row, run), "ready": row["ready"] and not run.error}
-        final["failed"] = _fails(final, call, run)
-        final["warnings"] = list(dict.fromkeys([*run.notes, *row["warnings"]]))
+        final: Row = {
+            "caches": [],
+            **row,
+            "state": _state(row, invocation),
+            "ready": row["ready"] and not invocation.error,
+        }
+        final["failed"] = _fails(final, call, invocation)
+        final["warnings"] = list(dict.fromkeys([*invocation.notes, *row["warnings"]]))
         yield Entry(final, list(call.owners_of(key)))
 
 
-def _fails(row: Row, call: Call, run: PlayRun) -> bool:
+def _fails(row: Row, call: Call, invocation: Invocation) -> bool:
     if row["state"] == "skipped":
         return False
-    if run.kind.watches:
+    if invocation.kind.watches:
         has_failed = row["reason"] not in PASSING_OBSTACLES if row["refused"] else row["reason"] == Reason.GAVE_UP.value
         return has_failed or has_broken_card(row)
     if not row["refused"]:
         return False
-    if run.kind.looks:
+    if invocation.kind.looks:
         broken = has_broken_card(row) or bool(row.get("left_down"))
         return row["reason"] in FAILURES_TO_LOOK or (broken and call.settings["fail_on_broken"])
-    excused = run.playbook == "reset_fleet" and call.settings["busy_ok"]
+    excused = invocation.playbook == "reset_fleet" and call.settings["busy_ok"]
     return not (excused and row["reason"] in (Reason.BUSY.value, Reason.CLAIMED.value) and not has_broken_card(row))
 
 
-def _state(row: Row, run: PlayRun) -> str:
+def _state(row: Row, invocation: Invocation) -> str:
     if row.get("unreached"):
         return "not_reached"
     if row.get("unreachable"):
         return "unreachable"
-    if row.get("skipped") or (row["skippable"] and run.kind.skips):
+    if row.get("skipped") or (row["skippable"] and invocation.kind.skips):
         return "skipped"
-    return "ready" if row["ready"] and not run.error else "not_ready"
+    return "ready" if row["ready"] and not invocation.error else "not_ready"
 
 
 def _natural(name: str) -> list[tuple[int, str]]:

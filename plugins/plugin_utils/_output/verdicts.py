@@ -9,9 +9,9 @@ from typing import Any
 from ...module_utils._model.row_types import Row
 from ...module_utils._model.text import listing
 from .._planning.calls import Call
+from .._planning.invocation import PURGE, Invocation
 from .._planning.moves import Entry
 from .._planning.rows import title
-from .._planning.run import PURGE, PlayRun
 from . import summary
 from .report import Error, all_ready, public
 
@@ -32,14 +32,19 @@ def result(rows: Sequence[Row], error: Error | None) -> dict[str, Any]:
 
 
 def failures(
-    run: PlayRun, rows: Mapping[str, Sequence[Row]], error: Error | None, calls: Sequence[Call], *, whole: bool
+    invocation: Invocation,
+    rows: Mapping[str, Sequence[Row]],
+    error: Error | None,
+    calls: Sequence[Call],
+    *,
+    whole: bool,
 ) -> dict[str, str]:
     """Return a short message for each host that fails. The summary tells the rest."""
     if error:
         return dict.fromkeys(rows, f"the run was refused: {error['reason']}")
-    if run.name == "gpu_targets" and not whole:
+    if invocation.name == "gpu_targets" and not whole:
         return {}
-    asking = set() if whole or run.kind.module == PURGE else {call.caller for call in calls}
+    asking = set() if whole or invocation.kind.module == PURGE else {call.caller for call in calls}
     found = {host: _failure(own, whole=whole, has_asked=host in asking) for host, own in rows.items()}
     return {host: message for host, message in found.items() if message}
 
@@ -51,7 +56,7 @@ def _failure(rows: Sequence[Row], *, whole: bool, has_asked: bool) -> str:
     return "no container matched" if has_asked and all(row["state"] == "skipped" for row in rows) else ""
 
 
-def after_role(run: PlayRun, rows: Mapping[str, Sequence[Row]], hosts: Iterable[str]) -> str:
+def after_role(invocation: Invocation, rows: Mapping[str, Sequence[Row]], hosts: Iterable[str]) -> str:
     """Return what one role shows: its own findings, for the hosts that have just taken it."""
     shown = {
         title(row): row
@@ -61,6 +66,6 @@ def after_role(run: PlayRun, rows: Mapping[str, Sequence[Row]], hosts: Iterable[
     }
     lines: list[str] = []
     for row in shown.values():
-        only_purged = run.kind.module == PURGE and (row.get("verdict_is_earlier") or not row["failed"])
+        only_purged = invocation.kind.module == PURGE and (row.get("verdict_is_earlier") or not row["failed"])
         lines += summary.caches(public(row)) if only_purged else summary.block(public(row))
-    return "" if run.name == "gpu_targets" else "\n".join(lines)
+    return "" if invocation.name == "gpu_targets" else "\n".join(lines)

@@ -11,35 +11,35 @@ from ...module_utils._model.seam import PassedGate, RoleInput
 from ...module_utils._request.specs import SPECS
 from .._input.settings import credentials, options_for, setting_of
 from .calls import Call
-from .run import LAUNCH, PURGE, RESET, VERIFY, PlayRun
+from .invocation import LAUNCH, PURGE, RESET, VERIFY, Invocation
 
 _STEPS = SPECS[RESET]["then"]["options"]
 _FOR_THE_API = ("match_tags", "match_names", "restart", "remote_restart", "shm", "tmp", "allow_pending", "timeout")
 
 
-def of_call(call: Call, run: PlayRun, confirmed: Collection[str] | None, *, counting: bool) -> dict[str, Any]:
+def of_call(call: Call, invocation: Invocation, confirmed: Collection[str] | None, *, counting: bool) -> dict[str, Any]:
     """After a count, `confirmed` has the containers whose live jobs may be ended, as HOST/VMID."""
-    module = "gpu_release" if call.inside and run.kind.module == RESET else run.kind.module
+    module = "gpu_release" if call.inside and invocation.kind.module == RESET else invocation.kind.module
     options, settings = _options(module, call), call.settings
-    if run.kind.gives_orders:
+    if invocation.kind.gives_orders:
         options.pop("name", None)  # the controller needs all runs, to refuse a name that fits none
     elif counting:  # stacks help to tell a job's state
         options.update(stacks=settings["stacks"] and settings["live_jobs"] in ("end_hung", "end_idle"))
         options.update({} if call.inside else {"restart": "never", "start_stopped": False})
-        options.update({"then": _then(call, run)} if run.launches_together else {})
-    elif run.then:
-        options["then"] = _then(call, run)
+        options.update({"then": _then(call, invocation)} if invocation.launches_together else {})
+    elif invocation.then:
+        options["then"] = _then(call, invocation)
     return {
         "label": ",".join(call.vmids),
         "host": call.host,
         "way": "inside" if call.inside else "node",
         "options": options,
-        "role": vars(_role(call, run, confirmed, counting=counting)),
+        "role": vars(_role(call, invocation, confirmed, counting=counting)),
         **(_for_the_api(call, counting=counting) if call.inside else {}),
     }
 
 
-def of_orders(call: Call, run: PlayRun, orders: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, Any]:
+def of_orders(call: Call, invocation: Invocation, orders: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, Any]:
     """Return the arguments with which the module gpu_run carries out these orders, which are by container."""
     call = replace(call, owners={key: [] for key in orders})
     options = _options("gpu_run", call)
@@ -47,8 +47,8 @@ def of_orders(call: Call, run: PlayRun, orders: Mapping[str, Sequence[Mapping[st
         options.pop(name, None)
     role = RoleInput(
         names=call.names,
-        playbook=run.name,
-        then={module: own for module, own in _then(call, run).items() if module != LAUNCH},
+        playbook=invocation.name,
+        then={module: own for module, own in _then(call, invocation).items() if module != LAUNCH},
         notifies=bool(call.settings["notify"]),
         orders={call.key_on_target(key): own for key, own in orders.items()},
     )
@@ -61,9 +61,9 @@ def of_orders(call: Call, run: PlayRun, orders: Mapping[str, Sequence[Mapping[st
     }
 
 
-def planned(call: Call, run: PlayRun) -> list[str]:
+def planned(call: Call, invocation: Invocation) -> list[str]:
     """Return the containers that cannot be verified: in check mode, a reset has only planned to clear them."""
-    rows = call.earlier.items() if run.kind.module == VERIFY else ()
+    rows = call.earlier.items() if invocation.kind.module == VERIFY else ()
     return [key for key, row in rows if row["plan"] and not row["refused"]]
 
 
@@ -80,12 +80,14 @@ def _options(module: str, call: Call) -> dict[str, Any]:
     return options
 
 
-def _then(call: Call, run: PlayRun) -> dict[str, Any]:
+def _then(call: Call, invocation: Invocation) -> dict[str, Any]:
     def options(module: str) -> dict[str, Any]:
         values = {name: call.settings.get(setting_of(module, name)) for name in _STEPS[module]["options"]}
         return {name: value for name, value in values.items() if value is not None}
 
-    steps = {module: options(module) for module in run.then if module != PURGE or call.settings["purge"] != "never"}
+    steps = {
+        module: options(module) for module in invocation.then if module != PURGE or call.settings["purge"] != "never"
+    }
     steps[VERIFY]["wait"] = _verification_wait(call)
     return steps
 
@@ -96,21 +98,21 @@ def _verification_wait(call: Call) -> Any:
     return max(settings["verify_wait"], settings["timeout"] if may_be_overtaken else 0)
 
 
-def _role(call: Call, run: PlayRun, confirmed: Collection[str] | None, *, counting: bool) -> RoleInput:
+def _role(call: Call, invocation: Invocation, confirmed: Collection[str] | None, *, counting: bool) -> RoleInput:
     places = (place.rpartition("/") for place in confirmed or ())
     own = [call.key_on_target(vmid) for host, _, vmid in places if host == call.host]
-    launches = run.kind.module == LAUNCH
+    launches = invocation.kind.module == LAUNCH
     return RoleInput(
         names=call.names,
-        exclude=[*call.exclude, *planned(call, run)],
+        exclude=[*call.exclude, *planned(call, invocation)],
         cluster=call.cluster,
         counts=counting,
         confirmed=None if confirmed is None else own,
         earlier={call.key_on_target(vmid): row["_handover"] for vmid, row in call.earlier.items()},
-        watches=run.kind.watches and not run.error,
-        notifies=bool(call.settings["notify"]) and (run.kind.module == RESET or run.kind.watches),
+        watches=invocation.kind.watches and not invocation.error,
+        notifies=bool(call.settings["notify"]) and (invocation.kind.module == RESET or invocation.kind.watches),
         hold_was_read=call.asks_the_api,
-        playbook=run.name if run.playbook else "",
+        playbook=invocation.name if invocation.playbook else "",
         gates=_gates(call) if launches else {},
         gated=launches and call.settings["launch_baseline"] is not None,
     )

@@ -14,7 +14,7 @@ from ...module_utils._model.seam import Handover
 from ...module_utils._model.text import counted, listing
 from .._input.request import ALL
 from .calls import LOCAL, Call, ambiguous
-from .run import PlayRun
+from .invocation import Invocation
 
 _ENDING = ("end", "end_hung", "end_idle")  # the values of live_jobs that are counted
 # Somebody's work is in the way, which says nothing against going on.
@@ -23,14 +23,16 @@ _PLAUSIBLY_HUNG = 3
 _COMMON_CAUSE = "so many hung jobs may have one cause, such as storage that is away"
 
 
-def needs_count(run: PlayRun, calls: Sequence[Call]) -> bool:
+def needs_count(invocation: Invocation, calls: Sequence[Call]) -> bool:
     """Tell whether live jobs could be ended in more than one container, or a name could mean more than one."""
-    if run.launches_together:  # its parts meet at the count
+    if invocation.launches_together:  # its parts meet at the count
         return True
     asked = {(call.host, word): call for call in calls if not call.ruled_out for word in call.vmids}
     ending = [word for (_, word), call in asked.items() if call.settings["live_jobs"] in _ENDING]
     names = Counter(word for _, word in asked if _is_a_name(word))
-    if run.sliced or (run.has_other_hosts and not run.playbook):  # the other hosts plan for themselves
+    if invocation.sliced or (
+        invocation.has_other_hosts and not invocation.playbook
+    ):  # the other hosts plan for themselves
         return bool(ending or names)
     return len(ending) > 1 or ALL in ending or max(names.values(), default=0) > 1
 
@@ -41,22 +43,26 @@ def _is_a_name(word: str) -> bool:
 
 def count(surveys: Iterable[Mapping[str, Any]], own: Mapping[str, Any]) -> dict[str, Any]:
     """Return the containers in which a live job may be ended, as HOST/VMID, or why none may be."""
-    run = PlayRun(**own["run"])
-    surveys = [each for each in surveys if (each["run"]["play"], each["run"]["name"]) == (run.play, run.name)]
+    invocation = Invocation(**own["invocation"])
+    surveys = [
+        each
+        for each in surveys
+        if (each["invocation"]["play"], each["invocation"]["name"]) == (invocation.play, invocation.name)
+    ]
     calls = [Call(**call) for each in surveys for call in each["calls"]]
     rows = {f"{call.host}/{key}": row for call in calls for key, row in call.rows.items()}
     live = _places_where(rows, lambda handover: handover.ends_live_job)
     hung = _places_where(rows, lambda handover: handover.ends_hung_job)
     idle = _places_where(rows, lambda handover: handover.ends_idle_job)
     refusal = (
-        _ambiguity(calls, _at_risk(run, live, hung + idle))
+        _ambiguity(calls, _at_risk(invocation, live, hung + idle))
         or too_many_hung(
-            run, hung, _jobs_in([rows[place] for place in hung]), sum(bool(row["gpus"]) for row in rows.values())
+            invocation, hung, _jobs_in([rows[place] for place in hung]), sum(bool(row["gpus"]) for row in rows.values())
         )
-        or _unconfirmed(run, live, _jobs_in([rows[place] for place in live]))
+        or _unconfirmed(invocation, live, _jobs_in([rows[place] for place in live]))
     )
     return {
-        "runs": {each["host"]: PlayRun(**each["run"]).id for each in surveys},
+        "invocation_ids": {each["host"]: Invocation(**each["invocation"]).id for each in surveys},
         "confirmed": live + hung + idle,
         "error": refusal and problem_of(refusal),
     }
@@ -71,12 +77,12 @@ def _places_where(rows: Mapping[str, Row], holds: Callable[[Handover], bool]) ->
     return sorted(place for place, row in rows.items() if holds(Handover.of(row)))
 
 
-def _at_risk(run: PlayRun, live: list[str], hung: list[str]) -> list[str]:
+def _at_risk(invocation: Invocation, live: list[str], hung: list[str]) -> list[str]:
     """Return the containers in which an id that several nodes have must not end a job."""
-    if len(live) > 1 and run.settings["confirm"] == len(live):  # the caller means them all
+    if len(live) > 1 and invocation.settings["confirm"] == len(live):  # the caller means them all
         return []
     # A fleet's nightly run is there to end hung jobs, wherever they are.
-    return live if run.playbook == "reset_fleet" else live + hung
+    return live if invocation.playbook == "reset_fleet" else live + hung
 
 
 def breaker(rows: Iterable[Row], max_fail_percent: float) -> str:
@@ -119,11 +125,11 @@ def _ambiguity(calls: Sequence[Call], at_risk: Sequence[str]) -> Refusal | None:
     return None
 
 
-def too_many_hung(run: PlayRun, places: Sequence[str], hung: int, seen: int) -> Refusal | None:
+def too_many_hung(invocation: Invocation, places: Sequence[str], hung: int, seen: int) -> Refusal | None:
     """Refuse if so many of the containers or runs that were `seen` are hung that they may have one cause."""
-    if hung <= _PLAUSIBLY_HUNG or hung * 100 <= run.settings["max_fail_percent"] * seen:
+    if hung <= _PLAUSIBLY_HUNG or hung * 100 <= invocation.settings["max_fail_percent"] * seen:
         return None
-    what = "runs are stuck" if run.kind.watches else "containers have a hung job"
+    what = "runs are stuck" if invocation.kind.watches else "containers have a hung job"
     advice: Advice = [
         "see where they hang with ",
         playbook("gpu_status.yml", vmid=ALL),
@@ -134,15 +140,15 @@ def too_many_hung(run: PlayRun, places: Sequence[str], hung: int, seen: int) -> 
     return Refusal(Reason.BUSY, message, advice)
 
 
-def _unconfirmed(run: PlayRun, live: Sequence[str], number: int) -> Refusal | None:
+def _unconfirmed(invocation: Invocation, live: Sequence[str], number: int) -> Refusal | None:
     """Where some hosts have not looked yet, even one live job needs the confirmation, and that is a ceiling."""
-    confirm = run.settings["confirm"]
-    if run.in_turns:
+    confirm = invocation.settings["confirm"]
+    if invocation.in_turns:
         allowed, scope = number <= (confirm or 0), " so far"
     else:
         allowed, scope = (
-            number in (0, confirm) or (number == 1 and not run.sliced),
-            " of this slice" if run.sliced else "",
+            number in (0, confirm) or (number == 1 and not invocation.sliced),
+            " of this slice" if invocation.sliced else "",
         )
     if allowed:
         return None

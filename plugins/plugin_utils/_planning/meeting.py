@@ -15,15 +15,15 @@ from ...module_utils._model.text import listing
 from ...module_utils._runs.naming import free_name
 from .answers import answer_for
 from .calls import Call
+from .invocation import Invocation
 from .rows import place_of
-from .run import PlayRun
 
 
 @dataclass
 class Meeting:
     """What the parts have agreed on. Calls are keyed by their id, and containers by their key."""
 
-    play: str = ""  # the id of the playbook's run
+    invocation_id: str = ""
     name: str = ""
     parts: dict[str, dict[str, Together]] = field(default_factory=dict)
     orders: dict[str, dict[str, list[dict[str, Any]]]] = field(default_factory=dict)  # to try the first part's address
@@ -38,14 +38,14 @@ class _Candidate(NamedTuple):
     row: Row
 
 
-def convene(play: PlayRun, calls: Mapping[str, Call], hosts: Sequence[str]) -> Meeting:
+def convene(invocation: Invocation, calls: Mapping[str, Call], hosts: Sequence[str]) -> Meeting:
     """Make the parts from the containers' offers. Their order follows that of the inventory's `hosts`, and the ids."""
     candidates = _in_order(calls, hosts)
     offers = [offer for part in candidates if (offer := Handover.of(part.row).offer)]
     if problem := _against(candidates, offers):
-        return Meeting(play.id, error=problem)
+        return Meeting(invocation.id, error=problem)
     taken = {name for offer in offers for name in offer["taken_names"]}
-    meeting = Meeting(play.id, play.settings["run"] or free_name(offers[0]["name"], taken))
+    meeting = Meeting(invocation.id, invocation.settings["run"] or free_name(offers[0]["name"], taken))
     places = [place_of(part.row) for part in candidates]
     first = offers[0]
     for rank, part in enumerate(candidates):

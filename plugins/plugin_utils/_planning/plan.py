@@ -14,60 +14,67 @@ from .._input.request import ALL, HostRequest
 from . import guards
 from .calls import Call, make_calls
 from .inventory import Inventory
-from .run import RESET, PlayRun
+from .invocation import RESET, Invocation
 
-_WHOLE_RUN = ("confirm", "canary", "batch", "max_fail_percent", "launch_together", "run", "run_state")
+_COMMON_SETTINGS = ("confirm", "canary", "batch", "max_fail_percent", "launch_together", "run", "run_state")
 _SCOPE = ("match_tags", "match_names", "gpus", "keep", "only")
 
 
 def plan(checked: Sequence[Mapping[str, Any]], groups: Mapping[str, Sequence[str]]) -> dict[str, Any]:
     """Plan for the hosts whose results of `_check_variables` these are: all in our playbooks, and one in a role."""
-    runs = [PlayRun(**each["run"]) for each in checked]
-    run = replace(runs[0], error=next((each.error for each in runs if each.error), None))
-    run.notes = list(dict.fromkeys(note for each in runs for note in each.notes))
-    calls = _calls_unless_refused(run, checked, Inventory(groups))
+    invocations = [Invocation(**each["own_invocation"]) for each in checked]
+    invocation = replace(invocations[0], error=next((each.error for each in invocations if each.error), None))
+    invocation.notes = list(dict.fromkeys(note for each in invocations for note in each.notes))
+    calls = _calls_unless_refused(invocation, checked, Inventory(groups))
     by_caller: dict[str, list[dict[str, Any]]] = {}
     asked: dict[str, list[str]] = {}
     for call in calls:
         by_caller.setdefault(call.caller, []).append(vars(call))
         asked.setdefault(call.host, []).extend(call.vmids)
     return {
-        "run": vars(run),
+        "invocation": vars(invocation),
         "calls": by_caller,
         "asked": asked,
-        "needs_count": run.kind.module == RESET and guards.needs_count(run, calls),
-        "together": run.launches_together and not run.error,
-        "rollout": _rollout(run, calls),
+        "needs_count": invocation.kind.module == RESET and guards.needs_count(invocation, calls),
+        "together": invocation.launches_together and not invocation.error,
+        "rollout": _rollout(invocation, calls),
     }
 
 
-def _calls_unless_refused(run: PlayRun, checked: Sequence[Mapping[str, Any]], inventory: Inventory) -> list[Call]:
+def _calls_unless_refused(
+    invocation: Invocation, checked: Sequence[Mapping[str, Any]], inventory: Inventory
+) -> list[Call]:
     """Return the calls, or give `run` its error. A refused pass still looks, to tell of the runs that are down."""
     usable = [host for host in checked if host["request"]["settings"]]
-    if not usable or (run.error and not run.kind.watches):
+    if not usable or (invocation.error and not invocation.kind.watches):
         return []
-    run.settings = _whole_run_settings(HostRequest(**usable[0]["request"]))
+    invocation.settings = _common_settings(HostRequest(**usable[0]["request"]))
     try:
-        return _calls(run, usable, inventory)
+        return _calls(invocation, usable, inventory)
     except Refusal as refusal:
-        run.error = run.error or problem_of(refusal)
+        invocation.error = invocation.error or problem_of(refusal)
         return []
 
 
-def _whole_run_settings(request: HostRequest) -> dict[str, Any]:
-    settings = {name: request.settings[name] for name in _WHOLE_RUN}
+def _common_settings(request: HostRequest) -> dict[str, Any]:
+    settings = {name: request.settings[name] for name in _COMMON_SETTINGS}
     return {**settings, "new_retries": request.settings["launch_retries"] if request.changes_retries else None}
 
 
-def _calls(run: PlayRun, checked: Sequence[Mapping[str, Any]], inventory: Inventory) -> list[Call]:
+def _calls(invocation: Invocation, checked: Sequence[Mapping[str, Any]], inventory: Inventory) -> list[Call]:
     own = {each["host"]: each["request"] for each in checked}
     requests = {host: HostRequest(**request) for host, request in {**checked[0]["neighbours"], **own}.items()}
-    needs_no_vmid = run.kind.gives_orders or run.playbook == "gpu_history"
+    needs_no_vmid = invocation.kind.gives_orders or invocation.playbook == "gpu_history"
     if needs_no_vmid and not any(map(_names_a_target, requests.values())):
         requests = {host: replace(request, vmids=[ALL], asks_every_node=False) for host, request in requests.items()}
-    calls = make_calls(requests, inventory, shared=bool(run.playbook), launches=run.launches or run.kind.gives_orders)
-    if not calls and (run.playbook or not run.has_other_hosts):
-        raise nothing_named(list(own), run)
+    calls = make_calls(
+        requests,
+        inventory,
+        shared=bool(invocation.playbook),
+        launches=invocation.launches or invocation.kind.gives_orders,
+    )
+    if not calls and (invocation.playbook or not invocation.has_other_hosts):
+        raise nothing_named(list(own), invocation)
     earlier = {_scope(Call(**call)): call["rows"] for call in checked[0]["earlier"]}
     return [replace(call, earlier=earlier.get(_scope(call), {})) for call in calls if call.caller in own]
 
@@ -76,8 +83,8 @@ def _names_a_target(request: HostRequest) -> bool:
     return bool(request.vmids or request.is_container or request.settings["via"] == "host")
 
 
-def nothing_named(hosts: Sequence[str], run: PlayRun) -> Refusal:
-    name = f"{run.playbook or 'PLAYBOOK'}.yml"
+def nothing_named(hosts: Sequence[str], invocation: Invocation) -> Refusal:
+    name = f"{invocation.playbook or 'PLAYBOOK'}.yml"
     return bad_input(
         f"no container is named for {listing(hosts)}: a node needs vmid, and a container proxmox_vmid and proxmox_node",
         [
@@ -94,9 +101,12 @@ def _scope(call: Call) -> str:
     return repr([call.host, call.vmids, *(call.settings[name] for name in _SCOPE)])
 
 
-def _rollout(run: PlayRun, calls: Sequence[Call]) -> dict[str, Any]:
+def _rollout(invocation: Invocation, calls: Sequence[Call]) -> dict[str, Any]:
     """Return a fleet's `hosts` and `serial`, which repeats its last number."""
     callers = list(dict.fromkeys(call.caller for call in calls if not call.ruled_out))
     if not callers:
         return {"callers": ["!all"], "batches": [1]}
-    return {"callers": callers, "batches": [size for size in (run.settings["canary"], run.settings["batch"]) if size]}
+    return {
+        "callers": callers,
+        "batches": [size for size in (invocation.settings["canary"], invocation.settings["batch"]) if size],
+    }

@@ -15,9 +15,9 @@ from . import arguments, moves
 from .answers import Answer, answer_to, rows_in, with_answer, with_reset_from_inside
 from .calls import Call
 from .inventory import Inventory
+from .invocation import PURGE, RESET, Invocation
 from .meeting import Meeting
 from .rounds import Rounds
-from .run import PURGE, RESET, PlayRun
 
 _FROM_INSIDE = ("lookup", "release", "restart", "recheck")
 
@@ -41,25 +41,25 @@ class HostProgress:
         self._variables, self._counting = variables, counting
         self.host = str(variables["inventory_hostname"])
         self.plan = plan or variables["_gpu_plan"]
-        self.run = PlayRun(**self.plan["run"])
+        self.invocation = Invocation(**self.plan["invocation"])
 
     @property
     def error(self) -> Problem | None:
         """A refusal of the whole playbook."""
         if self._counting:
-            return self.run.error
+            return self.invocation.error
         later = (self.meeting.error if self.meeting else None) or (self.rounds.error if self.rounds else None)
-        return self.run.error or self._count.get("error") or later
+        return self.invocation.error or self._count.get("error") or later
 
     @cached_property
     def rounds(self) -> Rounds | None:
         stored = self._variables.get("_gpu_rounds")
-        return Rounds(**stored) if stored and stored["play"] == self.run.id else None
+        return Rounds(**stored) if stored and stored["invocation_id"] == self.invocation.id else None
 
     @cached_property
     def meeting(self) -> Meeting | None:
         stored = self._variables.get("_gpu_meeting")
-        return Meeting(**stored) if stored and stored["play"] == self.run.id else None
+        return Meeting(**stored) if stored and stored["invocation_id"] == self.invocation.id else None
 
     def due(self) -> list[dict[str, Any]]:
         """Return the arguments for each module run that the host is to start."""
@@ -75,7 +75,7 @@ class HostProgress:
         return [
             {
                 "id": self._order_id(at, of_meeting=of_meeting),
-                **arguments.of_orders(call, self.run, source.orders[self._call_id(at)]),
+                **arguments.of_orders(call, self.invocation, source.orders[self._call_id(at)]),
             }
             for at, call in enumerate(self._planned)
             if source and self._call_id(at) in source.orders
@@ -122,7 +122,7 @@ class HostProgress:
                 "settings_of": call.settings_of,
             }
             for call in self.calls()
-            if call.answered and (self.run.kind.gives_orders or not self.error)
+            if call.answered and (self.invocation.kind.gives_orders or not self.error)
             for key, row in call.rows.items()
             for event in {event["id"]: event for event in Handover.of(row).events}.values()
         ]
@@ -135,14 +135,14 @@ class HostProgress:
     def _count(self) -> Mapping[str, Any]:
         """Empty if it is that of another run."""
         count = self._variables.get("_gpu_count") or {}
-        return count if count.get("runs", {}).get(self.host) == self.run.id else {}
+        return count if count.get("invocation_ids", {}).get(self.host) == self.invocation.id else {}
 
     def _is_due(self, call: Call) -> bool:
-        switched_off = self.run.kind.module == PURGE and call.settings["purge"] == "never"
-        only_planned = set(call.vmids) <= set(arguments.planned(call, self.run))
+        switched_off = self.invocation.kind.module == PURGE and call.settings["purge"] == "never"
+        only_planned = set(call.vmids) <= set(arguments.planned(call, self.invocation))
         # Without a meeting, a part would be launched by itself.
-        has_not_met = self.run.launches_together and not (self._counting or self.meeting)
-        is_refused = (self.error and not self.run.kind.watches) or has_not_met
+        has_not_met = self.invocation.launches_together and not (self._counting or self.meeting)
+        is_refused = (self.error and not self.invocation.kind.watches) or has_not_met
         return not (is_refused or call.ruled_out or switched_off or only_planned)
 
     def _surveyed(self) -> list[Call]:
@@ -151,8 +151,8 @@ class HostProgress:
     def _arguments(self, call: Call, position: int | str) -> dict[str, Any]:
         # If the count has failed, no live job is ended.
         confirmed = self._count.get("confirmed", []) if self.plan["needs_count"] and not self._counting else None
-        found = arguments.of_call(call, self.run, confirmed, counting=self._counting)
-        if self.run.launches_together:
+        found = arguments.of_call(call, self.invocation, confirmed, counting=self._counting)
+        if self.invocation.launches_together:
             meeting = self.meeting or Meeting()
             parts = meeting.parts.get(self._call_id(position), {})
             together = {call.key_on_target(key): part for key, part in parts.items()}
@@ -166,7 +166,7 @@ class HostProgress:
         return self._id(f"{position}/{'meeting' if of_meeting or self.rounds is None else self.rounds.number}")
 
     def _id(self, position: int | str) -> str:
-        return f"{self.run.id}/{'count' if self._counting else 'call'}/{position}"
+        return f"{self.invocation.id}/{'count' if self._counting else 'call'}/{position}"
 
     def _answer(self, task: str, position: int | str) -> Answer | None:
         return answer_to(self._id(position), self._variables.get(f"_gpu_{task}") or {})
@@ -175,18 +175,20 @@ class HostProgress:
         return [call if call.ruled_out else self._answered(call, at) for at, call in enumerate(self._planned)]
 
     def _answered(self, call: Call, at: int) -> Call:
-        if call.inside and self.run.kind.module == RESET:
+        if call.inside and self.invocation.kind.module == RESET:
             answers = {task: self._answer(task, at) for task in _FROM_INSIDE}
             return with_reset_from_inside(call, answers, counting=self._counting)
         if not (self._is_due(call) or self.error):
             return replace(call, rows=call.earlier, answered=True)
         call = with_answer(call, self._answer("answer", at), call.earlier)
         return replace(
-            call, rows={**{key: call.earlier[key] for key in arguments.planned(call, self.run)}, **call.rows}
+            call, rows={**{key: call.earlier[key] for key in arguments.planned(call, self.invocation)}, **call.rows}
         )
 
     def _journeys(self, calls: list[Call]) -> dict[str, Call]:
-        if not (self.run.kind.follows and any(row.get("moved_to") for call in calls for row in call.rows.values())):
+        if not (
+            self.invocation.kind.follows and any(row.get("moved_to") for call in calls for row in call.rows.values())
+        ):
             return {}
         further = moves.follow(calls, self.plan["asked"], Inventory(self._variables["groups"]))
         return {f"moved-{at}": call for at, call in enumerate(further)}

@@ -19,9 +19,9 @@ from ...module_utils._model.seam import Handover
 from . import tasks
 from .answers import answer_for
 from .calls import Call
+from .invocation import Invocation
 from .parts import Part, grouped, whole_of
 from .rows import joint_story, place_of, with_advice
-from .run import PlayRun
 from .tasks import Task
 
 
@@ -29,7 +29,7 @@ from .tasks import Task
 class Rounds:
     """How far the orders of one playbook have got. Calls are keyed by their id, and containers by their key."""
 
-    play: str = ""  # the id of the playbook's run
+    invocation_id: str = ""
     number: int = 0
     tasks: list[dict[str, Any]] = field(default_factory=list)  # each a Task
     orders: dict[str, dict[str, list[dict[str, Any]]]] = field(default_factory=dict)  # each an Order
@@ -38,22 +38,22 @@ class Rounds:
 
 
 def next_round(
-    play: PlayRun, calls: Mapping[str, Call], earlier: Rounds | None, answers: Mapping[str, Mapping[str, Row]]
+    invocation: Invocation, calls: Mapping[str, Call], earlier: Rounds | None, answers: Mapping[str, Mapping[str, Row]]
 ) -> Rounds:
     """Return the next round. `calls` have the rows as they were before the last one, and `answers` are its results."""
-    rounds = Rounds(play.id, earlier.number + 1, error=earlier.error) if earlier else Rounds(play.id)
+    rounds = Rounds(invocation.id, earlier.number + 1, error=earlier.error) if earlier else Rounds(invocation.id)
     rows = _with_answers(calls, earlier or Rounds(), answers)
     runs = grouped(_parts(calls, rows))
     if earlier:
         current = [Task(**task) for task in earlier.tasks]
         for task in (task for task in current if task.run_id in runs):
-            tasks.advance(task, runs[task.run_id], check_mode=play.check_mode)
+            tasks.advance(task, runs[task.run_id], check_mode=invocation.check_mode)
     else:
-        current, rounds.error = _first_tasks(play, runs)
+        current, rounds.error = _first_tasks(invocation, runs)
     current = [task for task in current if task.run_id in runs]  # a run that is forgotten needs nothing more
-    tasks.release_guarded(current, runs, play.settings, rounds.number)
+    tasks.release_guarded(current, runs, invocation.settings, rounds.number)
     for task in current:
-        for part, order in tasks.orders_for(task, runs[task.run_id], check_mode=play.check_mode):
+        for part, order in tasks.orders_for(task, runs[task.run_id], check_mode=invocation.check_mode):
             rounds.orders.setdefault(part.call, {}).setdefault(part.key, []).append(vars(order))
     rounds.tasks = list(map(vars, current))
     rounds.rows = _changed_rows(rows, runs, current, earlier)
@@ -71,19 +71,19 @@ def _with_answers(
     return rows
 
 
-def _first_tasks(play: PlayRun, runs: Mapping[str, Sequence[Part]]) -> tuple[list[Task], Problem | None]:
-    if play.kind.watches:
-        found = tasks.for_watchdog(runs, play.error)
-        return found, tasks.hold_back_if_many(found, runs, play)
-    if play.launches_together:
+def _first_tasks(invocation: Invocation, runs: Mapping[str, Sequence[Part]]) -> tuple[list[Task], Problem | None]:
+    if invocation.kind.watches:
+        found = tasks.for_watchdog(runs, invocation.error)
+        return found, tasks.hold_back_if_many(found, runs, invocation)
+    if invocation.launches_together:
         return tasks.for_a_launch(runs), None
-    name, wish = play.settings.get("run"), play.settings.get("run_state") or ""
+    name, wish = invocation.settings.get("run"), invocation.settings.get("run_state") or ""
     try:
         if wish and not name:
             raise bad_input(
                 "gpu_run_state needs gpu_run, which names the run", ["list the runs with ", playbook("gpu_runs.yml")]
             )
-        return (tasks.for_a_wish(runs, name, wish, play.settings["new_retries"]) if name else []), None
+        return (tasks.for_a_wish(runs, name, wish, invocation.settings["new_retries"]) if name else []), None
     except Refusal as refusal:
         return [], problem_of(refusal)
 

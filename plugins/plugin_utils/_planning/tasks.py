@@ -33,8 +33,8 @@ from ...module_utils._model.runs import (
 from ...module_utils._model.text import listing
 from ...module_utils._runs.standing import news
 from . import guards
+from .invocation import Invocation
 from .parts import Part, behind, missing, whole_of
-from .run import PlayRun
 
 _WAITING = "waiting"  # for its turn behind the canary
 _WHOLE = "whole"  # all steps in one module run, for a run that has one part
@@ -121,11 +121,13 @@ def for_a_launch(runs: Mapping[str, Sequence[Part]]) -> list[Task]:
     return tasks
 
 
-def hold_back_if_many(tasks: Sequence[Task], runs: Mapping[str, Sequence[Part]], play: PlayRun) -> Problem | None:
+def hold_back_if_many(
+    tasks: Sequence[Task], runs: Mapping[str, Sequence[Part]], invocation: Invocation
+) -> Problem | None:
     """Decline to end any stuck run if there are implausibly many, and then return the breaker's refusal."""
     stuck = [task for task in tasks if task.is_guarded]
     places = [f"{task.whole['name']} in {runs[task.run_id][0].place}" for task in stuck]
-    refusal = guards.too_many_hung(play, places, len(stuck), len(tasks))
+    refusal = guards.too_many_hung(invocation, places, len(stuck), len(tasks))
     if refusal is None:
         return None
     decline(stuck, problem_of(refusal))

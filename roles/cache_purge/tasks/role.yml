@@ -1,7 +1,7 @@
 ---
 - name: Choose the containers
   ansible.builtin.import_role: {name: cleanslate.gpu.gpu_common, tasks_from: plan_own}
-  vars: {_gpu_run: cache_purge}
+  vars: {_gpu_invocation: cache_purge}
 
 - name: Purge the compile caches
   cleanslate.gpu.torchinductor_cache_purge:

@@ -1,7 +1,7 @@
 ---
 - name: Check the variables
   cleanslate.gpu._check_variables:
-    run: "{{ _gpu_run }}"
+    invocation: "{{ _gpu_invocation }}"
     then: "{{ _gpu_then | default([]) }}"
     defaults: "{{ _gpu_defaults | default({}) }}"
   delegate_to: localhost

@@ -1,7 +1,7 @@
 ---
 - name: Choose the containers
   ansible.builtin.import_role: {name: cleanslate.gpu.gpu_common, tasks_from: plan_own}
-  vars: {_gpu_run: gpu_reset}
+  vars: {_gpu_invocation: gpu_reset}
 
 - name: Guard live jobs
   ansible.builtin.import_tasks: guard.yml

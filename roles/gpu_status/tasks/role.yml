@@ -1,7 +1,7 @@
 ---
 - name: Choose the containers
   ansible.builtin.import_role: {name: cleanslate.gpu.gpu_common, tasks_from: plan_own}
-  vars: {_gpu_run: gpu_status}
+  vars: {_gpu_invocation: gpu_status}
 
 - name: Look
   ansible.builtin.import_tasks: status.yml

@@ -1,7 +1,7 @@
 ---
 - name: Choose the containers
   ansible.builtin.import_role: {name: cleanslate.gpu.gpu_common, tasks_from: plan_own}
-  vars: {_gpu_run: gpu_verify}
+  vars: {_gpu_invocation: gpu_verify}
 
 - name: Verify the baseline
   cleanslate.gpu.gpu_memory_assert:

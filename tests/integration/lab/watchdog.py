@@ -10,8 +10,8 @@ sys.path.append(str(PROJECT / "collections"))
 
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.answers import rows_in
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.calls import Call
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.invocation import Invocation
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.rounds import next_round
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.run import PlayRun
 
 _OF_BOTH_MODULES = ("idle_after", "hung_after", "retries", "keep", "only", "source", "stacks")
 
@@ -22,7 +22,7 @@ def one_pass(*nodes, started=lambda process: None, **options):
     If a module is killed, the pass dies with it and returns nothing.
     """
     options = {"hung_after": 1, "grace": 1, **options}
-    play = PlayRun("watchdog.yml", 0, settings={"canary": 1, "batch": 32, "max_fail_percent": 25})
+    invocation = Invocation("watchdog.yml", 0, settings={"canary": 1, "batch": 32, "max_fail_percent": 25})
     by_name = {node.name: node for node in nodes}
     calls = {name: Call(name, name, name, {}, owners={"all": [name]}) for name in by_name}
 
@@ -38,14 +38,14 @@ def one_pass(*nodes, started=lambda process: None, **options):
         looking = {name: value for name, value in options.items() if name in _OF_BOTH_MODULES}
         for name, rows in on_each_node("gpu_run_info", {name: {"watches": True} for name in calls}, **looking).items():
             calls[name].rows = rows
-        rounds = next_round(play, calls, None, {})
+        rounds = next_round(invocation, calls, None, {})
         while True:
             for name, rows in rounds.rows.items():
                 calls[name].rows.update(rows)
             if not rounds.orders:
                 return [row for call in calls.values() for row in call.rows.values()]
             roles = {name: {"orders": orders} for name, orders in rounds.orders.items()}
-            rounds = next_round(play, calls, rounds, on_each_node("gpu_run", roles, **options))
+            rounds = next_round(invocation, calls, rounds, on_each_node("gpu_run", roles, **options))
     except AssertionError as error:
         if "no JSON" in str(error) and "Traceback" not in str(error):
             return []

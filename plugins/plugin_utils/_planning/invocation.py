@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""A run: one playbook, or one call of a role in somebody's own play."""
+"""An invocation: one execution of one of our playbooks, or of one of our roles in somebody's own play."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ RESET, PURGE, VERIFY, LAUNCH = "pct_gpu_reset", "torchinductor_cache_purge", "gp
 
 
 @dataclass(frozen=True)
-class RunKind:
+class InvocationKind:
     """What sets one playbook or role apart."""
 
     module: str
@@ -25,44 +25,44 @@ class RunKind:
 
 
 KINDS = {
-    "reset_training_node.yml": RunKind(RESET),
-    "reset_fleet.yml": RunKind(RESET, skips=True, follows=True),
-    "prelaunch.yml": RunKind(RESET, follows=True),
-    "relaunch.yml": RunKind(RESET),
-    "watchdog.yml": RunKind("gpu_run_info", skips=True, gives_orders=True, watches=True),
-    "gpu_runs.yml": RunKind("gpu_run_info", skips=True, gives_orders=True),
-    "gpu_status.yml": RunKind("gpu_holder_info", looks=True, skips=True),
-    "gpu_history.yml": RunKind("gpu_history_info", looks=True, skips=True),
-    "gpu_targets": RunKind(RESET),  # it only counts
-    "gpu_reset": RunKind(RESET),
-    "cache_purge": RunKind(PURGE, continues=("gpu_reset",)),
-    "gpu_verify": RunKind(VERIFY, continues=("gpu_reset", "cache_purge")),
-    "gpu_launch": RunKind(LAUNCH, continues=("gpu_reset", "cache_purge", "gpu_verify")),
-    "gpu_status": RunKind("gpu_holder_info", looks=True, skips=True),
+    "reset_training_node.yml": InvocationKind(RESET),
+    "reset_fleet.yml": InvocationKind(RESET, skips=True, follows=True),
+    "prelaunch.yml": InvocationKind(RESET, follows=True),
+    "relaunch.yml": InvocationKind(RESET),
+    "watchdog.yml": InvocationKind("gpu_run_info", skips=True, gives_orders=True, watches=True),
+    "gpu_runs.yml": InvocationKind("gpu_run_info", skips=True, gives_orders=True),
+    "gpu_status.yml": InvocationKind("gpu_holder_info", looks=True, skips=True),
+    "gpu_history.yml": InvocationKind("gpu_history_info", looks=True, skips=True),
+    "gpu_targets": InvocationKind(RESET),  # it only counts
+    "gpu_reset": InvocationKind(RESET),
+    "cache_purge": InvocationKind(PURGE, continues=("gpu_reset",)),
+    "gpu_verify": InvocationKind(VERIFY, continues=("gpu_reset", "cache_purge")),
+    "gpu_launch": InvocationKind(LAUNCH, continues=("gpu_reset", "cache_purge", "gpu_verify")),
+    "gpu_status": InvocationKind("gpu_holder_info", looks=True, skips=True),
 }
 
 
 @dataclass
-class PlayRun:
-    """What all hosts of one run have in common."""
+class Invocation:
+    """What all hosts of one invocation have in common."""
 
     name: str  # a key of KINDS
     started: float
     check_mode: bool = False
     then: list[str] = field(default_factory=list)  # the modules whose work follows the reset
-    # Registered results outlive their run. These two tell this run's from those of an earlier one.
+    # Registered results outlive their invocation. `play` and `number` tell ours from those of an earlier one.
     play: str = ""
     number: int = 0
-    settings: dict[str, Any] = field(default_factory=dict)  # those that hold for the whole run
+    settings: dict[str, Any] = field(default_factory=dict)  # the settings that hold for all hosts
     notes: list[str] = field(default_factory=list)  # warnings for every row
     has_other_hosts: bool = False
     in_turns: bool = False  # under `serial` or `free`, hosts get here at different times
     awx_job: str = ""
     sliced: bool = False
-    error: Problem | None = None  # a refusal of the whole run
+    error: Problem | None = None  # a refusal of the whole invocation
 
     @property
-    def kind(self) -> RunKind:
+    def kind(self) -> InvocationKind:
         return KINDS[self.name]
 
     @property
