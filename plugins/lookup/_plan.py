@@ -16,10 +16,10 @@ options:
 from typing import Any
 
 from ..plugin_utils._modules.lookup import HostLookup
-from ..plugin_utils._planning.plan import plan
+from ..plugin_utils._planning.plan import make_plan
 
 
 class LookupModule(HostLookup):
     def find(self, terms: list[str]) -> list[Any]:
         hosts = [self.variables] if terms == ["own"] else self.hosts_with("_gpu_request", "ansible_play_hosts")
-        return [plan([host["_gpu_request"] for host in hosts], self.variables["groups"])]
+        return [make_plan([host["_gpu_request"] for host in hosts], self.variables["groups"])]

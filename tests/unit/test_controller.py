@@ -16,7 +16,7 @@ from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning import gu
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.calls import make_calls
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.inventory import Inventory
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.invocation import Invocation
-from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.plan import plan as make_plan
+from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.plan import make_plan
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.progress import HostProgress
 from hypothesis import given
 from hypothesis import strategies as st

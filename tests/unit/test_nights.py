@@ -231,7 +231,7 @@ class Night(RuleBasedStateMachine):
     def _check_that_nothing_is_left_in_silence(self):
         calls = {f"pve{rank}": self._call(rank, self._row(machine)) for rank, machine in enumerate(self.machines)}
         parts = [
-            joining.Part(name, "200", name, name, run_rows.row(look), run_rows.facts(look))
+            joining.RunPart(name, "200", name, name, run_rows.row(look), run_rows.facts(look))
             for name, look in zip(calls, map(self._look, self.machines))
         ]
         whole = joining.whole_of(parts)

@@ -10,7 +10,7 @@ from ...module_utils._model.row_types import AttemptRow, Row, RunRow
 from ...module_utils._model.runs import PLAINLY_RUNNING, RunFacts
 from ...module_utils._model.seam import Handover
 from ...module_utils._model.text import counted, listing, ranges, shortened, spoken
-from .._planning.parts import Part, grouped, missing, whole_of
+from .._planning.parts import RunPart, grouped, missing, whole_of
 from .._planning.rows import place_of
 from .layout import aligned, labelled
 
@@ -23,13 +23,13 @@ class Shown(NamedTuple):
     """One run, with the containers that have its parts."""
 
     whole: RunRow
-    parts: Sequence[Part]
+    parts: Sequence[RunPart]
 
 
 def runs_in(rows: Sequence[Row]) -> list[Shown]:
     """Return the runs of these rows. Those on several machines are one each."""
     parts = (
-        Part(
+        RunPart(
             "",
             str(row["vmid"]),
             row["host"],

@@ -1,5 +1,9 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""From all hosts' requests to the calls that each host makes: which containers, reached how, with which settings."""
+"""Turning the hosts' requests into their calls: which containers, reached how, with which settings.
+
+A "word" is what a host asks a node for: a container's id, a container's name, or ALL. A "key" is what a row is filed
+under: the container's id once that is known, and else the word.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,7 @@ LOCAL = "local"  # in place of an id, where a module works on the machine where 
 
 @dataclass
 class Call:
-    """Containers that one module run serves, and the rows that have come of it."""
+    """The containers that one execution of a module serves, and the rows that have come of it."""
 
     caller: str  # the inventory host whose task makes the call
     host: str  # where the module runs: the node, or the container itself
@@ -49,7 +53,7 @@ class Call:
 
     @property
     def asks_the_api(self) -> bool:
-        """A host is no guest of Proxmox, whatever credentials are set."""
+        """Tell whether the API is asked about the container. A plain host is no guest, whatever credentials are set."""
         return self.has_credentials and not self.on_host
 
     def key_on_target(self, key: str) -> str:
@@ -57,7 +61,7 @@ class Call:
         return LOCAL if self.inside else key
 
     def owners_of(self, key: str) -> list[str]:
-        """The inventory hosts that a row answers."""
+        """Return the inventory hosts that have asked for the row with this key."""
         if key != ALL and key in self.owners:
             return self.owners[key]
         return [host for word, hosts in self.owners.items() if key == ALL or not word.isdigit() for host in hosts]
@@ -82,13 +86,19 @@ class Call:
         return {**placed, "name": row.get("name") or self.names.get(str(placed["vmid"]), "")}
 
     def rule_out(self, key: str, refusal: Refusal, *, skipped: bool = False) -> None:
-        self.ruled_out, self.rows[key] = True, {**self.blank_row(key, refusal), "skipped": skipped}
+        """Answer the call with a refusal right away, so that no module is called."""
+        self.ruled_out = True
+        self.rows[key] = {**self.blank_row(key, refusal), "skipped": skipped}
 
 
 def make_calls(
     requests: Mapping[str, HostRequest], inventory: Inventory, *, shared: bool, launches: bool
 ) -> list[Call]:
-    """With `shared`, hosts with equal settings share one call to a node; else each host makes its own."""
+    """Return the calls that serve all requests.
+
+    With `shared`, hosts with equal settings share one call to a node. Without it, each host makes its own call.
+    `launches` says that the calls are going to start runs, which is impossible from inside a container.
+    """
     ids = _ids_by_name(requests)
     calls: dict[str, Call] = {}
     served: dict[str, dict[str, Call]] = {}  # by the host where the module runs, then by id, name or ALL
@@ -96,16 +106,18 @@ def make_calls(
     for host, request in sorted(requests.items(), key=lambda pair: not pair[1].is_container):
         draft, words = _draft(host, request, inventory, ids, launches=launches)
         for word in words:
-            first = served.setdefault(draft.host, {}).get(word)
-            settings = first.settings if first else draft.settings
-            key = json.dumps([draft.host, draft.inside, settings, request.login, shared or host])
-            fresh = replace(draft, settings=settings, settings_of=(first or draft).settings_of, owners={}, names={})
-            call = first if first and shared else calls.setdefault(key, fresh)
+            earlier_call = served.setdefault(draft.host, {}).get(word)
+            settings = earlier_call.settings if earlier_call else draft.settings
+            identity = json.dumps([draft.host, draft.inside, settings, request.login, shared or host])
+            new_call = replace(
+                draft, settings=settings, settings_of=(earlier_call or draft).settings_of, owners={}, names={}
+            )
+            call = earlier_call if earlier_call and shared else calls.setdefault(identity, new_call)
             served[draft.host].setdefault(word, call)
             call.owners.setdefault(word, []).append(host)
             call.names.update(draft.names)
 
-    # Nobody knows the node of these, so no `all` may impose other settings on them.
+    # The node of these containers is unknown, so no node's `all` may impose other settings on them.
     unplaced = [request for request in requests.values() if request.unplaced and request.vmid]
     for call in calls.values():
         if ALL in call.owners:
@@ -114,21 +126,22 @@ def make_calls(
 
 
 def _exclude_others(call: Call, served: Mapping[str, Call], unplaced: Sequence[HostRequest]) -> None:
+    """Keep a call for ALL away from the containers that another call serves, or that have other settings."""
     call.exclude = [word for word, other in served.items() if word.isdigit() and other is not call]
     call.exclude += [request.vmid for request in unplaced if request.settings != call.settings]
 
 
 def _ids_by_name(requests: Mapping[str, HostRequest]) -> dict[str, tuple[str, str]]:
-    """Node and id for each name in `vmid` that the inventory knows."""
+    """Return the node and the id for each name in `vmid` that the inventory knows. Refuse an ambiguous name."""
     places: dict[str, set[tuple[str, str]]] = {}
     for host, request in requests.items():
         name = (request.name or host).lower()
         if request.vmid and name in (request.vmids or ()):
             places.setdefault(name, set()).add((request.node, request.vmid))
-    for name, found in places.items():
-        if len(found) > 1:
-            raise ambiguous(name, sorted(f"{node}/{vmid}" for node, vmid in found))
-    return {name: found.pop() for name, found in places.items()}
+    for name, namesakes in places.items():
+        if len(namesakes) > 1:
+            raise ambiguous(name, sorted(f"{node}/{vmid}" for node, vmid in namesakes))
+    return {name: namesakes.pop() for name, namesakes in places.items()}
 
 
 def ambiguous(name: str, places: Sequence[str]) -> Refusal:
@@ -138,21 +151,20 @@ def ambiguous(name: str, places: Sequence[str]) -> Refusal:
 def _draft(
     host: str, request: HostRequest, inventory: Inventory, ids: Mapping[str, tuple[str, str]], *, launches: bool
 ) -> tuple[Call, list[str]]:
-    """The call that a host would make on its own, and what it asks for."""
+    """Return the call that a host would make on its own, and the words that it asks for."""
     call = Call(host, host, host, request.settings, host, has_credentials=request.has_credentials)
-    call.names_live_jobs, call.asks_every_node = (
-        request.names_live_jobs,
-        request.asks_every_node and bool(request.vmids),
-    )
+    call.names_live_jobs = request.names_live_jobs
+    call.asks_every_node = request.asks_every_node and bool(request.vmids)
     if request.settings["via"] == "host":
         return _on_host(call, request), [LOCAL]
     asked = request.vmids or []
     if not request.is_container:
-        return call, _of_node(host, asked, ids)
+        return call, _words_for_node(host, asked, ids)
 
     word = request.vmid or host.lower()
     wanted = asked in ([], [ALL]) or word in asked or (request.name or host).lower() in asked
-    call.node, call.names = request.node, {word: request.name} if request.name else {}
+    call.node = request.node
+    call.names = {word: request.name} if request.name else {}
     call.asks_every_node &= word in asked
     try:
         _find_way(call, word, request, inventory, launches=launches)
@@ -170,8 +182,8 @@ def _on_host(call: Call, request: HostRequest) -> Call:
     return replace(call, inside=True, on_host=True)
 
 
-def _of_node(host: str, asked: Sequence[str], ids: Mapping[str, tuple[str, str]]) -> list[str]:
-    """Return what to ask it for. Only its own node is asked for a container that the inventory knows by name."""
+def _words_for_node(host: str, asked: Sequence[str], ids: Mapping[str, tuple[str, str]]) -> list[str]:
+    """Return the words to ask a node for. If the inventory knows a name, only that container's node is asked."""
     return [ids[word][1] if word in ids else word for word in asked if _is_home(host, ids.get(word))]
 
 
@@ -180,9 +192,11 @@ def _find_way(call: Call, word: str, request: HostRequest, inventory: Inventory,
     if request.unplaced:
         raise bad_input(request.unplaced["message"], request.unplaced["advice"])
     settings = request.settings
-    reached = settings["node"] or inventory.find_node(request.node, call.caller)
-    call.inside = settings["via"] == "container" or (settings["via"] == "auto" and not reached and call.has_credentials)
-    call.host, call.owners = call.caller if call.inside else reached or request.node, {word: []}
+    node_host = settings["node"] or inventory.find_node(request.node, call.caller)
+    has_only_the_api = not node_host and call.has_credentials
+    call.inside = settings["via"] == "container" or (settings["via"] == "auto" and has_only_the_api)
+    call.host = call.caller if call.inside else node_host or request.node
+    call.owners = {word: []}
     if call.inside and (settings["claim"] or launches):
         message = "claims and launches work only from the node"
         call.rule_out(word, bad_input(message, f"put {request.node} in the inventory, with root's ssh to it"))
@@ -191,4 +205,5 @@ def _find_way(call: Call, word: str, request: HostRequest, inventory: Inventory,
 
 
 def _is_home(host: str, place: tuple[str, str] | None) -> bool:
+    """Tell whether the host may be the node of a container whose node and id are `place`, or unknown."""
     return place is None or host.partition(".")[0] == place[0]

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The guards of a run over many containers: the count of live jobs, and the breaker between batches."""
+"""The guards of an invocation over many containers: the count of live jobs, and the breaker between batches."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .calls import LOCAL, Call, ambiguous
 from .invocation import Invocation
 
 _ENDING = ("end", "end_hung", "end_idle")  # the values of live_jobs that are counted
-# Somebody's work is in the way, which says nothing against going on.
+# These reasons mean that somebody's work is in the way. They do not suggest that we have done harm.
 HARMLESS = {reason.value for reason in (Reason.BUSY, Reason.CLAIMED, Reason.FOREIGN_HOLDER, Reason.IN_PROGRESS)}
 _PLAUSIBLY_HUNG = 3
 _COMMON_CAUSE = "so many hung jobs may have one cause, such as storage that is away"
@@ -25,7 +25,7 @@ _COMMON_CAUSE = "so many hung jobs may have one cause, such as storage that is a
 
 def needs_count(invocation: Invocation, calls: Sequence[Call]) -> bool:
     """Tell whether live jobs could be ended in more than one container, or a name could mean more than one."""
-    if invocation.launches_together:  # its parts meet at the count
+    if invocation.launches_together:  # the parts of the run make their offers during the count
         return True
     asked = {(call.host, word): call for call in calls if not call.ruled_out for word in call.vmids}
     ending = [word for (_, word), call in asked.items() if call.settings["live_jobs"] in _ENDING]
@@ -41,35 +41,37 @@ def _is_a_name(word: str) -> bool:
     return not word.isdigit() and word not in (ALL, LOCAL)
 
 
-def count(surveys: Iterable[Mapping[str, Any]], own: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the containers in which a live job may be ended, as HOST/VMID, or why none may be."""
-    invocation = Invocation(**own["invocation"])
-    surveys = [
-        each
-        for each in surveys
-        if (each["invocation"]["play"], each["invocation"]["name"]) == (invocation.play, invocation.name)
-    ]
-    calls = [Call(**call) for each in surveys for call in each["calls"]]
+def count(surveys: Iterable[Mapping[str, Any]], own_survey: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the containers in which a live job may be ended, as HOST/VMID, and the refusal if none may be.
+
+    A survey is what the lookup `_survey` has returned for one host.
+    """
+    invocation = Invocation(**own_survey["invocation"])
+    surveys = [survey for survey in surveys if _is_of_same_play_and_role(survey, invocation)]
+    calls = [Call(**call) for survey in surveys for call in survey["calls"]]
     rows = {f"{call.host}/{key}": row for call in calls for key, row in call.rows.items()}
     live = _places_where(rows, lambda handover: handover.ends_live_job)
     hung = _places_where(rows, lambda handover: handover.ends_hung_job)
     idle = _places_where(rows, lambda handover: handover.ends_idle_job)
+    containers_with_cards = sum(bool(row["gpus"]) for row in rows.values())
     refusal = (
         _ambiguity(calls, _at_risk(invocation, live, hung + idle))
-        or too_many_hung(
-            invocation, hung, _jobs_in([rows[place] for place in hung]), sum(bool(row["gpus"]) for row in rows.values())
-        )
+        or too_many_hung(invocation, hung, _jobs_in([rows[place] for place in hung]), containers_with_cards)
         or _unconfirmed(invocation, live, _jobs_in([rows[place] for place in live]))
     )
     return {
-        "invocation_ids": {each["host"]: Invocation(**each["invocation"]).id for each in surveys},
+        "invocation_ids": {survey["host"]: Invocation(**survey["invocation"]).id for survey in surveys},
         "confirmed": live + hung + idle,
         "error": refusal and problem_of(refusal),
     }
 
 
+def _is_of_same_play_and_role(survey: Mapping[str, Any], invocation: Invocation) -> bool:
+    return bool(survey["invocation"]["play"] == invocation.play and survey["invocation"]["name"] == invocation.name)
+
+
 def _jobs_in(rows: Sequence[Row]) -> int:
-    """Return for how many jobs these containers count. The parts of a run on several machines are one."""
+    """Count these containers as one job each, except that all parts of a run on several machines are one job."""
     return len({Handover.of(row).ends_part_of or position for position, row in enumerate(rows)})
 
 
@@ -78,15 +80,19 @@ def _places_where(rows: Mapping[str, Row], holds: Callable[[Handover], bool]) ->
 
 
 def _at_risk(invocation: Invocation, live: list[str], hung: list[str]) -> list[str]:
-    """Return the containers in which an id that several nodes have must not end a job."""
+    """Return the containers in which no job may be ended if their id exists on several nodes."""
     if len(live) > 1 and invocation.settings["confirm"] == len(live):  # the caller means them all
         return []
-    # A fleet's nightly run is there to end hung jobs, wherever they are.
+    # A fleet's nightly reset is there to end hung jobs, wherever they are.
     return live if invocation.playbook == "reset_fleet" else live + hung
 
 
 def breaker(rows: Iterable[Row], max_fail_percent: float) -> str:
-    """Return why the rollout must stop, if it must. It counts harm that we may have done, not what we found."""
+    """Return why the rollout must stop, or "" if it may go on.
+
+    The breaker counts the harm that we may have done and the hung jobs that we have ended, but not the containers that
+    were in trouble before we came.
+    """
     tried = [row for row in rows if not any(map(row.get, ("skippable", "unreachable", "unreached", "moved_to")))]
     harmed = sum(map(_may_be_harmed, tried))
     hung = _jobs_in([row for row in tried if Handover.of(row).ends_hung_job and not _may_be_harmed(row)])
@@ -94,7 +100,7 @@ def breaker(rows: Iterable[Row], max_fail_percent: float) -> str:
         return (
             f"{harmed} of the first {len(tried)} containers failed after we acted, which is over {max_fail_percent:g}%"
         )
-    if hung > 1 and hung * 100 > max_fail_percent * len(tried):  # one is what the run is there for
+    if hung > 1 and hung * 100 > max_fail_percent * len(tried):  # a single hung job is what the reset is there for
         return f"{hung} of the first {len(tried)} containers had a hung job, and {_COMMON_CAUSE}"
     return ""
 
@@ -105,16 +111,17 @@ def _may_be_harmed(row: Row) -> bool:
 
 
 def _ambiguity(calls: Sequence[Call], at_risk: Sequence[str]) -> Refusal | None:
-    """Refuse a name that several containers have, and such an id if a live job is at stake."""
-    found: dict[str, dict[str, str]] = {}  # by what was asked for: each container, with the hosts that choose it
+    """Return a refusal if several containers have a name that was asked for, or such an id with a job at risk."""
+    # For each word that was asked for: the containers that match it, each with the hosts that would choose it.
+    matches: dict[str, dict[str, str]] = {}
     for call in calls:
         for key, row in call.rows.items():
             words = {row["name"].lower(), key if call.asks_every_node else ""} & call.owners.keys()
             if call.on_host or not (Handover.of(row).is_here or call.inside):
                 continue
             for word in words:
-                found.setdefault(word, {})[f"{call.host}/{key}"] = ",".join(call.owners[word])
-    for word, places in found.items():
+                matches.setdefault(word, {})[f"{call.host}/{key}"] = ",".join(call.owners[word])
+    for word, places in matches.items():
         if len(places) > 1 and not word.isdigit():
             return ambiguous(word, sorted(places))
         if len(places) > 1 and places.keys() & at_risk:
@@ -126,7 +133,7 @@ def _ambiguity(calls: Sequence[Call], at_risk: Sequence[str]) -> Refusal | None:
 
 
 def too_many_hung(invocation: Invocation, places: Sequence[str], hung: int, seen: int) -> Refusal | None:
-    """Refuse if so many of the containers or runs that were `seen` are hung that they may have one cause."""
+    """Return a refusal if so many of the `seen` containers or runs are hung that they may have one cause."""
     if hung <= _PLAUSIBLY_HUNG or hung * 100 <= invocation.settings["max_fail_percent"] * seen:
         return None
     what = "runs are stuck" if invocation.kind.watches else "containers have a hung job"
@@ -136,20 +143,27 @@ def too_many_hung(invocation: Invocation, places: Sequence[str], hung: int, seen
         "; to end them all, add ",
         extra_vars(gpu_reset_max_fail_percent=100),
     ]
-    message = f"the breaker stopped the run: {hung} of {seen} {what} ({listing(places, 50)}), and {_COMMON_CAUSE}"
+    message = f"the breaker stopped the playbook: {hung} of {seen} {what} ({listing(places, 50)}), and {_COMMON_CAUSE}"
     return Refusal(Reason.BUSY, message, advice)
 
 
 def _unconfirmed(invocation: Invocation, live: Sequence[str], number: int) -> Refusal | None:
-    """Where some hosts have not looked yet, even one live job needs the confirmation, and that is a ceiling."""
+    """Return a refusal if `number` live jobs would be ended and gpu_reset_confirm does not allow that.
+
+    Usually one job needs no confirmation, and several need their exact number. A slice of AWX does not see the other
+    slices, so even one job needs it. Where hosts come in turns, the total is not known yet, so the confirmation is a
+    ceiling.
+    """
     confirm = invocation.settings["confirm"]
     if invocation.in_turns:
-        allowed, scope = number <= (confirm or 0), " so far"
+        allowed = number <= (confirm or 0)
+        scope = " so far"
+    elif invocation.sliced:
+        allowed = number in (0, confirm)
+        scope = " of this slice"
     else:
-        allowed, scope = (
-            number in (0, confirm) or (number == 1 and not invocation.sliced),
-            " of this slice" if invocation.sliced else "",
-        )
+        allowed = number in (0, 1, confirm)
+        scope = ""
     if allowed:
         return None
     wrong = "" if confirm is None else f", but gpu_reset_confirm is {confirm}"

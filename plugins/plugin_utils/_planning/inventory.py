@@ -23,7 +23,11 @@ class Inventory:
                 self._by_node.setdefault(".".join(parts[:length]), []).append(host)
 
     def find_node(self, name: str, near: str) -> str | None:
-        """The inventory host for a Proxmox node. Of several `pve1.*`, the one that shares most with host `near`."""
+        """Return the inventory host for a Proxmox node.
+
+        If there are several, such as `pve1.a` and `pve1.b`, the host that shares its domain and most groups with the
+        host `near` wins. A tie is refused.
+        """
 
         def likeness(host: str) -> tuple[bool, int]:
             same_domain = host.partition(".")[2] == near.partition(".")[2]
@@ -35,7 +39,7 @@ class Inventory:
         return ranked[0] if ranked else None
 
     def destination(self, node: str, near: str) -> str:
-        """Where to look for a container that has moved; nowhere if that is ambiguous."""
+        """Return the host on which to look for a container that has moved to `node`, or "" if that is ambiguous."""
         try:
             return self.find_node(node, near) or node
         except Refusal:

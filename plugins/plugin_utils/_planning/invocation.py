@@ -8,7 +8,10 @@ from typing import Any
 
 from ...module_utils._model.errors import Problem
 
-RESET, PURGE, VERIFY, LAUNCH = "pct_gpu_reset", "torchinductor_cache_purge", "gpu_memory_assert", "pct_gpu_launch"
+RESET = "pct_gpu_reset"
+PURGE = "torchinductor_cache_purge"
+VERIFY = "gpu_memory_assert"
+LAUNCH = "pct_gpu_launch"
 
 
 @dataclass(frozen=True)
@@ -16,11 +19,11 @@ class InvocationKind:
     """What sets one playbook or role apart."""
 
     module: str
-    looks: bool = False  # a dirty card is no failure
+    looks: bool = False  # it only looks, so a dirty card is no failure
     skips: bool = False  # guests that are no targets are counted, not failed
-    follows: bool = False  # containers that have moved
+    follows: bool = False  # it follows containers that have moved to another node
     gives_orders: bool = False  # it looks at the runs, and then has the module gpu_run act on them
-    watches: bool = False  # it does so by its own judgement
+    watches: bool = False  # it gives those orders by its own judgement, as the watchdog
     continues: tuple[str, ...] = ()  # the roles on whose findings it builds
 
 
@@ -51,8 +54,8 @@ class Invocation:
     check_mode: bool = False
     then: list[str] = field(default_factory=list)  # the modules whose work follows the reset
     # Registered results outlive their invocation. `play` and `number` tell ours from those of an earlier one.
-    play: str = ""
-    number: int = 0
+    play: str = ""  # a digest of the play's name and hosts
+    number: int = 0  # counts up with each of our playbooks or roles that the host takes
     settings: dict[str, Any] = field(default_factory=dict)  # the settings that hold for all hosts
     notes: list[str] = field(default_factory=list)  # warnings for every row
     has_other_hosts: bool = False
@@ -67,7 +70,7 @@ class Invocation:
 
     @property
     def playbook(self) -> str:
-        """Its name without `.yml`; nothing for a role."""
+        """Return the playbook's name without `.yml`, or "" for a role."""
         return self.name.removesuffix(".yml") if self.name.endswith(".yml") else ""
 
     @property

@@ -39,27 +39,32 @@ class _Candidate(NamedTuple):
 
 
 def convene(invocation: Invocation, calls: Mapping[str, Call], hosts: Sequence[str]) -> Meeting:
-    """Make the parts from the containers' offers. Their order follows that of the inventory's `hosts`, and the ids."""
+    """Make the parts of a run from the containers' offers. They are ranked by the order of `hosts`, then by id."""
     candidates = _in_order(calls, hosts)
-    offers = [offer for part in candidates if (offer := Handover.of(part.row).offer)]
-    if problem := _against(candidates, offers):
+    offers = [offer for candidate in candidates if (offer := Handover.of(candidate.row).offer)]
+    if problem := _obstacle(candidates, offers):
         return Meeting(invocation.id, error=problem)
     taken = {name for offer in offers for name in offer["taken_names"]}
     meeting = Meeting(invocation.id, invocation.settings["run"] or free_name(offers[0]["name"], taken))
-    places = [place_of(part.row) for part in candidates]
-    first = offers[0]
-    for rank, part in enumerate(candidates):
+    places = [place_of(candidate.row) for candidate in candidates]
+    first_offer = offers[0]
+    for rank, candidate in enumerate(candidates):
         together = Together(
-            id=first["token"][:16], rank=rank, parts=places, address=first["address"], port=first["port"]
+            id=first_offer["token"][:16],
+            rank=rank,
+            parts=places,
+            address=first_offer["address"],
+            port=first_offer["port"],
         )
-        meeting.parts.setdefault(part.call, {})[part.key] = together
-        meeting.orders.setdefault(part.call, {})[part.key] = [
-            vars(Order(meeting.name, steps=[REACH], first_part=first))
+        meeting.parts.setdefault(candidate.call, {})[candidate.key] = together
+        meeting.orders.setdefault(candidate.call, {})[candidate.key] = [
+            vars(Order(meeting.name, steps=[REACH], first_part=first_offer))
         ]
     return meeting
 
 
 def _in_order(calls: Mapping[str, Call], hosts: Sequence[str]) -> list[_Candidate]:
+    """Return the containers of all calls, in the order in which they get their ranks."""
     positions = {host: position for position, host in enumerate(hosts)}
     candidates = [
         _Candidate(call_id, key, row)
@@ -67,27 +72,35 @@ def _in_order(calls: Mapping[str, Call], hosts: Sequence[str]) -> list[_Candidat
         for key, row in (call.rows or {word: call.unreached_row(word, "") for word in call.vmids}).items()
         if not row.get("skipped")
     ]
-    candidates = _at_home(candidates)
+    candidates = _without_duplicates(candidates)
     candidates.sort(
-        key=lambda part: (min(positions[host] for host in calls[part.call].owners_of(part.key)), part.row["vmid"] or 0)
+        key=lambda candidate: (
+            min(positions[host] for host in calls[candidate.call].owners_of(candidate.key)),
+            candidate.row["vmid"] or 0,
+        )
     )
     return candidates
 
 
-def _at_home(candidates: Sequence[_Candidate]) -> list[_Candidate]:
-    """Leave out each node's word that a container is elsewhere, if its own node has answered for it too."""
-    found = {(part.row.get("cluster"), part.row["vmid"]) for part in candidates if not part.row.get("moved_to")}
+def _without_duplicates(candidates: Sequence[_Candidate]) -> list[_Candidate]:
+    """Drop a row that says that a container has moved away, if the container's own node has answered too."""
+    at_home = {
+        (candidate.row.get("cluster"), candidate.row["vmid"])
+        for candidate in candidates
+        if not candidate.row.get("moved_to")
+    }
     return [
-        part
-        for part in candidates
-        if not (part.row.get("moved_to") and (part.row["cluster"], part.row["vmid"]) in found)
+        candidate
+        for candidate in candidates
+        if not (candidate.row.get("moved_to") and (candidate.row["cluster"], candidate.row["vmid"]) in at_home)
     ]
 
 
-def _against(candidates: Sequence[_Candidate], offers: Sequence[Offer]) -> Problem | None:
-    for part in candidates:
-        if Handover.of(part.row).offer is None:
-            return _problem_in(part.row)
+def _obstacle(candidates: Sequence[_Candidate], offers: Sequence[Offer]) -> Problem | None:
+    """Return why these containers cannot be launched together, or None if they can."""
+    for candidate in candidates:
+        if Handover.of(candidate.row).offer is None:
+            return _problem_in(candidate.row)
     if not offers:
         return problem_of(bad_input("no container matched", "check vmid"))
     if not offers[0]["address"]:
@@ -97,7 +110,7 @@ def _against(candidates: Sequence[_Candidate], offers: Sequence[Offer]) -> Probl
 
 
 def after_trying(meeting: Meeting, calls: Mapping[str, Call], answers: Mapping[str, Mapping[str, Row]]) -> Meeting:
-    """Return the meeting with a refusal, if a part could not reach the first."""
+    """Return the meeting, with a refusal if a part could not reach the address of the first part."""
     rows = [
         answer_for(calls[call_id], key, answers.get(call_id, {}))
         for call_id, orders in meeting.orders.items()

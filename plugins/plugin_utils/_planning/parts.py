@@ -11,8 +11,8 @@ from ...module_utils._model.runs import DOWN, PLAINLY_RUNNING, RunFacts, RunStat
 
 
 @dataclass
-class Part:
-    """A run in one container, as the last module run there has shown it."""
+class RunPart:
+    """A run's share in one container, as the latest module there has shown it."""
 
     call: str  # the id of the call that serves the container
     key: str  # the container's key in that call
@@ -28,21 +28,21 @@ class Part:
 
     @property
     def run_id(self) -> str:
-        """Equal for the parts of one run, and for nothing else."""
+        """Return a text that is equal for the parts of one run, and for no other parts."""
         together = self.row.get("together")
         return together["id"] if together else f"{self.host}/{self.key}/{self.row['name']}"
 
 
-def grouped(parts: Iterable[Part]) -> dict[str, list[Part]]:
+def grouped(parts: Iterable[RunPart]) -> dict[str, list[RunPart]]:
     """Return the parts by run, in the order of their ranks. Two hosts may have asked for the same container."""
-    runs: dict[str, dict[int, Part]] = {}
+    runs: dict[str, dict[int, RunPart]] = {}
     for part in parts:
         together = part.row.get("together")
         runs.setdefault(part.run_id, {}).setdefault(together["rank"] if together else 0, part)
     return {run_id: [ranks[rank] for rank in sorted(ranks)] for run_id, ranks in runs.items()}
 
 
-def missing(parts: Sequence[Part]) -> list[str]:
+def missing(parts: Sequence[RunPart]) -> list[str]:
     """Return the places of the run's parts that have not been seen."""
     together = parts[0].row.get("together")
     if not together:
@@ -51,36 +51,38 @@ def missing(parts: Sequence[Part]) -> list[str]:
     return [place for rank, place in enumerate(together["parts"]) if rank not in seen]
 
 
-def behind(parts: Sequence[Part]) -> list[Part]:
+def behind(parts: Sequence[RunPart]) -> list[RunPart]:
     """Return the parts that a pass has not yet started, if it has started the others and they still run."""
     newest = max(part.row["attempt"] for part in parts)
     are_running = all(part.state is RunState.RUNNING for part in parts if part.row["attempt"] == newest)
     return [part for part in parts if part.row["attempt"] < newest] if are_running else []
 
 
-def whole_of(parts: Sequence[Part]) -> RunRow:
-    """Return how the run stands as a whole. The row is that of the part which tells most."""
+def whole_of(parts: Sequence[RunPart]) -> RunRow:
+    """Return how the run stands as a whole. The other keys come from the part that is the cause of its state."""
     if not parts[0].row.get("together"):
         return parts[0].row
-    state, telling = _joint_state(parts)
+    state, cause = _joint_state(parts)
     wanted = any(part.row["wanted"] for part in parts)
     is_down = wanted and state in DOWN
     # The retry of parts that are behind has been paid for by those that have started.
-    retries_left = max(part.row["retries_left"] for part in behind(parts) or [min(parts, key=_retries_left)])
+    lagging = behind(parts)
+    retries_left = max(map(_retries_left, lagging)) if lagging else min(map(_retries_left, parts))
     has_waited_in_vain = any(part.row["gave_up"] and part.row["retries_left"] for part in parts)
     gave_up = is_down and (not retries_left or has_waited_in_vain)
-    why = f"in {telling.place}, {telling.row['why']}" if state is not RunState.RUNNING else PLAINLY_RUNNING
+    why = f"in {cause.place}, {cause.row['why']}" if state is not RunState.RUNNING else PLAINLY_RUNNING
     standing = Standing(state, why, retries_left, gave_up, is_down and not gave_up)
-    return {**telling.row, **standing.row(), "wanted": wanted, "attempt": max(part.row["attempt"] for part in parts)}
+    return {**cause.row, **standing.row(), "wanted": wanted, "attempt": max(part.row["attempt"] for part in parts)}
 
 
-def _retries_left(part: Part) -> int:
+def _retries_left(part: RunPart) -> int:
     return part.row["retries_left"]
 
 
-def _joint_state(parts: Sequence[Part]) -> tuple[RunState, Part]:
+def _joint_state(parts: Sequence[RunPart]) -> tuple[RunState, RunPart]:
     """Return the run's state, and the part that is its cause."""
-    by_state: dict[RunState, list[Part]] = {}
+    # Within a state, the likeliest cause comes first: a part that blames no peer, and that ended earliest.
+    by_state: dict[RunState, list[RunPart]] = {}
     for part in sorted(parts, key=lambda part: (part.facts.blames_a_peer, part.facts.ended_at or float("inf"))):
         by_state.setdefault(part.state, []).append(part)
     lagging = behind(parts)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""From the hosts' checked requests to the plan: the run, and the calls that each host makes."""
+"""Turning the hosts' checked requests into the plan: the invocation, and the calls that each host makes."""
 
 from __future__ import annotations
 
@@ -20,11 +20,12 @@ _COMMON_SETTINGS = ("confirm", "canary", "batch", "max_fail_percent", "launch_to
 _SCOPE = ("match_tags", "match_names", "gpus", "keep", "only")
 
 
-def plan(checked: Sequence[Mapping[str, Any]], groups: Mapping[str, Sequence[str]]) -> dict[str, Any]:
-    """Plan for the hosts whose results of `_check_variables` these are: all in our playbooks, and one in a role."""
-    invocations = [Invocation(**each["own_invocation"]) for each in checked]
-    invocation = replace(invocations[0], error=next((each.error for each in invocations if each.error), None))
-    invocation.notes = list(dict.fromkeys(note for each in invocations for note in each.notes))
+def make_plan(checked: Sequence[Mapping[str, Any]], groups: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+    """Return the plan for the hosts whose results of `_check_variables` are in `checked`.
+
+    Our playbooks plan once for all hosts. In a role, each host plans for itself.
+    """
+    invocation = _merged([Invocation(**host["own_invocation"]) for host in checked])
     calls = _calls_unless_refused(invocation, checked, Inventory(groups))
     by_caller: dict[str, list[dict[str, Any]]] = {}
     asked: dict[str, list[str]] = {}
@@ -41,10 +42,20 @@ def plan(checked: Sequence[Mapping[str, Any]], groups: Mapping[str, Sequence[str
     }
 
 
+def _merged(invocations: Sequence[Invocation]) -> Invocation:
+    """Return the first host's invocation, with the first refusal and all notes of any host."""
+    first_error = next((invocation.error for invocation in invocations if invocation.error), None)
+    notes = dict.fromkeys(note for invocation in invocations for note in invocation.notes)
+    return replace(invocations[0], error=first_error, notes=list(notes))
+
+
 def _calls_unless_refused(
     invocation: Invocation, checked: Sequence[Mapping[str, Any]], inventory: Inventory
 ) -> list[Call]:
-    """Return the calls, or give `run` its error. A refused pass still looks, to tell of the runs that are down."""
+    """Return the calls, and give the invocation its settings. If the calls are refused, give it that error.
+
+    A refused pass of the watchdog still makes its calls, to tell of the runs that are down.
+    """
     usable = [host for host in checked if host["request"]["settings"]]
     if not usable or (invocation.error and not invocation.kind.watches):
         return []
@@ -62,8 +73,8 @@ def _common_settings(request: HostRequest) -> dict[str, Any]:
 
 
 def _calls(invocation: Invocation, checked: Sequence[Mapping[str, Any]], inventory: Inventory) -> list[Call]:
-    own = {each["host"]: each["request"] for each in checked}
-    requests = {host: HostRequest(**request) for host, request in {**checked[0]["neighbours"], **own}.items()}
+    own_requests = {result["host"]: result["request"] for result in checked}
+    requests = {host: HostRequest(**request) for host, request in {**checked[0]["neighbours"], **own_requests}.items()}
     needs_no_vmid = invocation.kind.gives_orders or invocation.playbook == "gpu_history"
     if needs_no_vmid and not any(map(_names_a_target, requests.values())):
         requests = {host: replace(request, vmids=[ALL], asks_every_node=False) for host, request in requests.items()}
@@ -74,9 +85,9 @@ def _calls(invocation: Invocation, checked: Sequence[Mapping[str, Any]], invento
         launches=invocation.launches or invocation.kind.gives_orders,
     )
     if not calls and (invocation.playbook or not invocation.has_other_hosts):
-        raise nothing_named(list(own), invocation)
-    earlier = {_scope(Call(**call)): call["rows"] for call in checked[0]["earlier"]}
-    return [replace(call, earlier=earlier.get(_scope(call), {})) for call in calls if call.caller in own]
+        raise nothing_named(list(own_requests), invocation)
+    earlier_rows = {_scope(Call(**call)): call["rows"] for call in checked[0]["earlier"]}
+    return [replace(call, earlier=earlier_rows.get(_scope(call), {})) for call in calls if call.caller in own_requests]
 
 
 def _names_a_target(request: HostRequest) -> bool:
@@ -97,12 +108,15 @@ def nothing_named(hosts: Sequence[str], invocation: Invocation) -> Refusal:
 
 
 def _scope(call: Call) -> str:
-    """A role builds on the one before it only if both mean the same containers, cards and jobs."""
+    """Return a text that is equal for calls that mean the same containers, cards and jobs.
+
+    A role builds on the rows of the role before it only if their scopes are equal.
+    """
     return repr([call.host, call.vmids, *(call.settings[name] for name in _SCOPE)])
 
 
 def _rollout(invocation: Invocation, calls: Sequence[Call]) -> dict[str, Any]:
-    """Return a fleet's `hosts` and `serial`, which repeats its last number."""
+    """Return the `hosts` and the `serial` of a fleet's play. Ansible repeats the last number of `serial`."""
     callers = list(dict.fromkeys(call.caller for call in calls if not call.ruled_out))
     if not callers:
         return {"callers": ["!all"], "batches": [1]}

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """The rounds in which the module gpu_run carries out the controller's orders, and the rows that come of them.
 
-The play keeps one `Rounds` value. After each round of module runs, `next_round` makes the following one from it.
+The play keeps one `Rounds` value. After each round, `next_round` makes the following value from it.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from . import tasks
 from .answers import answer_for
 from .calls import Call
 from .invocation import Invocation
-from .parts import Part, grouped, whole_of
+from .parts import RunPart, grouped, whole_of
 from .rows import joint_story, place_of, with_advice
 from .tasks import Task
 
@@ -33,36 +33,37 @@ class Rounds:
     number: int = 0
     tasks: list[dict[str, Any]] = field(default_factory=list)  # each a Task
     orders: dict[str, dict[str, list[dict[str, Any]]]] = field(default_factory=dict)  # each an Order
-    rows: dict[str, dict[str, Row]] = field(default_factory=dict)  # those that orders or other parts have changed
+    rows: dict[str, dict[str, Row]] = field(default_factory=dict)  # only the rows that orders or other parts changed
     error: Problem | None = None
 
 
 def next_round(
     invocation: Invocation, calls: Mapping[str, Call], earlier: Rounds | None, answers: Mapping[str, Mapping[str, Row]]
 ) -> Rounds:
-    """Return the next round. `calls` have the rows as they were before the last one, and `answers` are its results."""
+    """Return the next round. `calls` have the rows from before the last round, and `answers` are its results."""
     rounds = Rounds(invocation.id, earlier.number + 1, error=earlier.error) if earlier else Rounds(invocation.id)
     rows = _with_answers(calls, earlier or Rounds(), answers)
     runs = grouped(_parts(calls, rows))
     if earlier:
-        current = [Task(**task) for task in earlier.tasks]
-        for task in (task for task in current if task.run_id in runs):
+        open_tasks = [Task(**task) for task in earlier.tasks]
+        for task in (task for task in open_tasks if task.run_id in runs):
             tasks.advance(task, runs[task.run_id], check_mode=invocation.check_mode)
     else:
-        current, rounds.error = _first_tasks(invocation, runs)
-    current = [task for task in current if task.run_id in runs]  # a run that is forgotten needs nothing more
-    tasks.release_guarded(current, runs, invocation.settings, rounds.number)
-    for task in current:
+        open_tasks, rounds.error = _first_tasks(invocation, runs)
+    open_tasks = [task for task in open_tasks if task.run_id in runs]  # a run that is forgotten needs nothing more
+    tasks.release_guarded(open_tasks, runs, invocation.settings, rounds.number)
+    for task in open_tasks:
         for part, order in tasks.orders_for(task, runs[task.run_id], check_mode=invocation.check_mode):
             rounds.orders.setdefault(part.call, {}).setdefault(part.key, []).append(vars(order))
-    rounds.tasks = list(map(vars, current))
-    rounds.rows = _changed_rows(rows, runs, current, earlier)
+    rounds.tasks = list(map(vars, open_tasks))
+    rounds.rows = _changed_rows(rows, runs, open_tasks, earlier)
     return rounds
 
 
 def _with_answers(
     calls: Mapping[str, Call], earlier: Rounds, answers: Mapping[str, Mapping[str, Row]]
 ) -> dict[str, dict[str, Row]]:
+    """Return the rows of all calls, with what the orders of the `earlier` round have brought."""
     rows = {call_id: dict(call.rows) for call_id, call in calls.items()}
     for call_id, containers in earlier.orders.items():
         for key, orders in containers.items():
@@ -71,13 +72,15 @@ def _with_answers(
     return rows
 
 
-def _first_tasks(invocation: Invocation, runs: Mapping[str, Sequence[Part]]) -> tuple[list[Task], Problem | None]:
+def _first_tasks(invocation: Invocation, runs: Mapping[str, Sequence[RunPart]]) -> tuple[list[Task], Problem | None]:
+    """Return the tasks with which the invocation begins, and its refusal if there is one."""
     if invocation.kind.watches:
-        found = tasks.for_watchdog(runs, invocation.error)
-        return found, tasks.hold_back_if_many(found, runs, invocation)
+        retries = tasks.for_watchdog(runs, invocation.error)
+        return retries, tasks.hold_back_if_many(retries, runs, invocation)
     if invocation.launches_together:
         return tasks.for_a_launch(runs), None
-    name, wish = invocation.settings.get("run"), invocation.settings.get("run_state") or ""
+    name = invocation.settings.get("run")
+    wish = invocation.settings.get("run_state") or ""
     try:
         if wish and not name:
             raise bad_input(
@@ -88,18 +91,19 @@ def _first_tasks(invocation: Invocation, runs: Mapping[str, Sequence[Part]]) -> 
         return [], problem_of(refusal)
 
 
-def _parts(calls: Mapping[str, Call], rows: Mapping[str, Mapping[str, Row]]) -> Iterator[Part]:
+def _parts(calls: Mapping[str, Call], rows: Mapping[str, Mapping[str, Row]]) -> Iterator[RunPart]:
     for call_id, containers in rows.items():
         for key, row in containers.items():
             handover = Handover.of(row)
             for run in row.get("runs", ()):
                 facts = RunFacts(**handover.runs[run["name"]])
-                yield Part(call_id, key, calls[call_id].host, place_of(row), run, facts, handover.is_busy)
+                yield RunPart(call_id, key, calls[call_id].host, place_of(row), run, facts, handover.is_busy)
 
 
 def after_orders(earlier: Row, later: Row, orders: Sequence[Order]) -> Row:
     """Return a container's row with what the module has answered to these orders."""
-    before, after = Handover.of(earlier), Handover.of(later)
+    before = Handover.of(earlier)
+    after = Handover.of(later)
     handover = replace(before, events=[*before.events, *after.events], runs=dict(before.runs))
     if all(NOTE in order.steps for order in orders):  # nothing has changed for the runs
         trouble = [f"its runs' news could not be written down: {later['message']}"] if later["refused"] else []
@@ -108,21 +112,24 @@ def after_orders(earlier: Row, later: Row, orders: Sequence[Order]) -> Row:
     answered = {run["name"]: run for run in later.get("runs", ())}
     for name in (order.name for order in orders if NOTE not in order.steps):
         if name in answered:
-            action = (
-                answered[name]["action"] if answered[name]["action"] != "none" else runs[name].get("action", "none")
-            )
-            runs[name] = {**answered[name], "action": action, "gpus": answered[name]["gpus"] or runs[name]["gpus"]}
+            runs[name] = _updated_run(runs[name], answered[name])
             handover.runs[name] = after.runs[name]
         elif later["refused"]:
             problem = problem_of(Refusal(Reason(later["reason"]), later["message"], after.advice, later["details"]))
             handover.runs[name] = {**before.runs[name], "problem": problem}
-        else:
+        else:  # the order was to forget the run
             del runs[name]
     return {**_with_story(earlier, later), "runs": list(runs.values()), "_handover": vars(handover)}
 
 
+def _updated_run(earlier: RunRow, later: RunRow) -> RunRow:
+    """Return the later row of a run, with the earlier action and cards where it has none of its own."""
+    action = later["action"] if later["action"] != "none" else earlier.get("action", "none")
+    return {**later, "action": action, "gpus": later["gpus"] or earlier["gpus"]}
+
+
 def _with_story(earlier: Row, later: Row) -> Row:
-    """Return the row with both timelines, and with the cards and jobs of the module run that has cleared them."""
+    """Return the row with both timelines. It has the later cards and jobs only if that module has cleared them."""
     has_cleared = later["checks"] or later["ends"]
     row: Row = {**earlier, **later} if has_cleared else earlier.copy()
     if "launch" in later:
@@ -133,15 +140,15 @@ def _with_story(earlier: Row, later: Row) -> Row:
 
 def _changed_rows(
     rows: Mapping[str, Mapping[str, Row]],
-    runs: Mapping[str, Sequence[Part]],
-    current: Sequence[Task],
+    runs: Mapping[str, Sequence[RunPart]],
+    open_tasks: Sequence[Task],
     earlier: Rounds | None,
 ) -> dict[str, dict[str, Row]]:
-    """Return the rows whose verdict the orders, an obstacle or the other parts of a run have a say in."""
+    """Return the rows whose verdict depends on an order, on an obstacle or on the other parts of a run."""
     earlier = earlier or Rounds()
     touched = {(call_id, key) for call_id, keys in earlier.rows.items() for key in keys}
     touched |= {(call_id, key) for call_id, orders in earlier.orders.items() for key in orders}
-    obstacles = {task.run_id: task.obstacle for task in current if task.wish != RETRY or task.whole["retry_due"]}
+    obstacles = {task.run_id: task.obstacle for task in open_tasks if task.wish != RETRY or task.whole["retry_due"]}
     wholes: dict[tuple[str, str], dict[str, tuple[RunRow, Problem | None]]] = {}
     for run_id, parts in runs.items():
         whole = whole_of(parts)
@@ -156,6 +163,7 @@ def _changed_rows(
 
 
 def _with_verdict(row: Row, wholes: Mapping[str, tuple[RunRow, Problem | None]]) -> Row:
+    """Return the row with its reason and advice. `wholes` has each run as a whole, with its obstacle, by name."""
     if row["plan"] and not any(problem for _, problem in wholes.values()):
         planned: Row = {
             "reason": Reason.DIRTY.value,
@@ -164,16 +172,16 @@ def _with_verdict(row: Row, wholes: Mapping[str, tuple[RunRow, Problem | None]])
             "details": [],
         }
         return with_advice({**row, **planned}, "")
-    if not wholes and "launch" not in row and row["runs"] == [] and row.get("cuda_visible_devices"):
+    has_no_run = not wholes and "launch" not in row and row["runs"] == []
+    if has_no_run and row.get("cuda_visible_devices"):
         message = "it was ready, but nothing was started, as another container is not"
         unclaimed: list[GpuRow] = [{**gpu, "claim": None} for gpu in row["gpus"]]
         unused: Row = {"ready": False, "refused": True, "reason": Reason.LAUNCH_FAILED.value, "message": message}
         return with_advice({**row, **unused, "gpus": unclaimed}, "")
-    runs: list[RunRow] = [
-        {**whole, "action": own.get("action", "none")}
-        for own in row["runs"]
-        for whole, _ in [wholes.get(own["name"], (own, None))]
-    ]
+    runs: list[RunRow] = []
+    for part in row["runs"]:
+        whole, _ = wholes.get(part["name"], (part, None))
+        runs.append({**whole, "action": part.get("action", "none")})
     problems = {name: problem for name, (_, problem) in wholes.items() if problem}
     verdict = verdict_on(runs, problems, row["vmid"])
     judged: Row = {

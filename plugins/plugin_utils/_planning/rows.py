@@ -15,6 +15,7 @@ from ...module_utils._outcome.rows import UNREAD
 
 
 def title(row: Row) -> str:
+    """Return the name under which a container is shown, such as `pve1/200 trainer`."""
     if row.get("backend") == "host":
         return str(row["host"])
     if row["vmid"] is None:
@@ -28,6 +29,7 @@ def place_of(row: Row) -> str:
 
 
 def blank(node: str, vmid: int | None, refusal: Refusal | None) -> Row:
+    """Return the row of a container about which no module has said anything."""
     outcome = Outcome(Address(node, vmid))
     outcome.finish(refusal or Refusal(Reason.CANNOT_VERIFY, "the cards were not read"))
     return {**shown.with_handover(shown.with_cards(outcome), outcome), "refused": refusal is not None}
@@ -39,9 +41,9 @@ def with_advice(row: Row, advice: Advice) -> Row:
 
 
 def followed_by(earlier: Row, later: Row) -> Row:
-    """Return the later row, with what an earlier module run did: another role, or one before a restart from afar.
+    """Return the later row, with what an earlier module did: in another role, or before a restart through the API.
 
-    The verdict is the later run's. A purge or a history that succeeds has none, and leaves the earlier one.
+    The verdict is that of the later row. A purge or a history that succeeds has none, and leaves the earlier verdict.
     """
     story = joint_story(earlier, later)
     if "ready" not in later and not later["refused"]:
@@ -54,7 +56,7 @@ def followed_by(earlier: Row, later: Row) -> Row:
     row["verdict_is_earlier"] = False
     if earlier["action"] != "none" and row["action"] != "restarted":
         row["action"] = earlier["action"]
-    if earlier["changed"]:  # one that we touched is never just skipped
+    if earlier["changed"]:  # a container that we have touched never counts as skipped
         row["skippable"] = row["skipped"] = False
     if earlier["gpus"]:
         row = {**row, **as_first_seen(earlier), "gpus": _cards(earlier, later)}
@@ -73,7 +75,8 @@ def as_first_seen(row: Row) -> Row:
 
 
 def joint_story(earlier: Row, later: Row) -> Row:
-    # Each module run is timed on its own machine's clock, so they are laid end to end.
+    """Return the keys that add up over two modules, such as the warnings and the timeline."""
+    # Each module is timed on its own machine's clock, so the timelines are laid end to end.
     steps: list[TimelineRow] = [
         {**step, "at": round(step["at"] + earlier["seconds"], 3)} for step in later.get("timeline", ())
     ]
@@ -87,7 +90,8 @@ def joint_story(earlier: Row, later: Row) -> Row:
 
 
 def _cards(earlier: Row, later: Row) -> list[GpuRow]:
-    if "launch" in later:  # they stay as they were verified
+    """Return each card of the earlier row, with its first reading from that row and its last from the later row."""
+    if "launch" in later:  # after a launch, the cards stay as they were verified
         return list(earlier["gpus"])
     now = {gpu["uuid"]: gpu for gpu in later.get("gpus", ())}
     return [

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""From how the runs stand to the orders for the module gpu_run, one round after another. All of it is pure.
+"""Turning the states of the runs into orders for the module gpu_run, round by round. Nothing here touches a node.
 
 A task is what is to become of one run. In each round, every task takes one step on all of the run's parts.
 """
@@ -34,12 +34,13 @@ from ...module_utils._model.text import listing
 from ...module_utils._runs.standing import news
 from . import guards
 from .invocation import Invocation
-from .parts import Part, behind, missing, whole_of
+from .parts import RunPart, behind, missing, whole_of
 
+# A task's stage is one of the steps of an order, or one of these three.
 _WAITING = "waiting"  # for its turn behind the canary
-_WHOLE = "whole"  # all steps in one module run, for a run that has one part
+_ALL_AT_ONCE = "whole"  # all steps in one order, for a run that has one part
 _DONE = "done"
-_NEXT_STAGE = {_WHOLE: NOTE, CHECK: END, END: START, START: FOLLOW, FOLLOW: NOTE, UNDO: NOTE, NOTE: _DONE}
+_NEXT_STAGE = {_ALL_AT_ONCE: NOTE, CHECK: END, END: START, START: FOLLOW, FOLLOW: NOTE, UNDO: NOTE, NOTE: _DONE}
 _FIRST_FOLLOW_SECONDS = 10
 _MOST_GUARDED_ROUNDS = 30  # each round is one more include, and Ansible's depth is limited
 
@@ -64,27 +65,28 @@ class Task:
     follow_seconds: float = _FIRST_FOLLOW_SECONDS
 
 
-def for_watchdog(runs: Mapping[str, Sequence[Part]], refusal: Problem | None) -> list[Task]:
-    """Return a task for each watched run. With a `refusal` of the whole pass, the dead ones are only told of."""
+def for_watchdog(runs: Mapping[str, Sequence[RunPart]], refusal: Problem | None) -> list[Task]:
+    """Return a task for each watched run. If the whole pass has a `refusal`, dead runs are only reported."""
     return [_retry_task(run_id, parts, refusal) for run_id, parts in runs.items() if _is_watched(parts, refusal)]
 
 
-def _is_watched(parts: Sequence[Part], refusal: Problem | None) -> bool:
+def _is_watched(parts: Sequence[RunPart], refusal: Problem | None) -> bool:
     whole = whole_of(parts)
     if not whole["wanted"] or any(part.is_busy for part in parts):
         return False
-    if refusal and _is_live(parts):  # it was judged without the limits that the refused variables may have set
+    # In a refused pass, a live run was judged without the limits that the refused variables may have set.
+    if refusal and _is_live(parts):
         return False
     # What one part has finished says nothing of those that are not in sight.
     return not (missing(parts) and whole["state"] == RunState.FINISHED.value)
 
 
-def _is_live(parts: Sequence[Part]) -> bool:
+def _is_live(parts: Sequence[RunPart]) -> bool:
     return any(part.facts.has_live_work for part in parts)
 
 
-def _retry_task(run_id: str, parts: Sequence[Part], refusal: Problem | None) -> Task:
-    task = _task(run_id, RETRY, parts, behind(parts) or parts)
+def _retry_task(run_id: str, parts: Sequence[RunPart], refusal: Problem | None) -> Task:
+    task = _new_task(run_id, RETRY, parts, behind(parts) or parts)
     task.obstacle = refusal or _incomplete(parts) or _paused_part(parts)
     if task.obstacle or not task.whole["retry_due"]:
         task.stage = NOTE
@@ -94,7 +96,7 @@ def _retry_task(run_id: str, parts: Sequence[Part], refusal: Problem | None) -> 
     return task
 
 
-def for_a_wish(runs: Mapping[str, Sequence[Part]], name: str, wish: str, retries: int | None) -> list[Task]:
+def for_a_wish(runs: Mapping[str, Sequence[RunPart]], name: str, wish: str, retries: int | None) -> list[Task]:
     """Return the task for the one run of that name, if anything is wished. Refuse a name that is not unique."""
     run_id = the_run_named(runs, name)
     parts = runs[run_id]
@@ -105,24 +107,25 @@ def for_a_wish(runs: Mapping[str, Sequence[Part]], name: str, wish: str, retries
     if wish == STARTED and len(parts) > 1:
         is_alive = RunState(whole_of(parts)["state"]) in (RunState.RUNNING, RunState.PAUSED, RunState.STUCK)
         wish = "" if is_alive else RESTARTED
-    task = _task(run_id, wish, parts, parts)
+    task = _new_task(run_id, wish, parts, parts)
     task.retries = retries
-    task.stage = task.stage if wish == RESTARTED else _WHOLE
+    if wish != RESTARTED:  # only a restart needs its parts to keep in step
+        task.stage = _ALL_AT_ONCE
     return [task]
 
 
-def for_a_launch(runs: Mapping[str, Sequence[Part]]) -> list[Task]:
-    """Return the task that starts the prepared parts of a run, or that forgets them if one is not ready."""
+def for_a_launch(runs: Mapping[str, Sequence[RunPart]]) -> list[Task]:
+    """Return the task that starts the prepared parts of a run, or that forgets them all if a part is not ready."""
     tasks = []
     for run_id, parts in runs.items():
-        task = _task(run_id, ABSENT if missing(parts) else STARTED, parts, parts)
-        task.stage = _WHOLE if missing(parts) else START
+        task = _new_task(run_id, ABSENT if missing(parts) else STARTED, parts, parts)
+        task.stage = _ALL_AT_ONCE if missing(parts) else START
         tasks.append(task)
     return tasks
 
 
 def hold_back_if_many(
-    tasks: Sequence[Task], runs: Mapping[str, Sequence[Part]], invocation: Invocation
+    tasks: Sequence[Task], runs: Mapping[str, Sequence[RunPart]], invocation: Invocation
 ) -> Problem | None:
     """Decline to end any stuck run if there are implausibly many, and then return the breaker's refusal."""
     stuck = [task for task in tasks if task.is_guarded]
@@ -134,21 +137,23 @@ def hold_back_if_many(
     return problem_of(refusal)
 
 
-def the_run_named(runs: Mapping[str, Sequence[Part]], name: str) -> str:
-    found = [run_id for run_id, parts in runs.items() if parts[0].row["name"] == name]
-    if len(found) == 1:
-        return found[0]
-    shown = [runs[run_id][0] for run_id in found or runs]
+def the_run_named(runs: Mapping[str, Sequence[RunPart]], name: str) -> str:
+    """Return the id of the run that has this name. Refuse if there is no such run, or more than one."""
+    matches = [run_id for run_id, parts in runs.items() if parts[0].row["name"] == name]
+    if len(matches) == 1:
+        return matches[0]
+    shown = [runs[run_id][0] for run_id in matches or runs]
     names = listing((f"{part.row['name']} in {part.place}" for part in shown), 50)
-    if found:
+    if matches:
         vmid = shown[0].key
         advice: Advice = ["choose one, as with ", extra_vars(vmid=vmid), " or with ", limit_to()]
-        raise bad_input(f"there are {len(found)} runs named {name}: {names}", advice)
+        raise bad_input(f"there are {len(matches)} runs named {name}: {names}", advice)
     known = f"the runs are: {names}" if runs else "there is no run at all"
     raise bad_input(f"there is no run named {name}; {known}", ["list them with ", playbook("gpu_runs.yml")])
 
 
-def _task(run_id: str, wish: str, parts: Sequence[Part], acting: Sequence[Part]) -> Task:
+def _new_task(run_id: str, wish: str, parts: Sequence[RunPart], acting: Sequence[RunPart]) -> Task:
+    """Return a task at its first stage. `acting` has the parts that will get orders."""
     whole = whole_of(parts)
     return Task(
         run_id,
@@ -162,7 +167,8 @@ def _task(run_id: str, wish: str, parts: Sequence[Part], acting: Sequence[Part])
     )
 
 
-def _incomplete(parts: Sequence[Part]) -> Problem | None:
+def _incomplete(parts: Sequence[RunPart]) -> Problem | None:
+    """Return an obstacle if a part of the run was not reached."""
     if not (places := missing(parts)):
         return None
     forget = playbook("gpu_runs.yml", vmid="all", gpu_run=parts[0].row["name"], gpu_run_state=ABSENT)
@@ -173,8 +179,8 @@ def _incomplete(parts: Sequence[Part]) -> Problem | None:
     return problem_of(Refusal(Reason.CANNOT_VERIFY, f"its part in {listing(places)} was not reached", advice))
 
 
-def _paused_part(parts: Sequence[Part]) -> Problem | None:
-    """Return the obstacle that a paused part is to the retry of the others, as we never end a paused one."""
+def _paused_part(parts: Sequence[RunPart]) -> Problem | None:
+    """Return an obstacle if a part of the run is paused, because a retry never ends a paused part."""
     paused = [part for part in parts if part.state is RunState.PAUSED]
     if not paused:
         return None
@@ -182,7 +188,7 @@ def _paused_part(parts: Sequence[Part]) -> Problem | None:
     return problem_of(Refusal(Reason.BUSY, message, "a later pass tries again"))
 
 
-def advance(task: Task, parts: Sequence[Part], *, check_mode: bool) -> None:
+def advance(task: Task, parts: Sequence[RunPart], *, check_mode: bool) -> None:
     """Move the task to its next stage, by what its parts have answered to the last round."""
     if task.stage in (_WAITING, _DONE):
         return
@@ -191,20 +197,21 @@ def advance(task: Task, parts: Sequence[Part], *, check_mode: bool) -> None:
     task.has_acted |= any(part.row.get("action", "none") != "none" for part in acting)
     task.has_started |= any(part.row["attempt"] == task.next_attempt for part in acting)
     if failed and task.stage not in (NOTE, UNDO):
-        task.obstacle = _placed(failed)
-    # At the start, a part that another pass has started is as good as one that we have.
+        task.obstacle = _problem_with_place(failed)
+    # At the start, a part that another pass has started is as good as a part that we have started.
     is_superseded = task.stage != START and any(part.facts.superseded for part in acting)
     task.stage = _DONE if check_mode or is_superseded else _next_stage(task, acting, failed)
 
 
-def _placed(part: Part) -> Problem | None:
+def _problem_with_place(part: RunPart) -> Problem | None:
+    """Return the part's problem. For a run on several machines, the message says where the part is."""
     problem = part.facts.problem
     if problem and part.row.get("together"):
         return {**problem, "message": f"in {part.place}, {problem['message']}"}
     return problem
 
 
-def _next_stage(task: Task, acting: Sequence[Part], failed: Part | None) -> str:
+def _next_stage(task: Task, acting: Sequence[RunPart], failed: RunPart | None) -> str:
     if failed and task.stage in (START, FOLLOW) and not failed.facts.is_loading:
         return UNDO
     if failed and task.stage != NOTE:
@@ -216,7 +223,7 @@ def _next_stage(task: Task, acting: Sequence[Part], failed: Part | None) -> str:
 
 
 def release_guarded(
-    tasks: Sequence[Task], runs: Mapping[str, Sequence[Part]], settings: Mapping[str, Any], round_number: int
+    tasks: Sequence[Task], runs: Mapping[str, Sequence[RunPart]], settings: Mapping[str, Any], round_number: int
 ) -> None:
     """Let the next batch of nodes end their stuck runs, once the batch before is over and has done no harm."""
     guarded = [task for task in tasks if task.is_guarded]
@@ -224,14 +231,12 @@ def release_guarded(
     tried = [task for task in guarded if task.stage != _WAITING]
     if not waiting or not {NOTE, _DONE}.issuperset(task.stage for task in tried):
         return
-    if obstacle := _harm(tried, settings["max_fail_percent"], round_number):
+    if obstacle := _reason_to_stop(tried, settings["max_fail_percent"], round_number):
         decline(waiting, obstacle)
         return
-    _release(
-        waiting,
-        {task.run_id: runs[task.run_id][0].host for task in guarded},
-        settings["batch"] if tried else settings["canary"] or settings["batch"],
-    )
+    hosts = {task.run_id: runs[task.run_id][0].host for task in guarded}
+    is_canary = not tried and settings["canary"]
+    _release(waiting, hosts, settings["canary"] if is_canary else settings["batch"])
 
 
 def _release(waiting: Sequence[Task], hosts: Mapping[str, str], size: int | str) -> None:
@@ -249,10 +254,11 @@ def _first_hosts(hosts: Sequence[str], size: int | str, total: int) -> list[str]
 
 
 def _first_stage(whole: RunRow) -> str:
-    return CHECK if whole.get("together") else _WHOLE
+    return CHECK if whole.get("together") else _ALL_AT_ONCE
 
 
-def _harm(tried: Sequence[Task], max_fail_percent: float, round_number: int) -> Problem | None:
+def _reason_to_stop(tried: Sequence[Task], max_fail_percent: float, round_number: int) -> Problem | None:
+    """Return why no further batch may start: too many retries have failed, or the pass has too many rounds."""
     harmed = [
         task for task in tried if task.has_acted and task.obstacle and task.obstacle["reason"] not in guards.HARMLESS
     ]
@@ -269,41 +275,41 @@ def _harm(tried: Sequence[Task], max_fail_percent: float, round_number: int) -> 
 
 
 def decline(tasks: Iterable[Task], obstacle: Problem) -> None:
+    """Keep the tasks from acting. Each will only tell of the obstacle."""
     for task in tasks:
         task.stage = NOTE
         task.obstacle = obstacle
 
 
-def orders_for(task: Task, parts: Sequence[Part], *, check_mode: bool) -> list[tuple[Part, Order]]:
+def orders_for(task: Task, parts: Sequence[RunPart], *, check_mode: bool) -> list[tuple[RunPart, Order]]:
     """Return what each part is to do in this round. A task that has nothing to tell is then done."""
     if task.stage == NOTE:
-        orders = [] if check_mode or task.wish != RETRY else _notes(task, parts)
+        orders = [] if check_mode or task.wish != RETRY else _note_orders(task, parts)
         task.stage = NOTE if orders else _DONE
         return orders
     if task.stage in (_WAITING, _DONE):
         return []
-    return [
-        (
-            parts[rank],
-            Order(
-                parts[rank].row["name"],
-                task.wish,
-                steps=ALL_STEPS if task.stage == _WHOLE else [task.stage],
-                attempt=task.next_attempt if task.stage in (FOLLOW, UNDO) else task.attempts[rank],
-                created=task.created[rank],
-                next_attempt=task.next_attempt,
-                retries=task.retries,
-                whole=task.whole if task.whole.get("together") else None,
-                follow_seconds=task.follow_seconds if task.stage == FOLLOW else None,
-                tells=rank == 0,
-            ),
-        )
-        for rank in task.ranks
-    ]
+    return [(parts[rank], _step_order(task, parts[rank], rank)) for rank in task.ranks]
 
 
-def _notes(task: Task, parts: Sequence[Part]) -> list[tuple[Part, Order]]:
-    """Have the first part tell how the run stands, unless that is known, and have each part write it down."""
+def _step_order(task: Task, part: RunPart, rank: int) -> Order:
+    """Return the order with which one part takes the step that the task is at."""
+    return Order(
+        part.row["name"],
+        task.wish,
+        steps=ALL_STEPS if task.stage == _ALL_AT_ONCE else [task.stage],
+        attempt=task.next_attempt if task.stage in (FOLLOW, UNDO) else task.attempts[rank],
+        created=task.created[rank],
+        next_attempt=task.next_attempt,
+        retries=task.retries,
+        whole=task.whole if task.whole.get("together") else None,
+        follow_seconds=task.follow_seconds if task.stage == FOLLOW else None,
+        tells=rank == 0,
+    )
+
+
+def _note_orders(task: Task, parts: Sequence[RunPart]) -> list[tuple[RunPart, Order]]:
+    """Return the orders by which each part records how the run stands, and one part sends the event if it is news."""
     whole = whole_of(parts)
     standing = Standing.of(whole)
     newest = [part for part in parts if part.row["attempt"] == whole["attempt"]]
