@@ -7,7 +7,7 @@
     containers: "{{ ([{}] + query('vars', *query('varnames', '^gpu_baseline(_slice_[0-9]+)?$'))) | combine }}"
     notice: >-
       Nothing was launched.
-      {% if gpu_baseline_error | default({}) %}The run was refused ({{ gpu_baseline_error.reason }}):
+      {% if gpu_baseline_error | default({}) %}The playbook was refused ({{ gpu_baseline_error.reason }}):
       {{ gpu_baseline_error.message }}.{% endif %}
       {% for name, container in containers.items() if container.state not in ['ready', 'skipped'] %}
       {{ name }} is not ready: {{ container.reason }}.{% endfor %}

@@ -18,19 +18,20 @@ from ..plugin_utils._planning.rows import title
 class ActionModule(ControllerAction):
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         result = super().run(tmp, task_vars)
-        every: list[News] = self._task.args["events"]
+        all_news: list[News] = self._task.args["events"]
         adviser = Adviser(self.variables, context.CLIARGS, self.extra, from_any_folder=True)
-        audiences = {host: self.audience(host) for host in {news["settings_of"] for news in every}}
-        letters = [_letter(news, audiences[news["settings_of"]], adviser) for news in every]
+        audiences = {host: self.audience(host) for host in {news["settings_of"] for news in all_news}}
+        letters = [_letter(news, audiences[news["settings_of"]], adviser) for news in all_news]
         warnings = delivery.deliver(letters)
         receipts: dict[str, dict[str, dict[str, Receipt | None]]] = {}
-        for news, letter in zip(every, letters):
+        for news, letter in zip(all_news, letters):
             of_container = receipts.setdefault(news["row"]["host"], {}).setdefault(news["key"], {})
             of_container[news["event"]["id"]] = letter.receipt()
         return {**result, "receipts": receipts, "warnings": warnings}
 
 
 def _letter(news: News, audience: delivery.Audience, adviser: Adviser) -> delivery.Letter:
+    """Return the message about one event, with its recipients and what the node remembers of earlier tries."""
     event, row = news["event"], news["row"]
     advice = adviser.spell(event.get("advice", ()), row, news["owners"])
     return delivery.Letter(

@@ -21,12 +21,12 @@ from ..plugin_utils._planning.progress import HostProgress
 
 class LookupModule(HostLookup):
     def find(self, terms: list[str]) -> list[Any]:  # noqa: ARG002
-        own = HostProgress(self.variables)
+        this_host = HostProgress(self.variables)
         calls: dict[str, Call] = {}
         answers: dict[str, dict[str, Row]] = {}
         for host in self.callers():
             calls.update(host.calls_by_id(as_counted=True))
             answers.update(host.answers_to_orders(of_meeting=True))
-        if own.meeting:
-            return [vars(after_trying(own.meeting, calls, answers))]
-        return [vars(convene(own.invocation, calls, self.variables["ansible_play_hosts_all"]))]
+        if this_host.meeting:
+            return [vars(after_trying(this_host.meeting, calls, answers))]
+        return [vars(convene(this_host.invocation, calls, self.variables["ansible_play_hosts_all"]))]

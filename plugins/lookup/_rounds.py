@@ -21,10 +21,10 @@ from ..plugin_utils._planning.rounds import next_round
 
 class LookupModule(HostLookup):
     def find(self, terms: list[str]) -> list[Any]:  # noqa: ARG002
-        own = HostProgress(self.variables)
+        this_host = HostProgress(self.variables)
         calls: dict[str, Call] = {}
         answers: dict[str, dict[str, Row]] = {}
         for host in self.callers():
             calls.update(host.calls_by_id())
             answers.update(host.answers_to_orders())
-        return [vars(next_round(own.invocation, calls, own.rounds, answers))]
+        return [vars(next_round(this_host.invocation, calls, this_host.rounds, answers))]

@@ -130,7 +130,7 @@ def test_the_workflow_launches_on_the_claimed_card_and_is_red_otherwise(node, ct
     green, output, artifacts = awx.workflow({"gpu_survey_vmid": "#200"})
     assert not green
     assert artifacts["gpu_baseline_error"]["reason"] == "bad_input"
-    assert "The run was refused (bad_input): vmid '#200'" in output
+    assert "The playbook was refused (bad_input): vmid '#200'" in output
 
 
 def test_a_user_starts_sees_and_stops_a_run_with_secrets_from_credentials(node, ct, awx):

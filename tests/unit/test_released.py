@@ -105,7 +105,7 @@ def test_its_history_stays_beside_a_new_entry(node_state):
     assert json.loads(old.read_text()) == released("history")
 
 
-@pytest.mark.parametrize("show", [page.page, lambda report: summary.of_run(report, [])])
+@pytest.mark.parametrize("show", [page.page, lambda report: summary.of_report(report, [])])
 def test_its_report_can_still_be_shown(show):
     assert "pve1/200 train200  READY (clean)" in show(released("report"))
 

@@ -12,8 +12,8 @@ from ...module_utils._model.advice import ITS_NODE, THIS_HOST, Advice, Part, Pla
 from ...module_utils._model.row_types import Row
 from .._input import survey
 
-_THE_WAY = ("gpu_reset_via", "gpu_reset_node")
-_TOP = Path(__file__).resolve().parents[3]
+_THE_WAY = ("gpu_reset_via", "gpu_reset_node")  # the variables that say how a container is reached
+_COLLECTION_ROOT = Path(__file__).resolve().parents[3]
 _TEMPLATES = {
     "reset_training_node.yml": 'the template "GPU reset"',
     "reset_fleet.yml": 'the template "GPU fleet reset"',
@@ -37,9 +37,10 @@ class Adviser:
         *,
         from_any_folder: bool = False,
     ) -> None:
-        """`arguments` are those of the command line, and `extra_variables` what its -e options have set.
+        """Note how this playbook was started.
 
-        The reader of a message is not in the playbook's folder, and needs commands that work `from_any_folder`.
+        `arguments` are those of the command line, and `extra_variables` is what its -e options have set. The reader of
+        a message is not in the playbook's folder, and needs commands that work `from_any_folder`.
         """
         self._from_any_folder = from_any_folder
         self._under_awx = bool(survey.job_of(variables))
@@ -51,11 +52,11 @@ class Adviser:
             words += ["-u", arguments["remote_user"]]
         if arguments.get("become"):
             words.append("--become")
-        # A file may have the credentials. What was typed beside it is not repeated, but for the way to the target.
+        # A file given with -e is repeated, as it may hold the credentials. Of the typed variables, only _THE_WAY is.
         for typed in arguments.get("extra_vars") or ():
             if typed.startswith("@"):
                 words += ["-e", f"@{os.path.abspath(os.path.expanduser(typed[1:]))}" if from_any_folder else typed]
-        self._start = words
+        self._command_start = words
         self._way = {name: str(extra_variables[name]) for name in _THE_WAY if name in extra_variables}
 
     def spell(self, advice: Advice, row: Row | None = None, owners: Sequence[str] = ()) -> str:
@@ -71,30 +72,31 @@ class Adviser:
             # Another node may have the same id, and only these hosts have the container's own settings.
             is_limited = owners and wanted["variables"].get("vmid", "") == vmid and not self._has_one_host
             limit = ["--limit", ",".join(dict.fromkeys(owners))] if is_limited else []
-            return [*self._start, *limit, self._path_of(wanted["name"])]
+            return [*self._command_start, *limit, self._path_of(wanted["name"])]
 
         return Terminal(command, vmid or "VMID").spell(parts)
 
     def _fitted(self, part: Part, row: Row) -> Part:
-        """Return a playbook with the host, the id and the way that lead to the row's container."""
+        """Return the piece of advice. A playbook gets the host, the id and the way that lead to the row's container."""
         if isinstance(part, str) or part["kind"] != "playbook":
             return part
         if part["host"]:
             names = {THIS_HOST: row.get("host", THIS_HOST), ITS_NODE: row.get("node", ITS_NODE)}
             return {**part, "host": names.get(part["host"], part["host"])}
-        own = {"vmid": str(row["vmid"])} if row.get("vmid") else {}
+        target = {"vmid": str(row["vmid"])} if row.get("vmid") else {}
         way = {"gpu_reset_via": "host"} if row.get("backend") == "host" else self._way
-        return {**part, "variables": {**own, **way, **part["variables"]}}
+        return {**part, "variables": {**target, **way, **part["variables"]}}
 
     def _path_of(self, playbook: str) -> str:
-        if not (_TOP / "collections").is_dir():  # only a clone has that folder
+        """Return what to type for the playbook: its path in a clone, or its full name in an installed collection."""
+        if not (_COLLECTION_ROOT / "collections").is_dir():  # only a clone has that folder
             return f"cleanslate.gpu.{playbook.removesuffix('.yml')}"
-        path = str(_TOP / playbook)
+        path = str(_COLLECTION_ROOT / playbook)
         return path if self._from_any_folder else min(os.path.relpath(path), path, key=len)
 
 
 def _for_awx(part: Part, vmid: str) -> str:
-    """Spell one part for somebody who has no command line."""
+    """Spell one piece of advice for somebody who has no command line."""
     if isinstance(part, str):
         return part
     if part["kind"] == "variables":

@@ -10,7 +10,10 @@ from .report import Report
 
 
 def of_report(report: Report, slice_of: str = "") -> dict[str, Any]:
-    """For set_stats. These become variables of later jobs, so they have no text that a container chose."""
+    """Return the data for set_stats. `slice_of` is the id of the AWX job, if that job is a slice.
+
+    The data becomes variables of later jobs, so it holds no text that a container chose.
+    """
     containers = {
         f"{row['host']}/{row['vmid'] or row['name'] or 'all'}": {
             "node": row["node"],
@@ -28,6 +31,6 @@ def of_report(report: Report, slice_of: str = "") -> dict[str, Any]:
     error = {key: re.sub("[{}]", "", str(text)) for key, text in (report["error"] or {}).items()}
     if not slice_of:
         return {"gpu_baseline_ready": report["ready"], "gpu_baseline": containers, "gpu_baseline_error": error}
-    # Slices overwrite each other's keys, so under a shared key one may only give bad news.
+    # Slices overwrite each other's keys, so a slice may only give bad news under a shared key.
     shared = {"gpu_baseline_ready": False, **({"gpu_baseline_error": error} if error else {})}
     return {f"gpu_baseline_slice_{slice_of}": containers, **({} if report["ready"] else shared)}

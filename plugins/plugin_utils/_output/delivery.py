@@ -19,7 +19,7 @@ from ...module_utils._model.row_types import Receipt
 from . import quoting
 from .messages import Message
 
-_SECONDS = 20  # for one message, and after which no further one is begun
+_SECONDS = 20  # the time for one message; after as long, no further message to that URL is begun
 _MOST_TRIES = 3
 _NEXT_URL = r"[\s,]+(?=[A-Za-z][\w+.-]*://)"
 _USER_NAME = re.compile(r"[\w.@$\\-]{1,64}")
@@ -57,7 +57,7 @@ class Audience(NamedTuple):
 
 @dataclass
 class Letter:
-    """One message, with the digests of the URLs where it has arrived, and one for each try."""
+    """One message and its recipients. `sent_to` has a URL's digest once it has arrived, `tried_at` for each try."""
 
     message: Message
     destinations: Sequence[Destination]
@@ -79,14 +79,14 @@ def parse_audience(notify: Any, notify_users: Mapping[str, Any] | None) -> Audie
     """Check the values of gpu_reset_notify and gpu_reset_notify_users."""
     by_user = {}
     for user, urls in (notify_users or {}).items():
-        if not _USER_NAME.fullmatch(user):  # it may be a piece of a URL, so it is not shown
+        if not _USER_NAME.fullmatch(user):  # the key may be a piece of a URL, so it is not shown
             raise bad_input("gpu_reset_notify_users has a key that is no user's name", "write it as {alice: URL}")
         by_user[user] = _destinations(urls, f"gpu_reset_notify_users, for {user}")
     return Audience(_destinations(notify, "gpu_reset_notify"), by_user)
 
 
 def _destinations(value: Any, variable: str) -> list[Destination]:
-    """Return the URLs of a list, or of a text with commas or spaces between them. Refuse one that cannot work."""
+    """Return the URLs of a list, or of a text with commas or spaces between them. Refuse a URL that cannot work."""
     items = value if isinstance(value, list) else [value]
     urls = [url for item in items if item is not None for url in re.split(_NEXT_URL, str(item).strip(" ,\r\n")) if url]
     for number, url in enumerate(urls, 1):
@@ -100,22 +100,33 @@ def _destinations(value: Any, variable: str) -> list[Destination]:
 
 
 def deliver(letters: Sequence[Letter]) -> list[str]:
-    """Send the letters, note in each how that went, and return warnings. One URL that hangs holds up no other."""
-    destinations = {place.digest: place for letter in letters for place in reversed(letter.destinations)}
-    due = {place: [letter for letter in letters if letter.is_due_at(place)] for place in destinations.values()}
+    """Send the letters, note in each letter how that went, and return warnings.
+
+    Each URL has a thread of its own, so that a URL that hangs holds up no other.
+    """
+    destinations = {
+        destination.digest: destination for letter in letters for destination in reversed(letter.destinations)
+    }
+    due = {
+        destination: [letter for letter in letters if letter.is_due_at(destination)]
+        for destination in destinations.values()
+    }
     began = time.monotonic()
     threads = [
-        threading.Thread(target=_send, args=(place, own, began + _SECONDS), daemon=True) for place, own in due.items()
+        threading.Thread(target=_send, args=(destination, its_letters, began + _SECONDS), daemon=True)
+        for destination, its_letters in due.items()
     ]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join(max(0, began + 2 * _SECONDS - time.monotonic()))
-    return [warning for place, own in due.items() if (warning := _warning(place, own))]
+    return [warning for destination, its_letters in due.items() if (warning := _warning(destination, its_letters))]
 
 
 def _send(destination: Destination, letters: Sequence[Letter], last_start: float) -> None:
-    apprise, service = _apprise(), _service(destination.url)
+    """Send the letters to one URL, and begin none after the time `last_start`."""
+    apprise = _apprise()
+    service = _service(destination.url)
     body_format, quote = quoting.for_service(str(service.service_name), _default_format(service))
     service.notify_format = getattr(apprise.NotifyFormat, body_format.upper())
     service.socket_connect_timeout = service.socket_read_timeout = _SECONDS
@@ -124,15 +135,15 @@ def _send(destination: Destination, letters: Sequence[Letter], last_start: float
     for letter in letters:
         if time.monotonic() >= last_start:
             return
-        title, level = letter.message.title, letter.message.level
+        title = letter.message.title
         body = quoting.body(letter.message, quote, service.body_maxlen - len(title) - len("\r\n\r\n"))
-        letter.tried_at.append(destination.digest)  # first, as the answer may never come
-        if sender.notify(body, title, level):
+        letter.tried_at.append(destination.digest)  # before sending, as the answer may never come
+        if sender.notify(body, title, letter.message.level):
             letter.sent_to.append(destination.digest)
 
 
 def _default_format(service: Any) -> str:
-    """Return the name of the service's format. Apprise has had a text, then an enum, and now a list of them."""
+    """Return the name of the service's format, which is a text, an enum or a list, by Apprise's version."""
     formats = service.notify_format
     first = formats[0] if isinstance(formats, (list, tuple)) else formats
     return str(getattr(first, "value", first))
@@ -158,5 +169,5 @@ def _apprise() -> Any:
         apprise = importlib.import_module("apprise")
     except ImportError:
         raise bad_input("messages need the Python library apprise", [install("apprise")]) from None
-    logging.getLogger("apprise").disabled = True  # it quotes URLs
+    logging.getLogger("apprise").disabled = True  # its log would show the URLs
     return apprise

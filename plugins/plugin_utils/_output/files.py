@@ -18,7 +18,7 @@ from . import metrics
 from .page import page
 from .report import Report, build
 
-UNFINISHED = Refusal(Reason.CANNOT_VERIFY, "the run has not finished, so nothing is verified", "read its output")
+UNFINISHED = Refusal(Reason.CANNOT_VERIFY, "the playbook has not finished, so nothing is verified", "read its output")
 _FORMATS: dict[str, Callable[[Report], str]] = {
     "report": lambda report: json.dumps(report, indent=1) + "\n",
     "html_report": page,
@@ -31,19 +31,27 @@ def _is_finished(report: Report) -> bool:
 
 
 def paths(variable: Lookup) -> dict[str, str]:
+    """Return the path of each file that the user has asked for, by the name of its format."""
     given = {name: str(variable(PREFIX + name) or "").strip() for name in _FORMATS}
     return {name: path for name, path in given.items() if path}
 
 
 def write_refusal(wanted: Mapping[str, str], name: str, refusal: Refusal, *, check_mode: bool = False) -> None:
-    """Take the place of an earlier run's report, which must never pass for this one's."""
+    """Write a report that has only this refusal, so that an earlier report can never pass for the current one.
+
+    `name` is that of the playbook or role.
+    """
     invocation = Invocation(name, time.time(), check_mode, error=problem_of(refusal))
     write(wanted, build([], invocation, Terminal().spell), final=refusal is not UNFINISHED)
 
 
 def write(wanted: Mapping[str, str], report: Report, *, final: bool = True) -> None:
-    """Write each file that can be written, and refuse if one cannot."""
-    problems, written = [], set()
+    """Write each file that can be written, and then refuse if any could not.
+
+    A device or a pipe cannot be replaced later, so it gets only the `final` report.
+    """
+    problems = []
+    written = set()
     for name, path in wanted.items():
         try:
             target = Path(os.path.expanduser(path))
@@ -65,8 +73,9 @@ def write(wanted: Mapping[str, str], report: Report, *, final: bool = True) -> N
 
 
 def _replace(target: Path, text: str, *, public: bool) -> None:
+    """Replace the file in one step. Unless it is `public`, only its owner can read it."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=target.parent)  # for its owner alone, as a report has command lines
+    descriptor, draft = tempfile.mkstemp(dir=target.parent)  # mode 0600, because a report has command lines
     try:
         if public:
             os.fchmod(descriptor, 0o644)

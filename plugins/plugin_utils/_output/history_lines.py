@@ -24,7 +24,7 @@ def lines(rows: Sequence[Row]) -> Iterator[str]:
     for entry, row in sorted(entries, key=lambda pair: pair[0]["file"].rpartition("/")[2], reverse=True):
         event = entry["run_event"]
         yield f"{entry['time']}  {title(row)}  {messages.headline(event) if event else _outcome(entry['outcome'])}"
-        yield from _of_run(event, entry) if event else _of_ended_jobs(entry)
+        yield from _of_run_event(event, entry) if event else _of_ended_jobs(entry)
         yield ""
     for row in rows:
         notes = row["warnings"] if "history" in row else [row["message"], row["advice"]]
@@ -33,7 +33,7 @@ def lines(rows: Sequence[Row]) -> Iterator[str]:
         yield "The history has no such entry."
 
 
-def _of_run(event: Event, entry: HistoryRow) -> Iterator[str]:
+def _of_run_event(event: Event, entry: HistoryRow) -> Iterator[str]:
     if event["kind"] == "launched":
         yield from labelled("asked by", [_asker(entry)])
         yield from labelled("command", [event["command"]])

@@ -9,8 +9,10 @@ from collections.abc import Iterable, Sequence
 from ...module_utils._model.row_types import EndRow, JobRow, Pids, Row, StackRow, StopRow
 from ...module_utils._model.text import ranges, shortened, spoken
 
-_COMMAND_WIDTH, _LABEL_WIDTH, _MOST_STACKS = 60, 40, 8
-_NEEDS_NO_ATTENTION = 5
+_COMMAND_WIDTH = 60
+_LABEL_WIDTH = 40
+_MOST_STACKS = 8
+_NEEDS_NO_ATTENTION = 5  # the first rank in `worth_showing` whose jobs may be left out
 
 
 def headline(job: JobRow) -> str:
@@ -20,19 +22,21 @@ def headline(job: JobRow) -> str:
 
 
 def lines(job: JobRow) -> list[str]:
-    own = job["pids"][0]
+    """Return all lines about a job: its headline, its stacks, the reason for its state, and where to find it."""
+    first_process = job["pids"][0]
     ancestors = {"launcher": job["launcher"], "manager": job["manager"]}
     above = [
         f"{role} {process['name']}"
         for role, process in ancestors.items()
-        if process and process["container_pid"] not in (1, own["container_pid"])
+        if process and process["container_pid"] not in (1, first_process["container_pid"])
     ]
     known = {"run": job.get("run"), "unit": job["unit"], "notebook": job.get("notebook"), "log": job["log"]}
-    places = [_pids(own), *above, *(f"{label} {value}" for label, value in known.items() if value)]
+    places = [_pids(first_process), *above, *(f"{label} {value}" for label, value in known.items() if value)]
     return [headline(job), *stacks(job), *nccl_says(job.get("missing_ranks", ())), job["why"] or "", "; ".join(places)]
 
 
 def state(job: JobRow) -> str:
+    """Return the job's state in words, with capitals for what needs attention."""
     stuck = job["state"] in ("stalled", "hung")
     words = f"{job['state']} for {spoken(job['quiet_seconds'] or 0)}" if stuck else str(job["state"] or "")
     if not job["live"]:
@@ -59,22 +63,22 @@ def _idleness(job: JobRow) -> str:
 
 def worth_showing(row: Row, most: int) -> list[JobRow]:
     """Return all jobs that need attention, the worst first, and then as many of the others as there is room for."""
-    doomed = {(each["node_pid"], each["container_pid"]) for each in row.get("ends", ())}
+    doomed = {(process["node_pid"], process["container_pid"]) for process in row.get("ends", ())}
 
     def rank(job: JobRow) -> int:
-        goes = job.get("ended") or any((each["node_pid"], each["container_pid"]) in doomed for each in job["pids"])
+        is_doomed = any((process["node_pid"], process["container_pid"]) in doomed for process in job["pids"])
         signs = (
             job["state"] == "hung",
-            goes,
+            job.get("ended") or is_doomed,
             job["state"] == "stalled",
             not job["live"],
             job.get("idles"),
             job.get("unused_seconds"),
         )
-        return next((at for at, holds in enumerate(signs) if holds), len(signs))
+        return next((position for position, holds in enumerate(signs) if holds), len(signs))
 
     ranked = sorted(((rank(job), job) for job in row.get("jobs", ())), key=lambda pair: pair[0])
-    return [job for at, (place, job) in enumerate(ranked) if at < most or place < _NEEDS_NO_ATTENTION]
+    return [job for position, (its_rank, job) in enumerate(ranked) if position < most or its_rank < _NEEDS_NO_ATTENTION]
 
 
 def stacks(job: JobRow) -> list[str]:
@@ -97,7 +101,7 @@ def stack_label(stack: StackRow) -> str:
 
 
 def stack_lines(entries: Sequence[tuple[str, str]]) -> list[str]:
-    """Align the entries, of which each is a label and a place in the code."""
+    """Align the entries in two columns. Each entry is a label and a place in the code."""
     shown = entries[:_MOST_STACKS]
     width = max((len(label) for label, _ in shown), default=0)
     lines = [f"{label:<{width}}  {where}" for label, where in shown]
@@ -115,7 +119,7 @@ def _numbered(noun: str, numbers: Sequence[int]) -> str:
 
 
 def command(job: JobRow) -> str:
-    """Without the folders of its interpreter and its script, which would leave no room for the rest."""
+    """Return the job's command in short, without the folders of its interpreter and its script."""
     words = job["command"].split(" ")
     bare = [word.rpartition("/")[2] if word.startswith("/") else word for word in words[:3]]
     text = re.sub(r"^python[\d.]* (?:-m torch\.distributed\.run|torchrun)\b", "torchrun", " ".join([*bare, *words[3:]]))
@@ -123,22 +127,27 @@ def command(job: JobRow) -> str:
 
 
 def ends(processes: Iterable[EndRow]) -> list[str]:
+    """Return the processes that a reset would end, with one line for each condition under which it would."""
     groups: dict[str, dict[str, list[str]]] = {}
-    for each in processes:
-        pid = each["node_pid"] or each["container_pid"]
-        groups.setdefault(each["condition"], {}).setdefault(each["name"], []).append(str(pid))
+    for process in processes:
+        pid = process["node_pid"] or process["container_pid"]
+        groups.setdefault(process["condition"], {}).setdefault(process["name"], []).append(str(pid))
     return [
-        ", ".join([*(f"{name} (pid {', '.join(pids)})" for name, pids in named.items()), *filter(None, [condition])])
-        for condition, named in groups.items()
+        ", ".join(
+            [*(f"{name} (pid {', '.join(pids)})" for name, pids in pids_by_name.items()), *filter(None, [condition])]
+        )
+        for condition, pids_by_name in groups.items()
     ]
 
 
 def starts(stops: Iterable[StopRow]) -> list[str]:
-    return [f"{each['program']} again: {each['start_again']}" for each in stops if each["stopped"]]
+    """Return the command that starts each stopped program again."""
+    return [f"{stop['program']} again: {stop['start_again']}" for stop in stops if stop["stopped"]]
 
 
 def _pids(pids: Pids) -> str:
-    inner, outer = pids["container_pid"], pids["node_pid"]
+    inner = pids["container_pid"]
+    outer = pids["node_pid"]
     if inner and outer:
         return f"pid {inner} in the container, {outer} on the node"
     return f"pid {outer} on the node" if outer else f"pid {inner}"

@@ -56,17 +56,17 @@ _LONGEST_LINE = 600
 
 
 class Message(NamedTuple):
-    """One event as plain text. It has a container's text, which each service must be kept from acting on."""
+    """One event as plain text. Some of it comes from a container, so no service may take it for markup."""
 
     title: str
     level: str
     before: Sequence[str]
-    log_lines: Sequence[str] = ()  # of which the first are left out where there is little room
+    log_lines: Sequence[str] = ()  # where there is little room, the first lines are left out
     after: Sequence[str] = ()
 
 
 def of(event: Event, place: str, advice: str) -> Message:
-    """Return the message about an event in the container `place`. `advice` is the event's, spelt out."""
+    """Return the message about an event in the container `place`. `advice` is the event's advice, spelt out."""
     when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(event["at"]))
     before = [
         *_labelled("Run", [event.get("run")]),
@@ -95,13 +95,15 @@ def headline(event: Event) -> str:
 
 def why(event: Event) -> str:
     """Return the event's cause, with the attempt that it is about."""
-    cause, attempt = event.get("why", ""), event.get("attempt")
+    cause = event.get("why", "")
+    attempt = event.get("attempt")
     if not (cause and attempt):
         return cause
     return f"in attempt {attempt - 1 if _kind_of(event) is _KINDS['started_again'] else attempt}, {cause}"
 
 
 def done(event: Event) -> str:
+    """Return what we have done about the event, or are going to do."""
     left = event.get("retries_left")
     return _kind_of(event).done.format(
         attempt=event.get("attempt"),
@@ -124,12 +126,15 @@ def _kind_of(event: Event) -> _Kind:
 
 
 def _subject(event: Event) -> str:
+    """Name the notebook, the run or the job that the event is about."""
     if notebook := event.get("notebook"):
-        noun, name = "notebook", notebook.rpartition("/")[2]
-    elif "run" in event or event["kind"] not in ("ended", "idles", "will_be_ended"):
-        noun, name = "run", event.get("run", "")
-    else:
-        noun, name = "job", ""
+        return _named("notebook", notebook.rpartition("/")[2])
+    if "run" in event or event["kind"] not in ("ended", "idles", "will_be_ended"):
+        return _named("run", event.get("run", ""))
+    return "a job"
+
+
+def _named(noun: str, name: str) -> str:
     return f"the {noun} {name}" if _HARMLESS_NAME.fullmatch(name) else f"a {noun}"
 
 

@@ -15,12 +15,13 @@ from ...module_utils._model.runs import RunState
 from ...module_utils._model.text import TIME_FORMAT
 from .report import Report
 
+# In the names that begin with `run_`, the word means one execution of a playbook. They are public, so they stay.
 _HELP = {
-    "run_finished": "Whether the run came to its end.",
+    "run_finished": "Whether the playbook came to its end.",
     "run_ready": "Whether every container that was not skipped is ready.",
-    "run_failed": "Whether it was refused, or failed for a container.",
-    "run_timestamp_seconds": "When the run ended.",
-    "run_duration_seconds": "How long the run took.",
+    "run_failed": "Whether the playbook was refused, or failed for a container.",
+    "run_timestamp_seconds": "When the playbook ended.",
+    "run_duration_seconds": "How long the playbook took.",
     "container_ready": "Whether the container is ready.",
     "container_reason_info": "The container's reason code.",
     "container_reachable": "Whether its host answered.",
@@ -29,24 +30,24 @@ _HELP = {
     "runs_given_up": "Whether the watchdog has given up on a run there.",
     "runs": "Runs that the node has a record of, by state.",
     "host_reachable": "Whether the host answered.",
-    "container_restarted": "Whether this run restarted it.",
+    "container_restarted": "Whether the playbook restarted it.",
     "container_broken_cards": "Cards that are lost, unfit or unreadable.",
     "card_used_bytes": "Memory in use at the last reading.",
     "cards_held": "Cards on which the user has a job or a leftover.",
     "cards_unused": "Those of the cards on which all that the user has is unused, hung or a leftover.",
-    "jobs": "Jobs that the run left, by state.",
+    "jobs": "Jobs that the playbook left, by state.",
     "job_quiet_seconds": "The longest time for which one of those jobs is proven not to have moved.",
     "job_unused_seconds": "The longest time for which one of those jobs is proven to have left its cards unused.",
     "job_card_idle_seconds": "The longest time for which one of those jobs is proven to have sent its cards no work.",
     "idling_jobs": "Those of the jobs that have sent their cards no work for idle_after.",
-    "ended_jobs": "Jobs that this run ended, by state.",
+    "ended_jobs": "Jobs that the playbook ended, by state.",
 }
 _STATES = (*(state.value for state in State), "leftover")
 _USER_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,31}")
 _MOST_USERS = 16  # in one container
 _OTHER_USERS = "(other)"
 
-Sample = tuple[str, dict[str, Any], float]
+Sample = tuple[str, dict[str, Any], float]  # the metric's name, the labels and the value
 
 
 def text(report: Report, *, finished: bool = True) -> str:
@@ -61,18 +62,21 @@ def text(report: Report, *, finished: bool = True) -> str:
     samples += _of_hosts(report["containers"])
     lines: dict[str, list[str]] = {name: [] for name in _HELP}
     for name, labels, value in samples:
-        every = {"playbook": report["playbook"] or "role", **labels}
-        pairs = ",".join(f'{key}="{_escaped(str(each))}"' for key, each in every.items())
-        lines[name].append(f"cleanslate_gpu_{name}{{{pairs}}} {value + 0}\n")
+        all_labels = {"playbook": report["playbook"] or "role", **labels}
+        pairs = ",".join(f'{key}="{_escaped(str(label))}"' for key, label in all_labels.items())
+        lines[name].append(f"cleanslate_gpu_{name}{{{pairs}}} {value + 0}\n")  # adding 0 turns True into 1
     return "".join(
-        f"# HELP cleanslate_gpu_{name} {_HELP[name]}\n# TYPE cleanslate_gpu_{name} gauge\n{''.join(found)}"
-        for name, found in lines.items()
-        if found
+        f"# HELP cleanslate_gpu_{name} {_HELP[name]}\n# TYPE cleanslate_gpu_{name} gauge\n{''.join(series)}"
+        for name, series in lines.items()
+        if series
     )
 
 
 def _of_hosts(rows: Sequence[Row]) -> list[Sample]:
-    """A host that is down names no containers, so theirs would be other series than those of a host that is up."""
+    """Return for each host whether it has answered.
+
+    A host that is down names no containers, so the series of its containers cannot show the outage.
+    """
     tried = [row for row in rows if row["state"] != "not_reached"]
     silent = {row["host"] for row in tried if row["state"] == "unreachable"}
     return [("host_reachable", {"host": host}, host not in silent) for host in sorted({row["host"] for row in tried})]
@@ -83,7 +87,7 @@ def _place_of(row: Row) -> dict[str, Any]:
 
 
 def _of_runs(row: Row) -> Iterator[Sample]:
-    """Count the container's runs. One that is skipped, as it is stopped, may have some too."""
+    """Count the container's runs by state. A container that is skipped because it is stopped may have runs too."""
     if "runs" not in row or (row["state"] == "skipped" and not row["runs"]):
         return
     place = _place_of(row)
@@ -119,19 +123,20 @@ def _of_cards(row: Row, place: dict[str, Any]) -> Iterator[Sample]:
         yield from _of_jobs(row["jobs"], row.get("jobs_left_out", {}), place)
 
 
-def _of_jobs(every: Sequence[JobRow], left_out: Mapping[str, int], place: dict[str, Any]) -> Iterator[Sample]:
+def _of_jobs(all_jobs: Sequence[JobRow], left_out: Mapping[str, int], place: dict[str, Any]) -> Iterator[Sample]:
+    """Count the jobs by state. `left_out` has the numbers of the jobs for which the row had no room."""
     for state in _STATES:
-        jobs = [job for job in every if (job["state"] or "leftover") == state]
-        left = [job for job in jobs if not job["ended"]]
-        yield "jobs", {**place, "state": state}, len(left) + left_out.get(state, 0)
-        yield "ended_jobs", {**place, "state": state}, len(jobs) - len(left)
+        jobs = [job for job in all_jobs if (job["state"] or "leftover") == state]
+        remaining = [job for job in jobs if not job["ended"]]
+        yield "jobs", {**place, "state": state}, len(remaining) + left_out.get(state, 0)
+        yield "ended_jobs", {**place, "state": state}, len(jobs) - len(remaining)
         if state in ("stalled", "hung"):
             yield (
                 "job_quiet_seconds",
                 {**place, "state": state},
-                max((job["quiet_seconds"] or 0 for job in left), default=0),
+                max((job["quiet_seconds"] or 0 for job in remaining), default=0),
             )
-    staying = [job for job in every if not job["ended"]]
+    staying = [job for job in all_jobs if not job["ended"]]
     yield from _of_idleness(staying, place)
     yield from _of_users(staying, place)
 
@@ -158,7 +163,7 @@ def _of_users(jobs: Sequence[JobRow], place: dict[str, Any]) -> Iterator[Sample]
 
 
 def _named_users(jobs: Sequence[JobRow]) -> list[str]:
-    """Return the names that get series of their own: those that look like names, and only of the largest jobs."""
+    """Return the users that get series of their own: the owners of the largest jobs, if their names are plain."""
     largest_first = sorted(jobs, key=lambda job: (-len(job["gpus"]), -job["used_mib"]))
     names = dict.fromkeys(job["user"] or "" for job in largest_first)
     return list(filter(_USER_NAME.fullmatch, names))[:_MOST_USERS]

@@ -10,8 +10,8 @@ from itertools import groupby
 from ...module_utils._model.row_types import GpuRow, JobRow, Row
 from .._planning.rows import title
 from . import job_lines, summary
+from .overview import NEEDS_ATTENTION, condition_of, worst_first
 from .report import Report
-from .standing import standing, worst_first
 
 _STYLE = """
 :root { color-scheme: light dark; --line: #8885; --dim: #5c6370; --page: #fff;
@@ -49,13 +49,15 @@ _SIGNS = {
 }
 _QUIET = ("free", "skipped")
 _MOST_UNFOLDED = 20
+_MOST_JOBS = 4
+_MOST_STACKS = 4
 _IDLE_FLOOR_MIB = 4
 
 
 def page(report: Report) -> str:
-    groups = {word: list(rows) for word, rows in groupby(worst_first(report["containers"]), standing)}
+    groups = {condition: list(rows) for condition, rows in groupby(worst_first(report["containers"]), condition_of)}
     error = report["error"] and f'<p class="error broken">✕ {escape(report["error"]["message"])}</p>'
-    troubled = sum(len(groups.get(word, ())) for word in ("broken", "hung", "leftover"))
+    troubled = sum(len(groups.get(condition, ())) for condition in NEEDS_ATTENTION)
     heading = "All containers are ready" if report["ready"] else "Not all containers are ready"
     heading = f"Needing attention: {troubled} of {len(report['containers'])}" if troubled else heading
     return (
@@ -64,36 +66,41 @@ def page(report: Report) -> str:
         "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">"
         f"<style>{_STYLE}</style>"
         f"<h1>{heading}</h1>{error or ''}<nav>"
-        + "".join(f"<a class={word} href=#{word}>{_label(word)} {len(rows)}</a>" for word, rows in groups.items())
+        + "".join(
+            f"<a class={condition} href=#{condition}>{_label(condition)} {len(rows)}</a>"
+            for condition, rows in groups.items()
+        )
         + f"</nav><p><small>{summary.counts(report)}. {escape(report['playbook'])}"
         f"{' in check mode' if report['check_mode'] else ''}, {report['started']}, {report['seconds']} s. "
         "Each card shows its index, its state and its MiB, with an earlier figure struck out.</small>"
-        + "".join(_group(word, rows) for word, rows in groups.items())
+        + "".join(_group(condition, rows) for condition, rows in groups.items())
         + "</html>\n"
     )
 
 
-def _label(word: str) -> str:
-    return f"{_SIGNS.get(word, '·')} {word}"
+def _label(condition: str) -> str:
+    return f"{_SIGNS.get(condition, '·')} {condition}"
 
 
-def _group(word: str, rows: list[Row]) -> str:
-    """Containers of which there is nothing to say fold away."""
-    plain = [row for row in rows if word in _QUIET and not row["warnings"] and not row["changed"]]
+def _group(condition: str, rows: list[Row]) -> str:
+    """Return the section for the containers in one condition. Many with nothing to report are folded away."""
+    plain = [row for row in rows if condition in _QUIET and not row["warnings"] and not row["changed"]]
     rest = "".join(map(_container, plain))
     if len(plain) > _MOST_UNFOLDED:
         rest = f"<details><summary>{len(plain)} with nothing to report</summary>{rest}</details>"
-    told = {id(row) for row in plain}
-    head = f"<details open id={word}><summary class={word}><h2>{_label(word)}: {len(rows)}</h2></summary>"
-    return head + "".join(_container(row) for row in rows if id(row) not in told) + rest + "</details>"
+    plain_ids = {id(row) for row in plain}
+    head = (
+        f"<details open id={condition}><summary class={condition}><h2>{_label(condition)}: {len(rows)}</h2></summary>"
+    )
+    return head + "".join(_container(row) for row in rows if id(row) not in plain_ids) + rest + "</details>"
 
 
 def _container(row: Row) -> str:
-    jobs = [job for job in job_lines.worth_showing(row, 4) if not job.get("ended")]
+    jobs = [job for job in job_lines.worth_showing(row, _MOST_JOBS) if not job.get("ended")]
     story = row["message"] or ("already clean" if row["action"] == "none" else row["action"])
-    lines = [line for job in jobs for line in (job_lines.headline(job), *job_lines.stacks(job)[: 4 * _stuck(job)])]
+    lines = [line for job in jobs for line in _job_lines(job)]
     lost = '<div class="card broken"><b>✕ ?</b><span>lost</span></div>' if row.get("lost_gpus") else ""
-    warnings = [*(each for each in row.get("lost_gpus", ()) if each not in story), *row["warnings"]]
+    warnings = [*(problem for problem in row.get("lost_gpus", ()) if problem not in story), *row["warnings"]]
     return (
         f"<article><div><b>{escape(title(row))}</b><br>"
         f"<small>{summary.heading(row).lower()}</small></div>"
@@ -105,12 +112,16 @@ def _container(row: Row) -> str:
     )
 
 
-def _stuck(job: JobRow) -> bool:
-    return job["state"] in ("stalled", "hung") or bool(job.get("idles"))
+def _job_lines(job: JobRow) -> list[str]:
+    """Return the job's headline, and its first stacks if it is stuck or leaves its cards idle."""
+    is_stuck = job["state"] in ("stalled", "hung") or job.get("idles")
+    stacks = job_lines.stacks(job)[:_MOST_STACKS] if is_stuck else []
+    return [job_lines.headline(job), *stacks]
 
 
 def _card(gpu: GpuRow) -> str:
-    before, now = gpu["used_mib_before"], gpu["used_mib"]
+    before = gpu["used_mib_before"]
+    now = gpu["used_mib"]
     # Release 1.0.0 recorded no state.
     state = gpu.get("state") or ("unread" if now is None else "leftover" if now > _IDLE_FLOOR_MIB else "free")
     claim = gpu.get("claim")

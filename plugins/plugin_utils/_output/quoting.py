@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""A message's text in each service's own way of showing text as it stands, so that it can be pasted."""
+"""Quoting a message for each service, so that the service shows it as it stands and its commands can be pasted."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from typing import NamedTuple
 from ...module_utils._model.text import shortened
 from .messages import Message
 
-# By Apprise's names. These show plain text, and act on nothing in it.
+# These services, by Apprise's names, show plain text, and act on nothing in it.
 _PLAIN_SERVICES = ("E-Mail", "JSON", "XML", "Form", "ntfy", "Gotify", "Pushover", "Pushbullet", "Syslog")
-# Chats act on these even in a code block. A space after the first character makes each of them plain text.
+# Chats act on fences and mentions even in a code block. A space after the first character makes them plain text.
 _LIVE = re.compile(r"`(?=``)|@(?=everyone|here|(?:all|channel|room)(?![a-z]))|<(?=[@#!]|at>|users/)", re.IGNORECASE)
 _SHORTEST_BODY = 40
 
@@ -26,7 +26,7 @@ class Quoting(NamedTuple):
 
 
 def for_service(name: str, default_format: str) -> Quoting:
-    """Return the quoting for the service of that name. One that we do not know is taken for a chat."""
+    """Return the quoting for the service of that name. A service that we do not know is taken for a chat."""
     if name in _PLAIN_SERVICES:
         return Quoting("text", str)
     if name == "Slack":  # under any other format, Apprise turns what we escape back into mentions
@@ -37,7 +37,10 @@ def for_service(name: str, default_format: str) -> Quoting:
 
 
 def body(message: Message, quote: Callable[[str], str], room: int) -> str:
-    """Return the quoted text in at most `room` characters, as a service that cut it would cut the quoting too."""
+    """Return the quoted text in at most `room` characters.
+
+    We shorten the text ourselves, because a service that cut it would also cut off the end of the quoting.
+    """
     log_lines = list(message.log_lines)
     text = "\n".join([*message.before, *log_lines, *message.after])
     while len(quote(text)) > room and len(text) > _SHORTEST_BODY:

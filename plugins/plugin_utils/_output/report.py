@@ -22,7 +22,7 @@ from .._planning.invocation import Invocation
 from .._planning.moves import Entry, without_phantoms
 from .._planning.rows import title
 from .advice import Adviser
-from .standing import has_broken_card
+from .overview import has_broken_card
 
 SCHEMA = 1
 STATES = ("ready", "not_ready", "skipped", "unreachable", "not_reached")
@@ -67,24 +67,39 @@ class Report(TypedDict):
 def entries_of(
     calls: Sequence[tuple[Invocation, Call]], invocation: Invocation, inventory: Inventory, adviser: Adviser
 ) -> list[Entry]:
-    """Return one for each container, also for those that the run never got to. Each call comes with its own run."""
-    rows = (row for _, call in calls for row in call.rows.values())
-    halted = (
-        breaker(rows, invocation.settings["max_fail_percent"])
-        if invocation.playbook == "reset_fleet" and not invocation.error
-        else ""
-    )
-    found = [entry for own, call in calls for entry in _entries(call, replace(own, error=invocation.error), halted)]
-    # Two hosts may have asked for the same container. The worse news counts, and else the call that did something.
-    found.sort(key=lambda each: (each.row["state"] != "not_reached", each.row["failed"], each.row["changed"]))
+    """Return an entry for each container, even if the invocation never got to it.
+
+    Each call comes with the invocation that made it.
+    """
+    why_halted = ""
+    if invocation.playbook == "reset_fleet" and not invocation.error:
+        rows = (row for _, call in calls for row in call.rows.values())
+        why_halted = breaker(rows, invocation.settings["max_fail_percent"])
+    entries = [
+        entry
+        for made_by, call in calls
+        for entry in _entries(call, replace(made_by, error=invocation.error), why_halted)
+    ]
+    entries = without_phantoms(_one_for_each_container(entries), [call for _, call in calls], inventory)
+    for entry in entries:
+        entry.row["advice"] = adviser.spell(Handover.of(entry.row).advice, entry.row, entry.owners)
+    return sorted(entries, key=lambda entry: (_natural(entry.row["host"]), entry.row["vmid"] or 0))
+
+
+def _one_for_each_container(entries: Sequence[Entry]) -> list[Entry]:
+    """Join the entries of hosts that have asked for the same container.
+
+    The row with the worse news is kept, and else the row of the call that did something.
+    """
+
+    def weight(entry: Entry) -> tuple[bool, bool, bool]:
+        return entry.row["state"] != "not_reached", entry.row["failed"], entry.row["changed"]
+
     unique: dict[tuple[str, int | str], Entry] = {}
-    for entry in found:
+    for entry in sorted(entries, key=weight):
         key = (entry.row["host"], entry.row["vmid"] or entry.row["name"])
         unique[key] = Entry(entry.row, entry.owners + unique[key].owners if key in unique else entry.owners)
-    kept = without_phantoms(list(unique.values()), [call for _, call in calls], inventory)
-    for entry in kept:
-        entry.row["advice"] = adviser.spell(Handover.of(entry.row).advice, entry.row, entry.owners)
-    return sorted(kept, key=lambda each: (_natural(each.row["host"]), each.row["vmid"] or 0))
+    return list(unique.values())
 
 
 def build(rows: Sequence[Row], invocation: Invocation, spell: Callable[[Advice], str]) -> Report:
@@ -108,6 +123,7 @@ def build(rows: Sequence[Row], invocation: Invocation, spell: Callable[[Advice],
 
 
 def public(row: Row) -> Row:
+    """Return the row as the report has it: without the private keys, and with printable text."""
     return cast(Row, printable_tree({key: value for key, value in row.items() if key in ROW_KEYS}))
 
 
@@ -127,7 +143,10 @@ def nothing_matched(rows: Sequence[Row]) -> Problem | None:
 
 
 def _already_ended(rows: Sequence[Row], invocation: Invocation) -> str:
-    """Return what a refusal must add. Under `serial` or `free`, earlier hosts have done their work by then."""
+    """Return the words that tell a refusal's reader what was done before it.
+
+    Under `serial` or `free`, earlier hosts have done their work by the time that a later host is refused.
+    """
     if not (rows and invocation.error):
         return ""
     ended = [title(row) for row in rows if any(job["ended"] and job["live"] for job in row["jobs"])]
@@ -140,18 +159,11 @@ def _already_ended(rows: Sequence[Row], invocation: Invocation) -> str:
     )
 
 
-def _entries(call: Call, invocation: Invocation, halted: str) -> Iterator[Entry]:
+def _entries(call: Call, invocation: Invocation, why_halted: str) -> Iterator[Entry]:
+    """Yield the call's rows with their final state. `why_halted` is the breaker's reason, if it has tripped."""
     rows = call.rows
     if not rows and not call.answered:
-        why = (
-            f"the breaker stopped the rollout: {halted}"
-            if halted
-            else "the run was refused"
-            if invocation.error
-            else ""
-        )
-        advice = "fix the failures, or raise gpu_reset_max_fail_percent" if halted else ""
-        rows = {word: call.unreached_row(word, why, advice) for word in call.vmids}
+        rows = {word: _unreached_row(call, word, invocation, why_halted) for word in call.vmids}
     for key, row in rows.items():
         final: Row = {
             "caches": [],
@@ -164,19 +176,32 @@ def _entries(call: Call, invocation: Invocation, halted: str) -> Iterator[Entry]
         yield Entry(final, list(call.owners_of(key)))
 
 
+def _unreached_row(call: Call, word: str, invocation: Invocation, why_halted: str) -> Row:
+    if why_halted:
+        advice = "fix the failures, or raise gpu_reset_max_fail_percent"
+        return call.unreached_row(word, f"the breaker stopped the rollout: {why_halted}", advice)
+    return call.unreached_row(word, "the playbook was refused" if invocation.error else "")
+
+
 def _fails(row: Row, call: Call, invocation: Invocation) -> bool:
+    """Tell whether the row makes its hosts fail."""
     if row["state"] == "skipped":
         return False
     if invocation.kind.watches:
-        has_failed = row["reason"] not in PASSING_OBSTACLES if row["refused"] else row["reason"] == Reason.GAVE_UP.value
-        return has_failed or has_broken_card(row)
+        return _fails_the_watchdog(row)
     if not row["refused"]:
         return False
     if invocation.kind.looks:
         broken = has_broken_card(row) or bool(row.get("left_down"))
         return row["reason"] in FAILURES_TO_LOOK or (broken and call.settings["fail_on_broken"])
-    excused = invocation.playbook == "reset_fleet" and call.settings["busy_ok"]
-    return not (excused and row["reason"] in (Reason.BUSY.value, Reason.CLAIMED.value) and not has_broken_card(row))
+    may_be_busy = invocation.playbook == "reset_fleet" and call.settings["busy_ok"]
+    is_only_busy = row["reason"] in (Reason.BUSY.value, Reason.CLAIMED.value) and not has_broken_card(row)
+    return not (may_be_busy and is_only_busy)
+
+
+def _fails_the_watchdog(row: Row) -> bool:
+    has_failed = row["reason"] not in PASSING_OBSTACLES if row["refused"] else row["reason"] == Reason.GAVE_UP.value
+    return has_failed or has_broken_card(row)
 
 
 def _state(row: Row, invocation: Invocation) -> str:
@@ -190,4 +215,5 @@ def _state(row: Row, invocation: Invocation) -> str:
 
 
 def _natural(name: str) -> list[tuple[int, str]]:
+    """Return a key that sorts pve2 before pve10."""
     return [(int(digits or 0), text) for digits, text in re.findall(r"([0-9]{1,9})|([^0-9]+)", name)]

@@ -19,15 +19,15 @@ _LOG_WIDTH = 60
 _MOST_OVER = 3
 
 
-class Shown(NamedTuple):
-    """One run, with the containers that have its parts."""
+class JoinedRun(NamedTuple):
+    """One run as a whole, with its part in each container."""
 
     whole: RunRow
     parts: Sequence[RunPart]
 
 
-def runs_in(rows: Sequence[Row]) -> list[Shown]:
-    """Return the runs of these rows. Those on several machines are one each."""
+def runs_in(rows: Sequence[Row]) -> list[JoinedRun]:
+    """Return the runs of these rows, with the parts of a run on several machines joined."""
     parts = (
         RunPart(
             "",
@@ -40,7 +40,7 @@ def runs_in(rows: Sequence[Row]) -> list[Shown]:
         for row in rows
         for run in row.get("runs", ())
     )
-    return [Shown(whole_of(own), own) for own in grouped(parts).values()]
+    return [JoinedRun(whole_of(its_parts), its_parts) for its_parts in grouped(parts).values()]
 
 
 def state(run: RunRow) -> str:
@@ -58,7 +58,7 @@ def _with_why(word: str, why: str) -> str:
     return word if why == PLAINLY_RUNNING else f"{word}: {why}"
 
 
-def table(runs: Sequence[Shown]) -> list[str]:
+def table(runs: Sequence[JoinedRun]) -> list[str]:
     if not runs:
         return ["There is no run that was launched from here, or that the watchdog has taken on."]
     header = ("CONTAINER", "RUN", "USER", "STATE", "ATTEMPT", "RETRIES LEFT", "GPUS", "AGE", "LAST LINE OF ITS LOG")
@@ -79,8 +79,9 @@ def table(runs: Sequence[Shown]) -> list[str]:
     return aligned([header, *cells], "<<<<>><><")
 
 
-def in_full(shown: Shown) -> Iterator[str]:
-    run, parts = shown
+def in_full(joined: JoinedRun) -> Iterator[str]:
+    """Yield all that is known of one run: its command, its parts, its attempts and the end of its log."""
+    run, parts = joined
     yield f"{listing((part.place for part in parts), 3)}  {run['name']}  {state_and_why(run)}"
     yield from labelled("command", [run["command"]])
     yield from labelled("user", [run["user"]])
@@ -101,7 +102,7 @@ def _attempt(attempt: AttemptRow) -> str:
 
 
 def for_status(runs: Sequence[RunRow]) -> list[str]:
-    """Return a line for each watched run, and for the latest of the others."""
+    """Return a line for each watched run, and for the latest few of the runs that are over."""
     over = [run for run in runs if not run["wanted"]][:_MOST_OVER]
     return [
         f"{run['name']}  attempt {run['attempt']}  {run['user']}  {state_and_why(run)}; log {run['log']}"

@@ -11,15 +11,15 @@ from ...module_utils._model.row_types import CheckRow, GpuRow, HolderRow, Row
 from ...module_utils._model.text import counted, listing, ranges, shortened, spoken
 from ...module_utils._proxmox.guest_config import HOLD_TAG
 from .._planning.rows import title
-from . import across, history_lines, job_lines, run_lines, standing
+from . import across, history_lines, job_lines, overview, run_lines
 from .layout import aligned, labelled
 from .report import Report
-from .run_lines import Shown
+from .run_lines import JoinedRun
 
 _MOST_BLOCKS = 4
 _MOST_HOLDERS = 8
 _COMMAND_WIDTH = 60
-_OWN_VERDICTS = {
+_STATE_WORDS_BY_REASON = {
     "launched": "RUNNING",
     "running": "RUNNING",
     "finished": "FINISHED",
@@ -31,8 +31,8 @@ _HELD = f"it has the tag {HOLD_TAG}, so no reset, launch or watchdog touches it"
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 
 
-def of_run(report: Report, files: Sequence[str], runs: Sequence[Shown] = (), chosen: str | None = None) -> str:
-    """Return the summary. gpu_runs.yml shows `runs`, or only the one that is `chosen` by its name."""
+def of_report(report: Report, files: Sequence[str], runs: Sequence[JoinedRun] = (), chosen: str | None = None) -> str:
+    """Return the summary. For gpu_runs.yml, it shows all `runs`, or only the run whose name is `chosen`."""
     rows = report["containers"]
     shown = [row for row in rows if row["state"] != "skipped"]
     if report["playbook"] == "gpu_history":
@@ -62,7 +62,8 @@ def _skipped(rows: Sequence[Row]) -> list[str]:
     return [f"{title(row)}  skipped: {row['message']}" for row in rows if row["state"] == "skipped"]
 
 
-def _runs(rows: Sequence[Row], runs: Sequence[Shown], chosen: str | None, *, is_refused: bool) -> list[str]:
+def _runs(rows: Sequence[Row], runs: Sequence[JoinedRun], chosen: str | None, *, is_refused: bool) -> list[str]:
+    """Return the summary of gpu_runs.yml: the runs, and then what happened in each container."""
     named = [run for run in runs if run.whole["name"] == chosen and not is_refused]
     lines = list(run_lines.in_full(named[0])) if named else run_lines.table(runs)
     for row in rows:
@@ -79,12 +80,15 @@ def _runs(rows: Sequence[Row], runs: Sequence[Shown], chosen: str | None, *, is_
     return lines
 
 
-def _status(rows: Sequence[Row], shown: Sequence[Row], runs: Sequence[Shown]) -> list[str]:
-    """Of many containers, only those in trouble get a block. The table comes last, where the eye lands."""
+def _status(rows: Sequence[Row], shown: Sequence[Row], runs: Sequence[JoinedRun]) -> list[str]:
+    """Return the summary of gpu_status.yml.
+
+    Of many containers, only those in trouble get a block. The table comes last, where the eye lands.
+    """
     troubled = [
         row
         for row in shown
-        if standing.standing(row) in standing.WORST_FIRST[:3] or row["warnings"] or run_lines.down(row)
+        if overview.condition_of(row) in overview.NEEDS_ATTENTION or row["warnings"] or run_lines.down(row)
     ]
     lines = [line for row in (shown if len(shown) <= _MOST_BLOCKS else troubled) for line in (*block(row), "")]
     for run in runs:
@@ -96,7 +100,7 @@ def _status(rows: Sequence[Row], shown: Sequence[Row], runs: Sequence[Shown]) ->
             f"The driver reserves up to {reserve} MiB more on a card; some monitors and older nvidia-smi count it."
         ]
     lines += _skipped(rows)
-    return [*lines, "", *standing.table(shown)] if len(shown) > 1 else lines
+    return [*lines, "", *overview.table(shown)] if len(shown) > 1 else lines
 
 
 def counts(report: Report) -> str:
@@ -105,43 +109,43 @@ def counts(report: Report) -> str:
     if report["playbook"] == "watchdog":
         by_word: Mapping[str, int] = Counter(row["reason"] for row in rows)
     elif report["playbook"] == "gpu_status":
-        by_word = Counter(map(standing.standing, rows))
+        by_word = Counter(map(overview.condition_of, rows))
     else:
         by_word = report["counts"]
     return ", ".join(f"{count} {word.replace('_', ' ')}" for word, count in by_word.items() if count)
 
 
-def verdict(row: Row) -> str:
+def _state_word(row: Row) -> str:
     if row["plan"] and not row["failed"]:
         return "WOULD ACT"
-    if row["reason"] in _OWN_VERDICTS:
-        return _OWN_VERDICTS[row["reason"]]
+    if row["reason"] in _STATE_WORDS_BY_REASON:
+        return _STATE_WORDS_BY_REASON[row["reason"]]
     return "READY" if row["ready"] else row["state"].replace("_", " ").upper()
 
 
 def heading(row: Row) -> str:
-    """Return the verdict with its reason code. Of healthy jobs and of a run that is down, that is not the news."""
-    if standing.is_in_healthy_use(row):
+    """Return the container's state with its reason code. For healthy jobs or a dead run, say that instead."""
+    if overview.is_in_healthy_use(row):
         return "IN USE"
     if row["reason"] == "clean" and (down := run_lines.down(row)):
         return f"RUN {down[0]['state'].upper()} (its cards are clean)"
-    return f"{verdict(row)} ({row['reason']})"
+    return f"{_state_word(row)} ({row['reason']})"
 
 
 def block(row: Row) -> Iterator[str]:
+    """Yield all lines about one container."""
     head = f"{title(row)}  {heading(row)}"
     yield f"{head}: {row['message']}" if row["message"] and row["message"] != "; ".join(row["plan"]) else head
     yield from labelled("", row["details"])
     yield from _cards(row["gpus"])
-    yield from labelled(
-        "broken",
-        [*row.get("lost_gpus", ()), *(f"GPU {g['index']}: {g['problem']}" for g in row["gpus"] if g.get("problem"))],
-    )
+    unfit = [f"GPU {gpu['index']}: {gpu['problem']}" for gpu in row["gpus"] if gpu.get("problem")]
+    yield from labelled("broken", [*row.get("lost_gpus", ()), *unfit])
     yield from labelled("hold", [_HELD] if row.get("held") else [])
     yield from labelled("claimed", _claims(row["gpus"]))
     yield from _occupants(row)
     yield from labelled("runs", run_lines.for_status(row.get("runs", ())))
-    yield from labelled("monitors", [listing(f"{each['name']} (pid {each['pid']})" for each in row["monitors"])])
+    monitors = listing(f"{monitor['name']} (pid {monitor['pid']})" for monitor in row["monitors"])
+    yield from labelled("monitors", [monitors])
     yield from labelled("plan", row["plan"])
     yield from labelled("ends", job_lines.ends(row.get("ends", ())) if row["plan"] else [])
     yield from labelled("steps", [f"{event['at']:5.2f} s  {event['detail']}" for event in row["timeline"]])
@@ -149,15 +153,21 @@ def block(row: Row) -> Iterator[str]:
     yield from caches(row)
     yield from labelled("checks", _checks(row["checks"]))
     yield from labelled("warning", row["warnings"])
-    if any(gpu["uuid"] not in row.get("cuda_visible_devices", gpu["uuid"]) for gpu in row["gpus"]):
+    if _has_only_some_cards(row):
         yield from labelled("cards", [f"CUDA_VISIBLE_DEVICES={row['cuda_visible_devices']}"])
     yield from labelled("evidence", [row.get("evidence_file", "")])
     yield from labelled("command", [row["launch"]["command"]] if "launch" in row else [])
-    if (through := _back_end(row)) and not (standing.is_in_healthy_use(row) or run_lines.down(row)):
+    if (back_end := _back_end(row)) and not (overview.is_in_healthy_use(row) or run_lines.down(row)):
         yield from labelled(
-            "result", [f"{verdict(row)} after {row['seconds']:.2f} s; action: {row['action']}; back end: {through}"]
+            "result",
+            [f"{_state_word(row)} after {row['seconds']:.2f} s; action: {row['action']}; back end: {back_end}"],
         )
     yield from labelled("next", [row["advice"]])
+
+
+def _has_only_some_cards(row: Row) -> bool:
+    """Tell whether the verification has chosen only some of the container's cards."""
+    return "cuda_visible_devices" in row and any(gpu["uuid"] not in row["cuda_visible_devices"] for gpu in row["gpus"])
 
 
 def caches(row: Row) -> Iterator[str]:
@@ -176,7 +186,7 @@ def table(rows: Sequence[Row]) -> list[str]:
     cells = [
         (
             title(row),
-            verdict(row),
+            _state_word(row),
             row["reason"],
             row["action"],
             str(len(row["gpus"]) or "-"),
@@ -196,7 +206,7 @@ def size(count: float) -> str:
 
 
 def _troubles(rows: Sequence[Row]) -> Iterator[str]:
-    """What the table has no room for. Containers with the same story share one entry."""
+    """Yield what the table has no room for. Containers with the same story share one entry."""
     stories: dict[tuple[str, ...], list[str]] = {}
     for row in rows:
         skipped = [
@@ -236,22 +246,25 @@ def _cards(gpus: Sequence[GpuRow]) -> list[str]:
 
 
 def _claims(gpus: Sequence[GpuRow]) -> list[str]:
-    claimed = [(claim, gpu["index"]) for gpu in gpus if (claim := gpu.get("claim"))]
-    return [
-        f"GPU {ranges([index for each, index in claimed if each['name'] == name])} by {name}, "
-        f"for {spoken(claim['seconds_left'])} more"
-        for name, claim in {claim["name"]: claim for claim, _ in claimed}.items()
-    ]
+    """Return a line for each name under which cards are claimed."""
+    indexes: dict[str, list[int]] = {}
+    seconds_left = {}
+    for gpu in gpus:
+        if claim := gpu.get("claim"):
+            indexes.setdefault(claim["name"], []).append(gpu["index"])
+            seconds_left[claim["name"]] = claim["seconds_left"]
+    return [f"GPU {ranges(indexes[name])} by {name}, for {spoken(seconds_left[name])} more" for name in indexes]
 
 
 def _occupants(row: Row) -> Iterator[str]:
+    """Yield the container's jobs, and the holders of its cards that no job accounts for."""
     jobs = row.get("jobs", [])
     shown = job_lines.worth_showing(row, _MOST_HOLDERS)
     for job in shown:
         yield from labelled("job" if job["live"] else "leftover", job_lines.lines(job))
     if len(jobs) > len(shown):
         yield from labelled("", [f"and {len(jobs) - len(shown)} more, of which none is stuck or to be ended"])
-    yield from labelled("held by", _holders([each for each in row["holders"] if each["foreign"] or not jobs]))
+    yield from labelled("held by", _holders([holder for holder in row["holders"] if holder["foreign"] or not jobs]))
 
 
 def _holders(holders: Sequence[HolderRow]) -> list[str]:
@@ -277,7 +290,7 @@ def _owner_of(holder: HolderRow) -> str:
 
 def _checks(checks: Sequence[CheckRow]) -> list[str]:
     groups = {
-        result: [each["name"] for each in checks if each["result"] == result]
+        result: [check["name"] for check in checks if check["result"] == result]
         for result in ("passed", "failed", "not_run")
     }
     return ["; ".join(f"{result.replace('_', ' ')}: {', '.join(names)}" for result, names in groups.items() if names)]

@@ -10,7 +10,10 @@ from ...module_utils._model.text import printable
 
 
 def show(text: str) -> None:
-    """Under any callback but the default one, standard output may be read by a program, and is the callback's alone."""
+    """Print the text.
+
+    Under any callback but the default one, a program may be reading standard output, so we use standard error.
+    """
     if not text:
         return
     callback = constants.DEFAULT_STDOUT_CALLBACK  # type: ignore[attr-defined]

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""How a container stands, in one word, and the table of all of them with the worst first."""
+"""A container's condition in one word, and the table of all containers with the worst first."""
 
 from __future__ import annotations
 
@@ -14,9 +14,16 @@ from . import job_lines, run_lines
 from .layout import aligned
 
 WORST_FIRST = ("broken", "hung", "leftover", "idle", "working", "claimed", "kept", "free", "skipped")
-_BY_REASON = {"busy": "working", "foreign_holder": "working", "in_progress": "working", "launched": "working"}
-_BY_REASON |= {"dirty": "leftover", "respawning": "leftover", "restart_needed": "leftover", "clean": "free"}
-_BY_REASON |= {
+NEEDS_ATTENTION = ("broken", "hung", "leftover")
+_CONDITION_BY_REASON = {
+    "busy": "working",
+    "foreign_holder": "working",
+    "in_progress": "working",
+    "launched": "working",
+    "dirty": "leftover",
+    "respawning": "leftover",
+    "restart_needed": "leftover",
+    "clean": "free",
     "running": "working",
     "finished": "free",
     "no_run": "free",
@@ -37,24 +44,25 @@ def is_in_healthy_use(row: Row) -> bool:
     return row["reason"] == "dirty" and bool(row["jobs"]) and not (row["advice"] or row["plan"])
 
 
-def standing(row: Row) -> str:
+def condition_of(row: Row) -> str:
+    """Return the word of WORST_FIRST that describes the container: the worst of its reason, its cards and its runs."""
     if row["state"] in ("skipped", "not_reached"):
         return "skipped"
     cards = [gpu["state"] for gpu in row["gpus"] if gpu.get("state") in WORST_FIRST]
-    by_reason = "broken" if has_broken_card(row) else _BY_REASON.get(row["reason"], "broken")
+    by_reason = "broken" if has_broken_card(row) else _CONDITION_BY_REASON.get(row["reason"], "broken")
     if run_lines.down(row) and by_reason != "broken":
         return min([*cards, "hung"], key=_rank)
-    # `dirty` and `busy` do not say whether the job is healthy; the cards do.
+    # The reason `dirty` does not say whether the job is healthy. The states of the cards do.
     cards_decide = row["reason"] == "dirty" and by_reason != "broken" and cards
     return min(cards if cards_decide else [*cards, by_reason], key=_rank)
 
 
 def worst_first(rows: Sequence[Row]) -> list[Row]:
-    return sorted(rows, key=lambda row: _rank(standing(row)))
+    return sorted(rows, key=lambda row: _rank(condition_of(row)))
 
 
 def table(rows: Sequence[Row]) -> list[str]:
-    """A line for each job, and one for a container that has none or is in trouble."""
+    """Return a table with a line for each job, and a line for each container that has no job or is in trouble."""
     cells = [(_title_with_hold(row), *line) for row in worst_first(rows) for line in _lines(row)]
     return aligned([("CONTAINER", "CARDS USED", "USER", "JOB", "AGE", "STATE"), *cells], "<<<<><")
 
@@ -63,8 +71,8 @@ def _title_with_hold(row: Row) -> str:
     return f"{title(row)} ({HOLD_TAG})" if row.get("held") else title(row)
 
 
-def _rank(word: str) -> int:
-    return WORST_FIRST.index(word)
+def _rank(condition: str) -> int:
+    return WORST_FIRST.index(condition)
 
 
 def _lines(row: Row) -> Iterator[tuple[str, ...]]:
@@ -73,7 +81,7 @@ def _lines(row: Row) -> Iterator[tuple[str, ...]]:
     dead = [run for run in run_lines.down(row) if run["name"] not in with_a_job]
     for run in dead:
         yield _share(0, row), run["user"], _with_attempt(run), spoken(run["age_seconds"]), run_lines.state(run)
-    if standing(row) == "broken" or not (jobs or dead):
+    if condition_of(row) == "broken" or not (jobs or dead):
         used = sum(gpu.get("state") not in ("free", "claimed", "broken") for gpu in row["gpus"])
         yield _share(used, row), "-", "-", "-", _state(row)
     for job in sorted(jobs, key=lambda job: (job["state"] != "hung", job["live"], job["state"] != "stalled")):
@@ -106,7 +114,7 @@ def _state(row: Row) -> str:
     if row["reason"] == "foreign_holder":
         return "used from outside"
     if row["reason"] in ("clean", "claimed", "kept"):
-        return f"claimed by {', '.join(claims)}" if claims else standing(row)
+        return f"claimed by {', '.join(claims)}" if claims else condition_of(row)
     return "LEFTOVER (memory)" if row["reason"] == "dirty" else str(row["reason"])
 
 
