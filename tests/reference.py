@@ -88,7 +88,8 @@ def modules():
     documented = documentation("module", MODULES)
     options = {name: option_rows(module["doc"]["options"]) for name, module in documented}
     returns = {name: return_rows(module["return"]) for name, module in documented}
-    shared_options, shared_returns = shared_rows(options.values()), shared_rows(returns.values())
+    shared_options = shared_rows(options.values())
+    shared_returns = shared_rows(returns.values())
     yield ["## Modules"]
     yield ["All support check mode and diff mode. [The report's page](report.md) lists every key of a row."]
     yield ["### Shared by several modules"]

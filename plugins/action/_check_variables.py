@@ -33,7 +33,8 @@ _TO_REACH_AND_TELL = (
 class ActionModule(ControllerAction):
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         result = super().run(tmp, task_vars)
-        invocation, request = self._new_invocation(), HostRequest()
+        invocation = self._new_invocation()
+        request = HostRequest()
         earlier = self._continue_earlier_role(invocation)
         try:
             if self.host == self.variables["ansible_play_batch"][0]:
@@ -61,17 +62,16 @@ class ActionModule(ControllerAction):
         }
 
     def _new_invocation(self) -> Invocation:
-        variables, arguments = self.variables, self._task.args
+        variables = self.variables
+        arguments = self._task.args
         hosts = variables["ansible_play_hosts_all"]
         play = hashlib.sha256(" ".join([variables["ansible_play_name"], *hosts]).encode(errors="replace")).hexdigest()
         invocation = Invocation(
             str(arguments["invocation"]), time.time(), bool(self._task.check_mode), list(arguments["then"]), play[:12]
         )
-        invocation.awx_job, invocation.sliced, invocation.has_other_hosts = (
-            survey.job_of(variables),
-            survey.is_slice(variables),
-            len(hosts) > 1,
-        )
+        invocation.awx_job = survey.job_of(variables)
+        invocation.sliced = survey.is_slice(variables)
+        invocation.has_other_hosts = len(hosts) > 1
         in_batches = len(variables["ansible_play_batch"]) < len(variables["ansible_play_hosts"])
         invocation.in_turns = in_batches or (invocation.has_other_hosts and not self.in_lockstep)
         return invocation

@@ -32,7 +32,8 @@ class ActionModule(ControllerAction):
 
 def _letter(news: News, audience: delivery.Audience, adviser: Adviser) -> delivery.Letter:
     """Return the message about one event, with its recipients and what the node remembers of earlier tries."""
-    event, row = news["event"], news["row"]
+    event = news["event"]
+    row = news["row"]
     advice = adviser.spell(event.get("advice", ()), row, news["owners"])
     return delivery.Letter(
         messages.of(event, title(row), advice),

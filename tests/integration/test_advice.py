@@ -9,7 +9,10 @@ import pytest
 
 pytestmark = pytest.mark.thorough
 
-STATUS, RESET, GATE, FLEET = "gpu_status.yml", "reset_training_node.yml", "prelaunch.yml", "reset_fleet.yml"
+STATUS = "gpu_status.yml"
+RESET = "reset_training_node.yml"
+GATE = "prelaunch.yml"
+FLEET = "reset_fleet.yml"
 ON_NODE = ("node", "token")
 EVERYWHERE = (*ON_NODE, "inside")
 
@@ -118,7 +121,8 @@ CASES = {
 
 @pytest.mark.parametrize(("name", "path"), [(name, path) for name, case in CASES.items() for path in case.paths])
 def test_following_it_ends_in_ready(lab, node, name, path):
-    case, ct = CASES[name], node.container(200, systemd=name == "back at boot")
+    case = CASES[name]
+    ct = node.container(200, systemd=name == "back at boot")
     token = node.cluster.api.token() if path in ("token", "inside") else {}
     common = {"gpu_reset_hung_after": 1, "gpu_reset_cuda_probe": False}
     common |= {f"gpu_reset_{option}": value for option, value in token.items()}

@@ -52,9 +52,9 @@ def series_of(*texts):
     """Return each run's metrics as one minute."""
     found = {}
     for minute, text in enumerate(texts):
-        for each in (each for family in text_string_to_metric_families(text) for each in family.samples):
-            labels = ",".join(f'{name}="{value}"' for name, value in each.labels.items())
-            found.setdefault(f"{each.name}{{{labels}}}", ["stale"] * len(texts))[minute] = str(int(each.value))
+        for sample in (sample for family in text_string_to_metric_families(text) for sample in family.samples):
+            labels = ",".join(f'{name}="{value}"' for name, value in sample.labels.items())
+            found.setdefault(f"{sample.name}{{{labels}}}", ["stale"] * len(texts))[minute] = str(int(sample.value))
     return {name: " ".join(values) for name, values in found.items()}
 
 
@@ -162,7 +162,8 @@ def test_a_containers_user_names_make_few_and_plain_labels():
 @contextlib.contextmanager
 def prometheus_with(text, hours, folder):
     """Run a real Prometheus that has seen this file for some hours, and yield the function that asks it."""
-    now, lines = int(time.time()), []
+    now = int(time.time())
+    lines = []
     for name, value in series_of(text).items():
         for moment in range(now - hours * 3600, now, 60):
             lines.append(f"{name} {moment if 'run_timestamp' in name else value} {moment}\n")
@@ -193,7 +194,8 @@ def prometheus_with(text, hours, folder):
 
 def test_each_panel_of_the_dashboard_shows_what_is_on_the_cards(lab, tmp_path):
     node = lab.node(gpus=4)
-    ct, stopped = node.container(200, gpus=[0, 1, 2]), node.container(201, gpus=[3])
+    ct = node.container(200, gpus=[0, 1, 2])
+    stopped = node.container(201, gpus=[3])
     ct.plant("job", does="serve", gpus=[0, 1], uid=1000)
     ct.plant("job", does="count", gpus=[1], uid=1000)
     for container, job in ((ct, ct.holder("job", does="count", gpus=[2])), (stopped, stopped.holder("job"))):

@@ -38,7 +38,9 @@ def variables_for(template, answers):
 
 class Awx:
     def __init__(self, lab, node, directory):
-        self.lab, self.directory, self.token = lab, directory, node.cluster.api.token(RIGHTS)
+        self.lab = lab
+        self.directory = directory
+        self.token = node.cluster.api.token(RIGHTS)
         shutil.copytree(PROJECT, directory / "project", symlinks=True, ignore=shutil.ignore_patterns(".*", "tests"))
         (directory / "hosts").write_text("pve1\n")
         self.attached = {}  # by template: the variables that its credentials inject
@@ -52,7 +54,8 @@ class Awx:
         self.secrets.append(secret)
 
     def credential(self):
-        injectors, token = CREDENTIAL_TYPES["Proxmox API token"]["injectors"], self.token
+        injectors = CREDENTIAL_TYPES["Proxmox API token"]["injectors"]
+        token = self.token
         file = self.directory / "injected"
         inputs = {
             "host": f"{token['api_host']}:{token['api_port']}",
@@ -67,7 +70,8 @@ class Awx:
 
     def launch(self, name, answers, cmdline="", **options):
         """Returns the status, the output and the artifacts."""
-        template, events = TEMPLATES[name], []
+        template = TEMPLATES[name]
+        events = []
         of_awx = {"awx_job_id": 42, "awx_job_template_name": name, **self.attached.get(name, {})}
         (self.directory / "variables.json").write_text(json.dumps({**of_awx, **variables_for(template, answers)}))
         job = ansible_runner.run(
@@ -108,7 +112,9 @@ def awx(lab, node, tmp_path):
 
 
 def test_the_workflow_launches_on_the_claimed_card_and_is_red_otherwise(node, ct, awx):
-    zombie, old, new = ct.plant("zombie", gpus=[1]), ct.plant("job", gpus=[0], name="{{ 7 * 7 }}"), ct.holder("job")
+    zombie = ct.plant("zombie", gpus=[1])
+    old = ct.plant("job", gpus=[0], name="{{ 7 * 7 }}")
+    new = ct.holder("job")
     answers = {"gpu_survey_vmid": "200", "gpu_survey_launch_command": new.command}
 
     green, output, artifacts = awx.workflow(answers)
@@ -122,7 +128,8 @@ def test_the_workflow_launches_on_the_claimed_card_and_is_red_otherwise(node, ct
     green, output, artifacts = awx.workflow({**answers, "gpu_survey_need_gpus": "1"})
     passed = artifacts["gpu_baseline"]["pve1/200"]
     assert green, output
-    assert (passed["claim"], passed["cuda_visible_devices"][-2:]) == ("workflow-41", "01")
+    assert passed["claim"] == "workflow-41"
+    assert passed["cuda_visible_devices"][-2:] == "01"
     assert old.alive
     assert new.alive
     assert node.used() == [1024, 1024]
@@ -204,17 +211,21 @@ def test_an_unanswered_survey_leaves_it_to_the_inventory(node, awx):
     other = node.container(201, gpus=[1]).plant("job")
     (awx.directory / "hosts").write_text("pve1 vmid=200 gpu_reset_restart=never\n")
     status, _, artifacts = awx.launch("GPU reset", {})
-    assert (status, node.tasks(), other.alive) == ("failed", [], True)
+    assert status == "failed"
+    assert node.tasks() == []
+    assert other.alive
     assert {key: row["reason"] for key, row in artifacts["gpu_baseline"].items()} == {"pve1/200": "restart_needed"}
 
 
 @pytest.mark.thorough
 def test_a_slice_ends_no_job_unconfirmed_and_vouches_only_for_its_own(node, ct, awx):
-    job, answers = ct.plant("job"), {"vmid": "200", "awx_workflow_job_name": "GPU reset"}
+    job = ct.plant("job")
+    answers = {"vmid": "200", "awx_workflow_job_name": "GPU reset"}
     assert awx.launch("GPU reset", answers)[0] == "failed"
     assert job.alive
     status, _, artifacts = awx.launch("GPU reset", {**answers, "gpu_survey_confirm": "1"})
-    assert (status, list(artifacts)) == ("successful", ["gpu_baseline_slice_42"])
+    assert status == "successful"
+    assert list(artifacts) == ["gpu_baseline_slice_42"]
     node.container(201)
     status, output, _ = awx.launch("GPU launch", {**artifacts, "vmid": "201", "gpu_launch_command": "true"})
     assert status == "failed", output
@@ -224,7 +235,9 @@ def test_a_slice_ends_no_job_unconfirmed_and_vouches_only_for_its_own(node, ct, 
 def test_prelaunch_never_restarts_unasked(node, ct, awx):
     node.kill(ct.plant("stuck").pid)
     status, _, artifacts = awx.launch("GPU pre-launch", {"gpu_survey_vmid": "200"})
-    assert (status, artifacts["gpu_baseline"]["pve1/200"]["reason"], node.tasks()) == ("failed", "restart_needed", [])
+    assert status == "failed"
+    assert artifacts["gpu_baseline"]["pve1/200"]["reason"] == "restart_needed"
+    assert node.tasks() == []
 
 
 @pytest.mark.parametrize("name", ["GPU reset", "GPU fleet reset"])

@@ -44,8 +44,10 @@ def test_what_a_person_uses_at_a_terminal_stays(node, ct, reset, program, line, 
 
     answer = reset()
 
-    assert (answer["ready"], job.alive, node.is_alive(person)) == (True, False, True), answer
-    assert (person not in [each["node_pid"] for each in answer["ends"]]) is foreseen
+    assert answer["ready"] is True, answer
+    assert not job.alive, answer
+    assert node.is_alive(person), answer
+    assert (person not in [process["node_pid"] for process in answer["ends"]]) is foreseen
 
 
 def test_a_sweep_in_a_terminal_still_ends_with_its_trial(node, ct, reset):
@@ -53,7 +55,8 @@ def test_a_sweep_in_a_terminal_still_ends_with_its_trial(node, ct, reset):
     ct.write("/root/sweep.py", f"import subprocess\nwhile True: subprocess.run({job.argv!r})")
     ct.at_a_terminal("python3", "/root/sweep.py")
     job.wait()
-    assert (reset()["ready"], job.alive) == (True, False)
+    assert reset()["ready"] is True
+    assert not job.alive
 
 
 @pytest.mark.parametrize(
@@ -83,12 +86,16 @@ def test_a_celery_worker_goes_on_without_the_child_that_kept_a_card(node, ct, re
 
     answer = reset()
 
-    assert (answer["ready"], child.alive, node.is_alive(worker)) == (True, False, True), answer
+    assert answer["ready"] is True, answer
+    assert not child.alive, answer
+    assert node.is_alive(worker), answer
 
 
 @pytest.mark.parametrize("queue", ["tsp", "flock /run/card.lock"])
 def test_a_queue_whose_next_job_is_slow_to_come_is_named(ct, reset, queue):
-    first, second, third = ct.holder("job"), ct.holder("job", computes=4), ct.holder("job", computes=4)
+    first = ct.holder("job")
+    second = ct.holder("job", computes=4)
+    third = ct.holder("job", computes=4)
     for job in (first, second, third):
         ct.spawn(*queue.split(), *job.argv)
         first.wait()

@@ -51,7 +51,7 @@ def test_every_users_caches_go_and_check_mode_has_the_same_figures(node, purge, 
         assert all(tree.present() == tree.files for tree in trees)
         answer = purge(check=check)
         assert answer["changed"]
-        assert [(each["path"], each["entries"], each["bytes"]) for each in answer["caches"]] == figures
+        assert [(cache["path"], cache["entries"], cache["bytes"]) for cache in answer["caches"]] == figures
 
     assert [list(ct.path(tree.root).iterdir()) for tree in trees] == [[]] * 3
     assert on_request.present() == on_request.files
@@ -81,7 +81,8 @@ def test_the_other_kinds_go_on_request_and_their_neighbours_stay(ct, purge):
 
 
 def test_in_a_project_folder_only_real_entries_go(ct, purge):
-    own, entries = plant_tree(ct, "/workspace", PROJECT_FILES), plant_inductor(ct, "/workspace")
+    own = plant_tree(ct, "/workspace", PROJECT_FILES)
+    entries = plant_inductor(ct, "/workspace")
     ct.run(
         "python3", "-c", "import os\nos.chdir('/workspace/ab')\nfor _ in range(3000): os.mkdir('ab'); os.chdir('ab')"
     )
@@ -90,8 +91,9 @@ def test_in_a_project_folder_only_real_entries_go(ct, purge):
     assert entries.present() == [], answer
     assert own.present() == own.files
     assert int(before) - int(ct.sh("find / -xdev -type f | wc -l")) == len(entries.files)
-    left = {each["path"]: each["why"] for each in answer["caches"][-1]["left"]}
-    assert (left[f"cab{H}"], left["train.py"]) == ("AOTInductor output", "not a cache entry")
+    left = {entry["path"]: entry["why"] for entry in answer["caches"][-1]["left"]}
+    assert left[f"cab{H}"] == "AOTInductor output"
+    assert left["train.py"] == "not a cache entry"
     assert "/nowhere is not a directory" in answer.warnings
     assert purge(paths=["workspace"])["reason"] == "bad_input"
 
@@ -107,8 +109,9 @@ def test_no_link_is_followed_and_no_mount_is_crossed(node, purge):
     plant_tree(ct, DEFAULT + "/locks", {f"cab{H}.lock": b""})
     linked, real = purge()["caches"]
     assert all(tree.present() == tree.files for tree in outside)
-    assert (linked["state"], real["entries"]) == ("skipped", 1)
-    assert sorted(each["why"] for each in real["left"]) == ["a link"] * 3 + ["another mount"]
+    assert linked["state"] == "skipped"
+    assert real["entries"] == 1
+    assert sorted(entry["why"] for entry in real["left"]) == ["a link"] * 3 + ["another mount"]
 
 
 def test_entries_that_turn_into_links_during_the_walk_cause_no_stray_deletion(ct, purge):
@@ -135,7 +138,8 @@ def test_entries_that_turn_into_links_during_the_walk_cause_no_stray_deletion(ct
     ],
 )
 def test_a_cache_in_use_is_skipped_whole(ct, purge, user, why):
-    used, idle = plant_inductor(ct, DEFAULT), plant_inductor(ct, "/tmp/torchinductor_bob", uid=1001)
+    used = plant_inductor(ct, DEFAULT)
+    idle = plant_inductor(ct, "/tmp/torchinductor_bob", uid=1001)
     process = ct.plant("bystander", **user)
     answer = purge()
     assert answer["caches"][1]["why"] == f"python3 (pid {process.pid}) {why}", answer
@@ -144,7 +148,8 @@ def test_a_cache_in_use_is_skipped_whole(ct, purge, user, why):
 
 
 def test_a_torch_process_with_a_blank_environment_may_use_any_cache(ct, purge):
-    cache, process = plant_inductor(ct, "/tmp/torchinductor_bob", uid=1001), ct.holder("bystander", torch=1)
+    cache = plant_inductor(ct, "/tmp/torchinductor_bob", uid=1001)
+    process = ct.holder("bystander", torch=1)
     ct.spawn("env", "-i", *process.argv)
     process.wait()
     assert states(purge()) == {cache.root: "skipped"}
@@ -152,8 +157,10 @@ def test_a_torch_process_with_a_blank_environment_may_use_any_cache(ct, purge):
 
 def test_a_user_in_another_container_counts_only_where_it_shares_the_mount(node, purge):
     node.sh("mkdir -m 777 /run/shared")
-    ct, other = node.container(200, mp0="/run/shared,mp=/scratch"), node.container(201, mp0="/run/shared,mp=/mnt/x")
-    shared, private = plant_inductor(ct, "/scratch/cache"), plant_inductor(ct, DEFAULT)
+    ct = node.container(200, mp0="/run/shared,mp=/scratch")
+    other = node.container(201, mp0="/run/shared,mp=/mnt/x")
+    shared = plant_inductor(ct, "/scratch/cache")
+    private = plant_inductor(ct, DEFAULT)
     job = other.plant("job", torch=1)
     answer = purge(paths=["/scratch/cache"])
     assert f"(pid {job.pid}) of container 201" in answer["caches"][0]["why"], answer
@@ -162,7 +169,8 @@ def test_a_user_in_another_container_counts_only_where_it_shares_the_mount(node,
 
 
 def test_a_write_in_progress_skips_the_cache_only_while_its_writer_lives(node, ct, purge):
-    cache, writer = plant_inductor(ct, DEFAULT), ct.plant("bystander")
+    cache = plant_inductor(ct, DEFAULT)
+    writer = ct.plant("bystander")
     inner_pid = node.path(f"/proc/{writer.pid}/status").read_text().split("NSpid:")[1].split()[1]
     ct.write(f"{DEFAULT}/ab/.{inner_pid}.140001.tmp", "half")
     assert "is writing to it" in purge()["caches"][0]["why"]
@@ -173,7 +181,8 @@ def test_a_write_in_progress_skips_the_cache_only_while_its_writer_lives(node, c
 
 def test_a_network_mount_is_skipped_and_a_dead_one_hangs_nothing(node, purge):
     ct = node.container(200, privileged=True)
-    cache, server = plant_inductor(ct, DEFAULT), ct.dead_mount("/home/alice")
+    cache = plant_inductor(ct, DEFAULT)
+    server = ct.dead_mount("/home/alice")
     assert "network file system" in purge(paths=["/home/alice"], check=True)["caches"][0]["why"]
     node.kill(server, "STOP")
     assert states(purge()) == {"/home/alice": "skipped", DEFAULT: "purged"}
@@ -229,7 +238,8 @@ def test_shm_debris_goes_only_if_exact_unheld_and_old(ct, purge):
 
 
 def test_without_a_vmid_it_purges_its_own_machine(node, ct):
-    own, guests = plant_inductor(node, DEFAULT), plant_inductor(ct, DEFAULT)
+    own = plant_inductor(node, DEFAULT)
+    guests = plant_inductor(ct, DEFAULT)
     assert node.call("torchinductor_cache_purge")["entries"] == len(own.files)
     assert own.present() == []
     assert guests.present() == guests.files
@@ -270,7 +280,8 @@ def test_a_cache_in_use_has_its_broken_entries_named_but_not_those_in_the_making
     plant_tree(ct, DEFAULT, {**INDUCTOR, caches.KERNEL: b"", caches.HEADER: b""})
     ct.plant("bystander", opens=f"{DEFAULT}/{caches.HEADER}")
     answer = purge()
-    assert (answer["caches"][0]["state"], answer["caches"][0]["corrupt"]) == ("skipped", [f"{caches.KERNEL} is empty"])
+    assert answer["caches"][0]["state"] == "skipped"
+    assert answer["caches"][0]["corrupt"] == [f"{caches.KERNEL} is empty"]
     assert caches.KERNEL in answer.warnings
 
 

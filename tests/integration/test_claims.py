@@ -28,7 +28,8 @@ def test_twenty_gates_at_once_never_share_a_card(node, ct):
 def test_a_claim_is_renewed_shown_and_ended_by_the_job_that_takes_the_card(node, ct, reset, verify):
     assert verify(claim="ann", check=True)["ready"]
     assert verify()["ready"]
-    assert (verify(claim="ann")["changed"], verify(claim="ann")["changed"]) == (True, False)
+    assert verify(claim="ann")["changed"] is True
+    assert verify(claim="ann")["changed"] is False
     for other in (reset(restart="always"), verify(claim="bob"), reset(check=True)):
         assert other["reason"] == "claimed", other
         assert "by ann in container 200, for " in other["msg"]
@@ -56,11 +57,15 @@ def test_a_failed_gate_leaves_no_claim(ct, verify):
 
 
 def test_some_cards_are_the_closest_free_ones_and_no_live_job_is_ended(lab, node, ct, reset):
-    job, zombie = ct.plant("job", gpus=[0]), ct.plant("zombie", gpus=[2, 3])
+    job = ct.plant("job", gpus=[0])
+    zombie = ct.plant("zombie", gpus=[2, 3])
     ct.plant("job", gpus=[4], name="other")
     node.nvml_fault("recovery", gpu=6)
     play = lab.play("prelaunch.yml", vmid=200, gpu_reset_need_gpus=2, gpu_reset_claim="ann", gpu_reset_live_jobs="end")
-    assert (play.status, cards(play.row), job.alive, zombie.alive) == (0, [2, 3], True, False), play
+    assert play.status == 0, play
+    assert cards(play.row) == [2, 3], play
+    assert job.alive, play
+    assert not zombie.alive, play
     assert [gpu["index"] for gpu in play.row["gpus"] if gpu["claim"]] == [
         2,
         3,

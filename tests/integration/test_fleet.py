@@ -18,7 +18,9 @@ def outcomes(play):
 @pytest.mark.thorough
 def test_32_nodes_with_mixed_faults(lab, tmp_path):
     faults = ["zombie", "clean", "job", "orphan", "stuck", "zombie", "clean", "hold"] * 4
-    faults[13], faults[22], faults[30] = "nvml", "lost", "unreachable"
+    faults[13] = "nvml"
+    faults[22] = "lost"
+    faults[30] = "unreachable"
     expected = {
         "zombie": ("ready", "clean", "signalled"),
         "orphan": ("ready", "clean", "signalled"),
@@ -29,7 +31,8 @@ def test_32_nodes_with_mixed_faults(lab, tmp_path):
         "nvml": ("not_ready", "cannot_verify", "none"),
         "lost": ("not_ready", "gpu_unhealthy", "none"),
     }
-    names, planted = [f"pve{number}" for number in range(1, 33)], {}
+    names = [f"pve{number}" for number in range(1, 33)]
+    planted = {}
     for name, fault in zip(names, faults):
         if fault == "unreachable":
             continue
@@ -48,10 +51,12 @@ def test_32_nodes_with_mixed_faults(lab, tmp_path):
     wanted = {(name, 200): expected[fault] for name, fault in zip(names, faults) if fault != "unreachable"}
     assert outcomes(play) == {**wanted, ("pve31", None): ("unreachable", "cannot_verify", "none")}, play
     assert [row["host"] for row in play.rows] == names
-    assert (play.status, play.report["ready"]) == (2, False)
+    assert play.status == 2
+    assert play.report["ready"] is False
     for name, holder in planted.items():
         stays = faults[names.index(name)] in ("job", "hold")
-        assert (holder.alive, any(holder.node.used())) == (stays, stays), name
+        assert holder.alive == stays, name
+        assert any(holder.node.used()) == stays, name
     assert play.output.count("MiB BEFORE") == 1
     assert "21 ready, 6 not ready, 4 skipped, 1 unreachable" in play.output
     html = page.read_text()
@@ -62,7 +67,8 @@ def test_32_nodes_with_mixed_faults(lab, tmp_path):
 
 @pytest.mark.thorough
 def test_the_real_inventory_plugin_selection_and_a_migration(lab):
-    first, second = lab.node("pve1", gpus=2), lab.node("pve2", gpus=2)
+    first = lab.node("pve1", gpus=2)
+    second = lab.node("pve2", gpus=2)
     mover = first.container(202, gpus=[1], tags="team-a")
     containers = [first.container(200, gpus=[0], tags="team-a"), second.container(201, gpus=[0], tags="team-b")]
     first.container(203, start=False), first.container(204, gpus=[]), first.virtual_machine(205)
@@ -132,7 +138,8 @@ def test_the_breaker_stops_after_a_canary_that_we_harmed_but_not_after_one_that_
 
 @pytest.mark.thorough
 def test_two_inventories_with_the_same_node_name_and_vmid(lab):
-    sources, zombies = [], []
+    sources = []
+    zombies = []
     for site in ("east", "west"):
         ct = lab.node(f"pve1.{site}", gpus=2, cluster=site).container(200, hostname=f"train-{site}")
         zombies.append(ct.plant("zombie"))
@@ -163,7 +170,7 @@ def test_each_container_keeps_its_own_settings_and_one_call_serves_a_node(lab):
 
     play = lab.play(FLEET, inventory=inventory)
 
-    assert [each.alive for each in planted] == [False, True, False, False], play
+    assert [holder.alive for holder in planted] == [False, True, False, False], play
     assert Counter(row["reason"] for row in play.rows) == {"clean": 3, "busy": 1}
     resets = "".join(part.partition("TASK")[0] for part in play.output.split("Reset the GPUs")[1:])
     assert sorted(re.findall(r"item=([^)]+)", resets)) == ["200", "all"]

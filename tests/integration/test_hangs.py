@@ -67,12 +67,15 @@ def test_a_look_alike_is_never_stalled_and_gets_no_signal(node, ct, look, reset,
     play_card(node, card)
     ct.spawn("python3", "-c", "import socket, time; s = socket.create_server(('127.0.0.1', 8080)); time.sleep(999)")
     until(lambda: ":1F90" in ct.sh("cat /proc/net/tcp"))
-    job, states = ct.plant("job", does=does, log="/root/log"), set()
+    job = ct.plant("job", does=does, log="/root/log")
+    states = set()
     until(lambda: states.add(look(hung_after=1)["jobs"][0]["state"]) or state in states, f"the state {state}", 20)
     for stacks in (True, False):
         answer = reset(live_jobs="end_hung", hung_after=1, stacks=stacks)
         states.add(answer["jobs"][0]["state"])
-        assert (answer["reason"], answer["changed"], job.alive) == ("busy", False, True), answer
+        assert answer["reason"] == "busy", answer
+        assert answer["changed"] is False, answer
+        assert job.alive, answer
     assert not states & {"stalled", "hung"}
 
 
@@ -94,12 +97,13 @@ def test_workers_that_wait_for_their_common_parent_are_not_stalled(ct, look):
     job = ct.holder("job", does="read_input")
     start = f"[subprocess.Popen({job.argv!r}, stdin=subprocess.PIPE) for _ in range(2)]"
     ct.spawn("python3", "-c", f"import subprocess, time; workers = {start}; time.sleep(1000)")
-    until(lambda: [each["state"] for each in look()["jobs"]] == ["idle", "idle"], seconds=20)
+    until(lambda: [row["state"] for row in look()["jobs"]] == ["idle", "idle"], seconds=20)
 
 
 @pytest.mark.as_shipped
 def test_the_odd_rank_stands_out_in_the_status_and_py_spy_is_not_left(lab, node, ct):
-    usual, odd = ct.holder("job", does="deadlock"), ct.holder("job", does="empty_queue")
+    usual = ct.holder("job", does="deadlock")
+    odd = ct.holder("job", does="empty_queue")
     ct.write("/root/rank.sh", f"[ $RANK = 3 ] && exec {odd.command}; exec {usual.command}")
     ct.plant("launcher", script="/root/rank.sh", ranks=5)
     until(lambda: len(usual.pids) == 4 and odd.pids)
@@ -121,7 +125,8 @@ def test_without_a_py_spy_that_fits_the_run_passes_and_says_how(lab, ct):
     play = lab.play("gpu_status.yml", vmid=200, gpu_reset_py_spy=str(lab.write("py-spy", "a program for macOS")))
     assert play.status == 0
     assert play.output.count("no Python stacks") == 1
-    assert (play.row["jobs"][0]["state"], play.row["jobs"][0]["stacks"]) == ("stalled", [])
+    assert play.row["jobs"][0]["state"] == "stalled"
+    assert play.row["jobs"][0]["stacks"] == []
 
 
 def test_ranks_elsewhere_leave_the_state_unknown(ct, look):
@@ -133,7 +138,7 @@ def test_ranks_elsewhere_leave_the_state_unknown(ct, look):
 
 def test_a_rank_that_waits_for_one_that_has_exited_here_is_hung_and_300_threads_hide_no_stack(ct, look):
     ct.plant("job", does="among_many_threads", env={"RANK": 1, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2})
-    job = until(lambda: next((each for each in look(hung_after=1)["jobs"] if each["state"] == "hung"), None))
+    job = until(lambda: next((row for row in look(hung_after=1)["jobs"] if row["state"] == "hung"), None))
     assert any(stack["main"] and "empty_queue" in stack["where"] for stack in job["stacks"])
 
 
@@ -162,12 +167,16 @@ def test_a_trickle_that_was_flowing_is_no_checkpoint(ct, reset):
 
 
 def test_end_hung_ends_only_the_hung_job(node, ct, look, reset):
-    hung, healthy = ct.plant("job", does="deadlock"), ct.plant("job", does="serve")
+    hung = ct.plant("job", does="deadlock")
+    healthy = ct.plant("job", does="serve")
     until_quiet(look, 1)
     assert "gpu_reset_live_jobs=end_hung" in reset(live_jobs="fail", hung_after=1)["advice"]
-    assert (reset(live_jobs="end_hung")["changed"], hung.alive) == (False, True)
+    assert reset(live_jobs="end_hung")["changed"] is False
+    assert hung.alive
     answer = reset(live_jobs="end_hung", hung_after=1)
-    assert (answer["reason"], hung.alive, healthy.alive) == ("busy", False, True), answer
+    assert answer["reason"] == "busy", answer
+    assert not hung.alive, answer
+    assert healthy.alive, answer
     assert "is idle" in answer["msg"]
 
 

@@ -64,7 +64,8 @@ def test_a_job_that_survives_or_is_spared_is_not_listed(ct, reset, history):
 def test_the_outcome_is_that_of_the_last_step(ct, reset, history):
     ct.plant("zombie")
     answer = reset(then={"gpu_memory_assert": {}, "pct_gpu_launch": {"command": "exit 3"}})
-    assert (answer["reason"], history()[-1]["outcome"]["reason"]) == ("launch_failed", "launch_failed")
+    assert answer["reason"] == "launch_failed"
+    assert history()[-1]["outcome"]["reason"] == "launch_failed"
 
 
 @pytest.mark.parametrize("starts_again", [False, True])
@@ -85,7 +86,8 @@ def test_a_container_that_is_stopped_during_the_grace(node, ct, starts_again):
 def test_check_mode_agrees_with_the_run_on_a_shared_card(node, ct, kinds):
     ct.plant(kinds[0]), node.container(201).plant(kinds[1])
     planned, done = (node.call("pct_gpu_reset", vmid="200,201", check=check) for check in (True, False))
-    assert (planned["failed"], done["failed"]) == (False, False), (planned, done)
+    assert planned["failed"] is False, (planned, done)
+    assert done["failed"] is False, (planned, done)
 
 
 def test_the_history_of_one_user_or_since_a_time(lab, node, ct, reset):
@@ -106,7 +108,9 @@ def test_the_history_of_one_user_or_since_a_time(lab, node, ct, reset):
 
 
 def test_what_happened_to_my_run(lab, node, ct, launch):
-    first, second, other = ct.holder("job"), ct.holder("job", on_term="save:0"), ct.holder("job")
+    first = ct.holder("job")
+    second = ct.holder("job", on_term="save:0")
+    other = ct.holder("job")
     crash = "python3 -c 'raise RuntimeError(\"CUDA out of memory\")'"
     line = f'[ "$GPU_LAUNCH_ATTEMPT" = 2 ] && exec {second.command}; {first.command}; {crash}'
     launch(line, first, name="bert", retries=1, gpus=0)

@@ -12,30 +12,40 @@ HOST = {"gpu_reset_via": "host"}
 
 
 def test_reset_launch_watchdog_and_history(lab, node):
-    old, new = node.plant("job", does="deadlock"), node.holder("job")
+    old = node.plant("job", does="deadlock")
+    new = node.holder("job")
     cache = plant_inductor(node, "/tmp/torchinductor_root")
     play = lab.play(
         "relaunch.yml", gpu_launch_command=new.command, gpu_launch_retries=1, gpu_reset_purge="always", **HOST
     )
-    assert (play.status, play.row["vmid"], old.alive, new.alive, cache.present()) == (0, None, False, True, []), play
+    assert play.status == 0, play
+    assert play.row["vmid"] is None, play
+    assert not old.alive, play
+    assert new.alive, play
+    assert cache.present() == [], play
 
     node.kill(new.pid)
     until(lambda: not node.pids_of("count=4096"))
     play = lab.play("watchdog.yml", **HOST)
-    assert (play.status, play.row["reason"], node.is_alive(new.pids[1])) == (0, "launched", True), play
+    assert play.status == 0, play
+    assert play.row["reason"] == "launched", play
+    assert node.is_alive(new.pids[1]), play
     assert "does=deadlock" in lab.play("gpu_history.yml", **HOST).row["history"][-1]["jobs"][0]["command"]
 
 
 def test_a_containers_job_is_foreign_and_nothing_is_restarted(lab, node, ct):
     theirs = ct.plant("job", gpus=[0])
     play = lab.play("reset_training_node.yml", **HOST)
-    assert (play.status, play.row["reason"], theirs.alive) == (2, "foreign_holder", True), play
+    assert play.status == 2, play
+    assert play.row["reason"] == "foreign_holder", play
+    assert theirs.alive, play
 
     assert lab.play("prelaunch.yml", gpu_reset_gpus=1, gpu_reset_claim="ann", **HOST).row["claim"] == "ann"
     assert node.call("gpu_memory_assert", vmid=200, gpus=1)["reason"] == "claimed"
     node.plant("stuck", gpus=[1])
     play = lab.play("reset_training_node.yml", gpu_reset_gpus=1, **HOST)
-    assert (play.row["reason"], node.tasks()) == ("restart_needed", []), play
+    assert play.row["reason"] == "restart_needed", play
+    assert node.tasks() == [], play
     assert "reboot this machine" in play.row["advice"]
 
 

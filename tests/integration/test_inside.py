@@ -20,13 +20,17 @@ def play(lab, ct, token):
 
 def test_holders_end_caches_go_and_the_token_stays_outside(node, ct, play, token):
     holders = [ct.plant("zombie"), ct.plant("orphan"), ct.plant("job", on_term="save:0.2")]
-    monitor, cache = ct.plant("monitor"), plant_inductor(ct, "/tmp/torchinductor_root")
+    monitor = ct.plant("monitor")
+    cache = plant_inductor(ct, "/tmp/torchinductor_root")
     assert play("--check").row["plan"]
     assert all(holder.alive for holder in holders)
 
     done = play(ansible_pipelining=False, env={"ANSIBLE_KEEP_REMOTE_FILES": "1"})
 
-    assert (done.status, done.row["node"], done.row["vmid"], done.row["action"]) == (0, "pve1", 200, "signalled"), done
+    assert done.status == 0, done
+    assert done.row["node"] == "pve1", done
+    assert done.row["vmid"] == 200, done
+    assert done.row["action"] == "signalled", done
     assert node.used() == [0, 0]
     assert monitor.alive
     assert cache.present() == []
@@ -48,14 +52,14 @@ def test_the_restart_is_opt_in_and_refused_if_it_would_lose_dev_shm(node, ct, pl
     assert refused.row["reason"] == "restart_unsafe", refused
     assert "gpu_reset_shm=discard" in refused.output
     planned = play("--check", gpu_reset_remote_restart=True, gpu_reset_shm="discard")
-    assert (planned.status, planned.row["plan"], ct.init) == (
-        0,
-        ["would restart the container through the API"],
-        init,
-    ), planned
+    assert planned.status == 0, planned
+    assert planned.row["plan"] == ["would restart the container through the API"], planned
+    assert ct.init == init, planned
 
     done = play(gpu_reset_remote_restart=True, gpu_reset_shm="discard")
-    assert (done.status, done.row["action"], done.row["ready"]) == (0, "restarted", True), done
+    assert done.status == 0, done
+    assert done.row["action"] == "restarted", done
+    assert done.row["ready"] is True, done
     assert ct.init not in (0, init)
     assert node.used() == [0, 0]
     assert node.tasks() == [("vzstop", "ops@pve!gpu"), ("vzstart", "ops@pve!gpu")]
@@ -67,7 +71,9 @@ def test_the_api_is_asked_before_anything_ends(node, ct, play, obstacle, reason)
     ct.configure("tags: gpu-hold" if obstacle == "tag" else "")
     weak = node.cluster.api.token(["VM.Audit"], identity="ops@pve!weak")
     refused = play(**{f"gpu_reset_{name}": value for name, value in weak.items()} if obstacle == "rights" else {})
-    assert (refused.status, refused.row["reason"], job.alive) == (2, reason, True), refused
+    assert refused.status == 2, refused
+    assert refused.row["reason"] == reason, refused
+    assert job.alive, refused
 
 
 @pytest.mark.thorough
@@ -83,4 +89,7 @@ def test_the_checks_that_the_token_allows(node, ct, play, lines):
 def test_a_neighbours_memory_is_no_pass_and_causes_no_restart(node, ct, play):
     theirs = node.container(201).plant("job")
     failed = play(gpu_reset_remote_restart=True)
-    assert (failed.status, failed.row["reason"], theirs.alive, node.tasks()) == (2, "unowned_memory", True, []), failed
+    assert failed.status == 2, failed
+    assert failed.row["reason"] == "unowned_memory", failed
+    assert theirs.alive, failed
+    assert node.tasks() == [], failed

@@ -68,7 +68,8 @@ def test_a_script_that_starts_the_job_again_is_ended_too(node, ct, reset, pause,
 
 
 def test_a_parent_that_does_not_relaunch_lives(node, ct, reset):
-    job, evaluation = ct.holder("job"), ct.holder("bystander")
+    job = ct.holder("job")
+    evaluation = ct.holder("bystander")
     ct.spawn("sh", "-c", f"{job.command}; {evaluation.command}; true")
     job.wait()
     assert reset()["ready"]
@@ -106,7 +107,8 @@ def test_jupyter_and_the_kernel_that_it_starts_anew_live(node, ct, reset):
 
 
 def test_a_run_without_a_context_is_a_warning_unless_a_pattern_names_it(ct, reset):
-    loading, notebook = ct.plant("bystander", torch=1, script="train.py"), ct.plant("bystander", torch=1)
+    loading = ct.plant("bystander", torch=1, script="train.py")
+    notebook = ct.plant("bystander", torch=1)
     answer = reset()
     assert answer["ready"], answer
     assert not answer["changed"]
@@ -120,7 +122,9 @@ def test_a_run_without_a_context_is_a_warning_unless_a_pattern_names_it(ct, rese
 def test_a_slow_release_is_waited_for(node, ct, reset):
     ct.plant("slow", seconds=4)
     answer = reset()
-    assert (answer["ready"], answer["action"], node.tasks()) == (True, "signalled", []), answer
+    assert answer["ready"] is True, answer
+    assert answer["action"] == "signalled", answer
+    assert node.tasks() == [], answer
     assert "to release memory" in json.dumps(answer["timeline"])
 
 
@@ -129,13 +133,16 @@ def test_a_slow_release_behind_an_orphan_is_waited_for_too(node, ct, reset):
     ct.plant("orphan")
     node.kill(ct.plant("slow", seconds=8).pid)
     answer = reset()
-    assert (answer["ready"], answer["action"], node.tasks()) == (True, "signalled", []), answer
+    assert answer["ready"] is True, answer
+    assert answer["action"] == "signalled", answer
+    assert node.tasks() == [], answer
 
 
 def test_a_release_that_goes_on_for_ever_escalates_at_its_limit(ct, reset):
     ct.plant("slow", seconds=70)
     answer = reset(release_wait=2)
-    assert (answer["ready"], answer["action"]) == (True, "restarted"), answer
+    assert answer["ready"] is True, answer
+    assert answer["action"] == "restarted", answer
     assert "out_of_time" in answer.steps
 
 
@@ -153,11 +160,13 @@ def test_a_stuck_holder_is_told_from_a_slow_one_also_on_the_next_run(node, ct, r
 
 
 def test_fail_leaves_live_jobs_and_their_workers_but_not_leftovers(ct, reset):
-    live, leftovers = ct.plant("job", workers=2), [ct.plant("orphan"), ct.plant("zombie")]
+    live = ct.plant("job", workers=2)
+    leftovers = [ct.plant("orphan"), ct.plant("zombie")]
     assert reset(live_jobs="fail", check=True)["reason"] == "busy"
     assert all(leftover.alive for leftover in leftovers)
     answer = reset(live_jobs="fail")
-    assert (answer["reason"], answer["changed"]) == ("busy", True), answer
+    assert answer["reason"] == "busy", answer
+    assert answer["changed"] is True, answer
     assert all(map(ct.node.is_alive, live.pids))
     assert not any(leftover.alive for leftover in leftovers)
 
@@ -175,7 +184,9 @@ def test_wait_lets_a_job_finish_and_then_clears_what_it_left(node, ct, reset):
 
 def test_a_held_container_is_left_alone(node, reset, purge):
     zombie = node.container(200, tags="team-a;GPU-Hold").plant("zombie")
-    assert (reset(restart="always")["reason"], purge()["reason"], zombie.alive) == ("held", "held", True)
+    assert reset(restart="always")["reason"] == "held"
+    assert purge()["reason"] == "held"
+    assert zombie.alive
 
 
 def test_a_job_newer_than_the_request_is_spared(node, ct, reset):
@@ -193,7 +204,8 @@ def test_a_job_newer_than_the_request_is_spared(node, ct, reset):
 
 
 def test_only_the_chosen_cards_are_reset(node, ct, reset):
-    chosen, other = ct.plant("job", gpus=[0]), ct.plant("job", gpus=[1])
+    chosen = ct.plant("job", gpus=[0])
+    other = ct.plant("job", gpus=[1])
     assert reset(gpus=[7])["reason"] == "bad_input"
     answer = reset(gpus="0")
     assert answer["ready"], answer
@@ -206,7 +218,8 @@ def test_only_the_chosen_cards_are_reset(node, ct, reset):
 
 
 def test_a_spared_job_protects_the_launcher_that_it_shares(node, ct, reset):
-    ended, kept = ct.holder("job", gpus=[0]), ct.holder("job", gpus=[1])
+    ended = ct.holder("job", gpus=[0])
+    kept = ct.holder("job", gpus=[1])
     ct.spawn("sh", "-c", f"{kept.command} & {loop(ended)}")
     ended.wait(), kept.wait()
     answer = reset(gpus=[0])
@@ -227,15 +240,20 @@ def test_the_evidence_is_recorded_masked_bounded_and_private(node, ct, reset):
 
     answer = reset(restart="never")
 
-    launcher, holder = [each for each in answer["evidence"]["processes"] if "holder.py" in each["command"]]
-    assert (holder["pid"], holder["container_pid"], holder["ppid"]) == (job.pid, inner_pid, launcher["pid"])
-    assert (holder["user"], holder["uid"], holder["stdout"]) == ("alice", 1000, "/root/train.log")
+    launcher, holder = [process for process in answer["evidence"]["processes"] if "holder.py" in process["command"]]
+    assert holder["pid"] == job.pid
+    assert holder["container_pid"] == inner_pid
+    assert holder["ppid"] == launcher["pid"]
+    assert holder["user"] == "alice"
+    assert holder["uid"] == 1000
+    assert holder["stdout"] == "/root/train.log"
     assert holder["gpu_mib"] == {"0": 2048, "1": 2048}
     assert holder["age_seconds"] >= 0
     assert any("request_wait" in thread["wchan"] and "fuse" in str(thread["stack"]) for thread in holder["threads"])
     stored = node.path(answer["evidence_file"])
     assert json.loads(stored.read_text())["processes"] == answer["evidence"]["processes"]
-    assert (stored.stat().st_mode & 0o777, len(list(stored.parent.iterdir()))) == (0o600, 32)  # not the old ones
+    assert stored.stat().st_mode & 0o777 == 0o600
+    assert len(list(stored.parent.iterdir())) == 32  # not the old ones
     assert not any(secret in stored.read_text() + str(dict(answer)) for secret in ("hunter2", "environment-secret"))
 
 
@@ -267,7 +285,7 @@ def test_a_sweep_ends_with_its_trial(node, ct, reset, name, script):
     job.wait()
     (sweep,) = node.pids_of(name)
     planned = reset(check=True)
-    assert sweep in [each["node_pid"] for each in planned["ends"]]
+    assert sweep in [process["node_pid"] for process in planned["ends"]]
     assert planned["jobs"][0]["launcher"]["node_pid"] == sweep
     assert planned["jobs"][0]["log"] == ("/root/log" if "tee" in script else None)
     answer = reset()
@@ -286,7 +304,8 @@ def test_a_launcher_that_looks_only_now_and_then_ends_too(node, ct, reset):
 
 
 def two_ranks(ct, seconds):
-    quick, saver = ct.holder("job"), ct.holder("job", workers=1, on_term=f"save:{seconds}")
+    quick = ct.holder("job")
+    saver = ct.holder("job", workers=1, on_term=f"save:{seconds}")
     ct.write("/root/rank.sh", f"[ $RANK = 0 ] && exec {quick.command}; exec {saver.command}")
     launcher = ct.plant("launcher", script="/root/rank.sh", ranks=2)
     return launcher, quick.wait(), saver.wait()
@@ -298,7 +317,9 @@ def test_a_rank_saves_although_another_has_exited(ct, reset):
     assert answer["ready"], answer
     assert ct.path("/root/checkpoint").read_text() == "complete\n"
     (job,) = answer["jobs"]
-    assert (len(job["pids"]), job["pids"][0]["node_pid"], job["used_mib"]) == (4, launcher.pid, 4096)
+    assert len(job["pids"]) == 4
+    assert job["pids"][0]["node_pid"] == launcher.pid
+    assert job["used_mib"] == 4096
 
 
 DEBUGGER = """
@@ -362,12 +383,15 @@ def test_a_run_that_is_still_importing_is_waited_for(node, ct, reset, where, opt
     host.spawn(*run.argv)
     until(lambda: list(host.path("/run").glob("libtorch*")))
     answer = reset(**options)
-    assert (answer["reason"], run.wait().alive, node.tasks()) == (reason, True, []), answer
+    assert answer["reason"] == reason, answer
+    assert run.wait().alive, answer
+    assert node.tasks() == [], answer
 
 
 @pytest.mark.parametrize("title", [{}, {"title": "VLLM::EngineCore"}])
 def test_spawned_workers_without_their_parent_are_leftovers(node, ct, reset, title):
-    dead, restarted = ct.plant("engine", workers=2, **title), ct.plant("engine", workers=2, **title)
+    dead = ct.plant("engine", workers=2, **title)
+    restarted = ct.plant("engine", workers=2, **title)
     detached = ct.plant("job", name="nohup")
     node.kill(dead.pid)
     answer = reset(live_jobs="fail")
@@ -383,7 +407,10 @@ def test_a_spared_job_keeps_a_parent_that_looks_like_an_orphan(node, ct, reset):
     parent = ct.plant("orphan", child_starts="/root/start.sh")
     job.wait()
     answer = reset(live_jobs="fail")
-    assert (answer["reason"], answer["changed"], parent.alive, len(answer["jobs"])) == ("busy", False, True, 1), answer
+    assert answer["reason"] == "busy", answer
+    assert answer["changed"] is False, answer
+    assert parent.alive, answer
+    assert len(answer["jobs"]) == 1, answer
 
 
 @pytest.mark.parametrize("entrypoint", ["{job}", "/usr/bin/tini -- {job}", "/bin/sh /root/entry.sh"])
@@ -395,7 +422,9 @@ def test_an_entrypoint_that_a_start_would_bring_back_is_refused(node, reset, ent
     ct.start()
     job.wait()
     answer = reset()
-    assert (answer["reason"], job.alive, node.tasks()) == ("respawning", True, [])
+    assert answer["reason"] == "respawning"
+    assert job.alive
+    assert node.tasks() == []
     assert "entrypoint" in answer["msg"]
 
 
@@ -411,7 +440,8 @@ def test_an_entrypoint_saves_and_its_container_runs_afterwards(node, reset, logi
     assert reset(restart="never", **login)["reason"] == "restart_needed"
     assert job.alive
     answer = reset(**login)
-    assert (answer["ready"], answer["action"]) == (True, "restarted"), answer
+    assert answer["ready"] is True, answer
+    assert answer["action"] == "restarted", answer
     assert ct.sh("cat /root/checkpoint /dev/shm/model") == "complete\nweights\n"
 
 
@@ -420,18 +450,22 @@ def test_a_frozen_job_is_refused_by_name_until_its_save_is_given_up(node, ct, re
     node.sh(f"cd /sys/fs/cgroup/lxc/200/ns; mkdir cold; echo {job.pid} >cold/cgroup.procs; echo 1 >cold/cgroup.freeze")
     until(lambda: "frozen 1" in node.sh("cat /sys/fs/cgroup/lxc/200/ns/cold/cgroup.events"))
     answer = reset()
-    assert (answer["reason"], job.alive) == ("busy", True), answer
+    assert answer["reason"] == "busy", answer
+    assert job.alive, answer
     assert "frozen" in answer["msg"]
     assert reset(grace=0)["ready"]
 
 
 def test_memory_that_was_passed_as_a_descriptor_needs_no_restart(node, ct, reset):
-    monitor, importer, job = ct.plant("monitor"), ct.plant("importer"), ct.plant("job")
-    assert [each["node_pid"] for each in reset(check=True)["ends"]] == [job.pid, importer.pid]
+    monitor = ct.plant("monitor")
+    importer = ct.plant("importer")
+    job = ct.plant("job")
+    assert [process["node_pid"] for process in reset(check=True)["ends"]] == [job.pid, importer.pid]
     answer = reset()
-    assert (answer["ready"], answer["action"], importer.alive, monitor.alive) == (True, "signalled", False, True), (
-        answer
-    )
+    assert answer["ready"] is True, answer
+    assert answer["action"] == "signalled", answer
+    assert not importer.alive, answer
+    assert monitor.alive, answer
 
 
 @pytest.mark.parametrize("where", ["beside it", "on the node"])

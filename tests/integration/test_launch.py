@@ -22,7 +22,8 @@ def launch(node):
 
 @pytest.mark.as_shipped
 def test_relaunch_replaces_a_hung_run_by_one_in_the_users_own_environment(lab, node, ct):
-    old, new = ct.plant("job", does="deadlock"), ct.holder("job")
+    old = ct.plant("job", does="deadlock")
+    new = ct.holder("job")
     ct.sh("sed -i '/^alice/s,/bin/sh,/bin/bash,' /etc/passwd; echo video:x:44:alice >>/etc/group")
     ct.as_alice("cd /home/alice; mkdir work; echo earlier >work/train.log; echo '. ~/.bashrc' >.profile")
     ct.write("/home/alice/.bashrc", "case $- in *i*) ;; *) return;; esac\nconda() { export ACTIVE=$2; }\n")
@@ -40,8 +41,11 @@ def test_relaunch_replaces_a_hung_run_by_one_in_the_users_own_environment(lab, n
     assert play.status == 0, play
     assert "RUNNING (launched)" in play.output
     assert SECRET not in play.output
-    assert (old.alive, new.alive, node.used()) == (False, True, [1024, 1024])
-    assert (play.row["launch"]["node_pid"], play.row["launch"]["used_mib"]) == (new.pid, 2048)
+    assert not old.alive
+    assert new.alive
+    assert node.used() == [1024, 1024]
+    assert play.row["launch"]["node_pid"] == new.pid
+    assert play.row["launch"]["used_mib"] == 2048
     log = ct.sh("cd /home/alice/work; cat train.log.1 train.log; stat -c %U train.log").splitlines()
     assert log == [
         "earlier",
@@ -51,7 +55,7 @@ def test_relaunch_replaces_a_hung_run_by_one_in_the_users_own_environment(lab, n
     ]
     variables = node.path(f"/proc/{new.pid}/environ").read_text().split("\0")
     assert {f"HF_TOKEN={SECRET}", "RATE=0.1", "ACTIVE=llm", "HOME=/home/alice"} <= set(variables)
-    assert not any(each.startswith(("SSH_", "OF_THE")) for each in variables)
+    assert not any(variable.startswith(("SSH_", "OF_THE")) for variable in variables)
     assert node.pids_of(SECRET) == []
     ignored = int(node.path(f"/proc/{new.pid}/status").read_text().split("SigIgn:")[1].split()[0], 16)
     assert ignored & 0x4007 == 0  # HUP, INT, QUIT and TERM
@@ -66,7 +70,8 @@ def test_relaunch_replaces_a_hung_run_by_one_in_the_users_own_environment(lab, n
 
 @pytest.mark.thorough
 def test_the_roles_launch_once_on_the_cards_that_have_passed(lab, node, ct):
-    busy, job = ct.plant("job", gpus=[0]), ct.holder("job")
+    busy = ct.plant("job", gpus=[0])
+    job = ct.holder("job")
     env = {"ANSIBLE_COLLECTIONS_PATH": str(PROJECT / "collections")}
     asked = {"vmid": 200, "gpu_reset_need_gpus": 1, "gpu_launch_command": job.command}
 
@@ -80,7 +85,10 @@ def test_the_roles_launch_once_on_the_cards_that_have_passed(lab, node, ct):
     assert not job.pids
     assert own("gpu_verify", "gpu_launch").row["launch"]["gpus"] == [1]
     again = own("gpu_launch")
-    assert (again.status, again.row["changed"], job.pids, busy.alive) == (0, False, [job.pid], True), again
+    assert again.status == 0, again
+    assert again.row["changed"] is False, again
+    assert job.pids == [job.pid], again
+    assert busy.alive, again
 
 
 def test_the_launch_takes_its_claimed_cards_and_is_idempotent(node, ct, launch, verify):
@@ -89,8 +97,12 @@ def test_the_launch_takes_its_claimed_cards_and_is_idempotent(node, ct, launch, 
     assert launch(job.command)["reason"] == "claimed"
     assert launch(job.command, claim="ann", check=True)["changed"]
     assert not job.pids
-    first, second = launch(job.command, claim="ann"), launch(job.command, claim="ann")
-    assert (first["changed"], second["changed"], job.pids, node.used()) == (True, False, [job.pid], [0, 1024])
+    first = launch(job.command, claim="ann")
+    second = launch(job.command, claim="ann")
+    assert first["changed"] is True
+    assert second["changed"] is False
+    assert job.pids == [job.pid]
+    assert node.used() == [0, 1024]
     assert second["launch"] == {**first["launch"], "state": "already_running"}
 
 
@@ -105,16 +117,15 @@ def test_the_launch_takes_its_claimed_cards_and_is_idempotent(node, ct, launch, 
 def test_a_run_that_dies_is_told(ct, launch, command, status, signal, last):
     answer = launch(command.format(job=ct.holder("job", lifetime=1).command), env={"API_KEY": SECRET})
     run = answer["launch"]
-    assert (answer["reason"], run["exit_status"], run["signal"], run["log_tail"][-1]) == (
-        "launch_failed",
-        status,
-        signal,
-        last,
-    )
+    assert answer["reason"] == "launch_failed"
+    assert run["exit_status"] == status
+    assert run["signal"] == signal
+    assert run["log_tail"][-1] == last
 
 
 def test_a_slow_run_is_left_running_and_one_in_the_background_is_found(node, ct, launch):
-    slow, detached = ct.holder("job", imports=1000), ct.holder("job")
+    slow = ct.holder("job", imports=1000)
+    detached = ct.holder("job")
     answer = launch(slow.command, wait=1, gpus=0)
     assert answer["reason"] == "launch_failed"
     assert "left running" in answer["msg"]
@@ -123,7 +134,8 @@ def test_a_slow_run_is_left_running_and_one_in_the_background_is_found(node, ct,
 
 
 def test_bad_input_is_refused_before_the_old_job_is_ended(lab, node, ct, launch, reset):
-    old, asked = ct.plant("job"), {"command": "true", "user": "alice", "chdir": None, "log": None}
+    old = ct.plant("job")
+    asked = {"command": "true", "user": "alice", "chdir": None, "log": None}
     ct.as_alice("ln -s /etc /home/alice/logs")
     wrongs = [{"user": "ann"}, {"chdir": "/nowhere"}, {"log": "/etc/log"}, {"log": "/dev/null"}, {"command": ""}]
     wrongs.append({"log": "x" * 300})
@@ -165,7 +177,8 @@ def test_a_launch_that_is_interrupted_does_not_stand_in_its_own_way(node, ct, re
 
 
 def test_a_run_gets_what_a_login_gets_and_not_a_kept_jobs_card(node, ct, reset):
-    kept, job = ct.plant("job", gpus=[0], role="colleague"), ct.holder("job")
+    kept = ct.plant("job", gpus=[0], role="colleague")
+    job = ct.holder("job")
     ct.write("/etc/environment", 'HF_HOME="/data/my hf"\r\n')
     ct.write("/etc/security/limits.conf", "* soft nofile 4000\n@alice hard nproc 500\n")
     reset(keep="role=colleague", then={"pct_gpu_launch": {"command": job.command, "user": "alice", "wait": 0}})
@@ -174,32 +187,37 @@ def test_a_run_gets_what_a_login_gets_and_not_a_kept_jobs_card(node, ct, reset):
     limits = " ".join((process / "limits").read_text().split())
     assert "open files 4000 " in limits
     assert "processes 500 500 " in limits
-    assert (kept.alive, node.used()) == (True, [1024, 1024])
+    assert kept.alive
+    assert node.used() == [1024, 1024]
     assert node.sh("stat -c %a /var/lib/cleanslate-gpu/runs/200/*.json").strip() == "600"
 
 
 def test_same_starts_a_job_again_with_each_argument_its_user_folder_and_variables(lab, node, ct):
-    job, odd = ct.holder("job"), ["a b", "$(touch /tmp/ran)", "it's", ""]
+    job = ct.holder("job")
+    odd = ["a b", "$(touch /tmp/ran)", "it's", ""]
     ct.as_alice(
         f"mkdir /home/alice/w; cd /home/alice/w; RATE='1 2' setsid -f {job.command} {shlex.join(odd)} >log 2>&1"
     )
 
     def how_it_runs(pid):
         process = node.path(f"/proc/{pid}")
-        rate = [each for each in (process / "environ").read_text().split("\0") if each.startswith("RATE")]
+        rate = [variable for variable in (process / "environ").read_text().split("\0") if variable.startswith("RATE")]
         return (process / "cmdline").read_text(), process.stat().st_uid, (process / "cwd").readlink(), rate
 
     before = how_it_runs(job.wait().pid)
     play = lab.play("relaunch.yml", vmid=200, gpu_launch_same="Yes")
-    assert (play.status, [node.is_alive(pid) for pid in job.pids]) == (0, [False, True]), play
+    assert play.status == 0, play
+    assert [node.is_alive(pid) for pid in job.pids] == [False, True], play
     assert how_it_runs(job.pids[1]) == before
     assert not ct.path("/tmp/ran").exists()
 
 
 def test_same_is_refused_before_anything_ends_unless_one_job_of_nobodys_is_meant(node, reset):
-    ct, same = node.container(200, systemd=True), {"then": {"pct_gpu_launch": {"same": True}}}
+    ct = node.container(200, systemd=True)
+    same = {"then": {"pct_gpu_launch": {"same": True}}}
     assert "there is none" in reset(**same)["msg"]
-    managed, titled = ct.holder("job", role="managed"), ct.plant("engine", workers=1, title="VLLM::Worker")
+    managed = ct.holder("job", role="managed")
+    titled = ct.plant("engine", workers=1, title="VLLM::Worker")
     ct.unit("train", managed.command)
     managed.wait()
     assert "there are 2" in reset(**same)["msg"]
@@ -208,7 +226,9 @@ def test_same_is_refused_before_anything_ends_unless_one_job_of_nobodys_is_meant
     ct.spawn("python3", "/root/gone.py")
     orphaned.wait(), ct.sh("rm /root/gone.py")
     assert "cannot be started again" in reset(only="gone.py", **same)["msg"]
-    assert (managed.alive, titled.alive, orphaned.alive) == (True, True, True)
+    assert managed.alive
+    assert titled.alive
+    assert orphaned.alive
 
 
 def variables_of(node, pid):
@@ -219,7 +239,8 @@ def variables_of(node, pid):
     "line", [pytest.param("{}", marks=pytest.mark.thorough), "conda activate llm && {} | tee -a train.log"]
 )
 def test_same_starts_a_run_again_that_release_1_1_0_launched(node, ct, reset, line):
-    job, mark = ct.holder("job"), "cleanslate-launch-0123456789abcdef"
+    job = ct.holder("job")
+    mark = "cleanslate-launch-0123456789abcdef"
     ct.write("/home/alice/.profile", "conda() { export ACTIVE=$2; }\n")
     script = ["exec 4<&-", "export -f conda", "export RATE=0.1", "cd /home/alice || exit"]
     script.append(f"exec /bin/bash -c {shlex.quote(line.format(job.command))}")
@@ -242,7 +263,8 @@ def test_same_starts_a_run_again_that_release_1_1_0_launched(node, ct, reset, li
 def test_same_on_a_host_whose_pid_1_cannot_be_read_tells_a_plain_job_from_a_sandboxed_one(node):
     """Without CAP_SYS_PTRACE, not even root may look into a process that has it."""
     confined = ["setpriv", "--bounding-set=-sys_ptrace"]
-    plain, sandboxed = node.holder("job", role="plain", gpus=[0]), node.holder("job", role="sandboxed", gpus=[1])
+    plain = node.holder("job", role="plain", gpus=[0])
+    sandboxed = node.holder("job", role="sandboxed", gpus=[1])
     node.spawn(*confined, *plain.argv)
     node.spawn(*confined, "unshare", "--net", *sandboxed.argv)
     plain.wait()

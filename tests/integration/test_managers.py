@@ -23,21 +23,25 @@ def test_only_the_jobs_program_is_stopped_and_can_be_started_again(node, reset, 
     ct = node.container(200, privileged=name in ("docker", "podman"))
     checkpoint = "/home/alice/checkpoint" if user else "/root/checkpoint"
     # Its save takes longer than supervisord or pm2 would wait.
-    job, board = ct.holder("job", workers=1, on_term="save:2", checkpoint=checkpoint), ct.holder("bystander")
+    job = ct.holder("job", workers=1, on_term="save:2", checkpoint=checkpoint)
+    board = ct.holder("bystander")
     command = f"/bin/sh -c {shlex.quote(job.command + '; exit 1')}" if user else job.command
     getattr(managers, name)(ct, command, board.command, *filter(None, [user]))
     job.wait(), board.wait()
     daemon = node.parent_of(board.pid)
 
     planned = reset(check=True)
-    assert [(each["manager"], each["program"]) for each in planned["stops"]] == [(name, "train")], planned.warnings
-    assert {daemon, board.pid}.isdisjoint(each["node_pid"] for each in planned["ends"])
+    assert [(stop["manager"], stop["program"]) for stop in planned["stops"]] == [(name, "train")], planned.warnings
+    assert {daemon, board.pid}.isdisjoint(process["node_pid"] for process in planned["ends"])
     assert job.alive
 
     answer = reset()
     assert answer["ready"], answer
     assert ct.path(checkpoint).read_text() == "complete\n"
-    assert (board.pids, board.alive, node.is_alive(daemon), job.alive) == ([board.pid], True, True, False)
+    assert board.pids == [board.pid]
+    assert board.alive
+    assert node.is_alive(daemon)
+    assert not job.alive
     assert not reset()["changed"]
     assert name != "supervisord" or len(job.pids) == 2
     node.sh(answer["stops"][0]["start_again"] + " </dev/null >/dev/null 2>&1")
@@ -46,8 +50,10 @@ def test_only_the_jobs_program_is_stopped_and_can_be_started_again(node, reset, 
 
 def test_a_docker_job_without_a_handler_gets_no_grace_and_its_own_cache_is_purged(lab, node):
     ct = node.container(200, privileged=True)
-    job, board = ct.holder("job"), ct.holder("bystander")
-    mounted, namesake = plant_inductor(ct, "/srv/volume/compiled"), plant_inductor(ct, "/cache/compiled")
+    job = ct.holder("job")
+    board = ct.holder("bystander")
+    mounted = plant_inductor(ct, "/srv/volume/compiled")
+    namesake = plant_inductor(ct, "/cache/compiled")
     managers.docker(
         ct, job.command, board.command, "-v", "/srv/volume:/cache", "-e", "TORCHINDUCTOR_CACHE_DIR=/cache/compiled"
     )
@@ -56,11 +62,13 @@ def test_a_docker_job_without_a_handler_gets_no_grace_and_its_own_cache_is_purge
     assert play.status == 0, play
     assert "docker start train" in play.output
     assert not any("to save" in event["detail"] for event in play.row["timeline"])
-    assert (mounted.present(), namesake.present()) == ([], namesake.files)
+    assert mounted.present() == []
+    assert namesake.present() == namesake.files
 
 
 def test_a_manager_that_cannot_be_asked_is_watched(node, ct, reset):
-    job, board = ct.holder("job"), ct.holder("bystander")
+    job = ct.holder("job")
+    board = ct.holder("bystander")
     managers.supervisord(ct, job.command, board.command)
     job.wait()
     ct.sh("chown 1000 /root/my.conf")  # its plugins would run as root
@@ -72,22 +80,28 @@ def test_a_manager_that_cannot_be_asked_is_watched(node, ct, reset):
 
 
 def test_a_program_that_starts_during_the_reset_is_left_for_the_next_run(node, ct, reset):
-    old, job, board = ct.plant("job", on_term="save:600"), ct.holder("job"), ct.holder("bystander")
+    old = ct.plant("job", on_term="save:600")
+    job = ct.holder("job")
+    board = ct.holder("bystander")
     running = node.start_module("pct_gpu_reset", vmid=200, grace=600)
     until(ct.path("/root/checkpoint").exists, "the old job's save")
     managers.supervisord(ct, job.command, board.command)
     job.wait(), board.wait()
     node.kill(old.pid)
     answer = answer_of(running)
-    assert (answer["reason"], job.alive) == ("respawning", True), answer
+    assert answer["reason"] == "respawning", answer
+    assert job.alive, answer
     assert "took the card during the reset" in answer["msg"]
     assert "Next: run again" in answer["msg"]
-    assert (reset()["ready"], job.alive, board.alive) == (True, False, True)
+    assert reset()["ready"] is True
+    assert not job.alive
+    assert board.alive
 
 
 def test_a_user_unit_is_stopped(node, reset):
     ct = node.container(200, systemd=True, privileged=True)
-    job, as_alice = ct.holder("job"), managers.user_manager(ct)
+    job = ct.holder("job")
+    as_alice = managers.user_manager(ct)
     unit = f"[Unit]\nDefaultDependencies=no\n[Service]\nExecStart={job.command}\nRestart=always\nRestartSec=10\n"
     ct.write("/home/alice/.config/systemd/user/train.service", unit)
     as_alice("systemctl --user daemon-reload; systemctl --user start train")
@@ -103,7 +117,8 @@ def test_a_user_unit_is_stopped(node, reset):
 @pytest.mark.parametrize("wrapper", ["{}", "{}; exit 1", "while true; do {}; done"])
 def test_a_unit_that_requires_the_jobs_lives_on(node, reset, wrapper):
     ct = node.container(200, systemd=True)
-    job, board = ct.holder("job", workers=1, on_term="save:0.5"), ct.holder("bystander")
+    job = ct.holder("job", workers=1, on_term="save:0.5")
+    board = ct.holder("bystander")
     command = job.command if wrapper == "{}" else f"/bin/sh -c {shlex.quote(wrapper.format(job.command))}"
     ct.unit("train", command, "Restart=always", "RestartSec=0")
     ct.unit("board", board.command, "[Unit]", "Requires=train.service", "After=train.service")
@@ -112,14 +127,17 @@ def test_a_unit_that_requires_the_jobs_lives_on(node, reset, wrapper):
     assert answer["ready"], answer
     assert "unit" in answer.steps
     assert until(lambda: ct.run("systemctl", "is-active", "train", check=False).strip() in ("inactive", "failed"))
-    assert (len(job.pids), board.pids, board.alive) == (2, [board.pid], True)
+    assert len(job.pids) == 2
+    assert board.pids == [board.pid]
+    assert board.alive
     assert ct.path("/root/checkpoint").read_text() == "complete\n"
 
 
 @pytest.mark.parametrize(("on_term", "lives"), [("die", True), ("ignore", False)])
 def test_the_other_processes_of_a_unit_that_remains(node, reset, on_term, lives):
     ct = node.container(200, systemd=True)
-    job, board = ct.holder("job", on_term=on_term), ct.holder("bystander")
+    job = ct.holder("job", on_term=on_term)
+    board = ct.holder("bystander")
     command = f"/bin/sh -c 'setsid -f {board.command}; exec {job.command}'"
     ct.unit("train", command, "RemainAfterExit=yes", "Restart=on-failure", "RestartSec=5")
     job.wait(), board.wait()
@@ -132,11 +150,14 @@ def test_the_other_processes_of_a_unit_that_remains(node, reset, on_term, lives)
 
 def test_a_unit_that_would_take_a_kept_job_along_is_not_touched(node, reset):
     ct = node.container(200, systemd=True)
-    job, kept = ct.holder("job"), ct.holder("job", role="colleague")
+    job = ct.holder("job")
+    kept = ct.holder("job", role="colleague")
     ct.unit("train", f"/bin/sh -c 'setsid -f {kept.command}; exec {job.command}'")
     job.wait(), kept.wait()
     answer = reset(keep="colleague")
-    assert (answer["reason"], job.alive, kept.alive) == ("busy", True, True), answer
+    assert answer["reason"] == "busy", answer
+    assert job.alive, answer
+    assert kept.alive, answer
 
 
 def test_a_unit_that_only_has_a_job_in_it_keeps_running(node, reset):
@@ -177,7 +198,7 @@ def test_a_server_outlives_its_child(node, ct, reset, server):
     answer = reset()
     assert answer["ready"], answer
     assert node.is_alive(pid)
-    assert [each["node_pid"] for each in answer["ends"]] == [child.pid]
+    assert [process["node_pid"] for process in answer["ends"]] == [child.pid]
 
 
 def test_cron_is_left_alone_and_named(node, ct, reset):
@@ -194,7 +215,8 @@ def test_cron_is_left_alone_and_named(node, ct, reset):
 def test_pm2_stops_the_right_app_beside_one_that_is_named_like_its_id(node, ct, reset):
     if not shutil.which("npm"):
         pytest.skip("pm2 needs npm")
-    job, board = ct.holder("job"), ct.holder("bystander")
+    job = ct.holder("job")
+    board = ct.holder("bystander")
     managers.pm2_apps(
         ct, managers.pm2_app("1", board.command), managers.pm2_app("train", job.command, cron_restart="0 3 * * *")
     )
@@ -202,7 +224,10 @@ def test_pm2_stops_the_right_app_beside_one_that_is_named_like_its_id(node, ct, 
 
     answer = reset()
 
-    assert (answer["ready"], job.alive, board.pids, board.alive) == (True, False, [board.pid], True), answer
+    assert answer["ready"] is True, answer
+    assert not job.alive, answer
+    assert board.pids == [board.pid], answer
+    assert board.alive, answer
     assert answer["stops"][0]["start_again"].endswith("start train")
     assert "cron_restart is left alone, and may start train again" in answer.warnings
 
@@ -217,25 +242,30 @@ def test_a_stop_that_fails_without_a_word_is_no_stop(node, reset):
     )
     ct.sh("cp /usr/bin/systemctl /run; mount --bind /root/systemctl /usr/bin/systemctl")
     answer = reset()
-    assert (answer["reason"], answer["stops"][0]["stopped"]) == ("respawning", False), answer
+    assert answer["reason"] == "respawning", answer
+    assert answer["stops"][0]["stopped"] is False, answer
 
 
 @pytest.mark.parametrize("engine", ["docker", "podman"])
 def test_an_engine_is_asked_about_a_job_in_the_hosts_pid_namespace(node, reset, engine):
     ct = node.container(200, privileged=True)
-    job, board = ct.holder("job"), ct.holder("bystander")
+    job = ct.holder("job")
+    board = ct.holder("bystander")
     getattr(managers, engine)(ct, job.command, board.command, "--pid=host")
     job.wait()
     answer = reset()
-    assert (answer["ready"], [each["stopped"] for each in answer["stops"]]) == (True, [True]), answer
+    assert answer["ready"] is True, answer
+    assert [stop["stopped"] for stop in answer["stops"]] == [True], answer
     assert ct.run(engine, "inspect", "--format={{.State.Running}}", "train") == "false\n"
 
 
 @pytest.mark.parametrize("start", ["supervisord --config=/root/env/etc/supervisord.conf", "/root/env/bin/supervisord"])
 def test_supervisord_is_found_as_it_finds_its_own_config(ct, reset, start):
-    job, board = ct.holder("job"), ct.holder("bystander")
+    job = ct.holder("job")
+    board = ct.holder("bystander")
     ct.write("/root/env/etc/supervisord.conf", managers.supervisord_config(job.command, board.command))
     ct.sh(f"mkdir /root/env/bin; cp /usr/bin/supervisor[dc]* /root/env/bin; {start}")
     job.wait()
     answer = reset()
-    assert (answer["ready"], [each["program"] for each in answer["stops"]]) == (True, ["train"]), answer
+    assert answer["ready"] is True, answer
+    assert [stop["program"] for stop in answer["stops"]] == ["train"], answer

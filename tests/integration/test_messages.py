@@ -77,7 +77,8 @@ def news(node, module, **options):
 
 
 def test_a_crash_reaches_its_owner_with_its_error_and_a_command_that_works(lab, node, ct, launch, inbox, mail):
-    first, second = ct.holder("job"), ct.holder("job")
+    first = ct.holder("job")
+    second = ct.holder("job")
     line = f'[ "$GPU_LAUNCH_ATTEMPT" = 2 ] && exec {second.command}; {first.command}; echo $KEY 2>&1 | cat; {CRASH}'
     launch(line, first, name="bert", user="alice", env={"KEY": "correct-horse"})
     node.kill(first.pid)
@@ -241,7 +242,9 @@ def test_a_run_that_has_left_its_cards_and_does_nothing_is_told_of_once(node, ct
 
 
 def test_a_run_that_a_reset_ends_as_hung_is_told_why_and_so_is_one_of_its_jobs(node, ct, launch):
-    alone, hung, healthy = ct.holder("job", does="deadlock"), ct.holder("job", does="deadlock"), ct.holder("job")
+    alone = ct.holder("job", does="deadlock")
+    hung = ct.holder("job", does="deadlock")
+    healthy = ct.holder("job")
     launch(alone.command, alone, name="alone", gpus=0)
     launch(f"{hung.command} & {healthy.command}", hung, name="pair", gpus=1)
     healthy.wait()
@@ -257,7 +260,8 @@ def test_a_run_that_a_reset_ends_as_hung_is_told_why_and_so_is_one_of_its_jobs(n
 
 @pytest.mark.thorough
 def test_a_retry_has_one_message_about_the_attempt_before(lab, node, ct, launch, inbox):
-    stuck, resumed = ct.holder("job", does="logging_thread"), ct.holder("job")
+    stuck = ct.holder("job", does="logging_thread")
+    resumed = ct.holder("job")
     launch(then_healthy(stuck, resumed), stuck, name="bert", retries=2)
     age_unused_time(node, 1800)
 

@@ -14,7 +14,9 @@ LISTEN = "import socket; s = socket.socket(1, 2); s.bind('/dev/log')\nwhile True
 def samples(path):
     families = text_string_to_metric_families(path.read_text())
     return [
-        (each.name.removeprefix("cleanslate_gpu_"), each.labels, each.value) for f in families for each in f.samples
+        (sample.name.removeprefix("cleanslate_gpu_"), sample.labels, sample.value)
+        for f in families
+        for sample in f.samples
     ]
 
 
@@ -24,7 +26,8 @@ def test_the_status_ends_with_the_worst_first_and_has_metrics(lab, tmp_path):
     cts[1].plant("job", does="serve", name='<script>"\\'), cts[2].plant("zombie"), cts[3].plant("job", does="deadlock")
     node.nvml_fault("lost", gpu=4)
     page = tmp_path / "gpu.html"
-    metrics, asked = tmp_path / "gpu.prom", {"vmid": "all", "gpu_reset_hung_after": 1}
+    metrics = tmp_path / "gpu.prom"
+    asked = {"vmid": "all", "gpu_reset_hung_after": 1}
     play = lab.play("gpu_status.yml", gpu_reset_metrics=str(metrics), gpu_reset_html_report=str(page), **asked)
     html = page.read_text()
     assert re.findall(r'class="card (\w+)', html) == ["broken", "hung", "leftover", "idle", "free"]

@@ -6,11 +6,17 @@ from lab.containers import until
 
 
 def test_a_neighbour_on_the_same_card_lives_and_is_named(node, ct, reset):
-    theirs, ours, stuck = node.container(2000).plant("job"), ct.plant("job"), ct.plant("stuck")
+    theirs = node.container(2000).plant("job")
+    ours = ct.plant("job")
+    stuck = ct.plant("stuck")
     answer = reset()
-    assert (answer["failed"], answer["reason"]) == (True, "foreign_holder"), answer
+    assert answer["failed"] is True, answer
+    assert answer["reason"] == "foreign_holder", answer
     assert f"(pid {theirs.pid}, job) of container 2000" in answer["msg"]
-    assert (theirs.alive, ours.alive, stuck.alive, node.tasks()) == (True, False, True, [])
+    assert theirs.alive
+    assert not ours.alive
+    assert stuck.alive
+    assert node.tasks() == []
 
 
 def test_a_process_of_the_node_lives_and_is_named(node, ct, reset):
@@ -70,7 +76,9 @@ def test_an_unreadable_card_is_never_a_pass(node, ct, reset, verify, fault, valu
     node.nvml_fault(fault, value)
     options = {"nvml_timeout": 3} if fault == "hang" else {}
     for answer in (reset(restart="always", **options), verify(**options)):
-        assert (answer["failed"], answer["reason"], answer["ready"]) == (True, "cannot_verify", False), answer
+        assert answer["failed"] is True, answer
+        assert answer["reason"] == "cannot_verify", answer
+        assert answer["ready"] is False, answer
         assert expected in answer["msg"]
     assert job.alive
     assert node.tasks() == []
@@ -78,7 +86,8 @@ def test_an_unreadable_card_is_never_a_pass(node, ct, reset, verify, fault, valu
 
 @pytest.mark.parametrize("kind", ["bystander", "monitor"])
 def test_the_new_owner_of_a_listed_pid_lives(node, ct, reset, kind):
-    orphan, innocent = ct.plant("orphan"), ct.plant(kind)
+    orphan = ct.plant("orphan")
+    innocent = ct.plant(kind)
     for gpu in node.gpus:
         node.charge(gpu, innocent.pid)
     assert reset()["ready"]
@@ -136,7 +145,8 @@ def test_a_lost_card_counts_once(node, ct, verify):
 
 
 def test_a_job_that_outlasts_its_signals_has_not_been_ended(ct, reset):
-    stuck, zombie = ct.plant("stuck"), ct.plant("zombie")
+    stuck = ct.plant("stuck")
+    zombie = ct.plant("zombie")
     ended = {job["pids"][0]["node_pid"]: job["ended"] for job in reset(restart="never")["jobs"]}
     assert ended == {stuck.pid: False, zombie.pid: True}
 
@@ -196,7 +206,8 @@ def test_assert_waits_for_a_job_to_let_go(ct, verify):
 def test_a_dead_mount_does_not_hang_the_scan(node, reset):
     ct = node.container(200, privileged=True)
     server = ct.dead_mount()
-    reader, jammed = ct.plant("bystander", opens="/run/dead/file"), ct.plant("jammed", mount="/run/dead")
+    reader = ct.plant("bystander", opens="/run/dead/file")
+    jammed = ct.plant("jammed", mount="/run/dead")
     node.kill(server, "STOP")
     ct.plant("zombie")
     assert reset()["ready"]
@@ -205,11 +216,12 @@ def test_a_dead_mount_does_not_hang_the_scan(node, reset):
 
 
 def test_without_a_vmid_the_modules_act_on_their_own_machine(node, ct):
-    own, guest = node.plant("job", gpus=[0]), ct.plant("job", gpus=[1])
+    own = node.plant("job", gpus=[0])
+    guest = ct.plant("job", gpus=[1])
     assert node.call("gpu_memory_assert", gpus=[0])["reason"] == "dirty"
     info = node.call("gpu_holder_info")
     assert not info["failed"]
-    assert [(each["pid"], each["foreign"]) for each in info["holders"]] == [
+    assert [(listed["pid"], listed["foreign"]) for listed in info["holders"]] == [
         (own.pid, False),
         (guest.pid, True),
     ]
@@ -236,7 +248,8 @@ def test_without_a_vmid_the_modules_act_on_their_own_machine(node, ct):
     ],
 )
 def test_api_trouble_names_its_cause_and_cure(node, ct, reset, purge, trouble, cause, cure):
-    api, zombie = node.cluster.api, ct.plant("zombie")
+    api = node.cluster.api
+    zombie = ct.plant("zombie")
     login = api.token(["VM.Audit"] if trouble == "privilege" else ["VM.Audit", "VM.PowerMgmt"])
     if trouble == "secret":
         login["api_token_secret"] = "not-the-secret"

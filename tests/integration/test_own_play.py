@@ -41,7 +41,8 @@ def test_the_roles_build_on_one_another(node, ct, own, program):
     play = own(keywords, program=program, vmid=200)
 
     assert play.status == 0, play
-    assert (play.row["action"], play.row["ready"]) == ("signalled", True)
+    assert play.row["action"] == "signalled"
+    assert play.row["ready"] is True
     assert not job.alive
     assert cache.present() == []
     assert "left True 1" in play.output
@@ -62,7 +63,8 @@ def test_a_role_that_is_called_after_a_rescued_failure_does_its_work(ct, own):
 def test_a_role_fails_under_a_condition_on_its_own_result(ct, own):
     verify = role("gpu_verify", when="gpu_baseline_result.ready", vars={"gpu_reset_expect_gpus": 8})
     play = own({"tasks": [role("gpu_reset"), verify]}, vmid=200)
-    assert (play.status, play.row["reason"]) == (2, "gpu_unhealthy"), play
+    assert play.status == 2, play
+    assert play.row["reason"] == "gpu_unhealthy", play
 
 
 def test_a_role_that_ansible_refuses_leaves_no_green_report(lab, own):
@@ -74,7 +76,8 @@ def test_a_role_that_ansible_refuses_leaves_no_green_report(lab, own):
 
 
 def test_a_variable_wins_over_module_defaults_and_the_rest_of_them_hold(node, ct, own, program):
-    spared, other = ct.plant("job", gpus=[0]), ct.plant("job", gpus=[1])
+    spared = ct.plant("job", gpus=[0])
+    other = ct.plant("job", gpus=[1])
     defaults = {
         "group/cleanslate.gpu.proxmox": node.cluster.api.token(),
         "cleanslate.gpu.pct_gpu_reset": {"live_jobs": "fail", "gpus": 1},
@@ -84,7 +87,8 @@ def test_a_variable_wins_over_module_defaults_and_the_rest_of_them_hold(node, ct
 
     play = own(keywords, "-vv", program=program, vmid=200, gpu_reset_live_jobs="end", env=environment)
 
-    assert (spared.alive, other.alive) == (True, False), play
+    assert spared.alive, play
+    assert not other.alive, play
     assert play.row["identity"] == "ops@pve!gpu"
     assert defaults["group/cleanslate.gpu.proxmox"]["api_token_secret"] not in play.output
 
@@ -127,7 +131,8 @@ def test_a_role_that_is_given_the_modules_own_names_ends_no_job(ct, own):
     job = ct.plant("job")
     included = {"include_role": {"name": ROLES[0]}, "vars": {"live_jobs": "fail", "keep": "x"}}
     play = own({"tasks": [included]}, vmid=200)
-    assert (play.status, job.alive) == (2, True), play
+    assert play.status == 2, play
+    assert job.alive, play
     assert "did you mean gpu_reset_live_jobs" in play.output
 
 
@@ -143,5 +148,6 @@ def test_the_targets_and_the_report_are_roles_of_their_own(ct, own):
     roles = [{"role": f"cleanslate.gpu.{name}", "tags": "gpu"} for name in ("gpu_targets", "gpu_status", "gpu_report")]
     later = {"hosts": "localhost", "gather_facts": False, "roles": roles[2:]}
     play = own({"roles": roles}, "--tags", "gpu", then=[later], vmid=200)
-    assert (play.status, play.row["reason"]) == (0, "dirty"), play
+    assert play.status == 0, play
+    assert play.row["reason"] == "dirty", play
     assert play.output.count("NOT READY (dirty)") == 3

@@ -29,10 +29,13 @@ def test_every_kind_of_holder_ends_and_every_bystander_lives(lab):
         node.plant("monitor", name="nvidia-persiste"),
     ]
     cache = plant_inductor(ct, "/tmp/torchinductor_root")
-    init, before = ct.init, node.used()
+    init = ct.init
+    before = node.used()
 
     planned = lab.play(RESET, "--check", "--diff", vmid=200)
-    assert (planned.status, planned.row["ready"], planned.row["changed"]) == (0, False, True), planned
+    assert planned.status == 0, planned
+    assert planned.row["ready"] is False, planned
+    assert planned.row["changed"] is True, planned
     assert "would send SIGTERM" in planned.output
     assert "would purge" in planned.output
     assert f"-pve1/200 GPU 0: {before[0]} MiB" in planned.output
@@ -46,22 +49,29 @@ def test_every_kind_of_holder_ends_and_every_bystander_lives(lab):
     assert node.used() == [0] * 8
     assert [holder.kind for holder in holders if holder.alive] == []
     assert all(bystander.alive for bystander in bystanders)
-    assert (ct.init, node.tasks(), cache.present()) == (init, [], [])
+    assert ct.init == init
+    assert node.tasks() == []
+    assert cache.present() == []
     assert ct.path("/root/checkpoint").read_text() == "complete\n"  # the stopped job was woken to save
     row = play.row
-    assert (play.report["schema"], row["node"], row["vmid"], row["ready"]) == (1, "pve1", 200, True)
-    assert (row["reason"], row["action"]) == ("clean", "signalled")
+    assert play.report["schema"] == 1
+    assert row["node"] == "pve1"
+    assert row["vmid"] == 200
+    assert row["ready"] is True
+    assert row["reason"] == "clean"
+    assert row["action"] == "signalled"
     assert [(gpu["index"], gpu["used_mib_before"], gpu["used_mib"]) for gpu in row["gpus"]] == [
         (index, mib, 0) for index, mib in enumerate(before)
     ]
-    assert [(each["pid"], each["kind"]) for each in row["holders"]] == list(
+    assert [(process["pid"], process["kind"]) for process in row["holders"]] == list(
         zip((holder.pid for holder in holders), ["zombie", "orphan", "job", "job", "job", "job"])
     )
     for shown in ("READY (clean)", str(before[0]), "zombie", "SIGKILL to", "local as root@pam", "if_corrupt"):
         assert shown in play.output
 
     again = lab.play(RESET, vmid="200")
-    assert (again.status, again.row["action"]) == (0, "none"), again
+    assert again.status == 0, again
+    assert again.row["action"] == "none", again
     assert "changed=0" in again.output
 
 
@@ -74,11 +84,13 @@ def test_a_token_from_the_controllers_environment_restarts_and_stays_secret(lab,
         "PROXMOX_CA_PATH": token["ca_path"],  # exists on the controller alone
     }
     ct.plant("stuck")
-    bystander, init = ct.plant("bystander", name="jupyter-lab"), ct.init
+    bystander = ct.plant("bystander", name="jupyter-lab")
+    init = ct.init
 
     play = lab.play(RESET, "-vvvv", vmid=200, env=environment)
 
-    assert (play.status, play.row["action"]) == (0, "restarted"), play
+    assert play.status == 0, play
+    assert play.row["action"] == "restarted", play
     assert node.used() == [0, 0]
     assert ct.init not in (0, init)
     assert node.tasks() == [("vzstop", "ops@pve!gpu"), ("vzstart", "ops@pve!gpu")]
@@ -140,7 +152,9 @@ def test_each_wrong_target_gets_its_own_message(lab, node):
 def test_a_slip_is_refused_before_anything_changes(lab, ct, variables, expected):
     job = ct.plant("job")
     play = lab.play(RESET, **variables)
-    assert (play.status, play.report["error"]["reason"], play.report["ready"]) == (2, "bad_input", False), play
+    assert play.status == 2, play
+    assert play.report["error"]["reason"] == "bad_input", play
+    assert play.report["ready"] is False, play
     assert expected in play.output
     assert "Traceback" not in play.output
     assert job.alive
@@ -152,7 +166,8 @@ def test_no_inventory_fails_and_shows_the_command(lab, inventory, limit):
     play = lab.play(RESET, *limit, inventory=inventory, vmid=200)
     assert play.status != 0
     assert "ansible-playbook -i pve1, -u root reset_training_node.yml -e vmid=200" in play.output
-    assert (play.report["ready"], play.report["error"]["reason"]) == (False, "bad_input")
+    assert play.report["ready"] is False
+    assert play.report["error"]["reason"] == "bad_input"
 
 
 @pytest.mark.thorough
@@ -190,10 +205,12 @@ def test_status_lists_holders_as_text_and_changes_nothing(lab, node, ct):
     assert hostile.alive
     assert "changed=0" in play.output
     dirty, stopped = play.rows
-    assert (dirty["reason"], dirty["ready"], stopped["state"]) == ("dirty", False, "skipped")
+    assert dirty["reason"] == "dirty"
+    assert dirty["ready"] is False
+    assert stopped["state"] == "skipped"
     assert dirty["holders"][0]["name"] == "\\x1b[2J{{7*7}}"
     assert "{{ lookup('pipe', 'id') }}$(id)\\udcff api_key=********" in dirty["holders"][0]["command"]
-    assert [each["pid"] for each in dirty["monitors"]] == [monitor.pid]
+    assert [process["pid"] for process in dirty["monitors"]] == [monitor.pid]
     assert "\x1b" not in play.output
     assert "uid=0" not in play.output
     assert "hunter2" not in play.output

@@ -12,4 +12,5 @@ def test_no_key_has_gone_or_changed_its_type(lab, node, ct):
     history = json.loads(node.path(play.row["evidence_file"]).read_text())
     assert shape(released("report")) - shape(play.report) == set()
     assert shape(released("history")) - shape(history) == set()
-    assert (play.report["schema"], history["format"]) == (1, 1)
+    assert play.report["schema"] == 1
+    assert history["format"] == 1

@@ -49,10 +49,12 @@ def kill_module_and_worker(node):
 @pytest.mark.parametrize("systemd", [False, True])
 def test_dev_shm_survives_twice(node, reset, privileged, systemd):
     ct = node.container(200, privileged=privileged, systemd=systemd)
-    listing, init = fill_shm(ct), ct.init
+    listing = fill_shm(ct)
+    init = ct.init
     ct.plant("stuck")
     answer = reset()
-    assert (answer["ready"], answer["action"]) == (True, "restarted"), answer
+    assert answer["ready"] is True, answer
+    assert answer["action"] == "restarted", answer
     assert ct.init not in (0, init)
     assert reset(restart="always")["ready"]
     assert ct.sh(SHM_LISTING) == listing
@@ -110,13 +112,17 @@ BLOCKERS = {
 @pytest.mark.parametrize("blocker", BLOCKERS)
 def test_what_cannot_start_is_not_stopped(node, ct, reset, login, blocker):
     arrange, cause = BLOCKERS[blocker]
-    job, init = ct.plant("job"), ct.init
+    job = ct.plant("job")
+    init = ct.init
     arrange(node, ct)
     for check in (True, False):
         answer = reset(check=check, restart="always", timeout=1, **login)
-        assert (answer["failed"], answer["reason"]) == (True, "restart_unsafe"), answer
+        assert answer["failed"] is True, answer
+        assert answer["reason"] == "restart_unsafe", answer
         assert cause in answer["msg"]
-    assert (ct.init, node.tasks(), job.alive) == (init, [], True)
+    assert ct.init == init
+    assert node.tasks() == []
+    assert job.alive
 
 
 def test_allowed_pending_changes_are_committed(ct, reset, login):
@@ -139,7 +145,9 @@ def test_a_lock_is_waited_for(node, ct, login):
 
 
 def test_a_stop_that_hangs_is_unkillable_and_the_start_follows_when_it_ends(node, ct, reset, login):
-    listing, init, server = fill_shm(ct), ct.init, ct.dead_mount()
+    listing = fill_shm(ct)
+    init = ct.init
+    server = ct.dead_mount()
     holder = ct.plant("stuck", mount="/run/dead")
     answer = reset(timeout=8, **login)
     assert answer["reason"] == "unkillable", answer
@@ -160,12 +168,16 @@ def test_a_stop_that_hangs_is_unkillable_and_the_start_follows_when_it_ends(node
 
 
 def test_a_lock_that_appears_after_our_check_is_read_from_the_task(node, ct, reset, login):
-    listing, init = fill_shm(ct), ct.init
+    listing = fill_shm(ct)
+    init = ct.init
     node.proxmox_fault(lock_at_stop="backup")
     answer = reset(restart="always", **login)
-    assert (answer["reason"], answer["action"]) == ("restart_unsafe", "none"), answer
+    assert answer["reason"] == "restart_unsafe", answer
+    assert answer["action"] == "none", answer
     assert "CT is locked (backup)" in answer["msg"]
-    assert (ct.init, ct.sh(SHM_LISTING), node.path(PARKED).exists()) == (init, listing, False)
+    assert ct.init == init
+    assert ct.sh(SHM_LISTING) == listing
+    assert not node.path(PARKED).exists()
 
 
 def test_the_start_is_retried_while_the_config_file_is_locked(node, ct, reset, login):
@@ -176,7 +188,8 @@ def test_the_start_is_retried_while_the_config_file_is_locked(node, ct, reset, l
 
 
 def test_a_job_that_we_may_not_end_forbids_the_restart(node, ct, reset, login):
-    stuck, live = ct.plant("stuck", gpus=[0]), ct.plant("job", gpus=[1])
+    stuck = ct.plant("stuck", gpus=[0])
+    live = ct.plant("job", gpus=[1])
     node.kill(stuck.pid)
     assert reset(live_jobs="fail", restart="always", **login)["reason"] == "busy"
     assert live.alive
@@ -213,7 +226,9 @@ def test_a_failed_start_says_so_first_and_the_next_run_finishes(node, ct, reset,
     assert reset(check=True, **login)["changed"]
     assert ct.init == 0
     answer = reset(**login)
-    assert (answer["ready"], answer["action"], ct.sh(SHM_LISTING)) == (True, "started", listing), answer
+    assert answer["ready"] is True, answer
+    assert answer["action"] == "started", answer
+    assert ct.sh(SHM_LISTING) == listing, answer
 
 
 @pytest.mark.parametrize("action", ["stop", "start"])
@@ -254,7 +269,8 @@ def test_an_api_that_is_away_after_the_stop_only_delays_the_start(node, ct, rese
     ("number", "pipelining"), [(signal.SIGINT, True), (signal.SIGKILL, True), (signal.SIGKILL, False)]
 )
 def test_it_comes_back_when_ansible_is_interrupted(lab, node, ct, number, pipelining):
-    listing, init = fill_shm(ct), ct.init
+    listing = fill_shm(ct)
+    init = ct.init
     node.proxmox_fault(stop_seconds=3)
     command = lab.command(
         "reset_training_node.yml", vmid=200, gpu_reset_restart="always", ansible_pipelining=pipelining
@@ -272,7 +288,8 @@ def test_it_comes_back_when_ansible_is_interrupted(lab, node, ct, number, pipeli
 
 @pytest.mark.parametrize("then", ["nothing", "someone else", "reboot"])
 def test_the_next_run_finishes_for_a_killed_worker_if_the_stop_is_still_ours(node, ct, reset, login, then):
-    listing, init = fill_shm(ct), ct.init
+    listing = fill_shm(ct)
+    init = ct.init
     node.proxmox_fault(stop_seconds=3)
     running = node.start_module("pct_gpu_reset", vmid=200, restart="always", **login)
     until(lambda: not node.is_alive(init), "the stop")
@@ -291,7 +308,9 @@ def test_the_next_run_finishes_for_a_killed_worker_if_the_stop_is_still_ours(nod
         assert ct.init == 0
         assert PARKED in answer.warnings
         answer = reset(start_stopped=True, **login)
-    assert (answer["ready"], answer["action"], ct.sh(SHM_LISTING)) == (True, "started", listing), answer
+    assert answer["ready"] is True, answer
+    assert answer["action"] == "started", answer
+    assert ct.sh(SHM_LISTING) == listing, answer
 
 
 def test_of_two_runs_one_acts_and_the_other_waits_and_verifies(node, ct, reset, verify, login):
@@ -316,7 +335,8 @@ def test_a_node_restarts_one_container_at_a_time(node):
 
 
 def test_ha_receipts_are_followed_to_the_real_state(node, ct, reset, login):
-    state, listing = ct.put_under_ha(), fill_shm(ct)
+    state = ct.put_under_ha()
+    listing = fill_shm(ct)
     ct.plant("stuck")
     answer = reset(**login)
     assert answer["ready"], answer
@@ -337,7 +357,8 @@ def test_nothing_is_verified_on_a_node_that_ha_has_left(lab, node, ct, reset, lo
     ct.put_under_ha()
     node.proxmox_fault(ha_moves_to="pve2")
     answer = reset(restart="always", **login)
-    assert (answer["reason"], answer["ready"]) == ("cannot_verify", False), answer
+    assert answer["reason"] == "cannot_verify", answer
+    assert answer["ready"] is False, answer
     assert "node pve2" in answer["msg"]
     assert [gpu["used_mib"] for gpu in answer["gpus"]] == [None, None]
 
@@ -369,9 +390,12 @@ def test_memory_without_a_holder_gets_one_restart_and_no_second(node, ct, reset)
     assert reset(**login)["action"] == "restarted"
     assert node.used() == [0, 0]
     with node.leak(gpu=1, mib=4096):
-        first, second = reset(**login), reset(**login)
-    assert (first["reason"], first["action"]) == ("unowned_memory", "restarted"), first
-    assert (second["reason"], second["changed"]) == ("unowned_memory", False)
+        first = reset(**login)
+        second = reset(**login)
+    assert first["reason"] == "unowned_memory", first
+    assert first["action"] == "restarted", first
+    assert second["reason"] == "unowned_memory"
+    assert second["changed"] is False
     assert "--gpu-reset -i 1" in second["msg"]
     assert reset(**login)["ready"]
     assert kinds(node) == ["vzstop", "vzstart"] * 2
@@ -431,7 +455,9 @@ def test_a_ca_without_key_usage_under_python_3_13(node, ct):
     assert "ACME" in answer["advice"]
     assert node.tasks() == []
     answer = restart(validate_certs=False)
-    assert (answer["action"], answer["ready"], answer["verified"]) == ("restarted", False, False)
+    assert answer["action"] == "restarted"
+    assert answer["ready"] is False
+    assert answer["verified"] is False
 
 
 JOURNAL = "/var/lib/cleanslate-gpu/journal/200.json"
@@ -456,10 +482,12 @@ def test_a_card_that_idles_above_the_tolerance_causes_no_restart(node, ct, reset
 
 
 def test_memory_that_trails_its_holder_causes_no_restart(node, ct, reset):
-    holder, leak = ct.plant("job"), node.leak(gpu=0, mib=4096)
+    holder = ct.plant("job")
+    leak = node.leak(gpu=0, mib=4096)
     threading.Thread(target=lambda: (until(lambda: not holder.alive), threading.Timer(4, leak.close).start())).start()
     answer = reset()
-    assert (answer["ready"], answer["action"]) == (True, "signalled"), answer
+    assert answer["ready"] is True, answer
+    assert answer["action"] == "signalled", answer
 
 
 @pytest.mark.parametrize(("fault", "value"), [("remap_error", 999), ("fabric_status", 3)])
@@ -560,9 +588,11 @@ def test_a_container_that_we_left_down_stays_ours(node, ct, reset, then):
         node.path(JOURNAL).write_text(json.dumps(old))
 
     (row,) = node.call("gpu_holder_info", vmid="all")["containers"]
-    assert (row["reason"], row["skipped"]) == ("container_stopped", False)
+    assert row["reason"] == "container_stopped"
+    assert row["skipped"] is False
     answer = reset(vmid="all")
-    assert (answer["ready"], answer["action"]) == (True, "started"), answer
+    assert answer["ready"] is True, answer
+    assert answer["action"] == "started", answer
     assert ct.sh("cat /dev/shm/model") == "weights\n"
 
 
@@ -632,7 +662,8 @@ def test_a_disk_that_fills_up_in_mid_restart_changes_no_verdict(node, ct, reset)
     node.write("/var/lib/vz/snippets/h", "#!/bin/sh\ncat /dev/zero >>/var/lib/cleanslate-gpu/fill; exit 0\n", "755")
     ct.configure("hookscript: local:snippets/h")
     answer = reset(restart="always")
-    assert (answer["ready"], answer["action"]) == (True, "restarted"), answer
+    assert answer["ready"] is True, answer
+    assert answer["action"] == "restarted", answer
     assert not reset()["changed"]
 
 
@@ -688,7 +719,8 @@ def test_a_connection_that_goes_silent_is_an_unreachable_row(lab, node, ct):
 
     threading.Thread(target=fall_silent).start()
     play = lab.play(RESET, "--timeout", "3", vmid=200, gpu_reset_grace=500)
-    assert (play.status, play.row["state"]) == (2, "unreachable"), play
+    assert play.status == 2, play
+    assert play.row["state"] == "unreachable", play
 
 
 def test_without_requests_the_advice_is_one_line(node, ct):
@@ -701,10 +733,12 @@ def test_without_requests_the_advice_is_one_line(node, ct):
 
 
 def test_a_restart_with_a_token(node, ct, reset):
-    listing, login = fill_shm(ct), node.cluster.api.token()
+    listing = fill_shm(ct)
+    login = node.cluster.api.token()
     ct.plant("stuck")
     answer = reset(**login)
-    assert (answer["ready"], answer["action"]) == (True, "restarted"), answer
+    assert answer["ready"] is True, answer
+    assert answer["action"] == "restarted", answer
     identity = f"{login['api_user']}!{login['api_token_id']}"
     assert node.tasks() == [("vzstop", identity), ("vzstart", identity)]
     assert node.used() == [0, 0]
@@ -712,7 +746,8 @@ def test_a_restart_with_a_token(node, ct, reset):
 
 
 def test_a_status_or_a_pass_during_our_restart_says_so_and_raises_no_alarm(lab, node, ct):
-    listing, paused = fill_shm(ct), pause_in_start(node, ct)
+    listing = fill_shm(ct)
+    paused = pause_in_start(node, ct)
     running = node.start_module("pct_gpu_reset", vmid=200, restart="always")
     paused()
     with Inbox() as inbox:

@@ -23,7 +23,8 @@ def test_a_link_to_the_users_own_cache_is_followed(ct, purge):
 
 
 def test_a_path_from_a_users_job_is_walked_with_that_users_rights(lab, ct):
-    roots, own = plant_inductor(ct, "/srv/cache"), plant_tree(ct, "/srv/triton", TRITON, uid=1000)
+    roots = plant_inductor(ct, "/srv/cache")
+    own = plant_tree(ct, "/srv/triton", TRITON, uid=1000)
     ct.plant("job", uid=1000, env={"TORCHINDUCTOR_CACHE_DIR": roots.root, "TRITON_CACHE_DIR": own.root})
     play = lab.play("reset_training_node.yml", vmid=200)
     assert roots.present() == roots.files, play
@@ -48,7 +49,8 @@ def test_a_program_that_a_user_can_replace_is_never_run(ct, verify, arrange, run
 
 
 def test_a_file_that_is_named_like_a_card_is_none(node, verify):
-    ours, theirs = node.container(200, gpus=[1]), node.container(201, gpus=[0], privileged=True)
+    ours = node.container(200, gpus=[1])
+    theirs = node.container(201, gpus=[0], privileged=True)
     forger = theirs.holder("bystander", maps="/dev/nvidia0")
     script = "mount -t tmpfs none /mnt; mkdir /mnt/.gpu; mount --rbind /dev/.gpu /mnt/.gpu; mount --move /mnt /dev"
     theirs.sh("mkdir /mnt")
@@ -62,7 +64,8 @@ def test_a_file_that_is_named_like_a_card_is_none(node, verify):
 
 def test_a_link_into_a_dead_mount_is_skipped_and_named(node, purge):
     ct = node.container(200, privileged=True)
-    cache, server = plant_inductor(ct, "/tmp/torchinductor_root"), ct.dead_mount()
+    cache = plant_inductor(ct, "/tmp/torchinductor_root")
+    server = ct.dead_mount()
     ct.as_alice("ln -s /run/dead/x /home/alice/.triton; ln -s /run/dead/y /tmp/torchinductor_alice")
     node.kill(server, "STOP")
     answer = purge(timeout=60)

@@ -20,7 +20,8 @@ def runs(node, **options):
 
 
 def test_the_playbook_lists_shows_stops_and_starts_a_run(lab, node, ct, launch):
-    bert, other = ct.holder("job", on_term="save:0.5"), ct.holder("job")
+    bert = ct.holder("job", on_term="save:0.5")
+    other = ct.holder("job")
     launch(f"echo step 7; exec {bert.command}", bert, name="bert", gpus=0, retries=2)
     launch(other.command, other, gpus=1)
 
@@ -80,7 +81,8 @@ def test_a_name_that_fits_no_run_or_several_is_refused_with_the_list(lab, node):
 
 
 def test_a_launch_does_not_take_the_name_of_a_run_that_it_keeps(lab, node, ct, launch):
-    kept, other = ct.holder("job", role="kept"), ct.plant("job", gpus=[1])
+    kept = ct.holder("job", role="kept")
+    other = ct.plant("job", gpus=[1])
     launch(kept.command, kept, name="bert", gpus=0)
     play = lab.play("relaunch.yml", vmid=200, gpu_run="bert", gpu_launch_command="true", gpu_reset_keep="role=kept")
     assert "a run named bert is running there" in play.row["message"]
@@ -125,7 +127,8 @@ def test_a_new_container_of_the_same_id_has_no_runs(node, ct, launch, sign):
 
 
 def test_the_owner_is_told_when_the_container_has_moved_away(lab):
-    node, other = lab.node("pve1", gpus=2), lab.node("pve2", gpus=2)
+    node = lab.node("pve1", gpus=2)
+    other = lab.node("pve2", gpus=2)
     ct = node.container(200)
     job = ct.holder("job")
     node.call("pct_gpu_launch", vmid=200, command=job.command, wait=0, retries=1)

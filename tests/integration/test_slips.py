@@ -17,14 +17,16 @@ RESET = "reset_training_node.yml"
 def test_a_limit_that_is_given_and_empty_ends_nothing(lab, ct, typed):
     job = ct.plant("job")
     play = lab.play(RESET, *typed, vmid=200)
-    assert (job.alive, play.status) == (True, 2), play
+    assert job.alive, play
+    assert play.status == 2, play
     assert "is given and empty" in play.report["error"]["message"]
 
 
 def test_a_survey_field_that_is_left_blank_is_no_slip(lab, ct):
     job = ct.plant("job")
     play = lab.play(RESET, vmid=200, awx_job_id=7, gpu_survey_only="", gpu_reset_gpus="")
-    assert (job.alive, play.status) == (False, 0), play
+    assert not job.alive, play
+    assert play.status == 0, play
 
 
 def test_a_launch_command_that_ansible_has_cut_is_refused_before_the_old_job_is_ended(lab, ct):
@@ -38,26 +40,29 @@ def test_a_launch_command_that_ansible_has_cut_is_refused_before_the_old_job_is_
 def test_an_id_that_two_nodes_have_is_refused_and_the_advice_chooses_one(lab, tmp_path, installed):
     hung = lab.node("pve1", gpus=2, cluster="a").container(200).plant("zombie")
     healthy = lab.node("pve2", gpus=2, cluster="b").container(200).plant("job")
-    env, reset, status = {}, RESET, "gpu_status.yml"
+    env = {}
+    reset = RESET
+    status = "gpu_status.yml"
     if installed:
         target = tmp_path / "ansible_collections/cleanslate/gpu"
         target.mkdir(parents=True)
         subprocess.run(
             ["cp", "-r", "plugins", "roles", "playbooks", "meta", "galaxy.yml", target], cwd=PROJECT, check=True
         )
-        env, reset, status = (
-            {"ANSIBLE_COLLECTIONS_PATH": str(tmp_path)},
-            f"cleanslate.gpu.{RESET[:-4]}",
-            "cleanslate.gpu.gpu_status",
-        )
+        env = {"ANSIBLE_COLLECTIONS_PATH": str(tmp_path)}
+        reset = f"cleanslate.gpu.{RESET[:-4]}"
+        status = "cleanslate.gpu.gpu_status"
 
     refused = lab.play(reset, "-e", "vmid=200", inventory="pve1,pve2", env=env)
-    assert (hung.alive, healthy.alive) == (True, True), refused
+    assert hung.alive, refused
+    assert healthy.alive, refused
     assert "--limit pve1 for pve1/200, --limit pve2 for pve2/200" in refused.report["error"]["advice"]
 
     advice = lab.play(status, "-e", "vmid=200", inventory="pve1,pve2", env=env).rows[0]["advice"]
     done = subprocess.run(shlex.split(advice.removeprefix("end it with ")), **lab.process_options(env))
-    assert (done.returncode, hung.alive, healthy.alive) == (0, False, True), done.stdout
+    assert done.returncode == 0, done.stdout
+    assert not hung.alive, done.stdout
+    assert healthy.alive, done.stdout
 
 
 def test_a_zombies_reset_fits_on_a_screen_with_its_verdict_near_the_end(lab):

@@ -49,7 +49,8 @@ def test_the_files_are_at_their_paths_afterwards(node, reset, kind, privileged):
 
     answer = reset(restart="always")
 
-    assert (answer["ready"], answer["action"]) == (True, "restarted"), answer
+    assert answer["ready"] is True, answer
+    assert answer["action"] == "restarted", answer
     assert ct.sh(LIST) == before
     assert ct.sh("ls -A /tmp; stat -c %a /tmp; ls -d /.clean* 2>/dev/null || true") == "run\n1777\n"
     assert not node.path("/run/cleanslate-gpu/tmp-200").exists()
@@ -67,7 +68,8 @@ def test_what_cannot_be_kept_refuses_the_restart_unless_it_is_only_clutter(node,
     ct = debian(node, "folder")
     ct.sh("mkdir /tmp/torchinductor_root; touch /tmp/torchinductor_root/x; mount -t tmpfs none /tmp/torchinductor_root")
     answer = reset(restart="always")
-    assert (answer["reason"], node.tasks()) == ("restart_unsafe", []), answer
+    assert answer["reason"] == "restart_unsafe", answer
+    assert node.tasks() == [], answer
     assert "gpu_reset_tmp=discard" in answer["advice"]
     ct.sh("rm -r /tmp/run")
     assert reset(restart="always")["ready"]
@@ -255,6 +257,7 @@ def test_a_folder_that_still_waits_forbids_no_further_restart(node, reset):
 
     answer = reset()
 
-    assert (answer["ready"], answer["action"]) == (True, "restarted"), answer
+    assert answer["ready"] is True, answer
+    assert answer["action"] == "restarted", answer
     assert ct.sh(LIST) == before
     assert ct.sh("cat /tmp/later.pt") == "later\n"

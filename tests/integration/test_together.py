@@ -188,7 +188,8 @@ def test_two_passes_at_once_give_one_attempt(pair):
 
 
 def test_a_part_that_cannot_reach_the_first_refuses_before_anything_is_ended(pair):
-    old, leftover = pair.first.plant("job"), pair.second.plant("zombie")
+    old = pair.first.plant("job")
+    leftover = pair.second.plant("zombie")
     pair.nodes[1].sh("ip link set dev cable0 down")
     play = pair.relaunch()
     assert play.status != 0

@@ -91,7 +91,8 @@ PVESH = [
 
 class World:
     def __init__(self, node):
-        self.node, self.last_task = node, None
+        self.node = node
+        self.last_task = None
         self.changes = {
             "lock": lambda: self.latest.configure("lock: backup"),
             "quorum": node.lose_quorum,
@@ -111,9 +112,12 @@ class World:
                 yield recorded[name]
 
     def send(self, case):
-        api, request, (manner, _, identity) = self.node.cluster.api, case["request"], case["auth"].partition(" ")
+        api = self.node.cluster.api
+        request = case["request"]
+        (manner, _, identity) = case["auth"].partition(" ")
         rights = [] if "noacl" in identity else RIGHTS.get(identity.partition("!")[0], [])
-        login, parameters = api.token(rights, identity=identity or "none@pve"), dict(request["parameters"])
+        login = api.token(rights, identity=identity or "none@pve")
+        parameters = dict(request["parameters"])
         secret = "wrong" if "bad" in case["id"] else login.get("api_token_secret") or login["api_password"]
         self.headers = {"Authorization": f"PVEAPIToken={identity}={secret}"} if manner == "token" else {}
         if manner == "password":
@@ -122,7 +126,8 @@ class World:
         return self.http(request["method"], path, parameters)
 
     def http(self, method, path, parameters=None):
-        api, where = self.node.cluster.api, "params" if method == "GET" else "data"
+        api = self.node.cluster.api
+        where = "params" if method == "GET" else "data"
         url = f"https://127.0.0.1:{api.port}{path}"
         return requests.request(
             method, url, headers=self.headers, verify=api.ca_path, timeout=30, **{where: parameters}
@@ -142,7 +147,7 @@ def assert_fits(ours, theirs, key=None):
     elif isinstance(theirs, list):
         for row in ours:
             label = next(name for name in ("key", "id", "n", "type") if name in row)
-            for twin in (each for each in theirs if each.get(label) == row[label]):
+            for twin in (recorded for recorded in theirs if recorded.get(label) == row[label]):
                 assert_fits(row, twin)
     elif key in (*DECISIVE, "message", "errors", "t"):
         assert ours == theirs
@@ -159,8 +164,10 @@ def test_https(node, arrange, story):
     world = World(node)
     arrange(world)
     for case in world.replay("cases", story):
-        answer, recorded = world.send(case), case["response"]
-        assert (answer.status_code, answer.reason) == (recorded["status"], recorded["reason"]), case["id"]
+        answer = world.send(case)
+        recorded = case["response"]
+        assert answer.status_code == recorded["status"], case["id"]
+        assert answer.reason == recorded["reason"], case["id"]
         assert bool(answer.text) == bool(recorded["body"]), case["id"]
         if recorded["body"]:
             assert_fits(answer.json(), json.loads(recorded["body"]))
@@ -177,7 +184,8 @@ def test_pvesh(node, arrange, story):
     arrange(world)
     for case in world.replay("pvesh", story):
         done = subprocess.run([*node.prefix(), *case["argv"]], capture_output=True, text=True)
-        assert (bool(done.returncode), done.stderr) == (bool(case["exit_code"]), case["stderr"]), case["id"]
+        assert bool(done.returncode) == bool(case["exit_code"]), case["id"]
+        assert done.stderr == case["stderr"], case["id"]
         if case["stdout"].startswith("{"):
             assert_fits(json.loads(done.stdout), json.loads(case["stdout"]))
         else:

@@ -75,8 +75,8 @@ def test_a_note_is_roots_is_not_written_by_a_check_and_proves_nothing_once_damag
         assert look()[0]["unused_seconds"] is None
 
     note.write_text(json.dumps({**whole, "times": {"unused_seconds": 1000}}))
-    for each in [node.start_module("gpu_holder_info", vmid=200) for _ in range(3)]:
-        assert answer_of(each)["jobs"][0]["unused_seconds"] >= 1000
+    for started in [node.start_module("gpu_holder_info", vmid=200) for _ in range(3)]:
+        assert answer_of(started)["jobs"][0]["unused_seconds"] >= 1000
     node.kill(job.pid)
     until(lambda: not look())
     assert list(node.path(NOTES).iterdir()) == []
@@ -246,7 +246,8 @@ def test_a_server_may_sleep_while_a_thread_listens_and_a_trainer_or_a_rank_is_no
 def test_end_idle_ends_the_unused_job_quickly_and_tells_its_owner(node, ct, look, reset):
     ct.as_alice("touch /home/alice/train.log")
     options = {"does": "logging_thread", "on_term": "flag", "uid": 1000, "log": "/home/alice/train.log"}
-    idle, busy = ct.plant("job", **options), ct.plant("job", does="rare_steps", gpus=[1])
+    idle = ct.plant("job", **options)
+    busy = ct.plant("job", does="rare_steps", gpus=[1])
     assert "later look" in node.call("gpu_memory_assert", vmid=200, gpus=0)["advice"]
     until(lambda: time.sleep(2) or any((job["unused_seconds"] or 0) > 5 for job in look()))
     assert not reset(live_jobs="end_idle")["changed"]
@@ -254,7 +255,9 @@ def test_end_idle_ends_the_unused_job_quickly_and_tells_its_owner(node, ct, look
 
     time.sleep(2)
     answer = reset(live_jobs="end_idle", idle_after=5, grace=4, hung_grace=1)
-    assert (answer["reason"], idle.alive, busy.alive) == ("busy", False, True), answer
+    assert answer["reason"] == "busy", answer
+    assert not idle.alive, answer
+    assert busy.alive, answer
     assert "hung_grace" in answer.steps
     assert "cleanslate.gpu ended this job" in ct.sh("tail -1 /home/alice/train.log")
     (entry,) = node.call("gpu_history_info", vmid=200)["history"]
@@ -262,7 +265,8 @@ def test_end_idle_ends_the_unused_job_quickly_and_tells_its_owner(node, ct, look
 
 
 def test_stalled_ranks_without_their_launcher_are_leftovers_and_working_ones_are_abandoned(node, ct, look, reset):
-    stalled, training = ct.holder("job", does="deadlock"), ct.holder("job", does="rare_steps")
+    stalled = ct.holder("job", does="deadlock")
+    training = ct.holder("job", does="rare_steps")
     for name, rank in (("stalled", stalled), ("training", training)):
         ct.write(f"/root/{name}.sh", f"exec {rank.command}")
         launcher = ct.plant("launcher", script=f"/root/{name}.sh")
@@ -270,12 +274,14 @@ def test_stalled_ranks_without_their_launcher_are_leftovers_and_working_ones_are
         node.kill(launcher.pid)
     detached = ct.plant("job", does="deadlock")
     until(lambda: reset(live_jobs="fail", hung_after=2) and not stalled.alive)
-    assert (training.alive, detached.alive) == (True, True)
+    assert training.alive
+    assert detached.alive
     assert {"rare_steps" in job["command"]: job["abandoned"] for job in look()} == {True: True, False: False}
 
 
 def test_the_runner_of_a_killed_server_goes_and_that_of_the_new_one_stays(node, ct, reset):
-    old, new = ct.holder("job", does="serve"), ct.holder("job", does="serve")
+    old = ct.holder("job", does="serve")
+    new = ct.holder("job", does="serve")
     for name, runner in (("old", old), ("new", new)):
         start = f"subprocess.Popen({runner.argv!r}, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)"
         serve = "socket.create_server(('127.0.0.1', 0)).accept()"
@@ -285,4 +291,6 @@ def test_the_runner_of_a_killed_server_goes_and_that_of_the_new_one_stays(node, 
     until(lambda: ct.sh("cat /proc/net/tcp").count(" 0A ") == 4)
     node.kill(node.parent_of(old.pid))
     answer = reset(live_jobs="fail")
-    assert (answer["reason"], old.alive, new.alive) == ("busy", False, True), answer
+    assert answer["reason"] == "busy", answer
+    assert not old.alive, answer
+    assert new.alive, answer

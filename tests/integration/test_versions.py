@@ -16,7 +16,9 @@ def test_the_main_scenario_on_other_releases_of_ansible(lab, node, ct, name):
     ct.plant("stuck", name="{{ 7 * 7 }}")
 
     play = lab.play("reset_training_node.yml", program=program, vmid=200, **login)
-    assert (play.status, play.row["action"], node.used()) == (0, "restarted", [0, 0]), play
+    assert play.status == 0, play
+    assert play.row["action"] == "restarted", play
+    assert node.used() == [0, 0], play
     assert "{{ 7 * 7 }}" in play.output
     assert "DEPRECATION" not in play.output
     verbose = lab.play("gpu_status.yml", "-vvv", program=program, vmid=200)
@@ -43,7 +45,9 @@ def test_a_restart_on_other_releases_of_python(lab, minor):
     node.sh("mount -o remount,exec /run")
 
     play = lab.play("reset_training_node.yml", vmid=200, ansible_python_interpreter="/run/python")
-    assert (play.status, play.row["action"], play.row["caches"][0]["entries"]) == (0, "restarted", 1), play
+    assert play.status == 0, play
+    assert play.row["action"] == "restarted", play
+    assert play.row["caches"][0]["entries"] == 1, play
 
 
 @pytest.mark.thorough
@@ -57,7 +61,9 @@ def test_each_library_at_its_lowest_version(lab, node, ct):
     node.nvml_fault("fabric_state", 3)
     with Inbox() as inbox:
         play = lab.play("reset_training_node.yml", gpu_reset_notify=inbox.url, **asked)
-    assert (play.status, play.row["action"], inbox.titles) == (0, "restarted", ["a job was ended"]), play
+    assert play.status == 0, play
+    assert play.row["action"] == "restarted", play
+    assert inbox.titles == ["a job was ended"], play
     assert "in deadlock" in play.output
     assert {"fabric", "recovery_action"}.isdisjoint(check["name"] for check in play.row["checks"])
     assert any(job["unused_seconds"] for job in play.row["jobs"])

@@ -57,14 +57,16 @@ def end(node, job, signal="KILL"):
 
 def keeps_running(one_pass, seconds=3, **options):
     """Return the states that passes see for longer than a limit of one second."""
-    deadline, states = time.monotonic() + seconds, set()
+    deadline = time.monotonic() + seconds
+    states = set()
     while time.monotonic() < deadline:
         states |= {run["state"] for run in one_pass(idle_after=1, **options)["runs"]}
     return states
 
 
 def test_the_night(lab, node, ct, launch, inbox):
-    stuck, resumed = ct.holder("job", does="logging_thread"), ct.holder("job", on_term="save:0")
+    stuck = ct.holder("job", does="logging_thread")
+    resumed = ct.holder("job", on_term="save:0")
     launch(then_healthy(stuck, resumed), stuck, retries=1, user="alice", name="bert", env={"KEY": "correct-horse"})
     night = {"gpu_reset_notify": inbox.url, "gpu_reset_idle_after": 2, "gpu_reset_grace": 1}
     quiet = lab.play("watchdog.yml", **{**night, "gpu_reset_idle_after": "30m"})
@@ -195,11 +197,9 @@ def test_a_helper_that_fails_at_the_launch_neither_ends_nor_repeats_the_training
 
 
 def test_a_stuck_run_is_ended_whole_and_no_member_starts_anything_new(node, ct, launch, pass_until):
-    stuck, resumed, monitor = (
-        ct.holder("job", does="deadlock", on_term="save:0"),
-        ct.holder("job"),
-        ct.holder("monitor"),
-    )
+    stuck = ct.holder("job", does="deadlock", on_term="save:0")
+    resumed = ct.holder("job")
+    monitor = ct.holder("monitor")
     ct.sh("touch /root/last.ckpt")
     line = f"setsid -f {monitor.command}; ({then_healthy(stuck, resumed)}); mv last.ckpt final.pt"
     launch(line, stuck, retries=1)
@@ -210,7 +210,8 @@ def test_a_stuck_run_is_ended_whole_and_no_member_starts_anything_new(node, ct, 
 
 
 def test_a_pass_that_dies_in_the_grace_lets_no_member_go_on(node, ct, launch, one_pass):
-    stuck, resumed = ct.holder("job", does="deadlock", on_term="write:3"), ct.holder("job")
+    stuck = ct.holder("job", does="deadlock", on_term="write:3")
+    resumed = ct.holder("job")
     ct.sh("touch /root/last.ckpt")
     launch(f"({then_healthy(stuck, resumed)}); mv last.ckpt final.pt", stuck, retries=1)
     until_hung(node)
@@ -237,7 +238,8 @@ def test_a_run_that_recovers_after_an_interrupted_pass_is_judged_afresh(node, ct
 
 
 def test_a_run_that_hangs_without_a_card_is_stuck(node, ct, launch, pass_until):
-    stuck, resumed = ct.holder("bystander", does="deadlock"), ct.holder("job")
+    stuck = ct.holder("bystander", does="deadlock")
+    resumed = ct.holder("job")
     launch(f"while sleep 1; do date; done & {then_healthy(stuck, resumed)}", stuck, retries=1)
     pass_until("launched", idle_after=2)
     assert not stuck.alive
@@ -363,7 +365,8 @@ def test_a_run_that_was_ended_on_purpose_is_left_ended(node, ct, launch, one_pas
 
 
 def test_a_reset_that_ends_one_of_a_runs_jobs_leaves_the_run_watched(node, ct, launch, one_pass, reset):
-    train, evaluate = ct.holder("job", role="train"), ct.holder("job", role="eval")
+    train = ct.holder("job", role="train")
+    evaluate = ct.holder("job", role="eval")
     launch(f"{evaluate.command} & {train.command}", train, retries=1)
     evaluate.wait()
     assert reset(only="role=eval")["reason"] == "kept"
@@ -373,7 +376,8 @@ def test_a_reset_that_ends_one_of_a_runs_jobs_leaves_the_run_watched(node, ct, l
 
 
 def test_a_reset_ends_a_run_whole(node, ct, launch, reset):
-    job, helper = ct.holder("job", on_term="save:0"), ct.holder("bystander")
+    job = ct.holder("job", on_term="save:0")
+    helper = ct.holder("bystander")
     launch(f"{helper.command} & {job.command}; touch /root/went-on", job)
     helper.wait()
     assert helper.pid in [process["node_pid"] for process in reset(check=True)["ends"]]
@@ -384,7 +388,8 @@ def test_a_reset_ends_a_run_whole(node, ct, launch, reset):
 
 
 def test_servers_and_ranks_with_peers_elsewhere_are_never_ended_for_lying_unused(node, ct, launch, one_pass):
-    server, rank = ct.holder("job", does="sleeps_beside_its_server"), ct.holder("job", does="logging_thread")
+    server = ct.holder("job", does="sleeps_beside_its_server")
+    rank = ct.holder("job", does="logging_thread")
     launch(server.command, server, retries=1, gpus=0)
     launch(rank.command, rank, retries=1, gpus=1, env={"RANK": 0, "WORLD_SIZE": 16})
     other = ct.plant("job", does="deadlock")
@@ -393,7 +398,8 @@ def test_servers_and_ranks_with_peers_elsewhere_are_never_ended_for_lying_unused
 
 
 def test_one_trainer_beside_a_server_makes_a_training_run(node, ct, launch, pass_until):
-    server, trainer = ct.holder("job", does="serve"), ct.holder("job", does="logging_thread")
+    server = ct.holder("job", does="serve")
+    trainer = ct.holder("job", does="logging_thread")
     launch(f"{server.command} & {trainer.command}", trainer)
     assert run_of(pass_until("gave_up", idle_after=1))["state"] == "stuck"
 
@@ -462,7 +468,8 @@ def test_a_retry_that_dies_at_once_says_so(node, ct, launch, one_pass):
 
 
 def test_a_replacement_takes_the_place_of_a_run_that_is_down(node, ct, launch, one_pass):
-    old, new = ct.holder("job"), ct.holder("job", lifetime=1)
+    old = ct.holder("job")
+    new = ct.holder("job", lifetime=1)
     end(node, launch(old.command, old, retries=1))
     launch(new.command, new)
     until(lambda: one_pass()["reason"] == "finished")
@@ -493,7 +500,8 @@ def test_a_user_cannot_join_a_run(node, ct, launch, one_pass, pass_until):
 
 
 def test_the_limits_of_a_launch_stay_with_the_run(lab, node, ct, pass_until):
-    stuck, resumed = ct.holder("job", does="logging_thread"), ct.holder("job")
+    stuck = ct.holder("job", does="logging_thread")
+    resumed = ct.holder("job")
     run = {"gpu_launch_command": then_healthy(stuck, resumed), "gpu_launch_retries": 1, "gpu_reset_idle_after": 1}
     assert lab.play("relaunch.yml", vmid=200, **run).status == 0
     pass_until("launched", idle_after=1800)
@@ -509,7 +517,8 @@ def test_keep_and_a_slip_in_it_both_spare_a_stuck_run(node, ct, launch, pass_unt
 
 
 def test_two_passes_at_once_give_one_run_and_one_message(node, ct, launch):
-    stuck, resumed = ct.holder("job", does="deadlock", on_term="flag"), ct.holder("job")
+    stuck = ct.holder("job", does="deadlock", on_term="flag")
+    resumed = ct.holder("job")
     launch(then_healthy(stuck, resumed), stuck, retries=2)
     until_hung(node)
     with ThreadPoolExecutor() as pool:
@@ -520,7 +529,8 @@ def test_two_passes_at_once_give_one_run_and_one_message(node, ct, launch):
 
 
 def test_a_job_that_only_names_is_watched_from_then_on(node, ct, one_pass):
-    job, other = ct.plant("job", does="deadlock", gpus=[0], role="mine"), ct.plant("job", does="deadlock", gpus=[1])
+    job = ct.plant("job", does="deadlock", gpus=[0], role="mine")
+    other = ct.plant("job", does="deadlock", gpus=[1])
     until(lambda: one_pass(only="role=mine")["reason"] == "gave_up")
     assert run_of(one_pass(retries=1))["action"] == "restarted"
     assert [node.is_alive(pid) for pid in job.pids] == [False, True]
@@ -536,7 +546,8 @@ def test_the_end_of_a_job_that_was_started_by_hand_is_told(node, ct, one_pass):
 
 
 def four_runs(lab, **habit):
-    node, jobs = lab.node("pve1", gpus=4), []
+    node = lab.node("pve1", gpus=4)
+    jobs = []
     for gpu in range(4):
         jobs.append(node.container(200 + gpu, gpus=[gpu]).holder("job", **habit))
         node.call("pct_gpu_launch", vmid=200 + gpu, command=jobs[-1].command, wait=0, retries=1)
@@ -572,7 +583,8 @@ def test_a_pass_sends_py_spy_only_for_a_job_at_rest_and_loses_no_message_by_it(l
         ct.sh("touch /root/poke")
         until(lambda: not ct.path("/root/poke").exists())
 
-    job, short = ct.holder("job", does="steps_when_poked"), ct.holder("job")
+    job = ct.holder("job", does="steps_when_poked")
+    short = ct.holder("job")
     launch(job.command, job, gpus=0)
     end(node, launch(short.command, short, gpus=1), "TERM")
     watchdog.one_pass(node, hung_after=600)
@@ -592,7 +604,8 @@ def test_a_pass_that_is_refused_still_tells_of_a_run_that_is_down(lab, node, ct,
 
 
 def test_any_playbook_that_acts_tells_once_and_a_bad_url_is_refused_first(lab, node, ct, inbox):
-    job, asked = ct.plant("job", does="deadlock"), {"vmid": 200, "gpu_reset_hung_after": 1}
+    job = ct.plant("job", does="deadlock")
+    asked = {"vmid": 200, "gpu_reset_hung_after": 1}
     until_hung(node)
     refused = lab.play("reset_training_node.yml", gpu_reset_notify=f"{inbox.url},nosuch://s3cret", **asked)
     assert refused.report["error"]["reason"] == "bad_input"
@@ -608,7 +621,8 @@ def test_any_playbook_that_acts_tells_once_and_a_bad_url_is_refused_first(lab, n
 def test_the_timer_under_real_systemd_starts_a_run_again_that_outlives_the_pass(node):
     binds = {"/run/project": "opt/project", "/run/site": "opt/site"}
     lines = [f"lxc.mount.entry: {source} {point} none bind,ro,create=dir" for source, point in binds.items()]
-    ct, top = node.container(200, systemd=True, privileged=True, lines=lines), "/opt/cleanslate-gpu"
+    ct = node.container(200, systemd=True, privileged=True, lines=lines)
+    top = "/opt/cleanslate-gpu"
     job = ct.holder("job")
     ct.sh(f"mkdir {top}; cd /opt/project; cp -a *.yml collections meta playbooks plugins roles {top}")
     program = '#!/bin/sh\nPYTHONPATH=/opt/site exec python3 -m ansible playbook "$@"'

@@ -29,18 +29,17 @@ def sleeper():
 
 def test_a_process_is_read_and_its_end_is_no_error(sleeper):
     process = scan.read_process(sleeper.pid)
-    assert (process.ppid, process.argv[0], process.ignores_term, process.mapped) == (
-        os.getpid(),
-        "sh",
-        True,
-        frozenset(),
-    )
+    assert process.ppid == os.getpid()
+    assert process.argv[0] == "sh"
+    assert process.ignores_term
+    assert process.mapped == frozenset()
     sleeper.communicate()
     assert scan.read_process(sleeper.pid) is None
 
 
 def before_reading(monkeypatch, path, event):
-    read, events = procfs.read_or_raise, {path: event}
+    read = procfs.read_or_raise
+    events = {path: event}
 
     def read_afterwards(path, *limit):
         events.pop(path, lambda: None)()
@@ -69,7 +68,8 @@ def test_a_process_that_runs_another_program_while_it_is_read_is_that_program(mo
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as shell:
         before_reading(monkeypatch, f"/proc/{shell.pid}/cmdline", go_on)
         process = scan.read_process(shell.pid)
-    assert (process.name, process.argv) == ("cat", ("cat",))
+    assert process.name == "cat"
+    assert process.argv == ("cat",)
 
 
 def test_pidfds_refuse_a_later_owner_of_the_pid(sleeper):
@@ -84,7 +84,9 @@ def test_pidfds_refuse_a_later_owner_of_the_pid(sleeper):
 
 def test_a_thread_that_was_moved_as_it_fell_asleep_still_shows_since_when():
     first, *others = os.sched_getaffinity(0)
-    woken, began, moved = threading.Event(), time.monotonic(), None
+    woken = threading.Event()
+    began = time.monotonic()
+    moved = None
 
     def work_and_sleep():
         os.sched_setaffinity(0, {first})

@@ -43,7 +43,8 @@ def row(vmid, reason=None, **more):
 
 def planned(name, hosts, number=0, earlier=()):
     """Each host's variables after the plan."""
-    invocation, groups = vars(Invocation(name, 0, number=number)), {"all": list(hosts)}
+    invocation = vars(Invocation(name, 0, number=number))
+    groups = {"all": list(hosts)}
     checked = [
         {
             "host": host,
@@ -61,13 +62,16 @@ def answered(hosts, answer):
     """Register as the tasks do. `answer(call)` is the module's result, or None if the task never ran."""
     for host in hosts:
         results = [(call, answer(call)) for call in HostProgress(host).due()]
-        host["_gpu_answer"] = {"results": [{"_gpu_call": call, **each} for call, each in results if each is not None]}
+        host["_gpu_answer"] = {
+            "results": [{"_gpu_call": call, **result} for call, result in results if result is not None]
+        }
     return hosts
 
 
 def report_of(hosts):
     progress = list(map(HostProgress, hosts))
-    calls, invocation = [(each.invocation, call) for each in progress for call in each.calls()], progress[0].invocation
+    calls = [(host.invocation, call) for host in progress for call in host.calls()]
+    invocation = progress[0].invocation
     entries = report.entries_of(calls, invocation, Inventory(hosts[0]["groups"]), Adviser(hosts[0], {}, {}))
     return report.build([entry.row for entry in entries], invocation, Terminal().spell)
 
@@ -93,7 +97,8 @@ def test_in_a_users_play_each_host_calls_for_itself_with_the_containers_settings
 def test_a_name_that_the_inventory_knows_is_asked_of_its_own_node_alone():
     hosts = {"pve1": {}, "pve2": {}, "train": guest(200), "other": guest(201)}
     (call,) = plan({host: {**variables, "vmid": "Train"} for host, variables in hosts.items()})
-    assert (call.host, call.vmids) == ("pve1", ["200"])
+    assert call.host == "pve1"
+    assert call.vmids == ["200"]
 
 
 def test_a_name_that_two_inventory_hosts_have_is_refused():
@@ -111,7 +116,7 @@ def test_a_host_whose_node_is_ambiguous_is_a_row():
 def test_a_host_without_a_node_that_was_not_asked_for_is_skipped():
     hosts = planned("prelaunch.yml", {"pve1": {"vmid": 200}, "wiki": {"vmid": 200, "proxmox_vmid": 300}})
     shown = report_of(answered(hosts, lambda _: {"containers": [row(200)]}))
-    assert [each["state"] for each in shown["containers"]] == ["ready", "skipped"]
+    assert [container["state"] for container in shown["containers"]] == ["ready", "skipped"]
 
 
 ANSWERS = {
@@ -182,8 +187,8 @@ def test_the_breaker_counts_only_harm_that_we_may_have_done(reasons, action, sto
 @pytest.mark.parametrize(("tried", "hung", "stops"), [(1, 1, False), (2, 2, True), (8, 2, False), (8, 3, True)])
 def test_the_breaker_stops_at_job_after_job_hung(tried, hung, stops):
     done = [row(200) for _ in range(tried)]
-    for each in done[:hung]:
-        each["_handover"]["ends_hung_job"] = True
+    for result in done[:hung]:
+        result["_handover"]["ends_hung_job"] = True
     assert bool(guards.breaker(done, 25)) is stops
 
 

@@ -163,7 +163,7 @@ policies = st.builds(
 
 def judged(seen, states):
     found = (Findings(Condition(state, 700, "")) if job.live else Findings() for job, state in zip(seen.jobs, states))
-    return replace(seen, jobs=tuple(replace(job, findings=each) for job, each in zip(seen.jobs, found)))
+    return replace(seen, jobs=tuple(replace(job, findings=findings) for job, findings in zip(seen.jobs, found)))
 
 
 with_a_live_job = st.just(observe([cuda(20)], listed=[20]))
@@ -181,7 +181,8 @@ def test_no_decision_breaks_a_promise(seen, policy, so_far):
     released, waited, restarted = so_far
     survivors = frozenset(holder.process.key for holder in seen.ours if released)
     tried = Attempts(released, survivors, waited=waited, restarted=restarted)
-    step, (card,) = next_step(seen, policy, tried), seen.cards
+    step = next_step(seen, policy, tried)
+    (card,) = seen.cards
     reached(step)
     may_go = [job for job in seen.jobs if policy.live_jobs == "end" or (policy.live_jobs == "end_hung" and job.is_hung)]
     if step is Step.VERIFY:
@@ -197,7 +198,8 @@ def test_no_decision_breaks_a_promise(seen, policy, so_far):
         assert all(job in may_go for job in seen.jobs if job.live)
         assert policy.restart == "always" or (seen.ours and released) or (card.used_mib and not seen.ours)
     if step is Step.WAIT:
-        assert (policy.live_jobs, waited) == ("wait", False)
+        assert policy.live_jobs == "wait"
+        assert not waited
         assert any(job.live for job in seen.jobs)
     if step is Step.RELEASE:
         assert not released
@@ -230,7 +232,7 @@ def beside_a_live_job(rows):
 def test_no_manager_and_no_spared_job_is_ever_a_target(seen, policy, keep):
     keeping = Keeping(parse_selectors(keep, "keep"))
     seen = replace(seen, jobs=tuple(keeping.marked(job, seen.processes) for job in seen.jobs))
-    staying = [each.job for each in spared(seen, policy)]
+    staying = [reprieve.job for reprieve in spared(seen, policy)]
     safe = {10, *(job.manager.pid for job in seen.jobs if job.manager)}
     safe |= {process.pid for job in staying for process in (*job.processes, *job.shared)}
     assert all(job in staying for job in seen.jobs if job.kept or (job.live and policy.live_jobs != "end"))
@@ -252,7 +254,8 @@ def test_a_pair_of_cards_is_the_callers_own_or_the_closest(free, own):
 
 
 def test_only_a_holder_that_was_waited_for_causes_a_restart():
-    seen, tried = observe([cuda(20, dying=True)], listed=[20]), Attempts().after_release()
+    seen = observe([cuda(20, dying=True)], listed=[20])
+    tried = Attempts().after_release()
     assert next_step(seen, Policy(), tried) is Step.RELEASE
     assert next_step(seen, Policy(), tried.after_release([(20, 0)])) is Step.RESTART
     assert next_step(seen, Policy(), tried.after_release().after_release()) is Step.RESTART  # it does not go round
@@ -260,13 +263,15 @@ def test_only_a_holder_that_was_waited_for_causes_a_restart():
 
 @pytest.mark.parametrize(("argv", "advice"), [(("train",), "stop that launcher"), (("other",), "run again")])
 def test_a_newcomer_is_not_ended_and_only_a_copy_is_blamed_on_its_launcher(argv, advice):
-    seen, tried = observe([cuda(21, argv=argv)], listed=[21]), Attempts(releases=1, commands=frozenset({("train",)}))
+    seen = observe([cuda(21, argv=argv)], listed=[21])
+    tried = Attempts(releases=1, commands=frozenset({("train",)}))
     refusal = next_step(seen, Policy(), tried)
     assert refusal.reason is Reason.RESPAWNING
     assert refusal.plain_advice.startswith(advice)
 
 
 def test_a_restart_is_not_repeated_for_the_same_memory():
-    seen, tried = observe([], mib=4096, listed=[19]), Attempts(mib_left_by_restart={"GPU-0": 4096})
+    seen = observe([], mib=4096, listed=[19])
+    tried = Attempts(mib_left_by_restart={"GPU-0": 4096})
     assert next_step(seen, Policy(), tried).reason is Reason.UNOWNED_MEMORY
     assert next_step(seen, Policy(), replace(tried, mib_left_by_restart={"GPU-0": 1024})) is Step.RESTART

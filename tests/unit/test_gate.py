@@ -46,7 +46,8 @@ any_cards = st.lists(st.sampled_from(["free", "busy", "leftover", "lost", *CLAIM
 @must_reach(None, Reason.BUSY, Reason.CLAIMED, Reason.DIRTY, Reason.GPU_UNHEALTHY, Reason.BAD_INPUT)
 @given(any_cards, st.integers(1, 3))
 def test_a_gate_passes_on_enough_free_cards_and_blames_a_wait_only_if_that_would_help(kinds, need):
-    seen, free = machine(kinds), [at for at, kind in enumerate(kinds) if kind in USABLE]
+    seen = machine(kinds)
+    free = [at for at, kind in enumerate(kinds) if kind in USABLE]
     lack = choice.shortage(seen, 4, OURS, need)
     reached(lack and lack.reason)
     assert [card.index for card in choice.free(seen, 4, OURS)] == free

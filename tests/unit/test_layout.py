@@ -42,7 +42,7 @@ def test_imports_point_downward(subject):
 
 def test_no_function_is_too_complex():
     def with_inner(functions):
-        return [each for function in functions for each in (function, *with_inner(function.closures))]
+        return [inner for function in functions for inner in (function, *with_inner(function.closures))]
 
     found = {
         f"{path.name}: {function.name}": function.complexity

@@ -45,7 +45,8 @@ from hypothesis.stateful import (
 )
 
 INVOCATION = Invocation("watchdog.yml", 0, settings={"canary": 1, "batch": 32, "max_fail_percent": 25})
-WORKS, HANGS = "works", "hangs"
+WORKS = "works"
+HANGS = "hangs"
 SOME_PART = st.integers(0, 1)
 MEETING = {
     "hangs": st.booleans(),
@@ -91,7 +92,9 @@ class Night(RuleBasedStateMachine):
     @rule(retries=st.integers(0, 2))
     def launch(self, retries):
         self.launches += 1
-        self.retries, self.is_over, self.events = retries, False, []
+        self.retries = retries
+        self.is_over = False
+        self.events = []
         places = [f"pve{rank}/200" for rank in range(len(self.machines))]
         for rank, machine in enumerate(self.machines):
             machine.record = Run(200, "train", Recipe("train", "ann", 1, 1, "/", "/"), RunLimits(retries=retries))
@@ -105,7 +108,10 @@ class Night(RuleBasedStateMachine):
                     "address": "",
                     "port": 1,
                 }
-            machine.process, machine.exit, machine.starts, machine.is_frozen = WORKS, Exit(), [], False
+            machine.process = WORKS
+            machine.exit = Exit()
+            machine.starts = []
+            machine.is_frozen = False
 
     def machine(self, part):
         return self.machines[part % len(self.machines)]
@@ -121,7 +127,9 @@ class Night(RuleBasedStateMachine):
             self.hang_or_recover(part, HANGS)
 
     def _exit(self, machine, status):
-        machine.process, machine.exit, machine.is_frozen = None, Exit(status=status, at=self.now), False
+        machine.process = None
+        machine.exit = Exit(status=status, at=self.now)
+        machine.is_frozen = False
 
     @rule(part=SOME_PART, status=st.sampled_from([1, 137]))
     def crash(self, part, status):
@@ -166,7 +174,9 @@ class Night(RuleBasedStateMachine):
     @rule(part=SOME_PART, comes_up=st.booleans())
     def reboot(self, part, comes_up):
         machine = self.machine(part)
-        machine.process, machine.is_frozen, machine.is_up = None, False, comes_up
+        machine.process = None
+        machine.is_frozen = False
+        machine.is_up = comes_up
         machine.boot += 1
 
     @rule(part=SOME_PART)
@@ -285,7 +295,8 @@ class Night(RuleBasedStateMachine):
         return RunLook(run, Groups(), sight, limits, standing.judge(run, sight, limits, self.now), [], [0], [])
 
     def _row(self, machine, action="none", **results):
-        look, outcome = self._look(machine), Outcome(Address(f"pve{self.machines.index(machine)}", 200, ""))
+        look = self._look(machine)
+        outcome = Outcome(Address(f"pve{self.machines.index(machine)}", 200, ""))
         facts = run_rows.facts(look)
         vars(facts).update(results)
         run_rows.add_to(outcome, [{**run_rows.row(look), "action": action}], {"train": facts})
@@ -319,7 +330,9 @@ class Night(RuleBasedStateMachine):
         return self._row(machine)
 
     def _retry(self, machine, order):
-        look, steps, action = self._look(machine), order.steps, "none"
+        look = self._look(machine)
+        steps = order.steps
+        action = "none"
         checks = bool({CHECK, END} & set(steps))
         if not standing.is_meant(order, look.run):
             return self._row(machine, superseded=True)
@@ -355,7 +368,9 @@ class Night(RuleBasedStateMachine):
         )
         record.attempt = Attempt(order.next_attempt, self.now, [machine.boot], cause=record.attempt.cause)
         record.attempt.has_taken_a_card = True
-        machine.record, machine.process, machine.exit = record, WORKS, Exit()
+        machine.record = record
+        machine.process = WORKS
+        machine.exit = Exit()
         machine.starts.append(order.next_attempt)
 
     @invariant()

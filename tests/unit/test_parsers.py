@@ -76,7 +76,7 @@ def test_any_input_is_understood_or_refused(value):
         return
     reached("ids")
     assert all(
-        100 <= each <= 999_999_999 if isinstance(each, int) else re.fullmatch("[a-z0-9.-]+", each) for each in vmids
+        100 <= vmid <= 999_999_999 if isinstance(vmid, int) else re.fullmatch("[a-z0-9.-]+", vmid) for vmid in vmids
     )
 
 
@@ -99,7 +99,9 @@ def test_a_moment_needs_its_zone():
 @given(st.binary(max_size=15), st.integers(1, 2**22))
 def test_a_process_name_cannot_forge_its_stat_line(name, ppid):
     stat = procfs.parse_stat(b"7 (%s) S %d" % (name, ppid) + b" 0" * 50)
-    assert (stat.state, stat.ppid, stat.name.encode(errors="surrogateescape")) == ("S", ppid, name)
+    assert stat.state == "S"
+    assert stat.ppid == ppid
+    assert stat.name.encode(errors="surrogateescape") == name
     assert procfs.parse_stat(name) is None
 
 
@@ -130,7 +132,10 @@ def test_any_mount_table_and_cgroup_file(noise):
 def test_a_task_id_is_found_after_any_log(log, pid, start, user):
     upid = f"UPID:pve-1:{pid:08X}:{start:08X}:69E8F863:vzstop:200:{user}:"
     found = tasks.find_upid(f'{log}"{upid}"\n')
-    assert (str(found), found.pid, found.process_start, found.user) == (upid, pid, start, user)
+    assert str(found) == upid
+    assert found.pid == pid
+    assert found.process_start == start
+    assert found.user == user
 
 
 @pytest.mark.parametrize(
@@ -263,7 +268,10 @@ def test_recent_xid_lines():
 )
 def test_credentials_as_people_paste_them(host, address):
     parsed = parse_credentials({"api_host": host, "api_token_id": "ci@pve!gpu", "api_token_secret": "s3\n"})
-    assert ((parsed.host, parsed.port), parsed.identity, parsed.secret) == (address, "ci@pve!gpu", "s3")
+    assert parsed.host == address[0]
+    assert parsed.port == address[1]
+    assert parsed.identity == "ci@pve!gpu"
+    assert parsed.secret == "s3"
     assert "s3" not in repr(parsed)
 
 

@@ -59,7 +59,8 @@ def shell(script, **traits):
 
 def move_of(parent, *new, seconds=60, **behaviour):
     before = observe([parent, cuda(20, ppid=15, argv=TRAIN)], listed=[20])
-    known, now = Ancestry.of(before, recipients(before, Policy())), observe([parent, *new], mib=0)
+    known = Ancestry.of(before, recipients(before, Policy()))
+    now = observe([parent, *new], mib=0)
     (free,) = known.parents_free_to_relaunch(now)
     return known.move(free, now, Behaviour(seconds, **behaviour), grace=30)
 
@@ -128,7 +129,8 @@ def test_where_supervisord_finds_its_config(command, first):
 
 class Scripted(Console):
     def __init__(self, ran):
-        self.ran, self.fed = ran, []
+        self.ran = ran
+        self.fed = []
 
     def run(self, *argv, feed=b""):
         self.fed.append(feed)

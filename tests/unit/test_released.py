@@ -140,8 +140,12 @@ def test_a_file_of_a_newer_format_is_refused_by_its_path(node_state):
 
 def with_holders(*holders):
     entry = released("history")
-    first = next(each for each in entry["processes"] if each["kind"])
-    return {**entry, "gpus": [{"index": 0, "used_mib": 3000}], "processes": [{**first, **each} for each in holders]}
+    first = next(process for process in entry["processes"] if process["kind"])
+    return {
+        **entry,
+        "gpus": [{"index": 0, "used_mib": 3000}],
+        "processes": [{**first, **process} for process in holders],
+    }
 
 
 def test_an_entry_that_does_not_say_which_job_was_spared_claims_neither():

@@ -21,8 +21,10 @@ def load(path):
         return Thread(**{**fields, "files": fields.get("files") and tuple(fields["files"])})
 
     plain = json.loads(path.read_text())
-    members = [Member(**{**each, "threads": tuple(map(thread, each.get("threads", ())))}) for each in plain["members"]]
-    return Signs(**{**plain, "members": tuple(members), "gauges": tuple(Gauge(**each) for each in plain["gauges"])})
+    members = [
+        Member(**{**member, "threads": tuple(map(thread, member.get("threads", ())))}) for member in plain["members"]
+    ]
+    return Signs(**{**plain, "members": tuple(members), "gauges": tuple(Gauge(**gauge) for gauge in plain["gauges"])})
 
 
 @pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.stem)
@@ -33,7 +35,7 @@ def test_a_real_cards_signs(path):
 def test_a_collective_is_hung_only_if_nccl_says_that_it_waits_and_a_rank_stays_away():
     signs = load(next(path for path in RECORDED if path.stem == "collective.hung"))
     assert condition_of(signs._replace(in_collective=False), 1).state.value == "unknown"
-    spinning = tuple(each for each in signs.members if each.kernel or not each.holder)
+    spinning = tuple(member for member in signs.members if member.kernel or not member.holder)
     assert condition_of(signs._replace(members=spinning), 1).state.value == "unknown"
 
 
@@ -59,10 +61,10 @@ def test_work_that_was_sent_outranks_what_the_threads_say(times, state, quiet):
 def test_a_missing_sign_never_proves_more(path, missing):
     whole = load(path)
 
-    def without(each):
-        return each._replace(**dict.fromkeys(missing & set(each._fields)))
+    def without(member):
+        return member._replace(**dict.fromkeys(missing & set(member._fields)))
 
-    members = tuple(each._replace(threads=tuple(map(without, each.threads))) for each in whole.members)
+    members = tuple(member._replace(threads=tuple(map(without, member.threads))) for member in whole.members)
     less = whole._replace(members=members, gauges=tuple(map(without, whole.gauges)))
     less = less._replace(log_silence=None) if "log" in missing else less
     assert condition_of(less, 5).quiet_seconds <= max(condition_of(whole, 5).quiet_seconds, whole.seconds)
@@ -82,7 +84,7 @@ threads = st.builds(
     asleep=st.none() | st.integers(0, 1000),
     files=st.sampled_from([None, ("", ""), ("train.py", "train.py")]),
 )
-members = st.lists(threads, min_size=1, max_size=3).map(lambda each: Member(tuple(each), holder=True))
+members = st.lists(threads, min_size=1, max_size=3).map(lambda drawn: Member(tuple(drawn), holder=True))
 
 
 @must_reach(True, False)
@@ -128,4 +130,5 @@ def test_any_output_of_py_spy_is_stacks_or_none(value):
 def test_a_very_deep_stack_keeps_its_ends():
     deep = [{"filename": "/a.py", "line": line, "name": "f"} for line in range(5000)]
     (stack,) = stacks.parse(json.dumps([{"thread_name": "MainThread", "thread_id": 1, "frames": deep}]))
-    assert (stack.frames[0].line, stack.frames[-1].line) == (0, 4999)
+    assert stack.frames[0].line == 0
+    assert stack.frames[-1].line == 4999

@@ -173,8 +173,8 @@ def test_the_modules_describe_a_returned_key_alike():
     returns = [
         yaml.safe_load(text.split('RETURN = r"""')[1].split('"""')[0]) for text in texts if "_options.jobs" in text
     ]
-    for key in {key for each in returns for key in each}:
-        assert len({each[key]["description"] for each in returns if key in each}) == 1, key
+    for key in {key for returned in returns for key in returned}:
+        assert len({returned[key]["description"] for returned in returns if key in returned}) == 1, key
 
 
 def test_each_survey_asks_for_a_real_variable_with_valid_answers():

@@ -4,7 +4,7 @@
   gather_facts: false
   tasks:
     - name: The cards are at their baseline
-      ansible.builtin.import_tasks: ../shared/baseline.yml
+      ansible.builtin.import_tasks: ../shared/tasks/baseline.yml
 
     - name: No Proxmox task but the lab's own has run
       ansible.builtin.command: find /var/log/pve/tasks -name '*root@pam*'

@@ -4,7 +4,7 @@
   gather_facts: false
   tasks:
     - name: The cards are at their baseline
-      ansible.builtin.import_tasks: ../shared/baseline.yml
+      ansible.builtin.import_tasks: ../shared/tasks/baseline.yml
 
     - name: The container was stopped once
       ansible.builtin.command: find /var/log/pve/tasks -name '*:vzstop:200:*'

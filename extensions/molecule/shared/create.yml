@@ -16,5 +16,5 @@
   gather_facts: false
   tasks:
     - name: Expect memory on both cards
-      ansible.builtin.import_tasks: cards.yml
+      ansible.builtin.import_tasks: tasks/cards.yml
       vars: {expected_mib: [1024, 1024]}

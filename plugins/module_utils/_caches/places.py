@@ -45,7 +45,7 @@ class CachePlace(NamedTuple):
 
     @property
     def dedicated(self) -> bool:
-        """Whether the path has a name that only this kind of cache gets."""
+        """Tell whether the path has a name that only this kind of cache gets."""
         return bool(re.fullmatch(_DEFAULT_NAMES.get(self.kind, ""), self.path, re.DOTALL))
 
 

@@ -117,7 +117,8 @@ def _diff(rows: Sequence[Row]) -> dict[str, str]:
 
 def _card_changes(row: Row) -> list[tuple[str, str]]:
     """Return a line before and a line after, for each card and each holder."""
-    place, predicted = _place(row), row["plan"] and not row["refused"]
+    place = _place(row)
+    predicted = row["plan"] and not row["refused"]
     pairs = [
         (
             f"{place} GPU {gpu['index']}: {gpu['used_mib_before']} MiB\n",

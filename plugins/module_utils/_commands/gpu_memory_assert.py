@@ -38,7 +38,8 @@ def verify(session: Session, target: Target, outcome: Outcome) -> None:
     if outcome.is_prediction:  # cards that the reset would have cleared are still dirty
         return
     require_no_restart(target)
-    observer, options = Observer(target, session.sensors, outcome), session.request.checks
+    observer = Observer(target, session.sensors, outcome)
+    options = session.request.checks
     gate = Gate(observer, outcome, options)
     outcome.withdraw_pass()
     seen = observer.observe()
@@ -66,6 +67,8 @@ def verify(session: Session, target: Target, outcome: Outcome) -> None:
 def _may_come_back(seen: Observation, outcome: Outcome) -> bool:
     """Tell whether something stirs in the container, or an ended job had been started from outside it."""
     first = outcome.readings.first or seen
-    lines = ({each.pid for each in (job.head, *first.processes.ancestors(job.head))} for job in first.jobs)
-    others = [each for each in seen.members if each.pid != seen.init]  # what init starts again, the reset has watched
+    lines = ({process.pid for process in (job.head, *first.processes.ancestors(job.head))} for job in first.jobs)
+    others = [
+        process for process in seen.members if process.pid != seen.init
+    ]  # what init starts again, the reset has watched
     return any(first.init not in line for line in lines) or stirs(others, RETURN_SECONDS)

@@ -61,7 +61,8 @@ def _orders_of_a_role(session: Session) -> dict[int | None, list[Order]]:
 def _orders_of_a_user(session: Session) -> dict[int | None, list[Order]]:
     """Return the order for the container that has the named run. To be absent, a run need not be anywhere."""
     request = session.request
-    name, wish = request.run.name, request.run.state or ""
+    name = request.run.name
+    wish = request.run.state or ""
     if not name:
         raise bad_input("name is missing", "gpu_run_info lists the runs")
     runs = [run for target, _ in session.visits for run in _stored_runs(target, request)]

@@ -83,7 +83,8 @@ def show_runs(outcome: Outcome, looks: Sequence[RunLook]) -> None:
 
 def _tell_of_moved_runs(session: Session) -> None:
     """Give up the runs whose container has left this node, and tell their owners. A record does not travel."""
-    guests, node = node_files.guests(), os.uname().nodename.partition(".")[0]
+    guests = node_files.guests()
+    node = os.uname().nodename.partition(".")[0]
     for vmid in records.vmids():
         home = guests.get(vmid, ("", ""))[0]
         if not home:

@@ -18,7 +18,8 @@ def run(request: Request) -> dict[str, Any]:
     if request.selection is None:
         raise bad_input("vmid is empty", "name the container; gpu_release is the module for this machine itself")
     if request.credentials and (request.role.remote or not node_files.is_node()):
-        remote, session = RemoteRestart(request.credentials, request, request.selection), Session(request)
+        remote = RemoteRestart(request.credentials, request, request.selection)
+        session = Session(request)
         session.open_outcomes("", remote.vmids(), remote.serve)
         return of_cards(request, session.outcomes)
     return of_cards(request, reset_all(request))

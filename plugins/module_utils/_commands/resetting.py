@@ -73,7 +73,8 @@ def _take_later_steps(session: Session) -> None:
 def _try_again_on_shared_cards(session: Session) -> None:
     """Reset once more where a neighbour was in the way, as this very run may have cleared it since."""
     for visit in session.visits:
-        refusal, others = visit.outcome.refusal, [each.outcome for each in session.visits if each is not visit]
+        refusal = visit.outcome.refusal
+        others = [other.outcome for other in session.visits if other is not visit]
         if refusal and refusal.reason is Reason.FOREIGN_HOLDER and any(o.changed or o.is_prediction for o in others):
             visit.outcome.withdraw_predictions()
             session.take(_reset, visit)
@@ -112,11 +113,13 @@ def _reset_here(session: Session, target: Target, outcome: Outcome) -> None:
 @contextlib.contextmanager
 def _locked(container: Container, outcome: Outcome, session: Session) -> Iterator[int | None]:
     """Yield the container's lock, or None in check mode."""
-    name, request = str(container.vmid), session.request
+    name = str(container.vmid)
+    request = session.request
     with contextlib.ExitStack() as stack:
         lock = None
         if not request.check_mode:
-            deadline, holder = Deadline(request.restart.timeout), f"another run on container {name}"
+            deadline = Deadline(request.restart.timeout)
+            holder = f"another run on container {name}"
             try:
                 lock = stack.enter_context(state.locked(name, deadline, holder, outcome.waiting))
             except Refusal:
@@ -131,9 +134,11 @@ def _locked(container: Container, outcome: Outcome, session: Session) -> Iterato
 
 
 def _reset_container(session: Session, container: Container, outcome: Outcome, lock: int | None) -> None:
-    request, sensors = session.request, session.sensors
+    request = session.request
+    sensors = session.sensors
     restart = Restart(container, outcome, request.restart, lambda: sensors.nvml.inventory().driver, lock)
-    deadline, unfinished = Deadline(request.restart.timeout), Journal.load(container.vmid).phase != DONE
+    deadline = Deadline(request.restart.timeout)
+    unfinished = Journal.load(container.vmid).phase != DONE
     if not unfinished:
         container.require_not_held()
     if unfinished or (request.restart.start_stopped and not container.running()):

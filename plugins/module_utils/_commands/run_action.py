@@ -105,7 +105,8 @@ class RunAction:
         return ({**run_rows.row(look), "action": self._action} if look else None), facts
 
     def _look_again(self, *, measured: bool = True) -> _Seen:
-        target, request = self._target, self._request
+        target = self._target
+        request = self._request
         target.refresh()
         self._session.sensors.scanner.forget()
         if measured:
@@ -115,7 +116,9 @@ class RunAction:
             with contextlib.suppress(Refusal):  # a stopped container has runs too
                 target.attach()
             named = [run for run in records.of(target, may_write=False) if run.name == self.order.name]
-            looks, observer, failure = looking.look_at(named, target, request, None), None, None
+            looks = looking.look_at(named, target, request, None)
+            observer = None
+            failure = None
         self._look = next((look for look in looks if look.run.name == self.order.name), None)
         self._is_stale = False
         return _Seen(self._look, observer, failure)
@@ -126,7 +129,8 @@ class RunAction:
 
     def _note(self) -> None:
         """Write down how the controller has found the run to stand, and tell of it unless another pass has."""
-        order, look = self.order, self._look_again(measured=False).look
+        order = self.order
+        look = self._look_again(measured=False).look
         if look is None or order.whole is None or not self._is_as_ordered(look.run):
             return
         with records.editing(look.run) as run:
@@ -180,7 +184,8 @@ class RunAction:
         return True
 
     def _stop(self, look: RunLook, failure: Refusal | None) -> None:
-        run, asker = look.run, past.asker(self._outcome.asked_by)
+        run = look.run
+        asker = past.asker(self._outcome.asked_by)
         has_members = members.is_alive(run, members.boot_of(self._target))
         if has_members:
             if failure:
@@ -208,7 +213,8 @@ class RunAction:
         return end_run(self._session, self._visit, run, because)
 
     def _start_again(self, look: RunLook, observer: Observer | None, failure: Refusal | None) -> None:
-        steps, run = self.order.steps, look.run
+        steps = self.order.steps
+        run = look.run
         if {CHECK, END} & set(steps) and not still_holds(self.order, look.run, look.standing, look.sight):
             self._superseded = True
             return
@@ -267,7 +273,9 @@ class RunAction:
 
     def _end_and_clear(self, look: RunLook, observer: Observer) -> None:
         """End the members, clear and verify the cards that the run uses, and see that its cgroup is empty."""
-        run, outcome, why = look.run, self._outcome, self._row(look)["why"]
+        run = look.run
+        outcome = self._outcome
+        why = self._row(look)["why"]
         outcome.note("retry", f"attempt {self._next_number(run)} of {run.name} is due, as {why}")
         looking.remember(run)
         neighbours = {holder.process.container for holder in obstacles.on_its_cards(run, observer.latest).holders}

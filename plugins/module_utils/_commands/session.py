@@ -96,7 +96,9 @@ class Session:
     def narrowed(self, visit: Visit, request: Request) -> Session:
         """Return a session for this one target and another request, which shares what we look with."""
         other = copy.copy(self)
-        other.request, other.visits, other.sensors = request, [visit], copy.copy(self.sensors)
+        other.request = request
+        other.visits = [visit]
+        other.sensors = copy.copy(self.sensors)
         other.sensors.options = request.cards
         return other
 
@@ -122,17 +124,20 @@ class Session:
             self.outcomes.append(outcome)
 
     def _new_outcome(self, address: Address) -> Outcome:
-        request, outcome = self.request, Outcome(address, self._progress.show)
+        request = self.request
+        outcome = Outcome(address, self._progress.show)
         playbook = {"playbook": request.role.playbook} if request.role.playbook else {}
         outcome.asked_by = {**printable_tree(dict(request.asked_by)), **playbook, "identity": address.identity}
         outcome.handover = Handover(**request.role.earlier.get(key_of(address.vmid), {})).for_next_module()
         return outcome
 
     def _find_containers(self, selection: Selection) -> None:
-        node, guests = Node(self.request.credentials, self.request.role.cluster), node_files.guests()
+        node = Node(self.request.credentials, self.request.role.cluster)
+        guests = node_files.guests()
 
         def is_meant(vmid: int, outcome: Outcome) -> bool:
-            outcome.address.cluster, outcome.handover.peers = node.cluster, node.peers
+            outcome.address.cluster = node.cluster
+            outcome.handover.peers = node.peers
             container = self._look_up(node, vmid, guests, selection, outcome)
             if container:
                 self.visits.append(Visit(container, outcome))
@@ -154,7 +159,8 @@ class Session:
             address.moved_to = home = require_lxc(vmid, guests, hint)
             raise bad_input(f"container {vmid} is on node {home}, not on {node.name}", ["run it with ", on_host(home)])
         config = node_files.config(vmid)
-        address.name, outcome.handover.is_here = config.name(vmid), True
+        address.name = config.name(vmid)
+        outcome.handover.is_here = True
         if not selection.matches(address.name, config.tags):
             return None
         expected_name = self.request.role.names.get(str(vmid))

@@ -43,7 +43,7 @@ class Stack(NamedTuple):
 
     @property
     def files(self) -> tuple[str, str]:
-        """The outermost and the innermost file of the stack. Files outside the standard library are preferred."""
+        """Return the outermost and the innermost file of the stack. Prefer files outside the standard library."""
         files = [frame.file for frame in self.frames]
         files = [file for file in files if not _STANDARD.search(file)] or files or ["?"]
         files = [file for file in files if not file.endswith("/threading.py")] or files

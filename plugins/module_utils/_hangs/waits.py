@@ -65,7 +65,7 @@ class Syscall(NamedTuple):
 
     @property
     def timed(self) -> bool:
-        """Whether the call ends by itself after a time. A socket's own time limit does not show here."""
+        """Tell whether the call ends by itself after a time. A socket's own time limit does not show here."""
         if self.kind in ("poll", "epoll"):
             milliseconds = self.arguments[2 if self.kind == "poll" else 3]
             return not milliseconds >> 31 & 1  # a negative int means no limit
@@ -164,7 +164,7 @@ class Waits:
 
     @cached_property
     def _own_pipes(self) -> set[str]:
-        """The pipes that only this job can write to or read from.
+        """Return the pipes that only this job can write to or read from.
 
         A pipe counts only if the job holds both ends, because a writer outside the container is invisible to us.
         """
@@ -179,7 +179,7 @@ class Waits:
 
     @cached_property
     def _shared_by_others(self) -> set[str]:
-        """The device and inode of each file that a process outside the job has mapped as shared memory."""
+        """Return the device and inode of each file that a process outside the job has mapped as shared memory."""
         maps = (procfs.text(f"/proc/{other.thread}/maps") for other in self._others if not other.unreadable)
         return {file for text in maps for file in re.findall(r"^\S+ ...s \S+ (\S+ \d+ )", text, re.MULTILINE)}
 

@@ -102,13 +102,13 @@ class JobWatch:
 
     @property
     def is_whole(self) -> bool:
-        """Whether each process could be read, and each owner still has its main thread."""
+        """Tell whether each process could be read, and each owner still has its main thread."""
         all_read = len(self.watched) == len(self.kin)
         return all_read and all(owner.pid in self.watched[owner.pid].counters.threads for owner in self.job.owners)
 
     @property
     def untimed_waits(self) -> tuple[int, ...]:
-        """The stack pointer of each owner's main thread if all of them wait with no time limit, and else nothing."""
+        """Return the stack pointer of each owner's main thread if all wait with no time limit, or else nothing."""
         calls = [self._main_calls.get(owner.pid) for owner in self.job.owners]
         places = tuple(call.stack_pointer for call in calls if call and not call.timed)
         waits = {thread.wait for member in self.signs.members for thread in member.threads if thread.main}
@@ -164,7 +164,7 @@ class JobWatch:
 
     @property
     def missing_ranks(self) -> tuple[int, ...]:
-        """The ranks for which the job's collective waits, if NCCL names them."""
+        """Return the ranks for which the job's collective waits, if NCCL names them."""
         return self._nccl_trouble.missing_ranks if self.signs.in_collective else ()
 
     def _is_shared(self, card: Card) -> bool:

@@ -32,13 +32,13 @@ class Keeping:
 
     @property
     def named_users(self) -> list[str]:
-        """The users that must exist."""
+        """Return the users that must exist."""
         items = (item for item in (*self.keep, *self.only) if item.kind == "user" and not item.optional)
         return [item.value for item in items if not item.value.isdigit()]
 
     @property
     def kept_containers(self) -> frozenset[int | None]:
-        """The containers that `keep` names, with None for the node. From inside, no other container is in sight."""
+        """Return the containers that `keep` names, with None for the node. From inside, no other is in sight."""
         return frozenset(item.container for item in self.keep if item.kind == "container" and self.sees_neighbours)
 
     def require_known_users(self) -> None:

@@ -23,7 +23,7 @@ class Mount(NamedTuple):
 
     @property
     def remote(self) -> bool:
-        """Whether the file system may have users on other machines. Any FUSE mount may have."""
+        """Tell whether the file system may have users on other machines. Any FUSE mount may have."""
         return bool(_NETWORK.fullmatch(self.kind))
 
 

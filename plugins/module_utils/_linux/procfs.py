@@ -49,7 +49,7 @@ class Stat(NamedTuple):
 
     @property
     def dying(self) -> bool:
-        """Whether the thread is in its exit, or has a SIGKILL pending."""
+        """Tell whether the thread is in its exit, or has a SIGKILL pending."""
         return self.exiting or has_signal(self.pending, signal.SIGKILL)
 
     @property

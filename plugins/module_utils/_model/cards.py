@@ -33,12 +33,12 @@ class Card:
 
     @property
     def used_mib(self) -> int | None:
-        """The used MiB. They are rounded up, as nvidia-smi does, so that 0 means not a single byte."""
+        """Return the used MiB. They are rounded up, as nvidia-smi does, so that 0 means not a single byte."""
         return None if self.used_bytes is None else -(-self.used_bytes // MIB)
 
     @property
     def may_be_idle(self) -> bool:
-        """Whether the card's memory could be the driver's own floor, as no CUDA context is that small."""
+        """Tell whether the card's memory could be the driver's own floor, as no CUDA context is that small."""
         return (self.used_mib or 0) <= MOST_IDLE_MIB and not self.clients
 
     def __str__(self) -> str:

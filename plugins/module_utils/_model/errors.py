@@ -65,7 +65,7 @@ class Refusal(Exception):
 
     @property
     def plain_advice(self) -> str:
-        """The advice in words, for a reader of whom nothing is known."""
+        """Return the advice in words, for a reader of whom nothing is known."""
         return Terminal().spell(self.advice)
 
     def __str__(self) -> str:

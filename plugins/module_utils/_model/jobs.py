@@ -109,7 +109,7 @@ class Job:
 
     @property
     def key(self) -> frozenset[tuple[int, int]]:
-        """The job's identity, which stays the same for as long as its context owners do."""
+        """Return the job's identity, which stays the same for as long as its context owners do."""
         return frozenset(process.key for process in self.owners or [self.first])
 
     @property
@@ -122,7 +122,7 @@ class Job:
 
     @property
     def first(self) -> Process:
-        """The holder that stands for the job."""
+        """Return the holder that stands for the job."""
         return next(iter(self.owners), None) or min(self.holders, key=lambda holder: holder.live).process
 
     @property
@@ -135,7 +135,7 @@ class Job:
 
     @property
     def cardless(self) -> bool:
-        """Whether the job has no card, as a run's helpers have none. It then has only the processes that it lists."""
+        """Tell whether the job has no card, as a run's helpers have none. It then has only its listed processes."""
         return not self.minors
 
     @property

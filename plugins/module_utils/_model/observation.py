@@ -57,7 +57,7 @@ class Observation:
 
     @property
     def from_node(self) -> bool:
-        """Whether the neighbours are in sight too."""
+        """Tell whether the neighbours are in sight too."""
         return self.vmid is not None
 
     @property
@@ -78,7 +78,7 @@ class Observation:
 
     @cached_property
     def kept(self) -> list[Holder]:
-        """The holders that the caller has excused, with the MPS server that they work through."""
+        """Return the holders that the caller has excused, with the MPS server that they work through."""
         pids = {holder.process.pid for job in self.jobs if job.kept for holder in job.holders}
         neighbours = self.kept_places - {self.vmid}
         pids |= {holder.process.pid for holder in self.all_holders if holder.process.container in neighbours}

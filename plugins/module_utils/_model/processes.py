@@ -74,12 +74,12 @@ class Process:
 
     @property
     def key(self) -> tuple[int, int]:
-        """The identity that tells this process from a later one with the same pid."""
+        """Return the identity that tells this process from a later one with the same pid."""
         return self.pid, self.start
 
     @property
     def is_an_init(self) -> bool:
-        """Whether the process is pid 1 of the container, or of a container inside it.
+        """Tell whether the process is pid 1 of the container, or of a container inside it.
 
         The kernel drops each signal for which such a process has no handler.
         """

@@ -32,9 +32,19 @@ DOWN = (RunState.STUCK, RunState.CRASHED, RunState.INTERRUPTED)  # the states th
 OVER = (RunState.FINISHED, RunState.ENDED)
 
 # What may be wished for a run. All but the first are values of gpu_run_state.
-RETRY, STARTED, RESTARTED, STOPPED, ABSENT = "retry", "started", "restarted", "stopped", "absent"
+RETRY = "retry"
+STARTED = "started"
+RESTARTED = "restarted"
+STOPPED = "stopped"
+ABSENT = "absent"
 # The steps by which a wish is met. For a run on several machines, each is a module run of its own.
-REACH, CHECK, END, START, FOLLOW, UNDO, NOTE = "reach", "check", "end", "start", "follow", "undo", "note"
+REACH = "reach"
+CHECK = "check"
+END = "end"
+START = "start"
+FOLLOW = "follow"
+UNDO = "undo"
+NOTE = "note"
 ALL_STEPS = (CHECK, END, START, FOLLOW)
 
 

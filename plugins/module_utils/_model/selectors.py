@@ -29,7 +29,7 @@ class Selector(NamedTuple):
 
     @property
     def container(self) -> int | None:
-        """The id of the container that a selector of the kind `container` names, or None for the node."""
+        """Return the id of the container that a selector of the kind `container` names, or None for the node."""
         return None if self.value == "node" else int(self.value)
 
 
@@ -68,7 +68,8 @@ def _split(text: str, option: str) -> list[str]:
 
 def _may_be_one_item(before: str, after: str) -> bool:
     """Tell whether the comma between these pieces could be part of an argument."""
-    before, after = before.strip(), after.strip()
+    before = before.strip()
+    after = after.strip()
     if not after or _KIND.fullmatch(after) or after[0] in "\"'":
         return False
     kind = _KIND.fullmatch(before)

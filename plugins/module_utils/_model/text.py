@@ -12,7 +12,9 @@ T = TypeVar("T")
 MASK = "********"
 MAX_COMMAND_LENGTH = 2000
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
-_SHORTEST_SECRET, _SHORTEST_MIXED_SECRET, _SHORTEST_NAMED_SECRET = 8, 6, 4
+_SHORTEST_SECRET = 8
+_SHORTEST_MIXED_SECRET = 6
+_SHORTEST_NAMED_SECRET = 4
 
 # Whole words only, in any case or in camelCase: --tokenizer, --max-tokens and --monkey are no secrets.
 _WORD_START = r"(?-i:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"

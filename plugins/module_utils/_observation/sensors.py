@@ -48,7 +48,7 @@ class Sensors:
 
     @property
     def kept_so_far(self) -> set[tuple[int, int]]:
-        """The keys of the first holders of the jobs that `keep` and `only` have kept since this module began."""
+        """Return the keys of the first holders of the jobs that `keep` and `only` have kept since this module began."""
         return self._kept.setdefault((self.options.keep, self.options.only), set())
 
     @property
@@ -94,7 +94,7 @@ class Sensors:
 
     @cached_property
     def py_spy(self) -> bytes:
-        """The bytes of py-spy's program, or no bytes if stacks are switched off or there is no py-spy."""
+        """Return the bytes of py-spy's program, or no bytes if stacks are switched off or there is no py-spy."""
         if not self.stacks.stacks:
             return b""
         if self.stacks.sent_py_spy:

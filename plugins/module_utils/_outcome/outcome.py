@@ -126,7 +126,7 @@ class Outcome:
 
     @property
     def is_prediction(self) -> bool:
-        """Whether check mode has left something undone, so that no later step can judge the cards."""
+        """Tell whether check mode has left something undone, so that no later step can judge the cards."""
         return bool(self._plan)
 
     @property

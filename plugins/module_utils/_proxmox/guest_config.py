@@ -74,12 +74,12 @@ class GuestConfig:
 
     @property
     def passed_devices(self) -> dict[str, str]:
-        """The `devN` lines, by the device's path on the node."""
+        """Return the `devN` lines, by the device's path on the node."""
         return {main_value(value, "path"): f"{key}: {value}" for key, value in self.matching(r"dev\d+")}
 
     @property
     def bind_mounts(self) -> list[tuple[str, bool, str]]:
-        """For each raw bind mount: its source, whether it is optional, and its line."""
+        """Return, for each raw bind mount, its source, whether it is optional, and its line."""
         mounts = []
         for key, value in self.matching(r"lxc\.mount\.entry"):
             source, *rest = value.split() or [""]
@@ -117,7 +117,7 @@ class GuestConfig:
 
     @property
     def search_path(self) -> str:
-        """The PATH that the config gives the container's programs, as it does for an OCI image, or an empty text."""
+        """Return the PATH that the config gives the container's programs, as for an OCI image, or an empty text."""
         raw = [value for _, value in self.matching(r"lxc\.environment(\.runtime)?")]
         variables = dict(entry.partition("=")[::2] for entry in (*raw, *self.get("env").split("\0")))
         return variables.get("PATH", "")
@@ -128,7 +128,7 @@ class GuestConfig:
 
     @property
     def hook_cards(self) -> frozenset[str]:
-        """The cards that the NVIDIA hook is told to pass: `all`, indexes or lower-case UUIDs."""
+        """Return the cards that the NVIDIA hook is told to pass: `all`, indexes or lower-case UUIDs."""
         variables = dict(value.partition("=")[::2] for _, value in self.matching(r"lxc\.environment(\.hooks)?"))
         visible = variables.get("NVIDIA_VISIBLE_DEVICES", "") if self.nvidia_hook else ""
         arguments = " ".join(line for program, line in self.hooks("mount") if program == self.nvidia_hook)

@@ -89,7 +89,7 @@ class Ancestry:
 
     @property
     def loops(self) -> list[Process]:
-        """The launchers whose scripts show that they would start another run."""
+        """Return the launchers whose scripts show that they would start another run."""
         return [parent.process for parent in self.parents if parent.endable and parent.after_job is AfterJob.LOOP]
 
     def dependants_by_now(self, ending: Sequence[Process], now: Observation) -> list[Process]:

@@ -44,7 +44,8 @@ def groups_of(name: str, members: Sequence[Process], seen: Observation) -> Group
 
 def _programs(processes: Sequence[Process], seen: Observation, *, has_a_job: bool) -> list[Job]:
     """Return a group for each outermost program that may be a trainer, with all that it has started."""
-    table, own = seen.processes, {process.pid for process in processes}
+    table = seen.processes
+    own = {process.pid for process in processes}
     leads = {process.pid for process in _leads(processes, seen, has_a_job=has_a_job)}
     tops = [pid for pid in sorted(leads) if leads.isdisjoint(parent.pid for parent in table.ancestors(table[pid]))]
     families = ([process for process in table.with_descendants([table[pid]]) if process.pid in own] for pid in tops)
@@ -96,7 +97,8 @@ def activities_of(groups: Groups) -> list[Activity]:
 
 
 def _activity(job: Job) -> Activity:
-    findings, condition = job.findings, job.condition
+    findings = job.findings
+    condition = job.condition
     return Activity(
         has_card=not job.cardless,
         # A thread that only spins looks like work at one look, and is known for what it is after two.

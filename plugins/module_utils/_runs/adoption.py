@@ -23,7 +23,8 @@ _LOCK_SECONDS = 60
 
 def adopt(observer: Observer, outcome: Outcome, runs: Sequence[Run], *, may_write: bool) -> list[Run]:
     """Return a new run for each such job that is in none yet."""
-    seen, target = observer.observe(), observer.target
+    seen = observer.observe()
+    target = observer.target
     adopted: list[Run] = []
     for job in (job for job in seen.jobs if job.live and not job.named and not job.first.run):
         try:
@@ -40,7 +41,8 @@ def adopt(observer: Observer, outcome: Outcome, runs: Sequence[Run], *, may_writ
 
 
 def _as_a_run(job: Job, seen: Observation, target: Target, taken_names: Sequence[str]) -> Run:
-    recipe, top = same.recipe_of(job, seen, target), same.outermost(job, seen)
+    recipe = same.recipe_of(job, seen, target)
+    top = same.outermost(job, seen)
     started = time.time() - (seen.now - top.start) / TICKS_PER_SECOND
     log = rows.log_of(job, seen)
     attempt = Attempt(

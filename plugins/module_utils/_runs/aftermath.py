@@ -22,7 +22,8 @@ def after_reset(target: Target, request: Request, outcome: Outcome) -> None:
 
     Whoever may end every job of the container has taken it in hand, so its runs that are down are given up too.
     """
-    asker, boot = past.asker(outcome.asked_by), members.boot_of(target)
+    asker = past.asker(outcome.asked_by)
+    boot = members.boot_of(target)
     watched = [run for run in records.of(target, may_write=True) if run.wanted]
     ended = [run for run in watched if run.name in outcome.ended_runs and not members.is_alive(run, boot)]
     for run in ended:

@@ -33,7 +33,8 @@ def end(run: Run, observer: Observer, outcome: Outcome, request: Request, becaus
 
     `because` is the cause, if the end is our own judgement.
     """
-    seen, options = observer.diagnosed(observer.observe()), request.release
+    seen = observer.diagnosed(observer.observe())
+    options = request.release
     policy = Policy(keeping=observer.keeping, lets_save=options.grace > 0, ends_run=run.name, because=because)
     if staying := [spare for spare in spared(seen, policy) if spare.job.first.run == run.name]:
         raise decide.busy(staying, seen)

@@ -100,13 +100,18 @@ def set_log_aside(target: Target, run: Run) -> str | None:
 
 def start(target: Target, run: Run, tools: Sequence[str], variables: Mapping[str, str]) -> None:
     """Save the record, and then start the run. Killed in between, we leave the record of a run that has crashed."""
-    recipe, (setsid, prlimit, setpriv) = run.recipe, tools
+    recipe = run.recipe
+    (setsid, prlimit, setpriv) = tools
     if recipe.inherited is None:
         # The shell is interactive, as conda's set-up is read only then.
-        (first_line, limits), flags = _login(target, recipe), "-lic"
+        (first_line, limits) = _login(target, recipe)
+        flags = "-lic"
         names = {"HOME": recipe.home, "USER": recipe.user, "LOGNAME": recipe.user, "SHELL": recipe.shell}
     else:
-        first_line, limits, flags, names = "", recipe.limits, "-c", {}
+        first_line = ""
+        limits = recipe.limits
+        flags = "-c"
+        names = {}
     wrapper = LAUNCH_PREFIX + run.name
     argv = [setsid, "-f", "/bin/sh", "-c", _GATE + _LIMITS, "sh", prlimit, " ".join(limits)]
     argv += [setpriv, *rehearsal.rights(recipe)]
@@ -213,7 +218,8 @@ def _script(recipe: Recipe, variables: Mapping[str, str], image_path: str) -> li
 
 def _lines_that_run(recipe: Recipe) -> list[str]:
     """Return the lines that run the command, so that neither a pipe nor `&` hides a failure."""
-    shell, command = shlex.quote(recipe.shell), recipe.command
+    shell = shlex.quote(recipe.shell)
+    command = recipe.command
     ends = operators(command)
     plain = f"exec {shell} -c {shlex.quote(command)} 3>&-"
     if not ends & {"|", "&"}:

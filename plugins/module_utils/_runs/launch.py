@@ -32,7 +32,9 @@ _LOCK_SECONDS = 900
 
 def plan(observer: Observer, request: Request) -> Run:
     """Return the run that is asked for. Refuse all that can be known to stand against it."""
-    target, options, seen = observer.target, request.launch, observer.observe()
+    target = observer.target
+    options = request.launch
+    seen = observer.observe()
     if options.same and (options.command or options.chdir or request.checks.need_gpus):
         raise bad_input("gpu_launch_same excludes gpu_launch_command, gpu_launch_chdir and gpu_reset_need_gpus")
     runs = records.of(target, may_write=not request.check_mode)
@@ -97,7 +99,8 @@ class Launch:
         self._keeps_claim = False
 
     def run(self, planned: Run | None) -> None:
-        request, vmid = self._request, self._target.vmid
+        request = self._request
+        vmid = self._target.vmid
         self._outcome.readings.freeze()
         if request.role.gated and not self._gate:
             raise Refusal(
@@ -118,7 +121,8 @@ class Launch:
                 self._outcome.readings.forget_claims()
 
     def _start_unless_running(self) -> bool:
-        outcome, run = self._outcome, self._run
+        outcome = self._outcome
+        run = self._run
         self._observer.forget()
         runs = records.of(self._target, may_write=not self._request.check_mode)
         earlier = self._earlier_self(runs)
@@ -192,7 +196,9 @@ class Launch:
 
     def _start(self, run: Run) -> bool:
         """Start the run, and return True. Of a part of a run on several machines, only write the record."""
-        target, request, outcome = self._target, self._request, self._outcome
+        target = self._target
+        request = self._request
+        outcome = self._outcome
         run.together = (request.role.together or {}).get(key_of(run.vmid))
         if run.together:
             self._prepare_part(run)

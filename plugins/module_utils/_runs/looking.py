@@ -125,7 +125,8 @@ def limits_of(run: Run, request: Request) -> Limits:
 
 def log_tail(target: Target, run: Run, most_lines: int = logs.TAIL_LINES) -> list[str]:
     """Return the end of the file to which the run's errors go, masked. Nothing if the container is down."""
-    attempt, recipe = run.attempt, run.recipe
+    attempt = run.attempt
+    recipe = run.recipe
     if not (target.init and (attempt.output or attempt.log)):
         return []
     lines = logs.tail(target, attempt.output or attempt.log, recipe.uid, recipe.secrets, most_lines)

@@ -42,7 +42,8 @@ def _id_of(run: Run) -> str:
 
 def _warning(look: RunLook, observer: Observer) -> Event | None:
     """Return the warning for a run that the watchdog would now end, were its limit for unused time half as long."""
-    run, limit = look.run, look.limits.idle_after
+    run = look.run
+    limit = look.limits.idle_after
     halfway = judge(run, look.sight, look.limits._replace(idle_after=limit / 2), time.time())
     if look.standing.state is not RunState.RUNNING or not halfway.is_due:
         return None
@@ -62,7 +63,8 @@ def _warning(look: RunLook, observer: Observer) -> Event | None:
 
 def _lingering(look: RunLook) -> Event | None:
     """Return the notice for a run whose training seems to be over, while something else keeps its shell line alive."""
-    run, members = look.run, look.sight.members
+    run = look.run
+    members = look.sight.members
     if not (run.attempt.has_taken_a_card and members) or any(member.has_card or member.works for member in members):
         return None
     seconds = min(member.idle_seconds for member in members)

@@ -22,7 +22,8 @@ from .record import Run
 
 def against_ending(look: RunLook, observer: Observer) -> Refusal | None:
     """Return why the caller's `keep` forbids ending the run's live members."""
-    seen, keeping = observer.latest, replace(observer.keeping, only=())
+    seen = observer.latest
+    keeping = replace(observer.keeping, only=())
     programs = [process for job in look.groups.programs for process in job.processes]
     if not (look.live_jobs or programs):
         return None
@@ -38,7 +39,8 @@ def against_ending(look: RunLook, observer: Observer) -> Refusal | None:
 
 def against_starting(look: RunLook, observer: Observer, owner: ClaimOwner) -> Refusal | None:
     """Return why the cards that the run uses could not be made ready for it."""
-    run, seen = look.run, observer.latest
+    run = look.run
+    seen = observer.latest
     own = on_its_cards(run, seen)
     if len(own.cards) < len(run.cards):
         return fitness.health_refusal(seen) or Refusal(

@@ -119,7 +119,8 @@ def _require_log_folder(log: str, recipe: Recipe) -> None:
 
 def _require_plain_log(log: str, recipe: Recipe) -> None:
     if os.path.lexists(log):
-        old, shared = os.lstat(log), os.stat(posixpath.dirname(log)).st_mode & stat.S_ISVTX
+        old = os.lstat(log)
+        shared = os.stat(posixpath.dirname(log)).st_mode & stat.S_ISVTX
         if (
             not stat.S_ISREG(old.st_mode)
             or not os.access(log, os.W_OK)

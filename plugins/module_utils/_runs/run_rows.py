@@ -18,7 +18,8 @@ from .standing import is_at_work
 
 
 def row(look: RunLook) -> RunRow:
-    run, standing = look.run, look.standing
+    run = look.run
+    standing = look.standing
     secrets = run.recipe.secrets
     shown: RunRow = {
         "name": run.name,

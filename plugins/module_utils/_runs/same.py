@@ -82,9 +82,11 @@ def _require_no_manager(job: Job, seen: Observation, target: Target) -> None:
 
 def _why_not_whole(job: Job, top: Process, seen: Observation) -> str:
     """Return why the command line of `top` would not bring back this job, and it alone."""
-    below = {each.pid for each in seen.processes.with_descendants([top])}
+    below = {process.pid for process in seen.processes.with_descendants([top])}
     fed = top.streams[0].startswith("/") and not top.streams[0].startswith("/dev/")
-    fed = fed or any(top.streams[0].startswith("pipe:") and top.streams[0] in each.streams[1:] for each in seen.members)
+    fed = fed or any(
+        top.streams[0].startswith("pipe:") and top.streams[0] in process.streams[1:] for process in seen.members
+    )
     obstacles = {
         "it is the container's entrypoint": job.has_init,
         "it was started together with another job": job.shared,
@@ -117,12 +119,14 @@ def _why_confined(top: Process, target: Target) -> str:
 
 
 def _read(top: Process, seen: Observation, target: Target) -> Recipe | None:
-    status, gids = procfs.fields(f"/proc/{top.pid}/status"), target.id_map("gid")
+    status = procfs.fields(f"/proc/{top.pid}/status")
+    gids = target.id_map("gid")
     groups = [procfs.inner_uid(int(word), gids) for word in (status["Gid"].split()[0], *status["Groups"].split())]
     if top.uid is None or groups[0] is None:
         return None
     argv = os.fsdecode(procfs.read(f"/proc/{top.thread}/cmdline", _MOST_BYTES)).split("\0")[:-1]
-    variables, folder = procfs.environment(top.thread), procfs.link(f"/proc/{top.thread}/cwd")
+    variables = procfs.environment(top.thread)
+    folder = procfs.link(f"/proc/{top.thread}/cwd")
     limits = login.limits_in_proc(procfs.text(f"/proc/{top.pid}/limits"))
     return Recipe(
         command=shlex.join(argv),

@@ -156,7 +156,8 @@ def _may_be_meant_to_wait(run: Run, programs: Sequence[Activity], *, has_failed:
 
 
 def _ending(run: Run, sight: Sight) -> tuple[RunState, str]:
-    attempt, exit = run.attempt, sight.exit
+    attempt = run.attempt
+    exit = sight.exit
     if attempt.stopped_by:
         return RunState.ENDED, f"it was ended by {attempt.stopped_by}"
     if attempt.retry_begun:

@@ -33,7 +33,8 @@ _MOST_EARLIER_ATTEMPTS = 50
 
 def start(run: Run, observer: Observer, outcome: Outcome, owner: ClaimOwner, claim_seconds: float) -> None:
     """Start the run's attempt, and pass the claims on the cards that it needs from `owner` to the run."""
-    target, attempt = observer.target, run.attempt
+    target = observer.target
+    attempt = run.attempt
     cards = [card for card in (*observer.latest.cards, *observer.latest.other_cards) if card.uuid in run.cards]
     tools = rehearsal.rehearse(target, run.recipe, sorted(card.minor for card in cards))
     run.sharers = looking.sharers_on(cards, run.name, observer.latest) or run.sharers
@@ -93,7 +94,8 @@ class Follower:
             outcome.waiting(f"waiting up to {wait:g} s for {run.name} to take a card; its log is {run.attempt.log}")
 
     def look(self) -> None:
-        run, seen = self.run, self._observer.observe()
+        run = self.run
+        seen = self._observer.observe()
         own = [process for process in seen.members if process.run == run.name]
         groups = groups_of(run.name, own, seen)
         exit = records.exit_of(run)

@@ -72,7 +72,7 @@ class Container(Target):
 
     @property
     def identity(self) -> list[int]:
-        """The pid and the start time of the container's init, which differ after a restart."""
+        """Return the pid and the start time of the container's init, which differ after a restart."""
         return [self.init, self._init_start]
 
     @property

@@ -26,7 +26,10 @@ OPERATOR = ("VM.Audit", "VM.PowerMgmt")
 
 class Refused(Exception):
     def __init__(self, status, message, errors=None, body=True):
-        self.status, self.message, self.errors, self.body = status, message, errors, body
+        self.status = status
+        self.message = message
+        self.errors = errors
+        self.body = body
 
 
 class Api:
@@ -64,7 +67,8 @@ class Api:
         server = ThreadingHTTPServer(None, _Handler, bind_and_activate=False)
         server.socket.close()
         server.socket = self._context.wrap_socket(listener, server_side=True, do_handshake_on_connect=False)
-        server.api, server.handle_error = self, lambda *_: None
+        server.api = self
+        server.handle_error = lambda *_: None
         threading.Thread(target=server.serve_forever, daemon=True).start()
         self._servers.append(server)
         return listener.getsockname()[1] if listener.fileno() >= 0 else server.socket.getsockname()[1]
@@ -152,16 +156,21 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        api, url = self.server.api, urlsplit(self.path)
+        api = self.server.api
+        url = urlsplit(self.path)
         form = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
         path = unquote(url.path).removeprefix("/api2/json")
         api.requests.append((self.command, path))
         try:
             effects = [intercept(self.command, path) for intercept in list(api.interceptors)]
             data = api.answer(self.command, path, dict(parse_qsl(f"{url.query}&{form}")), self.headers)
-            status, reason, body = 200, "OK", {"data": data}
+            status = 200
+            reason = "OK"
+            body = {"data": data}
         except Refused as refused:
-            effects, status, reason = [], refused.status, refused.message
+            effects = []
+            status = refused.status
+            reason = refused.message
             errors = {"errors": refused.errors} if refused.errors else {}
             body = {"data": None, "message": reason + "\n" * (status != 501), **errors} if refused.body else None
         self.close_connection = status != 200 or "lose" in effects

@@ -121,7 +121,8 @@ def pings(lab, count):
 
 class Scene:
     def __init__(self, lab, kind):
-        self.lab, self.kind = lab, kind
+        self.lab = lab
+        self.kind = kind
         self.node = lab.node()
         self.ct = self.node.container(200)
         self.node.proxmox_fault(cli_seconds=CLI_SECONDS)
@@ -135,7 +136,8 @@ class Scene:
         hangs = {"does": "deadlock", "on_term": "flag"} if self.kind == "job" else {}
         self.holder = self.ct.plant(self.kind, mib=12_800, **hangs)
         self.ct.sh("echo weights >/dev/shm/model")
-        cache, jupyter = plant_inductor(self.ct, "/tmp/torchinductor_root"), self.ct.plant("bystander")
+        cache = plant_inductor(self.ct, "/tmp/torchinductor_root")
+        jupyter = self.ct.plant("bystander")
         return lambda: [
             problem
             for problem, present in (
@@ -365,7 +367,8 @@ def purge(lab):
     node = lab.node()
     ct = node.container(200)
     node.sh("mount -o remount,nr_inodes=0 /var/lib")
-    removals, purges = [], []
+    removals = []
+    purges = []
     for _ in range(min(ROUNDS, 3)):
         ct.run("python3", "-c", FILL)
         began = time.monotonic()
@@ -374,7 +377,8 @@ def purge(lab):
         ct.run("python3", "-c", FILL)
         purges.append(measured(node, "torchinductor_cache_purge", vmid=200))
         assert ct.sh("ls -A /tmp/torchinductor_root") == ""
-    removal, (seconds, megabytes) = statistics.median(removals), sorted(purges)[len(purges) // 2]
+    removal = statistics.median(removals)
+    (seconds, megabytes) = sorted(purges)[len(purges) // 2]
     print(f"\n1,000,000 cache files on tmpfs (median of {len(purges)})\n  rm -rf {removal:.2f} s")
     print(f"  purge  {seconds:.2f} s, {seconds / removal:.2f}x the time, {megabytes:.0f} MB in its largest process")
 

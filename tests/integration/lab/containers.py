@@ -16,7 +16,8 @@ _tags = itertools.count()
 
 
 def until(condition, what="the condition", seconds=60):
-    deadline, pause = time.monotonic() + seconds, 0.01
+    deadline = time.monotonic() + seconds
+    pause = 0.01
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise AssertionError(f"waited {seconds} s in vain for {what}")
@@ -28,7 +29,9 @@ class Planted:
     """A holder's command, and the node's pids of the processes that have run it."""
 
     def __init__(self, host, kind, gpus=None, **options):
-        self.node, self.kind, self._tag = host.node, kind, f"t{next(_tags)}"
+        self.node = host.node
+        self.kind = kind
+        self._tag = f"t{next(_tags)}"
         self._expected = 1 + options.get("workers", 0) + ("parent" in options.get("saves", ""))
         minors = ",".join(str(gpu ^ 1) for gpu in (host.gpus if gpus is None else gpus))
         words = [f"{name}={value}" for name, value in options.items()]
@@ -109,7 +112,9 @@ class Container(Host):
     def __init__(
         self, node, vmid, gpus=None, style="dev", privileged=False, systemd=False, lines=(), start=True, **keys
     ):
-        self.node, self.vmid, self.systemd = node, vmid, systemd
+        self.node = node
+        self.vmid = vmid
+        self.systemd = systemd
         self.gpus = list(node.gpus if gpus is None else gpus)
         self.name = keys.setdefault("hostname", f"train{vmid}")
         self.config = node.cluster.directory / f"nodes/{node.short_name}/lxc/{vmid}.conf"

@@ -156,7 +156,8 @@ class Lab:
         return path
 
     def _set_up_ssh(self):
-        ssh, key = self.directory / "ssh", ed25519.Ed25519PrivateKey.generate()
+        ssh = self.directory / "ssh"
+        key = ed25519.Ed25519PrivateKey.generate()
         ssh.mkdir()
         private = (serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption())
         (ssh / "key").write_bytes(key.private_bytes(*private))
@@ -185,7 +186,7 @@ class Cluster:
     def join(self, node):
         self.nodes.append(node)
         for member in self.nodes:
-            member.write_members([each.short_name for each in self.nodes])
+            member.write_members([peer.short_name for peer in self.nodes])
 
     def guests(self):
         return json.loads((self.directory / "vmlist").read_text()).get("ids", {})

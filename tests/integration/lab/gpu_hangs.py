@@ -285,7 +285,8 @@ def a_relaunch_replaces_a_hung_run_and_reports_a_death(rig):
         ("torch.empty(2**40, device=0)", "OutOfMemoryError"),
     ):
         row = relaunch(f"-c 'import torch; {code}'")
-        assert (row["reason"], row["launch"]["exit_status"]) == ("launch_failed", 1)
+        assert row["reason"] == "launch_failed"
+        assert row["launch"]["exit_status"] == 1
         assert error in row["launch"]["log_tail"][-1]
 
 

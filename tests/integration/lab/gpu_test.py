@@ -31,7 +31,8 @@ def smi(field):
 
 class Rig:
     def __init__(self, lab, torch):
-        self.lab, self.torch = lab, torch
+        self.lab = lab
+        self.torch = torch
         self.node = lab.node(gpus="real")
         self.card = pynvml.nvmlDeviceGetHandleByIndex(0)
         self.idle = int(smi("memory.used"))
@@ -80,7 +81,8 @@ class Rig:
 
         threading.Thread(target=watch, daemon=True).start()
         row = self.play(**variables)
-        assert (row["ready"], row["action"]) == (True, action), row["message"]
+        assert row["ready"] is True, row["message"]
+        assert row["action"] == action, row["message"]
         assert int(smi("memory.used")) <= self.idle + floor
         noticed = [row["started"] + event["at"] for event in row["timeline"] if event["step"] == "released"]
         if noticed and returned:
@@ -137,7 +139,9 @@ def a_kept_job_explains_its_memory(rig):
     alone = int(smi("memory.used"))
     rig.torch.start(rig.ct, JOBS, "zombie")
     row = rig.play(gpu_reset_keep="live")
-    assert (row["reason"], row["gpus"][0]["used_mib"], int(smi("memory.used"))) == ("kept", alone, alone)
+    assert row["reason"] == "kept"
+    assert row["gpus"][0]["used_mib"] == alone
+    assert int(smi("memory.used")) == alone
     print(f"  -> NVML charges it {row['gpus'][0]['kept_mib']} of {alone} MiB")
     rig.reset()
 

@@ -25,9 +25,14 @@ class Node(Host):
         toolbox.prepare(managers)
         self._layers = ["proxmox", *["nvml"] * (gpus != "real"), "packages", *["managers"] * managers]
         self._layers += ["shortcuts"] * bool(lab.shortcuts)
-        self._binds, self.bound = binds, [f"/run/bound{directory}" for directory in binds]
-        self.lab, self.cluster, self.name, self.gpu_count = lab, cluster, name, gpus
-        self.node, self.short_name = self, name.partition(".")[0]
+        self._binds = binds
+        self.bound = [f"/run/bound{directory}" for directory in binds]
+        self.lab = lab
+        self.cluster = cluster
+        self.name = name
+        self.gpu_count = gpus
+        self.node = self
+        self.short_name = name.partition(".")[0]
         self.gpus = [] if gpus == "real" else list(range(gpus))
         self._pve = lab.directory / "nodes" / name / "pve"
         self._write_pve()
@@ -35,7 +40,8 @@ class Node(Host):
         cluster.join(self)
 
     def _write_pve(self):
-        pve, shared = self._pve, f"/run/lab/clusters/{self.cluster.name}"
+        pve = self._pve
+        shared = f"/run/lab/clusters/{self.cluster.name}"
         (pve / "nodes").mkdir(parents=True)
         (pve / "local").mkdir()
         (self.cluster.directory / "nodes" / self.short_name / "lxc").mkdir(parents=True)

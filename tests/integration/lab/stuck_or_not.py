@@ -65,7 +65,9 @@ ON_THE_NETWORK = {
     "rewards_from_a_judge",
     "retries_with_urllib3",
 }
-HUNG_AFTER, IDLE_AFTER, PAUSE = 5, 10, 4
+HUNG_AFTER = 5
+IDLE_AFTER = 10
+PAUSE = 4
 
 
 def truths(**names_by_truth):

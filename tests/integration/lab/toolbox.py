@@ -74,7 +74,8 @@ def prepare(managers=False):
 
 
 def _build(name, inputs, make):
-    stamp, digest = TOOLS / f"{name}.stamp", hashlib.sha256(inputs).hexdigest()
+    stamp = TOOLS / f"{name}.stamp"
+    digest = hashlib.sha256(inputs).hexdigest()
     if not stamp.exists() or stamp.read_text() != digest:
         shutil.rmtree(TOOLS / name, ignore_errors=True)
         (TOOLS / name).mkdir()

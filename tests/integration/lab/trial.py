@@ -43,17 +43,22 @@ class Hang(Exception):
 class Trial:
     def __init__(self, node, scenario, patience=90):
         """The node has four cards, and the product as its one bind."""
-        self.node, self.scenario, self.patience = node, scenario, patience
-        self.broken, self.answers = [], []
+        self.node = node
+        self.scenario = scenario
+        self.patience = patience
+        self.broken = []
+        self.answers = []
         self._plant()
         self._break_things()
 
     def _plant(self):
-        node, wanted = self.node, self.scenario
+        node = self.node
+        wanted = self.scenario
         self.ct = ct = node.container(
             200, gpus=OURS, style=wanted.style, privileged=wanted.privileged, systemd=wanted.systemd
         )
-        self.holders, self.bystanders = [], []
+        self.holders = []
+        self.bystanders = []
         for position, name in enumerate(wanted.holders):
             kind, options = _PLANTING.get(name, (name, {}))
             holder = ct.holder(kind, checkpoint=f"/root/checkpoint{position}", **options)
@@ -92,7 +97,9 @@ class Trial:
             self.ct.spawn(*["sh", "-c", loops[name]] if name in loops else holder.argv)
 
     def _break_things(self):
-        node, ct, wanted = self.node, self.ct, self.scenario
+        node = self.node
+        ct = self.ct
+        wanted = self.scenario
         api = node.cluster.api if wanted.token else None
         self.login = api.token() if api else {}
         if wanted.ha:
@@ -147,12 +154,14 @@ class Trial:
         return self.broken
 
     def _play(self):
-        wanted, self.files = self.scenario, self._installed()
+        wanted = self.scenario
+        self.files = self._installed()
         self._let_hangs_ripen()
         self.people = [*self.node.pids_of("terminal.py")]
         if wanted.slip:
             self._judge_a_slip()
-        before, members = self._state(), self._members()
+        before = self._state()
+        members = self._members()
         planned = self._reset(check=True)
         self._expect(7, self._state() == before, "--check changed something")
 
@@ -164,7 +173,7 @@ class Trial:
             self._expect(7, predicted or not first["changed"], "--check predicted no change")
             if "vzstop" not in dict(self.node.tasks()):
                 ended = {pid for pid in members if not self.node.is_alive(pid)}
-                listed = {each["node_pid"] for each in planned.get("ends", ())}
+                listed = {process["node_pid"] for process in planned.get("ends", ())}
                 self._expect(3, ended <= listed, f"--check did not list {[members[pid] for pid in ended - listed]}")
         self._await_quiet()
         if wanted.interrupt != "worker" and wanted.proxmox != "start_fails":
@@ -185,15 +194,16 @@ class Trial:
     def _judge_a_slip(self):
         """A mistyped `keep` may end what is proven hung, and leftovers: it cannot have meant those."""
         wanted = self.scenario
-        healthy = [each for name, each in zip(wanted.holders, self.holders) if name in LIVE and name not in HUNG]
+        healthy = [holder for name, holder in zip(wanted.holders, self.holders) if name in LIVE and name not in HUNG]
         if healthy:
             self._reset(**SLIPS[wanted.slip], restart="never")
-            self._expect(10, all(each.alive for each in healthy), f"the slip {SLIPS[wanted.slip]} ended a job")
+            self._expect(10, all(holder.alive for holder in healthy), f"the slip {SLIPS[wanted.slip]} ended a job")
 
     def _await_managers_copy(self):
         """supervisord starts the job again if it was not told to stop it. A reset ends only what it has seen."""
         if "managed" in self.scenario.holders:
-            job, status = self.holders[self.scenario.holders.index("managed")], "supervisorctl -c /root/my.conf status"
+            job = self.holders[self.scenario.holders.index("managed")]
+            status = "supervisorctl -c /root/my.conf status"
             until(
                 lambda: job.alive or not self.node.pids_of("my.conf") or "STOPPED" in self.ct.sh(status, check=False),
                 "supervisord's copy of the job",
@@ -234,13 +244,14 @@ class Trial:
             self._expect(1, self.scenario.nvml in ("", *HARMLESS), "ready with a card that is unreadable or unfit")
 
     def _judge_force(self):
-        wanted, stops = self.scenario, [kind for kind, _ in self.node.tasks()].count("vzstop")
+        wanted = self.scenario
+        stops = [kind for kind, _ in self.node.tasks()].count("vzstop")
         spared = wanted.spares
         needed = wanted.restart == "always" or (wanted.restart != "never" and set(wanted.holders) & set(NEED_RESTART))
         useless = wanted.neighbour in ("same_card", "node") or wanted.nvml not in ("", "high_floor", *HARMLESS)
         self._expect(2, stops <= (bool(needed) and not useless), f"{stops} stops")
         self._expect(3, all(outsider.alive for outsider in self.outsiders), "an outsider was ended")
-        self._expect(3, stops or all(each.alive for each in self.bystanders), "a bystander was ended")
+        self._expect(3, stops or all(bystander.alive for bystander in self.bystanders), "a bystander was ended")
         self._expect(3, stops or all(map(self.node.is_alive, self.people)), "a person's program was ended")
         if spared or self.kept:
             jobs = [*self.kept, *(holder for name, holder in zip(wanted.holders, self.holders) if name in spared)]
@@ -275,7 +286,10 @@ class Trial:
 
     def _interrupted(self):
         """The answer, if the run ended before its moment came."""
-        wanted, node, began, init = self.scenario, self.node, time.monotonic(), self.ct.init
+        wanted = self.scenario
+        node = self.node
+        began = time.monotonic()
+        init = self.ct.init
         process = self._start("pct_gpu_reset", **self._options())
         come = {
             "signal": lambda: node.path("/var/lib/cleanslate-gpu/history").exists(),
@@ -353,7 +367,7 @@ class Trial:
         return self.answers[-1]
 
     def _state(self):
-        alive = [each.alive for each in (*self.holders, *self.bystanders)]
+        alive = [process.alive for process in (*self.holders, *self.bystanders)]
         return self.ct.init, alive, self.node.used(), self.node.tasks()
 
     def _installed(self):

@@ -17,7 +17,9 @@ def _share(source, target):
 
 
 class CallbackModule(CallbackBase):
-    CALLBACK_VERSION, CALLBACK_TYPE, CALLBACK_NAME = 2.0, "aggregate", "packed_once"
+    CALLBACK_VERSION = 2.0
+    CALLBACK_TYPE = "aggregate"
+    CALLBACK_NAME = "packed_once"
 
     def v2_playbook_on_start(self, playbook):
         self._own = Path(constants.DEFAULT_LOCAL_TMP, "ansiballz_cache")

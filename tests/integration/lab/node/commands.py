@@ -78,7 +78,7 @@ def pct():
             if not guests.is_running(vmid):
                 raise Failure(f"container '{vmid}' not running!")
             os.execvp("lxc-attach", ["lxc-attach", "-n", vmid, "--keep-env", *rest])
-        elif not all(_finish(routes.power("root@pam", vmid, each)) for each in steps):
+        elif not all(_finish(routes.power("root@pam", vmid, step)) for step in steps):
             sys.exit(255)
     except Failure as failure:
         _refuse(failure)

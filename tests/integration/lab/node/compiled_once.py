@@ -14,7 +14,8 @@ def _remembered(path, source):
     if os.path.exists(stored):
         with open(stored, "rb") as file:
             return marshal.loads(file.read())
-    code, draft = _compile(name, source), f"{stored}.{os.urandom(8).hex()}"
+    code = _compile(name, source)
+    draft = f"{stored}.{os.urandom(8).hex()}"
     with open(draft, "wb") as file:
         marshal.dump(code, file)
     os.rename(draft, stored)

@@ -33,7 +33,9 @@ def _beside(function, *arguments):
 
 
 def deadlock():
-    first, second, holding = threading.Lock(), threading.Lock(), threading.Barrier(2)
+    first = threading.Lock()
+    second = threading.Lock()
+    holding = threading.Barrier(2)
 
     def prefetch():
         with second:
@@ -93,7 +95,7 @@ def spin():
 def count():
     """It has a spin's totals: no output, no I/O and no new memory."""
     while True:
-        sum(each * each for each in range(10**9))
+        sum(number * number for number in range(10**9))
 
 
 def compile_in_a_child():
@@ -213,7 +215,8 @@ def unused_web_server():
 
 def message_server():
     """As ZeroMQ does, it waits on an eventfd. A native thread has a name of torch.distributed's."""
-    thread, libc = ctypes.c_void_p(), ctypes.CDLL(None)
+    thread = ctypes.c_void_p()
+    libc = ctypes.CDLL(None)
     libc.pthread_create(ctypes.byref(thread), None, libc.pause, None)
     libc.pthread_setname_np(thread, b"pt_gloo_runloop")
     select.select([libc.eventfd(0, 0)], [], [])

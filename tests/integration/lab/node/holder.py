@@ -268,7 +268,8 @@ def jammed():
 
 def launcher():
     """Like torchrun: it has started CUDA without a context, and passes SIGTERM on to its rank's whole group."""
-    count, ranks = int(OPTIONS.get("ranks", 1)), []
+    count = int(OPTIONS.get("ranks", 1))
+    ranks = []
 
     def end_ranks(number):
         for rank in (rank for rank in ranks if rank.poll() is None):
@@ -279,7 +280,10 @@ def launcher():
     run = {"WORLD_SIZE": str(count), "MASTER_PORT": str(store.getsockname()[1]), "TORCHELASTIC_RUN_ID": "none"}
     for _ in range(1 + int(OPTIONS.get("restarts", 0))):
         variables = ({**os.environ, **run, "RANK": str(number)} for number in range(count))
-        ranks[:] = [subprocess.Popen(["sh", OPTIONS["script"]], start_new_session=True, env=each) for each in variables]
+        ranks[:] = [
+            subprocess.Popen(["sh", OPTIONS["script"]], start_new_session=True, env=environment)
+            for environment in variables
+        ]
         born()
         while all(rank.poll() is None for rank in ranks):
             time.sleep(float(OPTIONS.get("interval", 0.02)))

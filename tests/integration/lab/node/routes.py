@@ -44,7 +44,9 @@ def _is_running(vmid):
 def status(_user, vmid):
     if guests.in_post_stop(vmid) and guests.fault("status_fails_in_stop"):
         raise Failure("failed to read from command socket: Connection reset by peer")
-    values, running, ha = Config(vmid).values, _is_running(vmid), workers.ha_state(vmid)
+    values = Config(vmid).values
+    running = _is_running(vmid)
+    ha = workers.ha_state(vmid)
     return {
         "vmid": int(vmid),
         "type": "lxc",
@@ -112,7 +114,8 @@ def _describe(upid):
 
 
 def task_status(_user, upid):
-    description, result = _describe(upid), workers.exit_status(upid)
+    description = _describe(upid)
+    result = workers.exit_status(upid)
     return {**description, **({"status": "running"} if result is None else {"status": "stopped", "exitstatus": result})}
 
 

@@ -7,7 +7,8 @@ import sys
 import threading
 import time
 
-CHUNK, CHUNKS = os.urandom(1 << 16), 40
+CHUNK = os.urandom(1 << 16)
+CHUNKS = 40
 SIZE = len(CHUNK) * CHUNKS
 
 

@@ -17,7 +17,8 @@ import torch
 import torch.distributed as dist
 from habits import deadlock as two_locks
 
-KIND, RANK = sys.argv[1], os.environ.get("LOCAL_RANK", "")
+KIND = sys.argv[1]
+RANK = os.environ.get("LOCAL_RANK", "")
 
 
 def up():
@@ -46,7 +47,8 @@ def deadlock():
 def collective(backend="nccl", then=None):
     os.environ.update(NCCL_HOSTID=f"rank{RANK}", NCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")  # two on one card
     dist.init_process_group(backend)
-    data, _batches = torch.ones(1024, device="cuda" if backend == "nccl" else "cpu"), loader()
+    data = torch.ones(1024, device="cuda" if backend == "nccl" else "cpu")
+    _batches = loader()
     dist.all_reduce(data)
     step(), up()
     if RANK == "1":
@@ -112,7 +114,8 @@ def long_kernels():
 
 
 def cached_graph(size=1024):
-    matrix, graph = torch.randn(size, size, device="cuda", dtype=torch.half), torch.cuda.CUDAGraph()
+    matrix = torch.randn(size, size, device="cuda", dtype=torch.half)
+    graph = torch.cuda.CUDAGraph()
     result = matrix @ matrix
     with torch.cuda.graph(graph):
         for _ in range(2000):

@@ -82,7 +82,8 @@ def pinned():
 
 
 def rank():
-    memory, asked = take(2), []
+    memory = take(2)
+    asked = []
     if ARGUMENT == "save":
         signal.signal(signal.SIGTERM, lambda *_: asked.append(True))
     for _batch in torch.utils.data.DataLoader(Batches(), num_workers=2):
@@ -109,7 +110,9 @@ def spawner():
 def exported():
     """Its memory lives on as a descriptor, in a program that knows nothing of CUDA."""
     take(1)
-    cuda, handle, descriptor = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64(), ctypes.c_int()
+    cuda = ctypes.CDLL("libcuda.so.1")
+    handle = ctypes.c_uint64()
+    descriptor = ctypes.c_int()
     properties = (ctypes.c_int * 8)(1, 1, 1, 0)  # pinned, exportable as a descriptor, on device 0
     assert cuda.cuMemCreate(ctypes.byref(handle), ctypes.c_size_t(2 * GIB), properties, ctypes.c_uint64(0)) == 0
     assert cuda.cuMemExportToShareableHandle(ctypes.byref(descriptor), handle, 1, ctypes.c_uint64(0)) == 0
