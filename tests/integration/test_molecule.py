@@ -8,7 +8,7 @@ from lab.toolbox import PROJECT
 
 
 @pytest.mark.parametrize(
-    "scenario", ["default", *(pytest.param(name, marks=pytest.mark.thorough) for name in ("restart", "modules"))]
+    "scenario", ["restart", *(pytest.param(name, marks=pytest.mark.thorough) for name in ("default", "modules"))]
 )
 def test_scenario(scenario, tmp_path):
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

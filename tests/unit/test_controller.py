@@ -192,6 +192,45 @@ def test_the_breaker_stops_at_job_after_job_hung(tried, hung, stops):
     assert bool(guards.breaker(done, 25)) is stops
 
 
+def count_of(live_jobs, confirm, **kind_of_play):
+    """Return what the count makes of one node that has this many containers with a live job."""
+    settings = {"confirm": confirm, "max_fail_percent": 25}
+    invocation = Invocation("reset_fleet.yml", 0, settings=settings, **kind_of_play)
+    (call,) = plan({"pve1": {"vmid": "all"}})
+    call.rows = {str(vmid): row(vmid, name=f"ct{vmid}", gpus=[{"index": 0}]) for vmid in range(200, 210)}
+    for counted_row in list(call.rows.values())[:live_jobs]:
+        counted_row["_handover"]["ends_live_job"] = True
+    survey = {"host": "pve1", "invocation": vars(invocation), "calls": [vars(call)]}
+    return guards.count([survey], survey)
+
+
+@pytest.mark.parametrize(
+    ("live_jobs", "confirm", "kind_of_play", "is_allowed"),
+    [
+        (0, None, {}, True),
+        (1, None, {}, True),
+        (2, None, {}, False),
+        (2, 2, {}, True),
+        (2, 3, {}, False),
+        (3, 2, {}, False),
+        (0, None, {"sliced": True}, True),
+        (1, None, {"sliced": True}, False),
+        (1, 1, {"sliced": True}, True),
+        (1, None, {"in_turns": True}, False),
+        (2, 3, {"in_turns": True}, True),
+        (4, 3, {"in_turns": True}, False),
+    ],
+)
+def test_several_live_jobs_need_their_number_confirmed(live_jobs, confirm, kind_of_play, is_allowed):
+    count = count_of(live_jobs, confirm, **kind_of_play)
+    assert len(count["confirmed"]) == live_jobs
+    if is_allowed:
+        assert not count["error"]
+    else:
+        assert count["error"]["reason"] == "busy"
+        assert extra_vars(gpu_reset_confirm=live_jobs) in count["error"]["advice"]
+
+
 @given(st.permutations(["hung", "stalled", *["idle"] * 9]))
 def test_no_number_of_idle_jobs_hides_a_stuck_one(states):
     jobs = [{"state": state, "live": True, "pids": []} for state in states]

@@ -28,7 +28,7 @@ from ansible_collections.cleanslate.gpu.plugins.module_utils._runs.activities im
 from ansible_collections.cleanslate.gpu.plugins.module_utils._runs.endings import Exit
 from ansible_collections.cleanslate.gpu.plugins.module_utils._runs.looking import RunLook
 from ansible_collections.cleanslate.gpu.plugins.module_utils._runs.record import Attempt, Recipe, Run
-from ansible_collections.cleanslate.gpu.plugins.module_utils._runs.standing import Activity, Limits, Sight
+from ansible_collections.cleanslate.gpu.plugins.module_utils._runs.standing import Activity, EffectiveLimits, Sight
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning import parts as joining
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.calls import Call
 from ansible_collections.cleanslate.gpu.plugins.plugin_utils._planning.invocation import Invocation
@@ -291,7 +291,7 @@ class Night(RuleBasedStateMachine):
         sight = Sight(
             [activity] if machine.process else [], machine.exit, same_boot=same_boot, is_frozen=machine.is_frozen
         )
-        limits = Limits(retries=run.limits.retries)
+        limits = EffectiveLimits(retries=run.limits.retries)
         return RunLook(run, Groups(), sight, limits, standing.judge(run, sight, limits, self.now), [], [0], [])
 
     def _row(self, machine, action="none", **results):

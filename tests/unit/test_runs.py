@@ -7,7 +7,12 @@ from ansible_collections.cleanslate.gpu.plugins.module_utils._model.runs import 
 from ansible_collections.cleanslate.gpu.plugins.module_utils._runs import endings, naming
 from ansible_collections.cleanslate.gpu.plugins.module_utils._runs.endings import Exit, LogEnd
 from ansible_collections.cleanslate.gpu.plugins.module_utils._runs.record import Attempt, Recipe, Run
-from ansible_collections.cleanslate.gpu.plugins.module_utils._runs.standing import Activity, Limits, Sight, judge
+from ansible_collections.cleanslate.gpu.plugins.module_utils._runs.standing import (
+    Activity,
+    EffectiveLimits,
+    Sight,
+    judge,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -25,7 +30,7 @@ def test_the_logs_of_real_programs(path):
     _, status, state, _ = path.name.split(".")
     lines = [line for line in path.read_text().splitlines() if line.strip()]
     sight = Sight(exit=Exit(status=int(status)), log_end=endings.read_log_end(lines))
-    assert judge(run_with(), sight, Limits(), 0).state.value == state
+    assert judge(run_with(), sight, EffectiveLimits(), 0).state.value == state
     if state == "crashed":
         assert "CUDA out of memory" in "\n".join(endings.error_lines(lines))
         assert endings.read_log_end(lines) is LogEnd.ERROR  # so it is a crash even if a script hides the status
@@ -100,6 +105,6 @@ def test_any_command_gives_a_name_that_is_safe_in_a_path(command):
 def test_an_hour_of_work_earns_the_retries_back(unused, left):
     run = run_with()
     run.retries_used = 2
-    standing = judge(run, Sight([Activity(has_card=True, unused_seconds=unused)]), Limits(retries=2), 7000)
+    standing = judge(run, Sight([Activity(has_card=True, unused_seconds=unused)]), EffectiveLimits(retries=2), 7000)
     assert standing.state is RunState.STUCK
     assert standing.retries_left == left

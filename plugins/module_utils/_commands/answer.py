@@ -26,7 +26,7 @@ def answer_to(options: Mapping[str, Any], work: Callable[[Request], Answer], *, 
 
 
 def of_cards(request: Request, outcomes: Sequence[Outcome], *, only_looks: bool = False) -> Answer:
-    """Return the answer of a command that reads the cards. For one that `only_looks`, a dirty card is no failure."""
+    """Return the answer of a command that reads the cards. With `only_looks`, a dirty card is no failure."""
     rows = _rows(request, outcomes, shown.with_cards)
     failed = [
         row

@@ -21,7 +21,7 @@ from .session import Session
 
 def run(request: Request) -> dict[str, Any]:
     with Session(request) as session:
-        session.each(list_history)
+        session.on_each_target(list_history)
     return of_history(request, session.outcomes)
 
 

@@ -24,7 +24,7 @@ from .session import Session
 def run(request: Request) -> dict[str, Any]:
     with Session(request) as session:
         session.sensors.ask_for_py_spy(session.vmids, for_leftovers=True)
-        session.each(list_holders)
+        session.on_each_target(list_holders)
     return of_cards(request, session.outcomes, only_looks=True)
 
 

@@ -26,7 +26,7 @@ from .session import Session
 
 def run(request: Request) -> dict[str, Any]:
     with Session(request) as session:
-        session.each(verify)
+        session.on_each_target(verify)
     return of_cards(request, session.outcomes)
 
 

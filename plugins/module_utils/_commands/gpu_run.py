@@ -37,9 +37,9 @@ def run(request: Request) -> dict[str, Any]:
             visit.target.vmid: [RunAction(session, visit, order) for order in orders[visit.target.vmid]]
             for visit in session.visits
         }
-        session.each(partial(_act, actions=actions))
+        session.on_each_target(partial(_act, actions=actions))
         _follow(session, actions)
-        session.each(partial(_conclude, actions=actions))
+        session.on_each_target(partial(_conclude, actions=actions))
     return of_cards(request, session.outcomes)
 
 

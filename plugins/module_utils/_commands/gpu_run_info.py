@@ -23,7 +23,7 @@ from .session import Session
 def run(request: Request) -> dict[str, Any]:
     with Session(request) as session:
         session.sensors.ask_for_py_spy(session.vmids, for_leftovers=False, for_working_jobs=not request.role.watches)
-        session.each(list_runs)
+        session.on_each_target(list_runs)
         if request.role.watches and request.means_all and not request.check_mode:
             _tell_of_moved_runs(session)
     return of_cards(request, session.outcomes, only_looks=True)

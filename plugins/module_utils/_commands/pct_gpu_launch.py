@@ -10,7 +10,7 @@ from .._outcome.outcome import Outcome
 from .._request.request import Request
 from .._restart.status import require_no_restart
 from .._runs import ending, members, naming, records, rendezvous
-from .._runs.launch import Launch, plan
+from .._runs.launch import Launch, plan_launch
 from .._runs.record import Run
 from .._target.target import Target
 from .answer import of_cards
@@ -19,7 +19,7 @@ from .session import Session, Visit
 
 def run(request: Request) -> dict[str, Any]:
     with Session(request) as session:
-        session.each(launch)
+        session.on_each_target(launch)
     return of_cards(request, session.outcomes)
 
 
@@ -46,7 +46,7 @@ def end_run(session: Session, visit: Visit, run: Run, because: str = "") -> bool
 def offer_to_take_part(session: Session, target: Target, outcome: Outcome) -> None:
     """Check that the container can launch its part of a run on several machines, and tell how it can be reached."""
     target.require_not_held()
-    planned = plan(Observer(target, session.sensors, outcome), session.request)
+    planned = plan_launch(Observer(target, session.sensors, outcome), session.request)
     taken = [run.name for run in records.of(target, may_write=False) if run.name != planned.name]
     name = planned.name or naming.name_in(planned.recipe.command)
     outcome.handover.offer = rendezvous.offer(target, name, taken, planned.recipe.env)

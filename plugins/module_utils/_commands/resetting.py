@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""A reset of each target, and the steps that follow it. A container's first finishes an earlier restart."""
+"""A reset of each target, and the steps that follow it. An unfinished restart is finished first."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from .._restart.journal import DONE, Journal
 from .._restart.restart import Restart
 from .._restart.status import in_progress
 from .._runs import aftermath
-from .._runs.launch import plan, require_name_will_be_free
+from .._runs.launch import plan_launch, require_name_will_be_free
 from .._target.container import Container
 from .._target.target import Target
 from .gpu_memory_assert import verify
@@ -37,7 +37,7 @@ def reset_all(request: Request) -> list[Outcome]:
     with Session(request, to_change=True) as session:
         session.sensors.ask_for_py_spy(session.vmids, for_leftovers=False)
         if request.role.together is not None and request.role.counts:
-            session.each(offer_to_take_part)
+            session.on_each_target(offer_to_take_part)
         _reset_each(session)
         for target, outcome in session.visits:
             outcome.handover.ends_part_of = aftermath.run_of_all_jobs(target, outcome)
@@ -56,7 +56,7 @@ def clear_and_verify(session: Session) -> None:
 
 
 def _reset_each(session: Session) -> None:
-    session.each(_reset)
+    session.on_each_target(_reset)
     _try_again_on_shared_cards(session)
 
 
@@ -65,17 +65,18 @@ def _take_later_steps(session: Session) -> None:
     if "torchinductor_cache_purge" in then:
         purge_all(session)
     if then:
-        session.each(verify)
+        session.on_each_target(verify)
     if "pct_gpu_launch" in then:
-        session.each(launch)
+        session.on_each_target(launch)
 
 
 def _try_again_on_shared_cards(session: Session) -> None:
-    """Reset once more where a neighbour was in the way, as this very run may have cleared it since."""
+    """Reset once more where a neighbour was in the way, as this module may have cleared it since."""
     for visit in session.visits:
         refusal = visit.outcome.refusal
         others = [other.outcome for other in session.visits if other is not visit]
-        if refusal and refusal.reason is Reason.FOREIGN_HOLDER and any(o.changed or o.is_prediction for o in others):
+        has_cleared_another = any(other.changed or other.is_prediction for other in others)
+        if refusal and refusal.reason is Reason.FOREIGN_HOLDER and has_cleared_another:
             visit.outcome.withdraw_predictions()
             session.take(_reset, visit)
 
@@ -89,11 +90,11 @@ def _reset(session: Session, target: Target, outcome: Outcome) -> None:
     outcome.acted_at = time.monotonic()
 
 
-def _plan_launch(session: Session, observer: Observer) -> str:
+def _plan_what_follows(session: Session, observer: Observer) -> str:
     """Plan the launch that follows the reset, if one does, and return the name of the run that it replaces."""
     vmid = observer.target.vmid
     if "pct_gpu_launch" in session.request.then and vmid not in session.planned_runs:
-        session.planned_runs[vmid] = planned = plan(observer, session.request)
+        session.planned_runs[vmid] = planned = plan_launch(observer, session.request)
         ending = whole_runs(observer.latest, policy_for(session.request, observer, planned.name))
         require_name_will_be_free(planned, observer.target, ending)
     return session.planned_runs[vmid].name if vmid in session.planned_runs else ""
@@ -101,7 +102,7 @@ def _plan_launch(session: Session, observer: Observer) -> str:
 
 def _reset_here(session: Session, target: Target, outcome: Outcome) -> None:
     observer = Observer(target, session.sensors, outcome)
-    replaced = _plan_launch(session, observer)
+    replaced = _plan_what_follows(session, observer)
     volatile_tmp = tmp.find_volatile(observer.target) if session.request.in_role else None
     at_risk = {"shm": shm.user_data(observer.target), "tmp": volatile_tmp and volatile_tmp.user_files}
     outcome.handover.would_lose = [name for name, data in at_risk.items() if data]
@@ -119,7 +120,7 @@ def _locked(container: Container, outcome: Outcome, session: Session) -> Iterato
         lock = None
         if not request.check_mode:
             deadline = Deadline(request.restart.timeout)
-            holder = f"another run on container {name}"
+            holder = f"another playbook on container {name}"
             try:
                 lock = stack.enter_context(state.locked(name, deadline, holder, outcome.waiting))
             except Refusal:
@@ -127,7 +128,7 @@ def _locked(container: Container, outcome: Outcome, session: Session) -> Iterato
         elif state.is_flocked(state.lock_path(name)):
             raise in_progress(container.vmid)
         container.config = node_files.config(container.vmid)
-        if outcome.has_waited:  # the other run may have changed everything
+        if outcome.has_waited:  # the other playbook may have changed everything
             container.refresh()
             session.sensors.scanner.forget()
         yield lock
@@ -157,7 +158,7 @@ def _reset_container(session: Session, container: Container, outcome: Outcome, l
         observer = Observer(container, sensors, outcome)
     except DriverMismatch as mismatch:
         raise _under_hook(mismatch, container, request.restart.restart) from None
-    replaced = _plan_launch(session, observer)
+    replaced = _plan_what_follows(session, observer)
     attempts = Attempts(
         restarted=outcome.action == "started", mib_left_by_restart=Journal.load(container.vmid).mib_left_by_restart
     )

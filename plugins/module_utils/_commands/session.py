@@ -102,7 +102,7 @@ class Session:
         other.sensors.options = request.cards
         return other
 
-    def each(self, step: Step) -> None:
+    def on_each_target(self, step: Step) -> None:
         """Take the step on each target that has not been refused."""
         for visit in self.visits:
             if visit.outcome.refusal is None:
@@ -149,7 +149,7 @@ class Session:
     def _look_up(
         self, node: Node, vmid: int, guests: Mapping[int, tuple[str, str]], selection: Selection, outcome: Outcome
     ) -> Container | None:
-        """Return None if the selection leaves it out. One on another node is refused, so that it can be followed."""
+        """Return the container, or None if the selection leaves it out. Refuse a container of another node."""
         address = outcome.address
         address.name = ""
         if guests.get(vmid) != (node.name, "lxc"):

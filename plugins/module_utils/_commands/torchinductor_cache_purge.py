@@ -31,4 +31,4 @@ def purge_all(session: Session) -> None:
             target.require_gpu(target.devices())
         Purge(target, outcome, session.request.purge, open_files).run()
 
-    session.each(purge)
+    session.on_each_target(purge)

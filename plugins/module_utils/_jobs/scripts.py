@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from enum import Enum
 
-from .._model.programs import Invocation, is_interpreter, program_of
+from .._model.programs import Program, is_interpreter, program_of
 from . import shell
 
 _LEAD_IN = re.compile(
@@ -80,7 +80,7 @@ def command_in(words: list[str]) -> list[str]:
     return next((words[index:] for index, word in enumerate(words) if not _LEAD_IN.fullmatch(word)), [])
 
 
-def _runs(words: list[str], program: Invocation) -> bool:
+def _runs(words: list[str], program: Program) -> bool:
     """Tell whether the statement with these words runs the program."""
     command = command_in(words)
     if command and command[0].startswith("$") and not is_interpreter(command[0]):

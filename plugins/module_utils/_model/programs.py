@@ -68,27 +68,27 @@ _NAMES = _one_pattern(_BY_NAME)
 _PROGRAMS = _one_pattern(_BY_PROGRAM)
 
 
-class Invocation(NamedTuple):
+class Program(NamedTuple):
     """What a command line runs, whatever its flags: `python3 -u run.py train --lr 1` is `run.py`, `train`."""
 
     script: str
     subcommand: str = ""
 
 
-def program_of(argv: Sequence[str]) -> Invocation:
+def program_of(argv: Sequence[str]) -> Program:
     words = list(argv)
     if words and is_interpreter(words[0]):
         del words[0]
         while words and words[0].startswith("-"):
             flag = words.pop(0)
             if re.fullmatch(r"-[a-zA-Z]*c", flag):
-                return Invocation("")
+                return Program("")
             if module := re.fullmatch(r"-[bBdEiIOPqsSuv]*m(.+)", flag):
                 words.insert(0, module[1])
             elif flag in _TAKES_A_VALUE:
                 del words[:1]
     script, following = [*words, "", ""][:2]
-    return Invocation(script.rpartition("/")[2], following if re.fullmatch(r"[a-z][a-z_-]*", following) else "")
+    return Program(script.rpartition("/")[2], following if re.fullmatch(r"[a-z][a-z_-]*", following) else "")
 
 
 def is_interpreter(word: str) -> bool:

@@ -12,7 +12,7 @@ from .._model import inputs
 from .._model.selectors import parse_selectors
 
 
-class Kind(NamedTuple):
+class OptionKind(NamedTuple):
     """A kind of value: its type for Ansible, and the function that parses it if its text has a grammar."""
 
     name: str
@@ -20,30 +20,30 @@ class Kind(NamedTuple):
     parse: Callable[[Any, str], Any] | None = None
 
 
-BOOL = Kind("bool", "bool")
-INT = Kind("int", "int")
-TEXT = Kind("text", "str")
-DICT = Kind("dict", "dict")
-RAW = Kind("raw", "raw")
-WORDS = Kind("words", "list")
-TEXTS = Kind("texts", "list")  # an item may have spaces or brackets
-PATHS = Kind("paths", "list", inputs.parse_paths)
-DURATION = Kind("duration", "raw", inputs.parse_duration)
-MOMENT = Kind("moment", "raw", inputs.parse_moment)
-MOMENT_OR_SPAN = Kind("moment or span", "raw", inputs.parse_since)
-CARD_NAMES = Kind("cards", "raw", inputs.parse_gpus)
-SELECTORS = Kind("selectors", "raw", parse_selectors)
-PATTERN = Kind("pattern", "str", inputs.parse_pattern)
-CLAIM_NAME = Kind("claim", "str", inputs.parse_claim)
-RUN_NAME = Kind("run", "str", inputs.parse_run_name)
-LINE = Kind("line", "str", inputs.parse_line)
-VARIABLES = Kind("variables", "dict", inputs.parse_environment)
+BOOL = OptionKind("bool", "bool")
+INT = OptionKind("int", "int")
+TEXT = OptionKind("text", "str")
+DICT = OptionKind("dict", "dict")
+RAW = OptionKind("raw", "raw")
+WORDS = OptionKind("words", "list")
+TEXTS = OptionKind("texts", "list")  # an item may have spaces or brackets
+PATHS = OptionKind("paths", "list", inputs.parse_paths)
+DURATION = OptionKind("duration", "raw", inputs.parse_duration)
+MOMENT = OptionKind("moment", "raw", inputs.parse_moment)
+MOMENT_OR_SPAN = OptionKind("moment or span", "raw", inputs.parse_since)
+CARD_NAMES = OptionKind("cards", "raw", inputs.parse_gpus)
+SELECTORS = OptionKind("selectors", "raw", parse_selectors)
+PATTERN = OptionKind("pattern", "str", inputs.parse_pattern)
+CLAIM_NAME = OptionKind("claim", "str", inputs.parse_claim)
+RUN_NAME = OptionKind("run", "str", inputs.parse_run_name)
+LINE = OptionKind("line", "str", inputs.parse_line)
+VARIABLES = OptionKind("variables", "dict", inputs.parse_environment)
 
 
 class Option(NamedTuple):
     """One option of a module, or one variable of a role."""
 
-    kind: Kind
+    kind: OptionKind
     description: str
     default: Any = None
     choices: tuple[str, ...] = ()

@@ -76,7 +76,7 @@ def _leads(processes: Sequence[Process], seen: Observation, *, has_a_job: bool) 
 
 
 def _does_its_own_work(process: Process, seen: Observation) -> bool:
-    """Tell whether it is more than a shell, a known service, a monitor, or a launcher that only polls its ranks."""
+    """Tell whether the process is more than a shell, a known service, a monitor or a launcher of ranks."""
     is_known = is_passive(process) or service_of(process) or process.name == "nvidia-smi"
     return not (is_known or launches_ranks(process, seen.processes))
 
@@ -113,7 +113,7 @@ def _activity(job: Job) -> Activity:
 
 
 def _is_exiting(job: Job) -> bool:
-    """Tell whether the main thread of each of its trainers waits in Python's shutdown."""
+    """Tell whether the main thread of each of the job's trainers waits in Python's shutdown."""
     owners = {(owner.inner_pids or (owner.pid,))[0] for owner in job.owners}
     exiting = (
         stack for stack in job.findings.stacks if stack["main"] and any(map(_PYTHON_EXITS.search, stack["frames"]))

@@ -22,7 +22,7 @@ _LOCK_SECONDS = 60
 
 
 def adopt(observer: Observer, outcome: Outcome, runs: Sequence[Run], *, may_write: bool) -> list[Run]:
-    """Return a new run for each such job that is in none yet."""
+    """Return a new run for each live job that `only` names, and that belongs to no run yet."""
     seen = observer.observe()
     target = observer.target
     adopted: list[Run] = []

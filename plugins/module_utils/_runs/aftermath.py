@@ -57,7 +57,7 @@ def _cause_of_end(run: Run, outcome: Outcome) -> str:
 
 
 def after_launch(new: Run, target: Target, request: Request, outcome: Outcome) -> None:
-    """Stop watching the runs that are down, and whose cards the `new` one has taken."""
+    """Stop watching the runs that are down, and whose cards the `new` run has taken."""
     others = [run for run in records.of(target, may_write=True) if run.wanted and run.name != new.name]
     for look in look_at([run for run in others if set(run.cards) & set(new.cards)], target, request, None):
         if look.standing.state in DOWN:

@@ -29,8 +29,9 @@ def only_this(run: Run, request: Request) -> Request:
 
 
 def end(run: Run, observer: Observer, outcome: Outcome, request: Request, because: str = "") -> bool:
-    """End every member, with the usual grace, and return whether all have gone. Make both with `only_this`.
+    """End every member, with the usual grace, and return whether all have gone.
 
+    The `request`, and the `observer` too, must come from `only_this`.
     `because` is the cause, if the end is our own judgement.
     """
     seen = observer.diagnosed(observer.observe())

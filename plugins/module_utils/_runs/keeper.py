@@ -101,10 +101,10 @@ def set_log_aside(target: Target, run: Run) -> str | None:
 def start(target: Target, run: Run, tools: Sequence[str], variables: Mapping[str, str]) -> None:
     """Save the record, and then start the run. Killed in between, we leave the record of a run that has crashed."""
     recipe = run.recipe
-    (setsid, prlimit, setpriv) = tools
+    setsid, prlimit, setpriv = tools
     if recipe.inherited is None:
         # The shell is interactive, as conda's set-up is read only then.
-        (first_line, limits) = _login(target, recipe)
+        first_line, limits = _login(target, recipe)
         flags = "-lic"
         names = {"HOME": recipe.home, "USER": recipe.user, "LOGNAME": recipe.user, "SHELL": recipe.shell}
     else:

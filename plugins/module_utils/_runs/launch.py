@@ -30,7 +30,7 @@ from .record import Attempt, Run
 _LOCK_SECONDS = 900
 
 
-def plan(observer: Observer, request: Request) -> Run:
+def plan_launch(observer: Observer, request: Request) -> Run:
     """Return the run that is asked for. Refuse all that can be known to stand against it."""
     target = observer.target
     options = request.launch
@@ -82,7 +82,7 @@ def _is_the_same(earlier: Run, planned: Run) -> bool:
 
 
 class Launch:
-    """The launch of one planned run. If that names no cards, it gets those that its gate has passed."""
+    """The launch of one planned run. A run that names no cards gets the cards that its gate has passed."""
 
     def __init__(
         self, observer: Observer, outcome: Outcome, request: Request, end_leftovers: Callable[[Run], None]
@@ -109,7 +109,7 @@ class Launch:
                 ["verify and launch in one go with ", playbook("relaunch.yml", vmid=vmid, gpu_reset_live_jobs="fail")],
             )
         try:
-            self._run = planned or plan(self._observer, request)
+            self._run = planned or plan_launch(self._observer, request)
             lock = records.acting(vmid, _LOCK_SECONDS, self._outcome.waiting)
             with contextlib.nullcontext() if request.check_mode else lock:
                 has_started = self._start_unless_running()
@@ -171,7 +171,7 @@ class Launch:
         return True
 
     def _choose_cards(self, seen: Observation) -> Observation:
-        """Narrow it to the run's own cards, or those that have passed or are claimed for it; else take all."""
+        """Narrow the observation to the run's own cards, or else to its passed or claimed cards, if it has any."""
         passed = self._gate["cards"].split(",") if self._gate else claims.held_by(seen.claims, self._owner)
         wanted = set(self._run.given_cards or passed) or {card.uuid for card in seen.cards}
         cards = [card for card in seen.cards if card.uuid in wanted]

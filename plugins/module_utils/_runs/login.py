@@ -6,9 +6,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping
 
-ResourceLimits = Mapping[
-    str, tuple[str, str]
-]  # soft and hard, by prlimit's names; each a number or UNLIMITED, or empty
+# The soft and the hard limit, by prlimit's names. A limit is a number, UNLIMITED, or empty.
+ResourceLimits = Mapping[str, tuple[str, str]]
 
 UNLIMITED = "unlimited"
 _OWN = 3  # the rank of a line that names the user
@@ -44,7 +43,7 @@ def variables(text: str) -> dict[str, str]:
 
 
 def configured_limits(text: str, user: str, uid: int, groups: Collection[str], *, on_debian: bool) -> ResourceLimits:
-    """Return what limits.conf sets. A user's line outranks a group's, and that `*`.
+    """Return what limits.conf sets. A user's line outranks a group's, and a group's outranks `*`.
 
     Debian's PAM, which Ubuntu has too, gives root only the lines that name it.
     """
@@ -61,7 +60,7 @@ def configured_limits(text: str, user: str, uid: int, groups: Collection[str], *
 
 
 def limits_in_proc(text: str) -> ResourceLimits:
-    """Return those of /proc/PID/limits."""
+    """Return the limits that the text of /proc/PID/limits states."""
     rows = re.findall(r"^Max (\D+?) +(\d+|unlimited) +(\d+|unlimited)", text, re.MULTILINE)
     return {_IN_PROC[name]: (soft, hard) for name, soft, hard in rows if name in _IN_PROC}
 

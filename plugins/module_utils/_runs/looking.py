@@ -27,7 +27,7 @@ from . import members, records
 from .activities import Groups, activities_of, groups_of
 from .endings import MOST_ECHOES, Exit, death_notice, echoes_of, is_cut_short, read_log_end
 from .record import Run
-from .standing import Activity, Limits, Sight, judge, note_recovery
+from .standing import Activity, EffectiveLimits, Sight, judge, note_recovery
 
 _LOG_LINES = 200  # a launcher's report can be long, and the error stands above it
 
@@ -39,7 +39,7 @@ class RunLook:
     run: Run
     groups: Groups
     sight: Sight
-    limits: Limits
+    limits: EffectiveLimits
     standing: Standing
     log_lines: list[str]
     gpus: list[int]
@@ -114,9 +114,9 @@ def _judged(
     return RunLook(run, groups, sight, limits, standing, lines, gpus, hints)
 
 
-def limits_of(run: Run, request: Request) -> Limits:
+def limits_of(run: Run, request: Request) -> EffectiveLimits:
     own = run.limits
-    return Limits(
+    return EffectiveLimits(
         idle_after=own.idle_after or request.cards.idle_after,
         hung_after=own.hung_after or request.cards.hung_after,
         retries=(request.launch.retries or 0) if own.retries is None else own.retries,

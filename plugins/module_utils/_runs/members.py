@@ -56,7 +56,7 @@ def _write(cgroup: str, name: str, value: str) -> None:
 
 
 def scope_of(run: Run, boot: Sequence[Any]) -> RunScope:
-    """Return where the run's members are. One of an earlier `boot` has none, and only its secrets count."""
+    """Return where the run's members are. A run of an earlier `boot` has no members, and only its secrets count."""
     attempt = run.attempt
     if attempt.boot != boot:
         return RunScope(run.name, secrets=run.recipe.secrets)

@@ -95,5 +95,5 @@ def _newcomers(run: Run, own: Observation) -> list[Holder]:
 
 
 def _is_a_sibling(process: Process, run: Run) -> bool:
-    """Tell whether it belongs to another part of the same run, in a container that shares the card."""
+    """Tell whether the process belongs to another part of the same run, in a container that shares the card."""
     return run.together is not None and f"/gpu-run.{run.name}/" in f"{process.cgroup}/"

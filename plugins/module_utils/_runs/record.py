@@ -99,7 +99,7 @@ class Run:
 
     @property
     def cards(self) -> list[str]:
-        """Return the cards that it needs. Until it has been seen on one, those are all that it was given."""
+        """Return the cards that the run has used, or all that it was given if it has not been seen on a card."""
         return self.used_cards or self.given_cards
 
     def unwant(self, now: float) -> None:

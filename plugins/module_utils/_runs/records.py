@@ -60,7 +60,7 @@ def scopes(target: Target, *, may_write: bool) -> list[RunScope]:
 
 
 def load_all(vmid: int | None) -> list[Run]:
-    """Return all that are stored under the id, newest first."""
+    """Return all runs that are stored under the container's id, newest first."""
     runs = (store.read(path, run_from, FORMAT) for path in glob.glob(f"{_DIRECTORY}/{key_of(vmid)}/*.json"))
     return sorted(filter(None, runs), key=lambda run: run.created, reverse=True)
 

@@ -104,7 +104,7 @@ def _is_interactive(top: Process) -> bool:
 
 
 def _why_confined(top: Process, target: Target) -> str:
-    """Return how it has fewer rights than a new process of its user would get."""
+    """Return how the process has fewer rights than a new process of its user would get."""
     # On its own machine, a new process descends from us. So we stand in for an init that cannot be read.
     model = target.init if procfs.link(f"/proc/{target.init}/ns/mnt") else os.getpid()
     own, usual = (procfs.fields(f"/proc/{pid}/status") for pid in (top.pid, model))
@@ -144,7 +144,7 @@ def _read(top: Process, seen: Observation, target: Target) -> Recipe | None:
 
 
 def _folder_where_it_runs(recipe: Recipe, folders: Sequence[str]) -> str | None:
-    """Return the first in which its program and its script are found. Runs inside the container."""
+    """Return the first folder in which the recipe's program and script are found. Call this in the container."""
     rehearsal.become(recipe)
     argv = shlex.split(recipe.command)
     return next((folder for folder in folders if _can_run_in(folder, argv, recipe.inherited or {})), None)

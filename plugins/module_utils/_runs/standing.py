@@ -45,7 +45,7 @@ class Sight(NamedTuple):
     is_frozen: bool = False
 
 
-class Limits(NamedTuple):
+class EffectiveLimits(NamedTuple):
     """The limits that hold for a run: its own, or else the caller's."""
 
     idle_after: float = 1800
@@ -53,7 +53,7 @@ class Limits(NamedTuple):
     retries: int = 0
 
 
-def judge(run: Run, sight: Sight, limits: Limits, now: float) -> Standing:
+def judge(run: Run, sight: Sight, limits: EffectiveLimits, now: float) -> Standing:
     state, why = _state(run, sight, limits)
     retries_left = max(0, limits.retries - _retries_used(run, sight, now))
     is_down = run.wanted and state in DOWN
@@ -67,7 +67,7 @@ def judge(run: Run, sight: Sight, limits: Limits, now: float) -> Standing:
     )
 
 
-def _state(run: Run, sight: Sight, limits: Limits) -> tuple[RunState, str]:
+def _state(run: Run, sight: Sight, limits: EffectiveLimits) -> tuple[RunState, str]:
     members = _deciding_members(run, sight)
     if not members:
         return _ending(run, sight)
@@ -100,7 +100,7 @@ def _is_about_to_report(exit: Exit) -> bool:
     return exit.awaited and exit.status is None
 
 
-def _at_rest(run: Run, sight: Sight, members: Sequence[Activity], limits: Limits) -> tuple[RunState, str]:
+def _at_rest(run: Run, sight: Sight, members: Sequence[Activity], limits: EffectiveLimits) -> tuple[RunState, str]:
     """Judge a run whose members live, and of which none is seen to work."""
     programs = [member for member in members if not member.is_chores]
     are_hung = bool(programs) and all(_is_hung(member, limits) for member in programs)
@@ -137,12 +137,12 @@ def _when_unused(run: Run, sight: Sight, programs: Sequence[Activity], *, are_hu
     return RunState.STUCK, f"it has {what} for {seconds}"
 
 
-def _is_hung(member: Activity, limits: Limits) -> bool:
+def _is_hung(member: Activity, limits: EffectiveLimits) -> bool:
     return member.is_zombie or (member.stalled_seconds is not None and member.stalled_seconds >= limits.hung_after)
 
 
-def _is_past_its_limit(member: Activity, limits: Limits, *, beside_hung: bool) -> bool:
-    """Tell whether it is hung or unused for long enough. Chores need not wait longer than a hung trainer has."""
+def _is_past_its_limit(member: Activity, limits: EffectiveLimits, *, beside_hung: bool) -> bool:
+    """Tell whether the member is hung or unused past its limit. Beside a hung trainer, the shorter limit holds."""
     limit = min(limits.idle_after, limits.hung_after) if beside_hung else limits.idle_after
     return _is_hung(member, limits) or (member.unused_seconds is not None and member.unused_seconds >= limit)
 
@@ -233,7 +233,7 @@ def take_note(run: Run, standing: Standing, kind: str, now: float) -> None:
         attempt.due_since = now
 
 
-def note_recovery(run: Run, standing: Standing, limits: Limits) -> None:
+def note_recovery(run: Run, standing: Standing, limits: EffectiveLimits) -> None:
     """Write into the record of a running run that no retry is under way, and the retries that it has earned."""
     if standing.state is RunState.RUNNING:
         run.attempt.due_since = None
@@ -242,7 +242,7 @@ def note_recovery(run: Run, standing: Standing, limits: Limits) -> None:
             run.retries_used = 0
 
 
-def next_attempt(run: Run, standing: Standing, limits: Limits, cause: Cause | None) -> Run:
+def next_attempt(run: Run, standing: Standing, limits: EffectiveLimits, cause: Cause | None) -> Run:
     """Return the record with which the run starts again. With a `cause` it is a retry, and else somebody's wish."""
     used = limits.retries - standing.retries_left + 1 if cause else 0
     return replace(run, wanted=True, retries_used=used, attempt=Attempt(run.attempt.number + 1, cause=cause))

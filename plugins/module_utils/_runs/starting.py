@@ -52,9 +52,9 @@ def start(run: Run, observer: Observer, outcome: Outcome, owner: ClaimOwner, cla
     outcome.acted("launched")
     holder = ClaimingRun(run.name, attempt.listener[0], attempt.listener[1], attempt.cgroup)
     now = uptime()
-    with claims.editing() as standing:
+    with claims.editing() as claim_of:
         for card in cards:
-            standing[card.uuid] = Claim(
+            claim_of[card.uuid] = Claim(
                 owner, now + MAX_SECONDS, now, sorted(card.clients), holder, now + claim_seconds
             )
     observer.learn_of_runs()
@@ -128,10 +128,10 @@ class Follower:
             )
 
     def _renew_spare_claims(self) -> None:
-        with claims.editing() as standing:
-            for uuid, claim in standing.items():
+        with claims.editing() as claim_of:
+            for uuid, claim in claim_of.items():
                 if claim.run and claim.run.name == self.run.name and claim.owner.vmid == self.run.vmid:
-                    standing[uuid] = claim._replace(
+                    claim_of[uuid] = claim._replace(
                         until=uptime() + self._claim_seconds, spare_until=uptime() + self._claim_seconds
                     )
 

@@ -20,7 +20,7 @@ from . import records, run_rows
 from .activities import Groups
 from .looking import RunLook
 from .record import Run
-from .standing import Limits, Sight
+from .standing import EffectiveLimits, Sight
 
 
 def tell(
@@ -91,5 +91,5 @@ def tell_of_move(run: Run, outcome: Outcome, node: str) -> None:
     """Give up a run whose container is on another `node` now."""
     why = f"its container has moved to {node}, which has no record of it"
     standing = Standing(RunState.INTERRUPTED, why)
-    look = RunLook(run, Groups(), Sight(), Limits(), standing, [], [], [])
+    look = RunLook(run, Groups(), Sight(), EffectiveLimits(), standing, [], [], [])
     tell_of_stop(look, outcome, why, advice=["launch it again there, with ", playbook("relaunch.yml", vmid=run.vmid)])

@@ -45,10 +45,10 @@ def retire(vmid: int | None, runs: Sequence[Run]) -> None:
     for path in _paths(vmid):
         store.remove(path)
     names = {tuple(run.attempt.listener): run.name for run in runs}
-    with claims.editing() as standing:
-        for uuid, claim in standing.items():
+    with claims.editing() as claim_of:
+        for uuid, claim in claim_of.items():
             if claim.run and (name := names.get((claim.run.pid, claim.run.start))):
-                standing[uuid] = claim._replace(run=claim.run._replace(name=name))
+                claim_of[uuid] = claim._replace(run=claim.run._replace(name=name))
 
 
 def _paths(vmid: int | None) -> list[str]:

@@ -10,15 +10,15 @@ from collections.abc import Collection
 from typing import Any
 
 from ...module_utils._request import options
-from ...module_utils._request.option import BOOL, DICT, INT, RAW, TEXT, Group, Kind, Option
+from ...module_utils._request.option import BOOL, DICT, INT, RAW, TEXT, Group, Option, OptionKind
 
 PREFIX = "gpu_reset_"
 
 # These kinds exist only on the controller.
-PATH = Kind("path", "path")
-SHARE = Kind("share", "raw")  # a number of nodes, or a percentage of them
-PERCENT = Kind("percent", "raw")
-MAPPING = Kind("mapping", "raw")  # a mapping, which -e gives as text
+PATH = OptionKind("path", "path")
+SHARE = OptionKind("share", "raw")  # a number of nodes, or a percentage of them
+PERCENT = OptionKind("percent", "raw")
+MAPPING = OptionKind("mapping", "raw")  # a mapping, which -e gives as text
 
 
 def _settings(*groups: Group, prefix: str = "", without: Collection[str] = ()) -> dict[str, Option]:

@@ -15,7 +15,7 @@ from ...module_utils._model import inputs
 from ...module_utils._model.errors import bad_input
 from ...module_utils._model.selectors import BLANK, parse_selectors
 from ...module_utils._proxmox.credentials import parse_credentials
-from ...module_utils._request.option import BOOL, DICT, DURATION, INT, PATHS, SELECTORS, TEXTS, WORDS, Kind
+from ...module_utils._request.option import BOOL, DICT, DURATION, INT, PATHS, SELECTORS, TEXTS, WORDS, OptionKind
 from ...module_utils._request.options import OWN_LIMITS
 from ...module_utils._request.specs import SPECS, parse_options
 from .roles import DECLARED, MAPPING, PERCENT, PREFIX, SHARE, variable_of
@@ -139,7 +139,7 @@ def _choice(name: str, typed: str) -> str:
     return choice
 
 
-def _converted(name: str, kind: Kind, value: Any) -> Any:
+def _converted(name: str, kind: OptionKind, value: Any) -> Any:
     """Return the value as plain data of its kind. Raise TypeError or ValueError if it is of another."""
     if kind == WORDS:
         return inputs.words(value, variable_of(name))
@@ -162,7 +162,7 @@ def _text(value: Any) -> str:
     return str(value)
 
 
-def _scalar(name: str, kind: Kind, text: str) -> Any:
+def _scalar(name: str, kind: OptionKind, text: str) -> Any:
     if kind == DURATION:
         return inputs.parse_seconds(text, variable_of(name))
     if kind == SHARE and (share := re.fullmatch(r"(100|[1-9][0-9]?) ?%", text)):

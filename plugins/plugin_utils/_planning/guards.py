@@ -30,9 +30,8 @@ def needs_count(invocation: Invocation, calls: Sequence[Call]) -> bool:
     asked = {(call.host, word): call for call in calls if not call.ruled_out for word in call.vmids}
     ending = [word for (_, word), call in asked.items() if call.settings["live_jobs"] in _ENDING]
     names = Counter(word for _, word in asked if _is_a_name(word))
-    if invocation.sliced or (
-        invocation.has_other_hosts and not invocation.playbook
-    ):  # the other hosts plan for themselves
+    others_plan_for_themselves = invocation.sliced or (invocation.has_other_hosts and not invocation.playbook)
+    if others_plan_for_themselves:
         return bool(ending or names)
     return len(ending) > 1 or ALL in ending or max(names.values(), default=0) > 1
 

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from . import extras, stuck_or_not
+from . import bench_together, extras, stuck_or_not
 from .caches import plant_inductor
 from .containers import until
 from .core import Lab
@@ -378,7 +378,7 @@ def purge(lab):
         purges.append(measured(node, "torchinductor_cache_purge", vmid=200))
         assert ct.sh("ls -A /tmp/torchinductor_root") == ""
     removal = statistics.median(removals)
-    (seconds, megabytes) = sorted(purges)[len(purges) // 2]
+    seconds, megabytes = sorted(purges)[len(purges) // 2]
     print(f"\n1,000,000 cache files on tmpfs (median of {len(purges)})\n  rm -rf {removal:.2f} s")
     print(f"  purge  {seconds:.2f} s, {seconds / removal:.2f}x the time, {megabytes:.0f} MB in its largest process")
 
@@ -401,6 +401,7 @@ PARTS = {
     "fleet": against_pings(32, "reset_fleet.yml", "32 nodes, each with a clean container"),
     "watchdog": watchdog,
     "runs": many_runs,
+    "together": lambda _: bench_together.retry_of_several_parts(timed, ROUNDS),
     "inventory": inventory,
     "scan": scan,
     "sampling": sampling,

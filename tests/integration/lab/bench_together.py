@@ -12,7 +12,7 @@ _SHAPES = ((2, 1), (2, 8), (16, 1))  # nodes, and parts on each
 
 
 def retry_of_several_parts(timed, rounds):
-    """`timed(lab, command)` runs a playbook, and returns its Timing."""
+    """Print the time of a retry for each shape. `timed(lab, command)` runs a playbook, and returns its Timing."""
     print(f"\nA retry of a crashed run, from the pass's start until all parts hold a card (median of {rounds})")
     for node_count, parts_on_each in _SHAPES:
         with Lab() as lab:
