@@ -10,3 +10,8 @@ action_groups:
     - pct_gpu_launch
     - pct_gpu_reset
     - torchinductor_cache_purge
+plugin_routing:
+  modules:
+    # Without this, old releases of Ansible look for an action named after the part before the underscore, and warn.
+    _settle_events:
+      action_plugin: ansible.builtin.normal

@@ -58,6 +58,7 @@ def series_of(*texts):
     return {name: " ".join(values) for name, values in found.items()}
 
 
+@pytest.mark.thorough
 def test_a_lost_card_stays_lost_while_nvml_hangs_and_a_node_is_down(lab, node, ct, tmp_path, fire):
     def status(**options):
         lab.play("gpu_status.yml", vmid=200, gpu_reset_metrics=str(tmp_path / "gpu.prom"), **options)
@@ -192,6 +193,7 @@ def prometheus_with(text, hours, folder):
         server.wait()
 
 
+@pytest.mark.thorough
 def test_each_panel_of_the_dashboard_shows_what_is_on_the_cards(lab, tmp_path):
     node = lab.node(gpus=4)
     ct = node.container(200, gpus=[0, 1, 2])

@@ -111,6 +111,7 @@ def awx(lab, node, tmp_path):
     return Awx(lab, node, tmp_path)
 
 
+@pytest.mark.thorough
 def test_the_workflow_launches_on_the_claimed_card_and_is_red_otherwise(node, ct, awx):
     zombie = ct.plant("zombie", gpus=[1])
     old = ct.plant("job", gpus=[0], name="{{ 7 * 7 }}")

@@ -107,6 +107,7 @@ def test_the_history_of_one_user_or_since_a_time(lab, node, ct, reset):
     assert [job["user"] for entry in play.row["history"] for job in entry["jobs"]] == ["alice"]
 
 
+@pytest.mark.thorough
 def test_what_happened_to_my_run(lab, node, ct, launch):
     first = ct.holder("job")
     second = ct.holder("job", on_term="save:0")

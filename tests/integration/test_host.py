@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 
+import pytest
 from lab.caches import plant_inductor
 from lab.containers import until
 from lab.toolbox import PROJECT
@@ -33,6 +34,7 @@ def test_reset_launch_watchdog_and_history(lab, node):
     assert "does=deadlock" in lab.play("gpu_history.yml", **HOST).row["history"][-1]["jobs"][0]["command"]
 
 
+@pytest.mark.thorough
 def test_a_containers_job_is_foreign_and_nothing_is_restarted(lab, node, ct):
     theirs = ct.plant("job", gpus=[0])
     play = lab.play("reset_training_node.yml", **HOST)

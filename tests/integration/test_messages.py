@@ -175,6 +175,7 @@ def test_a_job_that_idles_is_told_of_once_whichever_playbook_sees_it(node, ct):
     assert job.alive
 
 
+@pytest.mark.thorough
 def test_a_reset_warns_of_the_jobs_that_it_is_going_to_end_and_says_how_to_keep_them(lab, node, ct, inbox):
     job = ct.plant("job", does="serve", gpus=[0], script="chat.py")
     kept = ct.plant("job", does="serve", gpus=[1], script="embed.py")
@@ -205,6 +206,7 @@ def test_a_fleets_count_that_finds_nothing_to_end_does_not_hide_the_warning(node
     assert news(node, "pct_gpu_reset", live_jobs="end_idle", role={"confirmed": []}) == ["will_be_ended"]
 
 
+@pytest.mark.thorough
 def test_the_watchdog_warns_by_the_runs_own_limit_and_its_advice_keeps_the_run(lab, node, ct, launch, inbox):
     job = ct.holder("job", does="logging_thread")
     launch(job.command, job, name="bert", retries=1, idle_after="10m")
@@ -241,6 +243,7 @@ def test_a_run_that_has_left_its_cards_and_does_nothing_is_told_of_once(node, ct
     assert news(node, "gpu_run_info", idle_after=1) == []
 
 
+@pytest.mark.thorough
 def test_a_run_that_a_reset_ends_as_hung_is_told_why_and_so_is_one_of_its_jobs(node, ct, launch):
     alone = ct.holder("job", does="deadlock")
     hung = ct.holder("job", does="deadlock")

@@ -4,6 +4,7 @@ import json
 import re
 import stat
 
+import pytest
 from lab.containers import until
 from lab.released import released
 from prometheus_client.parser import text_string_to_metric_families
@@ -20,6 +21,7 @@ def samples(path):
     ]
 
 
+@pytest.mark.thorough
 def test_the_status_ends_with_the_worst_first_and_has_metrics(lab, tmp_path):
     node = lab.node(gpus=6)
     cts = [node.container(200 + gpu, gpus=[gpu]) for gpu in range(5)]

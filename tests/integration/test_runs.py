@@ -47,6 +47,7 @@ def test_the_playbook_lists_shows_stops_and_starts_a_run(lab, node, ct, launch):
     assert told(node) == ["ended"]
 
 
+@pytest.mark.thorough
 def test_each_state_is_idempotent(node, ct, launch, wish):
     job = ct.holder("job")
     launch(job.command, job, name="bert")
@@ -67,6 +68,7 @@ def test_a_restart_ends_nothing_if_the_run_could_not_start(node, ct, launch, wis
     assert [node.is_alive(pid) for pid in job.pids] == [False, True]
 
 
+@pytest.mark.thorough
 def test_a_name_that_fits_no_run_or_several_is_refused_with_the_list(lab, node):
     jobs = []
     for gpu in range(2):

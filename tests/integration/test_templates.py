@@ -44,21 +44,22 @@ def start_hostile_job(ct):
     return job.wait()
 
 
-def assert_untouched(play):
+def assert_untouched(play, status=0):
     said = play.output + json.dumps(play.report)
-    assert play.status == 0, play
+    assert play.status == status, play
+    assert "[WARNING]: errors" not in said, play
     assert not re.search(r"(?<![\d.])42000", said), play
     assert SUM in json.dumps(play.report), play
 
 
 def cases():
-    quick = {("core-2.15", "reset_fleet.yml"), ("core-2.16.3", "roles")}
+    quick = {("core-2.15", "reset_fleet.yml")}
     for release in RELEASES:
         for name in PLAYS:
             yield pytest.param(release, name, marks=() if (release, name) in quick else pytest.mark.thorough)
 
 
-@pytest.mark.parametrize(("release", "name"), cases())
+@pytest.mark.parametrize(("release", "name"), list(cases()))
 def test_a_jobs_text_stays_text(lab, node, ct, release, name):
     start_hostile_job(ct)
     tasks = [{"ansible.builtin.debug": {"var": "gpu_baseline_result"}}]
@@ -86,7 +87,8 @@ def test_a_runs_record_stays_text(lab, node, ct, release):
         play = lab.play(
             "watchdog.yml", gpu_reset_only="label", gpu_launch_retries=1, gpu_reset_notify=inbox.url, **options
         )
-    assert_untouched(play)
+    assert_untouched(play, status=2)  # the second attempt hangs at once, as the first did
+    assert play.row["reason"] == "gave_up"
     assert len(job.pids) == 2
     assert "42000" not in json.dumps(inbox.messages)
 

@@ -67,6 +67,7 @@ def pair(lab):
     return Pair(lab)
 
 
+@pytest.mark.thorough
 def test_the_parts_get_their_places_and_show_as_one_run(pair):
     old = pair.second.plant("job")
     play = pair.relaunch(gpu_launch_command=f"env | grep -E 'NODE|MASTER'; {COMMAND}")
@@ -115,6 +116,7 @@ def test_a_crash_spends_one_retry_and_names_the_part_that_failed_first(pair):
     assert pair.alive == [1, 1]
 
 
+@pytest.mark.thorough
 def test_a_part_that_works_keeps_all_alive(pair):
     pair.launch()
     befall(pair.first, "evaluate")
@@ -124,6 +126,7 @@ def test_a_part_that_works_keeps_all_alive(pair):
     assert pair.told == []
 
 
+@pytest.mark.thorough
 def test_a_reboot_of_one_container_is_retried_everywhere(pair):
     pair.launch()
     pair.second.stop()
@@ -136,6 +139,7 @@ def test_a_reboot_of_one_container_is_retried_everywhere(pair):
     assert pair.told == ["blocked", "started_again"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("way", ["SIGTERM", "reset", "finish"])
 def test_what_was_stopped_on_one_machine_or_has_finished_stays_down(pair, way):
     pair.launch()
@@ -151,6 +155,7 @@ def test_what_was_stopped_on_one_machine_or_has_finished_stays_down(pair, way):
     assert pair.told == ["finished" if way == "finish" else "ended"]
 
 
+@pytest.mark.thorough
 def test_gpu_runs_stops_and_starts_all_parts(pair):
     pair.launch()
     for state, alive in (("stopped", [0, 0]), ("started", [1, 1]), ("absent", [0, 0])):
@@ -175,6 +180,7 @@ def test_nothing_is_ended_or_started_while_a_part_is_out_of_sight(pair):
     assert pair.alive == [1, 1]
 
 
+@pytest.mark.thorough
 def test_two_passes_at_once_give_one_attempt(pair):
     pair.launch()
     befall(pair.first, "crash")
@@ -198,6 +204,7 @@ def test_a_part_that_cannot_reach_the_first_refuses_before_anything_is_ended(pai
     assert leftover.alive
 
 
+@pytest.mark.thorough
 def test_if_one_container_is_not_ready_none_starts(pair):
     with pair.nodes[1].leak(0, 500):
         play = pair.relaunch(gpu_reset_restart="never")
@@ -225,6 +232,7 @@ def test_a_check_changes_nothing(pair):
     assert [node.call("gpu_run_info", vmid="all")["containers"][0]["runs"] for node in pair.nodes] == [[], []]
 
 
+@pytest.mark.thorough
 def test_two_parts_may_share_a_card_of_one_node(lab):
     node = lab.node(gpus=2)
     together.wire(node)

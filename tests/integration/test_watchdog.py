@@ -64,6 +64,7 @@ def keeps_running(one_pass, seconds=3, **options):
     return states
 
 
+@pytest.mark.thorough
 def test_the_night(lab, node, ct, launch, inbox):
     stuck = ct.holder("job", does="logging_thread")
     resumed = ct.holder("job", on_term="save:0")
@@ -499,6 +500,7 @@ def test_a_user_cannot_join_a_run(node, ct, launch, one_pass, pass_until):
     assert len(job.pids) == 1
 
 
+@pytest.mark.thorough
 def test_the_limits_of_a_launch_stay_with_the_run(lab, node, ct, pass_until):
     stuck = ct.holder("job", does="logging_thread")
     resumed = ct.holder("job")
@@ -554,6 +556,7 @@ def four_runs(lab, **habit):
     return node, [job.wait() for job in jobs]
 
 
+@pytest.mark.thorough
 def test_runs_that_crash_at_once_are_each_started_again(lab):
     node, jobs = four_runs(lab)
     for job in jobs:
@@ -574,6 +577,7 @@ def test_runs_that_hang_at_once_trip_the_breaker_and_their_owners_are_told(lab):
     assert [told(node, 200 + gpu) for gpu in range(4)] == [["blocked"]] * 4
 
 
+@pytest.mark.thorough
 @pytest.mark.as_shipped
 def test_a_pass_sends_py_spy_only_for_a_job_at_rest_and_loses_no_message_by_it(lab, node, ct, launch, inbox):
     def module_runs(**variables):

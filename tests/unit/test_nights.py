@@ -420,7 +420,8 @@ FAULTS = {
 }
 
 
-RARELY_SHOWN = ("there twice|started twice", "only some parts")  # these take hundreds of nights
+# These take hundreds of nights.
+RARELY_SHOWN = ("there twice|started twice", "only some parts", "a working member was about to be ended")
 
 
 @pytest.mark.parametrize(
