@@ -141,6 +141,7 @@ def test_the_workflow_launches_on_the_claimed_card_and_is_red_otherwise(node, ct
     assert "The playbook was refused (bad_input): vmid '#200'" in output
 
 
+@pytest.mark.thorough
 def test_a_user_starts_sees_and_stops_a_run_with_secrets_from_credentials(node, ct, awx):
     job = ct.holder("job")
     (awx.directory / "hosts").write_text("pve1 gpu_launch_retries=5\n")

@@ -76,6 +76,7 @@ def test_data_in_a_wrapper_is_no_loop(ct, reset, data):
     until(ct.path("/root/uploaded").exists, "the upload", 10)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("pool", [1, 2])
 def test_a_celery_worker_goes_on_without_the_child_that_kept_a_card(node, ct, reset, pool):
     child = ct.holder("job")

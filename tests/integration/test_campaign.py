@@ -76,6 +76,7 @@ def test_the_oracle_sees_each_promise_broken(tmp_path, promise):
     assert promise in dict(broken), broken
 
 
+@pytest.mark.thorough
 def test_saves_and_peoples_programs_beside_a_slip(tmp_path):
     snapshot(tmp_path)
     broken, answers = play(Scenario(("under_way", "through_the_parent", "console"), slip="pattern"), tmp_path)

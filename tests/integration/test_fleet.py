@@ -116,6 +116,7 @@ def test_the_real_inventory_plugin_selection_and_a_migration(lab):
     assert "https as ops@pve!gpu" in whole.output
 
 
+@pytest.mark.thorough
 def test_the_breaker_stops_after_a_canary_that_we_harmed_but_not_after_one_that_we_only_found_dirty(lab):
     nodes = [lab.node(f"pve{number}", gpus=2) for number in (1, 2)]
     canary, other = (node.container(200 + at) for at, node in enumerate(nodes))

@@ -90,6 +90,7 @@ def test_check_mode_agrees_with_the_run_on_a_shared_card(node, ct, kinds):
     assert done["failed"] is False, (planned, done)
 
 
+@pytest.mark.thorough
 def test_the_history_of_one_user_or_since_a_time(lab, node, ct, reset):
     for uid in (1000, 0):
         ct.plant("job", uid=uid), reset()

@@ -51,6 +51,7 @@ def test_a_containers_job_is_foreign_and_nothing_is_restarted(lab, node, ct):
     assert "reboot this machine" in play.row["advice"]
 
 
+@pytest.mark.thorough
 def test_with_only_ssh_into_a_container_the_first_message_has_a_command_that_works(lab, ct):
     ct.open_ssh()
     for variables in ({}, {"vmid": 200}):

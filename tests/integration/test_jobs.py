@@ -52,7 +52,7 @@ def test_neither_logging_nor_endless_writing_keeps_a_job_and_its_open_files_are_
     assert "/root/log" not in answer.warnings
 
 
-@pytest.mark.parametrize(("pause", "imports"), [(0, 0), (0.2, 30), (3, 0)])
+@pytest.mark.parametrize(("pause", "imports"), [(0, 0), pytest.param(0.2, 30, marks=pytest.mark.thorough), (3, 0)])
 def test_a_script_that_starts_the_job_again_is_ended_too(node, ct, reset, pause, imports):
     job = ct.holder("job")
     ct.write("/root/imports", "0")

@@ -220,6 +220,7 @@ def test_two_runs_on_the_same_port_are_two_jobs(ct, reset, theirs):
     assert other.alive
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("said", "ends"), [({}, False), ({"live_jobs": "end_hung"}, False), ({"live_jobs": "end"}, True)]
 )

@@ -48,6 +48,7 @@ def test_only_the_jobs_program_is_stopped_and_can_be_started_again(node, reset, 
     until(lambda: job.alive, "the job to run again")
 
 
+@pytest.mark.thorough
 def test_a_docker_job_without_a_handler_gets_no_grace_and_its_own_cache_is_purged(lab, node):
     ct = node.container(200, privileged=True)
     job = ct.holder("job")

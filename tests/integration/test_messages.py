@@ -124,6 +124,7 @@ def test_users_are_told_of_their_own_jobs_without_gpu_reset_notify(lab, node, ct
     assert watchdog.told(node) == []
 
 
+@pytest.mark.thorough
 def test_a_refused_address_costs_the_others_three_mails_at_most(lab, node, ct, mail, inbox):
     node.call("pct_gpu_launch", vmid=200, command="exit 3")
     urls = [mail.url("ann@example.org", "gone@example.org"), inbox.url]
@@ -223,6 +224,7 @@ def test_the_watchdog_warns_by_the_runs_own_limit_and_its_advice_keeps_the_run(l
     assert job.alive
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("does", "retries", "keep"), [("serve", 1, None), ("logging_thread", 0, None), ("logging_thread", 1, "holder")]
 )

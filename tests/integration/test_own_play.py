@@ -49,6 +49,7 @@ def test_the_roles_build_on_one_another(node, ct, own, program):
     assert "held by {{ 7 * 7 }}" in play.output
 
 
+@pytest.mark.thorough
 def test_a_role_that_is_called_after_a_rescued_failure_does_its_work(ct, own):
     job = ct.plant("job")
     tasks = [{"block": [role("gpu_reset")], "rescue": [SHOW]}, role("gpu_verify"), {"debug": {"msg": "launching"}}]
@@ -60,6 +61,7 @@ def test_a_role_that_is_called_after_a_rescued_failure_does_its_work(ct, own):
     assert "launching" not in play.output
 
 
+@pytest.mark.thorough
 def test_a_role_fails_under_a_condition_on_its_own_result(ct, own):
     verify = role("gpu_verify", when="gpu_baseline_result.ready", vars={"gpu_reset_expect_gpus": 8})
     play = own({"tasks": [role("gpu_reset"), verify]}, vmid=200)
@@ -75,6 +77,7 @@ def test_a_role_that_ansible_refuses_leaves_no_green_report(lab, own):
     assert play.report["ready"] is False
 
 
+@pytest.mark.thorough
 def test_a_variable_wins_over_module_defaults_and_the_rest_of_them_hold(node, ct, own, program):
     spared = ct.plant("job", gpus=[0])
     other = ct.plant("job", gpus=[1])
@@ -118,6 +121,7 @@ def test_the_count_and_the_report_cover_the_whole_play(lab, own, how):
     ]
 
 
+@pytest.mark.thorough
 def test_under_serial_the_confirmation_is_a_ceiling_and_a_refusal_says_what_was_ended(lab, own):
     jobs = [lab.node(f"pve{at}", gpus=2).container(200 + at).plant("job") for at in (1, 2)]
     keywords = {"serial": 1, "pre_tasks": [{"set_fact": {"vmid": "{{ container }}"}}], "roles": ROLES[:1]}

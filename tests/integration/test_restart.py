@@ -180,6 +180,7 @@ def test_a_lock_that_appears_after_our_check_is_read_from_the_task(node, ct, res
     assert not node.path(PARKED).exists()
 
 
+@pytest.mark.thorough
 def test_the_start_is_retried_while_the_config_file_is_locked(node, ct, reset, login):
     node.proxmox_fault(hold_lock_after_stop=15)
     answer = reset(restart="always", **login)
@@ -427,6 +428,7 @@ def test_the_nodes_environment_reaches_neither_container_nor_hook(node, ct, rese
         assert "PROXMOX" not in seen
 
 
+@pytest.mark.thorough
 def test_a_ca_without_key_usage_under_python_3_13(node, ct):
     python = find_python(13, 14) or pytest.skip("needs Python 3.13")
     node.cluster.api = Api(node.cluster, ca_key_usage=False)

@@ -19,6 +19,7 @@ def runs(node, **options):
     return node.call("gpu_run_info", vmid=200, **options)["runs"]
 
 
+@pytest.mark.thorough
 def test_the_playbook_lists_shows_stops_and_starts_a_run(lab, node, ct, launch):
     bert = ct.holder("job", on_term="save:0.5")
     other = ct.holder("job")
@@ -149,6 +150,7 @@ def test_a_damaged_record_is_warned_of_and_a_newer_one_refused(node, ct, content
     assert "runs/200/bert.json" in answer.warnings + answer["msg"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("folder", ["/run", "/var/lib"])
 def test_with_a_full_disk_the_reset_works_and_a_relaunch_is_refused_first(node, ct, launch, reset, folder):
     job = ct.holder("job", gpus=[0])

@@ -47,6 +47,7 @@ def test_an_empty_user_is_refused_and_does_not_mean_root(lab, node, ct):
     assert old.alive
 
 
+@pytest.mark.thorough
 def test_the_advice_for_a_host_works_as_it_is_printed(lab, node):
     node.plant("zombie")
     status = lab.play("gpu_status.yml", "-e", '{"gpu_reset_via": "host"}')

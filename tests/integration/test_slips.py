@@ -36,6 +36,7 @@ def test_a_launch_command_that_ansible_has_cut_is_refused_before_the_old_job_is_
     assert """-e '{"gpu_launch_command": """ in play.report["error"]["advice"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("installed", [False, True])
 def test_an_id_that_two_nodes_have_is_refused_and_the_advice_chooses_one(lab, tmp_path, installed):
     hung = lab.node("pve1", gpus=2, cluster="a").container(200).plant("zombie")

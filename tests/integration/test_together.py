@@ -84,6 +84,7 @@ def test_the_parts_get_their_places_and_show_as_one_run(pair):
     assert line.split()[:6] == ["pve1/200,", "pve2/201", "train", "root", "running", "1"]
 
 
+@pytest.mark.thorough
 def test_a_hang_is_shown_across_machines_and_retried_as_one(pair):
     pair.launch()
     befall(pair.second, "hang")
@@ -166,6 +167,7 @@ def test_gpu_runs_stops_and_starts_all_parts(pair):
     assert pair.told == ["ended", "ended"]
 
 
+@pytest.mark.thorough
 def test_nothing_is_ended_or_started_while_a_part_is_out_of_sight(pair):
     pair.launch()
     befall(pair.second, "hang")
@@ -214,6 +216,7 @@ def test_if_one_container_is_not_ready_none_starts(pair):
     assert pair.nodes[0].call("gpu_memory_assert", vmid=200)["ready"]  # and it has left no claim
 
 
+@pytest.mark.thorough
 def test_if_one_part_dies_at_the_start_the_others_are_stopped(pair):
     pair.second.write(together.TRAINER, "import no_such_library")
     play = pair.relaunch()

@@ -26,7 +26,7 @@ def until_unused(look, seconds):
 
 def poke(ct):
     """Have `steps_when_poked` take one step."""
-    ct.write("/root/poke")
+    ct.sh(": >/root/poke")
     until(lambda: not ct.path("/root/poke").exists(), "the step")
 
 

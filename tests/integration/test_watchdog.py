@@ -210,6 +210,7 @@ def test_a_stuck_run_is_ended_whole_and_no_member_starts_anything_new(node, ct, 
     assert told(node) == ["started_again"]
 
 
+@pytest.mark.thorough
 def test_a_pass_that_dies_in_the_grace_lets_no_member_go_on(node, ct, launch, one_pass):
     stuck = ct.holder("job", does="deadlock", on_term="write:3")
     resumed = ct.holder("job")
@@ -309,6 +310,7 @@ def test_a_run_comes_back_after_its_container_and_its_node_have_restarted(node, 
     assert told(node) == ["blocked", "started_again"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("line", "has_finished", "reason"),
     [
@@ -331,6 +333,7 @@ def test_a_status_that_the_training_has_outlived_does_not_hide_a_reboot(
     assert one_pass()["reason"] == reason
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("line", "has_finished", "reason"), [("{job} & wait", False, "launched"), ("sleep 1000 & {job}", True, "no_run")]
 )
@@ -365,6 +368,7 @@ def test_a_run_that_was_ended_on_purpose_is_left_ended(node, ct, launch, one_pas
     assert told(node) == ["ended"]
 
 
+@pytest.mark.thorough
 def test_a_reset_that_ends_one_of_a_runs_jobs_leaves_the_run_watched(node, ct, launch, one_pass, reset):
     train = ct.holder("job", role="train")
     evaluate = ct.holder("job", role="eval")

@@ -420,12 +420,13 @@ FAULTS = {
 }
 
 
-# These take hundreds of nights.
-RARELY_SHOWN = ("there twice|started twice", "only some parts", "a working member was about to be ended")
+# The others take hundreds of nights to show.
+QUICKLY_SHOWN = ("finished or stopped run was started", "nobody was told|told again")
 
 
 @pytest.mark.parametrize(
-    "broken_promise", [pytest.param(name, marks=[pytest.mark.thorough] * (name in RARELY_SHOWN)) for name in FAULTS]
+    "broken_promise",
+    [pytest.param(name, marks=[pytest.mark.thorough] * (name not in QUICKLY_SHOWN)) for name in FAULTS],
 )
 def test_the_nights_catch_a_planted_fault(monkeypatch, broken_promise):
     module, name, make_fault = FAULTS[broken_promise]
