@@ -56,5 +56,5 @@ def await_steps(*containers):
 
 
 def befall(container, fate):
-    container.write("/home/alice/fate", fate)
+    container.sh(f"echo -n {fate} >/home/alice/fate")
     until(lambda: not (container.rootfs / "home/alice/fate").exists(), f"{container.vmid} to {fate}")
