@@ -67,7 +67,9 @@ class ActionModule(ControllerAction):
             show(text)
         else:
             show(host_results.after_role(invocation, rows_by_host, batch if self.in_lockstep else [self.host]))
-        failures = host_results.failures(invocation, rows_by_host, error, [call for _, call in calls], whole=whole)
+        failures = host_results.failures(
+            invocation, rows_by_host, error, [call for _invocation, call in calls], whole=whole
+        )
         return {
             "summary": text,
             "statistics": artifacts.of_report(report, invocation.awx_job if invocation.sliced else ""),

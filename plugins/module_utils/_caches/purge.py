@@ -168,14 +168,14 @@ class Purge:
         use = self._use_of(root)
         writers = self._writers()
         held = self._held_in(root)
-        started = {pid: began for pid, (_, began) in writers.items()}
+        started = {pid: began for pid, (_process, began) in writers.items()}
         # Damage is of no interest in a cache that is about to go whole.
         for_damage = bool(use) or extent is not _Extent.EVERYTHING
         (inspected,) = self._inside(
             root, [lambda fdinfo: Inspection(root, fdinfo, started, held, for_damage=for_damage).run()]
         )
         if not use and inspected.writer is not None:
-            writer, _ = writers[inspected.writer]
+            writer, _began = writers[inspected.writer]
             use = f"{self._named(writer)} is writing to it"
         if not use and not _has_anything_to_delete(inspected, extent):
             tally = Tally(left=inspected.left, left_count=inspected.left_count, damaged=inspected.damaged)

@@ -31,7 +31,7 @@ class Root:
 
 
 def homes() -> list[tuple[int, str]]:
-    return [(0, "/root"), *((uid, home) for uid, (_, home) in accounts().items() if home.startswith("/"))]
+    return [(0, "/root"), *((uid, home) for uid, (_name, home) in accounts().items() if home.startswith("/"))]
 
 
 def locate(

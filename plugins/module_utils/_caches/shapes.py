@@ -101,7 +101,7 @@ def _inductor(dedicated: bool) -> Shape:
 
 
 def _triton(dedicated: bool) -> Shape:
-    def is_entry(name: str, names: Sequence[str], _: Callable[[str], bytes]) -> bool:
+    def is_entry(name: str, names: Sequence[str], _read: Callable[[str], bytes]) -> bool:
         # Half an entry is worse than none: Inductor does not refill a directory that is not empty.
         known = all(re.fullmatch(f"{_TRITON_FILE}|{_TRITON_DRAFT}", file_name) for file_name in names)
         return known and (dedicated or bool(re.fullmatch("[A-Z2-7]{52}", name)) or _any(_TRITON_MARK, names))
@@ -122,7 +122,7 @@ def _extensions(dedicated: bool) -> Shape:
     return Shape(directories=((r"py[0-9]+t?_(cpu|cu[0-9]+|rocm[0-9.]*)", Shape(directories=(build,))), build))
 
 
-def _vllm(_: bool) -> Shape:
+def _vllm(_is_certain: bool) -> Shape:
     # The names below a rank change with each release of vLLM, so everything there goes except what could be weights.
     inner = Shape(f"(?!{_WEIGHTS}$).+")
     for _level in range(_VLLM_DEPTH):

@@ -112,7 +112,7 @@ def _diff(rows: Sequence[Row]) -> dict[str, str]:
     for cache in (cache for row in rows for cache in row.get("caches", ()) if cache["entries"]):
         before = f"{cache['path']}: {cache['entries']} entries, {cache['bytes']} bytes\n"
         pairs.append((before, f"{cache['path']}: 0 entries, 0 bytes\n"))
-    return {"before": "".join(before for before, _ in pairs), "after": "".join(after for _, after in pairs)}
+    return {"before": "".join(before for before, _after in pairs), "after": "".join(after for _before, after in pairs)}
 
 
 def _card_changes(row: Row) -> list[tuple[str, str]]:

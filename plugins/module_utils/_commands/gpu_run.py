@@ -65,7 +65,7 @@ def _orders_of_a_user(session: Session) -> dict[int | None, list[Order]]:
     wish = request.run.state or ""
     if not name:
         raise bad_input("name is missing", "gpu_run_info lists the runs")
-    runs = [run for target, _ in session.visits for run in _stored_runs(target, request)]
+    runs = [run for target, _outcome in session.visits for run in _stored_runs(target, request)]
     named = [run for run in runs if run.name == name]
     if session.visits and (named or wish != ABSENT):
         _require_one(name, named, runs)
@@ -100,9 +100,9 @@ def _act(session: Session, target: Target, outcome: Outcome, actions: Actions) -
             action.take_steps()
 
 
-def _conclude(_: Session, target: Target, outcome: Outcome, actions: Actions) -> None:
+def _conclude(_session: Session, target: Target, outcome: Outcome, actions: Actions) -> None:
     results = {action.order.name: action.result() for action in actions[target.vmid]}
-    rows = [row for row, _ in results.values() if row]
-    run_rows.add_to(outcome, rows, {name: facts for name, (_, facts) in results.items()})
+    rows = [row for row, _facts in results.values() if row]
+    run_rows.add_to(outcome, rows, {name: facts for name, (_row, facts) in results.items()})
     if (verdict := outcome.runs_verdict) and verdict.is_refusal:
         raise Refusal(verdict.reason, verdict.message, verdict.advice, verdict.details)

@@ -78,7 +78,7 @@ class Session:
 
     @property
     def vmids(self) -> list[int | None]:
-        return [target.vmid for target, _ in self.visits]
+        return [target.vmid for target, _outcome in self.visits]
 
     def leave_out(self, vmids: Collection[int | None]) -> None:
         """Drop these targets, as there is nothing to do or to say about them."""

@@ -23,7 +23,7 @@ def run(request: Request) -> dict[str, Any]:
 def purge_all(session: Session) -> None:
     open_files = OpenFiles()
 
-    def purge(_: Session, target: Target, outcome: Outcome) -> None:
+    def purge(_session: Session, target: Target, outcome: Outcome) -> None:
         target.require_not_held()
         require_no_restart(target)
         target.attach()

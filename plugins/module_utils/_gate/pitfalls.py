@@ -19,7 +19,7 @@ _PEOPLES_UIDS = range(1000, 60000)
 
 def of_container(devices: Sequence[str], *, privileged: bool) -> list[str]:
     """Return the warnings about a container's set-up. Pass this function to `Target.call`."""
-    people = [name for uid, (name, _) in files.accounts().items() if uid in _PEOPLES_UIDS]
+    people = [name for uid, (name, _home) in files.accounts().items() if uid in _PEOPLES_UIDS]
     closed = [name for name in devices if _is_for_root_alone(os.stat(f"/dev/{name}"))]
     warnings = []
     if docker_warning := of_docker(files.small_file(_TOOLKIT, 1 << 16), privileged=privileged):

@@ -81,7 +81,7 @@ class Diagnosis:
     def _watch(self, families: Sequence[_Family], baseline: Baseline, python_stacks: Stacks) -> Iterator[JobWatch]:
         """Wait until the watch has lasted long enough, and then return what it shows of each job."""
         time.sleep(max(0.0, baseline.time + WATCH_SECONDS - time.monotonic()))
-        loads = self._nvml.loads({minor for job, _ in families for minor in job.minors})
+        loads = self._nvml.loads({minor for job, _members in families for minor in job.minors})
         return (JobWatch(self._seen, job, kin, baseline, loads, python_stacks) for job, kin in families)
 
     def _judge(self, watch: JobWatch, now: unused.Totals | None, *, may_write: bool) -> Findings:

@@ -28,7 +28,7 @@ def read(target: Target, program: bytes, processes: Sequence[Process]) -> tuple[
         # A zombie can be read only through a living thread.
         inner_pids = procfs.namespace_pids(process.thread)[depth:]
         problem = ""
-        for _ in range(_TRIES if inner_pids else 0):
+        for _try in range(_TRIES if inner_pids else 0):
             if deadline.passed:
                 break
             argv = ["/proc/self/fd/0", "dump", "--json", "--nonblocking", f"--pid={inner_pids[0]}"]

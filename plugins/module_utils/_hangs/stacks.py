@@ -107,8 +107,8 @@ def grouped(processes: Sequence[Process], stacks: Mapping[int, Sequence[Stack]])
 
 def _row(members: Sequence[tuple[Process, Stack]]) -> StackRow:
     """Return the row of the threads that have one and the same stack."""
-    _, stack = members[0]
-    processes = [process for process, _ in members]
+    _process, stack = members[0]
+    processes = [process for process, _stack in members]
     return {
         "thread": "main" if stack.main else stack.name,
         "main": stack.main,

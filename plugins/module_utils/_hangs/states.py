@@ -48,7 +48,7 @@ _AWAITED = {
 def condition_of(signs: Signs, hung_after: float, note: Note | None = None) -> Condition:
     """Return the job's state. The `note` has what the earlier looks and this look prove together."""
     telling = [(member, thread) for member, thread in _all_threads(signs) if not _is_heartbeat(member, thread)]
-    threads = [thread for _, thread in telling]
+    threads = [thread for _member, thread in telling]
     resting = [thread for member, thread in telling if not _spins(member, thread)]
     if why := _card_work(signs) or _host_work(signs, resting):
         return Condition(State.WORKING, 0, why)
@@ -88,12 +88,12 @@ def has_a_working_kernel(signs: Signs) -> bool | None:
 
 
 def is_paused(signs: Signs) -> bool:
-    return any(thread.wait == wait_kinds.STOPPED for _, thread in _all_threads(signs))
+    return any(thread.wait == wait_kinds.STOPPED for _member, thread in _all_threads(signs))
 
 
 def polls_a_lock(signs: Signs) -> bool:
     """Tell whether any thread waits in the library filelock. Whoever has that lock may be at work."""
-    return any("/filelock/" in thread.files[1] for _, thread in _all_threads(signs) if thread.files)
+    return any("/filelock/" in thread.files[1] for _member, thread in _all_threads(signs) if thread.files)
 
 
 def serves(member: Member) -> bool:

@@ -116,7 +116,7 @@ def _spin_mark(owner: Process, *, has_kernel: bool) -> int | None:
         return None
     with contextlib.suppress(OSError), open(f"/proc/{owner.pid}/mem", "rb", 0) as memory:
         first = os.pread(memory.fileno(), size, int(stack[1], 16))
-        for _ in range(_STACK_READINGS):
+        for _reading in range(_STACK_READINGS):
             time.sleep(_SECONDS_BETWEEN_READINGS)
             if os.pread(memory.fileno(), size, int(stack[1], 16)) != first:
                 return None

@@ -209,7 +209,7 @@ def _watched(tid: int, kind: str, arguments: tuple[int, ...]) -> list[int] | Non
 def _read_poll_entries(memory: int, address: int, count: int) -> list[int]:
     """Return the descriptors in an array of `count` pollfd structs in a process's memory."""
     entries = os.pread(memory, 8 * count, address) if count else b""
-    return [number for number, _ in struct.iter_unpack("ii", entries) if number >= 0]
+    return [number for number, _events in struct.iter_unpack("ii", entries) if number >= 0]
 
 
 def _read_select_sets(memory: int, addresses: Iterable[int], count: int) -> list[int]:

@@ -91,7 +91,7 @@ class JobWatch:
         self._kin = {process.pid: process for process in kin}
         cards = [] if job.cardless else seen.cards_of(job)
         self._cards = [(card, loads[card.minor]) for card in cards if card.minor in loads]
-        listed = {pid for card, _ in self._cards for pid in card.clients}
+        listed = {pid for card, _load in self._cards for pid in card.clients}
         self.with_context = {owner.pid for owner in job.owners if owner.maps_uvm or owner.pid in listed}
         insiders = {**self._kin, **{process.pid: process for process in job.launchers}}
         self._waits = Waits(insiders.values(), (process for process in seen.members if process.pid not in insiders))
@@ -146,7 +146,7 @@ class JobWatch:
 
     def _is_in_collective(self) -> bool:
         """Tell whether the job's kernels are proven, by its stacks or by NCCL, to wait in a collective."""
-        busy = [load.gauge for _, load in self._cards if load.gauge.busy]
+        busy = [load.gauge for _card, load in self._cards if load.gauge.busy]
         if not busy or not all(map(states.may_poll, busy)):
             return False
         return self._spins_in_torch_distributed() or bool(self._nccl_trouble.account)
@@ -172,7 +172,7 @@ class JobWatch:
 
     def _member(self, process: Process) -> Watched:
         # We read the calls first, so that a thread which moves between the two reads shows in its counters.
-        calls = {tid: call_of(process.pid, tid) for tid, _ in procfs.threads(process.pid)}
+        calls = {tid: call_of(process.pid, tid) for tid, _thread in procfs.threads(process.pid)}
         now = sampling.counters_of(process.pid)
         before = self._baseline.counters.get(process.key)
         seconds = time.monotonic() - self._baseline.time
@@ -287,6 +287,6 @@ def _log_silence(kin: Sequence[Process], members: Sequence[Process]) -> float | 
 
 def _seconds_since_last_line(written: Sequence[tuple[Process, OpenFile]]) -> float | None:
     logs = [file for writer, file in written if file.descriptor in (1, 2) or writer.name == "tee"]
-    logs = logs or [file for _, file in written if file.path.endswith((".log", ".out"))]
+    logs = logs or [file for _process, file in written if file.path.endswith((".log", ".out"))]
     # The time of a change is known to the second.
     return max(0, int(time.time()) - max(file.modified for file in logs) - 1) if logs else None

@@ -97,7 +97,7 @@ def xid_lines(records: list[str], now: float) -> list[str]:
     """
     lines = []
     for record in records:
-        header, _, message = record.partition(";")
+        header, _semicolon, message = record.partition(";")
         microseconds = "".join(header.split(",")[2:3])
         if "NVRM: Xid" in message and microseconds.isdigit() and (age := now - int(microseconds) / 1e6) < _XID_SECONDS:
             lines.append(f"{age:.0f} s ago: {message.splitlines()[0]}")

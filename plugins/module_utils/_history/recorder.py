@@ -53,7 +53,7 @@ class Recorder:
             jobs = {job.head.key: _described(job, seen, target) for job in listed_jobs(seen)}
             outcome.evidence = Evidence(evidence.gather(seen), jobs)
         holders = {holder.process.pid: holder.process for holder in seen.ours if not holder.process.unreadable}
-        caches, _ = read_each(holders, lambda pid: _caches_of(holders[pid], seen, target))
+        caches, _unread = read_each(holders, lambda pid: _caches_of(holders[pid], seen, target))
         encoded = {place.encoded() for places_of_holder in caches.values() for place in places_of_holder}
         outcome.handover.job_caches = sorted(encoded.union(outcome.handover.job_caches))
 
@@ -172,7 +172,7 @@ def _secrets_of(job: Job) -> tuple[str, ...]:
     """
     readable = {process.pid: process for process in (job.head, job.first, *job.launchers) if not process.unreadable}
     secrets = list(job.head.secrets)
-    environments, _ = read_each(readable, lambda pid: procfs.environment(readable[pid].thread))
+    environments, _unread = read_each(readable, lambda pid: procfs.environment(readable[pid].thread))
     for variables in environments.values():
         if LAUNCH_MARK in variables and not job.head.secrets:
             secrets += inherited_secrets(variables)

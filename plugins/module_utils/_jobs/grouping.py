@@ -115,7 +115,7 @@ class _Grouping:
     def _count_jobs_below(self, key_by_seed: Mapping[int, Hashable]) -> Counter[int]:
         """Return how many jobs lie below each ancestor that is no manager, by that ancestor's pid."""
         pairs = {(parent.pid, key) for seed_pid, key in key_by_seed.items() for parent in self._chain(seed_pid)}
-        return Counter(pid for pid, _ in pairs)
+        return Counter(pid for pid, _key in pairs)
 
     def _job(
         self, holders: list[Holder], heads: Mapping[int, Process], jobs_below: Counter[int], taken: set[int]

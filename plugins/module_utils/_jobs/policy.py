@@ -121,7 +121,7 @@ def _works_elsewhere(job: Job, seen: Observation) -> bool:
 
 
 def _state_and_cure(job: Job) -> tuple[str, Advice]:
-    state, quiet, _ = job.condition
+    state, quiet, _why = job.condition
     if state is State.HUNG:
         cure: Advice = ["end it with ", extra_vars(gpu_reset_live_jobs="end_hung"), ", which leaves healthy jobs"]
         return f"is hung for {spoken(quiet)}", cure

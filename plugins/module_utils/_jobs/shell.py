@@ -50,7 +50,7 @@ def statements(script: str) -> list[Statement]:
 
 def operators(script: str) -> set[str]:
     """Return all the operators that end a command in the script, even the `&` or `|` after a closing bracket."""
-    return {end for _, end in _commands(script)}
+    return {end for _words, end in _commands(script)}
 
 
 def _commands(script: str) -> Iterator[tuple[list[str], str]]:

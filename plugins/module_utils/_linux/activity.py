@@ -49,7 +49,7 @@ class Effort(NamedTuple):
 def effort(processes: Iterable[Process]) -> Effort:
     threads = [(process.pid, tid, thread) for process in processes for tid, thread in procfs.threads(process.pid)]
     return Effort(
-        running=any(thread.state == "R" for _, _, thread in threads),
+        running=any(thread.state == "R" for _pid, _tid, thread in threads),
         threads=len(threads),
         cpu_seconds=sum(procfs.cpu_seconds(pid, tid, thread) for pid, tid, thread in threads),
     )
@@ -57,7 +57,7 @@ def effort(processes: Iterable[Process]) -> Effort:
 
 def is_stopped(process: Process) -> bool:
     """Tell whether a signal such as SIGSTOP has stopped a thread of the process."""
-    return any(thread.state == "T" for _, thread in procfs.threads(process.pid))
+    return any(thread.state == "T" for _tid, thread in procfs.threads(process.pid))
 
 
 def thread_states(pid: int) -> list[str]:

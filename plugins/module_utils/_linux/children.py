@@ -10,7 +10,7 @@ import select
 import signal
 import subprocess
 from collections.abc import Callable, Sequence
-from typing import IO, Any, NamedTuple, TypeVar, cast
+from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
 
 from . import libraries, syscalls
 from .clock import Deadline
@@ -92,7 +92,7 @@ def call_all(functions: Sequence[Callable[[], T]], seconds: float) -> list[T]:
         return functions[position]()
 
     with contextlib.ExitStack() as stack:
-        children = [stack.enter_context(contextlib.closing(Child(call))) for _ in functions]
+        children = [stack.enter_context(contextlib.closing(Child(call))) for _function in functions]
         for position, child in enumerate(children):
             child.send(position)
         return [child.answer(deadline) for child in children]
@@ -103,7 +103,7 @@ def readable(descriptors: Sequence[int], seconds: float) -> set[int]:
     poller = select.poll()
     for descriptor in descriptors:
         poller.register(descriptor, select.POLLIN)
-    return {descriptor for descriptor, _ in poller.poll(seconds * 1000)}
+    return {descriptor for descriptor, _events in poller.poll(seconds * 1000)}
 
 
 class CommandResult(NamedTuple):
@@ -134,7 +134,7 @@ def run(argv: Sequence[str], seconds: float, feed: bytes = b"", **options: Any) 
     """Run a command, and return its status and the end of its output. Kill it if it outlasts `seconds`."""
     deadline = Deadline(seconds)
     process = start(argv, feed, **options)
-    stream = cast("IO[bytes]", process.stdout)
+    stream: BinaryIO = cast("BinaryIO", process.stdout)
     pipe = stream.fileno()
     exited = os.pidfd_open(process.pid)
     watched = [pipe, exited]

@@ -35,7 +35,7 @@ class _Importer:
             return None
         return ModuleSpec(name, self, is_package=self._sources[name][0])  # type: ignore[arg-type]
 
-    def create_module(self, _: object) -> None:
+    def create_module(self, _spec: object) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:

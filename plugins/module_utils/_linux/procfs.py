@@ -106,7 +106,7 @@ def numbered(directory: str) -> list[int]:
 
 def parse_stat(raw: bytes) -> Stat | None:
     # The name is the process's own choice and may hold spaces and brackets; the last `)` ends it.
-    head, _, tail = raw.rpartition(b")")
+    head, _bracket, tail = raw.rpartition(b")")
     fields = tail.split()
     try:
         return Stat(
@@ -175,7 +175,7 @@ def is_frozen(cgroup: str) -> bool:
 
 def fields(path: str) -> dict[str, str]:
     """Read a file of `key: value` lines, such as status, io or fdinfo."""
-    return {key: value.strip() for key, _, value in (line.partition(":") for line in text(path).split("\n"))}
+    return {key: value.strip() for key, _colon, value in (line.partition(":") for line in text(path).split("\n"))}
 
 
 def namespace_pids(pid: int) -> list[int]:

@@ -20,7 +20,7 @@ class Pidfds:
     def __init__(self) -> None:
         self._pidfds: dict[tuple[int, int], int] = {}
         self._processes: dict[int, Process] = {}
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        _least, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # a job can have over 1,024 workers
 
     def take(self, process: Process) -> bool:
@@ -56,7 +56,7 @@ class Pidfds:
 
 
 def is_dying(process: Process) -> bool:
-    return all(thread.dying for _, thread in procfs.threads(process.pid))
+    return all(thread.dying for _tid, thread in procfs.threads(process.pid))
 
 
 def is_alive(process: Process) -> bool:

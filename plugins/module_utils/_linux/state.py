@@ -71,7 +71,7 @@ def locked(name: str, deadline: Deadline, holder: str, waiting: Callable[[str], 
     try:
         if not _try_lock(descriptor, fcntl.LOCK_EX):
             waiting(f"waiting for {holder}")
-            if not any(_try_lock(descriptor, fcntl.LOCK_EX) for _ in deadline.polls()):
+            if not any(_try_lock(descriptor, fcntl.LOCK_EX) for _poll in deadline.polls()):
                 raise Refusal(Reason.IN_PROGRESS, f"{holder} has not finished", "run again when it has")
         os.utime(descriptor)  # `held_for` reads this time
         yield descriptor

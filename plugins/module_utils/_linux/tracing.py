@@ -98,7 +98,7 @@ def _trace(processes: Sequence[Process], ready_writer: int, parent: int, *, free
 
 def _stand_guard(traced: set[int], guard: Guard) -> None:
     """Kill the traced processes if all the processes that the guard awaits exit within its time."""
-    for _ in Deadline(guard.seconds).polls():
+    for _poll in Deadline(guard.seconds).polls():
         if not any(map(is_alive, guard.awaited)):
             for pid in traced:  # a traced process keeps its pid until its tracer has gone
                 os.kill(pid, signal.SIGKILL)

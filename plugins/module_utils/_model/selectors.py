@@ -92,7 +92,7 @@ def _selector(text: str, option: str) -> Selector:
 
 
 def _checked(selector: Selector, option: str) -> Selector:
-    kind, value, _ = selector
+    kind, value, _optional = selector
     shown = f"{option}: {_shown(f'{kind}:{value}')}"
     if not value:
         raise bad_input(f"{shown} names nothing")

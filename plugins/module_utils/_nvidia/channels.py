@@ -32,7 +32,7 @@ def read(processes: Sequence[Process], with_context: Collection[int]) -> Sign | 
     `with_context` has the pids that must show the sign. A process that has only started CUDA has no channels yet.
     """
     by_pid = {process.pid: process for process in processes}
-    checksums_by_pid, _ = read_each(by_pid, lambda pid: _checksums(by_pid[pid]))
+    checksums_by_pid, _unread = read_each(by_pid, lambda pid: _checksums(by_pid[pid]))
     sign: dict[str, int] = {}
     for pid in by_pid:
         checksums = checksums_by_pid.get(pid)

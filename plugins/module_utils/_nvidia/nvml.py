@@ -149,8 +149,8 @@ class _Driver:
                 # From inside a container, a card that we may not open is somebody else's.
                 if error.value != self._nvml.NVML_ERROR_NO_PERMISSION:
                     failures.append(f"GPU {index}: {error}")
-        modes = [self._if_given(nvml.nvmlDeviceGetPersistenceMode, handle) for _, handle in self._cards]
-        cards = tuple(card for card, _ in self._cards)
+        modes = [self._if_given(nvml.nvmlDeviceGetPersistenceMode, handle) for _card, handle in self._cards]
+        cards = tuple(card for card, _handle in self._cards)
         return CardInventory(nvml.nvmlSystemGetDriverVersion(), cards, tuple(failures), lacks_persistence=0 in modes)
 
     def read(self, minors: set[int], memory_only: bool) -> tuple[Card, ...]:

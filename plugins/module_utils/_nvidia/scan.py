@@ -29,7 +29,7 @@ def read_process(pid: int, *, with_memory: bool = True) -> Process | None:
     We read again if the process ends or runs another program meanwhile, because with half of its files blank it would
     pass for a process of the node.
     """
-    for _ in range(_MOST_READS):
+    for _read in range(_MOST_READS):
         before = procfs.stat(pid)
         if before is None or before.kernel_thread:
             return None
@@ -76,7 +76,7 @@ def _read_files(pid: int, leader: procfs.Stat, *, with_memory: bool) -> Process 
 
 
 def _healthiest_first(entry: tuple[int, procfs.Stat]) -> tuple[bool, bool]:
-    _, thread = entry
+    _tid, thread = entry
     return thread.dying, thread.exiting
 
 
@@ -114,7 +114,7 @@ def _use_of_cards(pid: int, tid: int, leader: procfs.Stat, maps: bytes, devices:
 
 
 def _has_cuda_thread(pid: int) -> bool:
-    return any(thread.name.startswith("cuda") for _, thread in procfs.threads(pid))
+    return any(thread.name.startswith("cuda") for _tid, thread in procfs.threads(pid))
 
 
 def _visible_cards(tid: int) -> frozenset[str]:

@@ -50,7 +50,7 @@ def _watch(watched: list[Process], seen: Observation, observer: Observer, outcom
     longest = max(YOUNG_SECONDS - (seen.now - process.start) / TICKS_PER_SECOND for process in watched)
     announced = False
     minors = set(seen.minors)
-    for _ in Deadline(max(longest, _IDLE_SECONDS + 1)).polls():
+    for _poll in Deadline(max(longest, _IDLE_SECONDS + 1)).polls():
         caller.require_present()
         seen = observer.observe(reread=False).on(minors)
         if len(seen.in_the_way) > holders_before:

@@ -174,7 +174,7 @@ class Observer:
         return replace(job, findings=self._findings.get(job.key, Findings()))
 
     def observe_until(self, deadline: Deadline, done: Callable[[Observation], bool]) -> Observation:
-        for _ in deadline.polls(1):
+        for _poll in deadline.polls(1):
             caller.require_present()
             seen = self.observe()
             if done(seen):
@@ -196,7 +196,7 @@ class Observer:
         deadline = Deadline(max(seconds, patience))
         quiet = Deadline(patience)
         announcement = Deadline(_FLOOR_SECONDS + 0.5)
-        for _ in deadline.polls(0.05):
+        for _poll in deadline.polls(0.05):
             seen = self._build(reread=True)
             now = [seen.unexplained_mib(card) for card in seen.cards]
             if not seen.unowned(self.tolerance_mib) or quiet.passed:
@@ -323,7 +323,7 @@ class Observer:
     @cached_property
     def _user_names(self) -> dict[int, str]:
         try:
-            return {uid: name for uid, (name, _) in self.target.call(accounts, 2).items()}
+            return {uid: name for uid, (name, _home) in self.target.call(accounts, 2).items()}
         except OSError:
             return {}
 

@@ -71,7 +71,7 @@ class Backend(ABC):
 
         During a stop, Proxmox now and then fails to read the container's figures.
         """
-        for _ in Deadline(_STATUS_SECONDS).polls():
+        for _poll in Deadline(_STATUS_SECONDS).polls():
             try:
                 return self.read_status(vmid)
             except InternalError as error:

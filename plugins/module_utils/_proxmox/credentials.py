@@ -39,7 +39,7 @@ def parse_credentials(options: Mapping[str, Any], ca_text: str = "") -> Credenti
     if not any(given.values()):
         return None
     # People paste the whole `user@realm!name` that Proxmox shows.
-    token_user, _, token_id = given["api_token_id"].rpartition("!")
+    token_user, _mark, token_id = given["api_token_id"].rpartition("!")
     if token_user and given["api_user"] not in ("", token_user):
         raise bad_input("api_token_id names another user than api_user", "give the token's bare name")
     user = token_user or given["api_user"] or "root@pam"

@@ -54,7 +54,7 @@ class GuestConfig:
         """Return the config as the next start would make it."""
         changes = GuestConfig.parse("\n".join(self.pending))
         deleted = {key.lstrip("!") for key in parse_tags(changes.get("delete"))}
-        outdated = deleted | {key for key, _ in changes.entries}
+        outdated = deleted | {key for key, _value in changes.entries}
         unchanged = [(key, value) for key, value in self.entries if key not in outdated]
         changed = [(key, value) for key, value in changes.entries if key != "delete"]
         return GuestConfig((*unchanged, *changed))
@@ -91,7 +91,9 @@ class GuestConfig:
     @property
     def bound_devices(self) -> dict[str, str]:
         passed = self.passed_devices
-        return {path: line for path, _, line in self.bind_mounts if path.startswith("/dev/") and path not in passed}
+        return {
+            path: line for path, _optional, line in self.bind_mounts if path.startswith("/dev/") and path not in passed
+        }
 
     @property
     def device_lines(self) -> dict[str, str]:
@@ -118,18 +120,18 @@ class GuestConfig:
     @property
     def search_path(self) -> str:
         """Return the PATH that the config gives the container's programs, as for an OCI image, or an empty text."""
-        raw = [value for _, value in self.matching(r"lxc\.environment(\.runtime)?")]
+        raw = [value for _key, value in self.matching(r"lxc\.environment(\.runtime)?")]
         variables = dict(entry.partition("=")[::2] for entry in (*raw, *self.get("env").split("\0")))
         return variables.get("PATH", "")
 
     @property
     def nvidia_hook(self) -> str:
-        return next((program for program, _ in self.hooks("mount") if program.endswith("/nvidia")), "")
+        return next((program for program, _line in self.hooks("mount") if program.endswith("/nvidia")), "")
 
     @property
     def hook_cards(self) -> frozenset[str]:
         """Return the cards that the NVIDIA hook is told to pass: `all`, indexes or lower-case UUIDs."""
-        variables = dict(value.partition("=")[::2] for _, value in self.matching(r"lxc\.environment(\.hooks)?"))
+        variables = dict(value.partition("=")[::2] for _key, value in self.matching(r"lxc\.environment(\.hooks)?"))
         visible = variables.get("NVIDIA_VISIBLE_DEVICES", "") if self.nvidia_hook else ""
         arguments = " ".join(line for program, line in self.hooks("mount") if program == self.nvidia_hook)
         named = " ".join([visible, *re.findall(r"--devices?[= ](\S+)", arguments)])

@@ -90,7 +90,7 @@ class ManagerStops:
         of_servers = [program for program in self.pending if program.main in self.servers]
         for program in of_servers:
             self._stop(program)
-        for _ in Deadline(_SHUTDOWN_SECONDS if self.stopped else 0).polls(0.05):
+        for _poll in Deadline(_SHUTDOWN_SECONDS if self.stopped else 0).polls(0.05):
             left = [server for server in self.servers if next(procfs.threads(server.pid), None)]
             if not left:
                 return

@@ -61,7 +61,7 @@ class RelaunchWatch:
         announcement = Deadline(_ANNOUNCE_AFTER)
         if least.passed and not self._ancestry.parents:
             return set()
-        for _ in Deadline(self._options.timeout + self._options.grace).polls(0.1):
+        for _poll in Deadline(self._options.timeout + self._options.grace).polls(0.1):
             caller.require_present()
             self._stops.stop_ended()
             seen = self._observer.observe(reread=False)

@@ -112,7 +112,7 @@ class Release:
         outcome = self._outcome
         seen = self._seen
         others = self._taken_along(program)
-        staying = {process.pid: job for job, _, _ in spared(seen, self._policy) for process in job.processes}
+        staying = {process.pid: spare.job for spare in spared(seen, self._policy) for process in spare.job.processes}
         if victim := next((staying[other.pid] for other in others if other.pid in staying), None):
             message = f"{program} would take {victim} along, which is spared"
             raise Refusal(Reason.BUSY, message, "end one of them yourself, or let the reset end both")

@@ -61,7 +61,7 @@ class RestOfRuns:
         `terminated` has the keys of the members that have had their SIGTERM already.
         """
         signaller = self._signaller
-        for _ in range(_MOST_ROUNDS):
+        for _round in range(_MOST_ROUNDS):
             if not (members := self._members()):
                 break
             signaller.terminate([process for process in members if process.key not in terminated])

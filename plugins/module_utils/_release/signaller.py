@@ -73,7 +73,7 @@ class Signaller:
         settled = Deadline(_WRITE_SAMPLE_SECONDS)
         grace = Deadline(self._grace)
         announced = False
-        for _ in self._limit.polls(0.1):
+        for _poll in self._limit.polls(0.1):
             caller.require_present()
             paths = self._open_saves.look(self._with_descendants(processes, fresh=announced))
             if written := list(filter(self._open_saves.is_under_way, paths)):
@@ -90,7 +90,7 @@ class Signaller:
         """Wait, with no signal, until the processes have exited or done nothing for a moment, or the grace is over."""
         work = activity.Work(_BUSY_CPU_SECONDS)
         idle = Deadline(_MOMENT_SECONDS)
-        for _ in Deadline(self._grace).polls(0.1):
+        for _poll in Deadline(self._grace).polls(0.1):
             caller.require_present()
             if all(map(is_dying, processes)) or idle.passed:
                 return
@@ -209,7 +209,7 @@ class Signaller:
         now = observer.observe(reread=False)
         writes = saving.goes_on(self._with_descendants(owners))
         jobs = [(job, old) for job in now.jobs for old in stalled if job.live and job.key <= old.key]
-        new_findings = observer.diagnosis(now).after_signal([job for job, _ in jobs], baseline)
+        new_findings = observer.diagnosis(now).after_signal([job for job, _old in jobs], baseline)
         self._await_dying(owners, short)
         for (job, old), findings in zip(jobs, new_findings):
             self._end_if_stalled(job, old, None if writes else findings, short.seconds)

@@ -229,7 +229,7 @@ class ResetLoop:
 
     def _wait(self, seen: Observation, tried: Attempts) -> Next | None:
         def in_the_way(now: Observation) -> list[Job]:
-            return [job for job, _, _ in spared(now, self._policy) if job.minors & now.minors and not job.kept]
+            return [job for job, _why, _cure in spared(now, self._policy) if job.minors & now.minors and not job.kept]
 
         def is_over(now: Observation) -> bool:
             if self._checks.need_gpus:

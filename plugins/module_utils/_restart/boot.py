@@ -58,7 +58,7 @@ class Boot:
         jobs = ""
         standstill = Deadline(_STANDSTILL_SECONDS)
         next_look = Deadline(1)
-        for _ in deadline.polls(0.1):
+        for _poll in deadline.polls(0.1):
             self.put_shm_back_early()
             if self.guest.run_program(["systemctl", "is-system-running"], _SYSTEMCTL_SECONDS).last_line in _BOOTED:
                 return
@@ -103,7 +103,7 @@ class Boot:
             if not parking.is_mounted_in(self.guest):
                 self._tell_of_renamed(tmp.copy_back(self.guest, parking))
         except OSError as error:
-            covered, _ = parking.mount_in(self.guest)
+            covered, _size = parking.mount_in(self.guest)
             covers = f", and covers files made since the start: {listing(covered)}" if covered else ""
             self._warnings.append(
                 f"the kept /tmp could not be copied ({error}), so it is mounted on the new one{covers}"

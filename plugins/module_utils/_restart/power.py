@@ -63,7 +63,7 @@ class PowerCycle:
         """
         problem = ""
         log: tuple[str, ...] = ()
-        for _ in deadline.polls(_RETRY_PAUSE):
+        for _poll in deadline.polls(_RETRY_PAUSE):
             if is_up():
                 return []
             sending(True)
@@ -115,21 +115,21 @@ class PowerCycle:
 
     def _find(self, kinds: tuple[str, ...], known: Collection[str], deadline: Deadline) -> Upid | None:
         """Wait for the task of a request whose answer was lost. Return None if no such task of ours appears."""
-        for _ in deadline.within(LOST_REQUEST_SECONDS).polls():
+        for _poll in deadline.within(LOST_REQUEST_SECONDS).polls():
             for upid in power_tasks(self._ask(lambda: self._backend.tasks(self._vmid), deadline), known):
                 if upid.kind in kinds and upid.user == self._backend.identity:
                     return upid
         return None
 
     def _follow(self, upid: Upid, deadline: Deadline) -> ProxmoxTask:
-        for _ in deadline.polls():
+        for _poll in deadline.polls():
             task = self._ask(lambda: self._backend.task(upid), deadline)
             if task.exit_status is not None:
                 return task
         raise OutOfTime(Reason.IN_PROGRESS, f"task {upid} has not ended", f"pvenode task log '{upid}'")
 
     def _await_ha_stop(self, deadline: Deadline) -> None:
-        for _ in deadline.polls(1):
+        for _poll in deadline.polls(1):
             status = self._ask(lambda: self._backend.status(self._vmid), deadline)
             # A start sent before HA has taken note of the stop would be overtaken by it.
             if not status.running and status.ha_state in ("stopped", None):
@@ -144,7 +144,7 @@ class PowerCycle:
 
     def _await_ha_start(self, deadline: Deadline) -> None:
         """Wait until the container runs here, or HA has moved it to another node."""
-        for _ in deadline.polls(1):
+        for _poll in deadline.polls(1):
             try:
                 status = self._ask(lambda: self._backend.status(self._vmid), deadline)
             except Refusal:
@@ -162,7 +162,7 @@ class PowerCycle:
 
     def _ask(self, question: Callable[[], T], deadline: Deadline) -> T:
         """Return the answer to a read-only question, asking again while the API is away and the deadline allows."""
-        for _ in deadline.polls(_RETRY_PAUSE):
+        for _poll in deadline.polls(_RETRY_PAUSE):
             try:
                 return question()
             except Unanswered:

@@ -115,7 +115,7 @@ def _binds(config: GuestConfig) -> Iterator[Blocker]:
         elif source.startswith("/") and line.startswith("mp") and not source.startswith("/dev/"):
             mounts = MountTable.of("self")
             trace = paths.trace(source, lambda step: mounts.mount_of(step).remote)  # noqa: B023
-            if any(stat.S_ISLNK(status.st_mode) for _, status in trace.visited):
+            if any(stat.S_ISLNK(status.st_mode) for _path, status in trace.visited):
                 cause = f"{source} leads through a link, which Proxmox refuses to mount (`{line}`)"
                 yield Blocker(cause, f"write {trace.path} in that line")
 
@@ -162,7 +162,7 @@ def _raw_files(config: GuestConfig) -> Iterator[Blocker]:
 def _hook_script(config: GuestConfig) -> Iterator[Blocker]:
     volume = config.get("hookscript")
     if volume:
-        name, _, relative = volume.partition(":")
+        name, _colon, relative = volume.partition(":")
         storage = node_files.storages().get(name, {})
         moved = re.search(r"(?:^|,)snippets=([^,]+)", storage.get("content-dirs", ""))
         relative = relative.replace("snippets", moved.group(1), 1) if moved else relative

@@ -102,7 +102,7 @@ class RemoteRestart:
         for warning in power.start(Deadline(max(deadline.left, _START_SECONDS)), is_up, lambda _: None):
             outcome.warn(warning)
         api.node = outcome.address.node = api.node_of(vmid) or api.node
-        if not any(is_up() for _ in Deadline(_START_SECONDS).polls(1)):
+        if not any(is_up() for _poll in Deadline(_START_SECONDS).polls(1)):
             message = f"container {vmid} is DOWN: Proxmox reported a start, but no new init is running"
             raise Refusal(Reason.CONTAINER_STOPPED, message, "read the start task's log in Proxmox")
         outcome.acted("restarted")
@@ -122,7 +122,7 @@ class RemoteRestart:
                 cause = f"away from the node, the data in {point} cannot be kept"
                 blockers.append(Blocker(cause, preflight.discard_advice(point)))
         if not blockers:
-            for _ in Deadline(0 if options.check_mode else deadline.left).polls(1):
+            for _poll in Deadline(0 if options.check_mode else deadline.left).polls(1):
                 blockers = preflight.busy_blockers(vmid, api.status(vmid).lock, api.tasks(vmid, "active"))
                 if not blockers:
                     break

@@ -194,7 +194,7 @@ class Restart:
             return
         guest = self._attached()
         self._outcome.waiting("waiting for boot_command to succeed")
-        for _ in deadline.polls(1):
+        for _poll in deadline.polls(1):
             result = guest.run_program(["sh", "-c", command], max(deadline.left, 1))
             if result.status == 0:
                 return
@@ -231,7 +231,7 @@ class Restart:
             return RESTORING if self._parkings.occupied and journal.boot_is_ours(running) else self._abandon(journal)
         # A killed worker's pvesh runs on, and may not have made its task yet.
         later: list[Upid] = []
-        for _ in Deadline(_LATE_STOP_SECONDS if running and journal.phase == STOPPING else 0).polls():
+        for _poll in Deadline(_LATE_STOP_SECONDS if running and journal.phase == STOPPING else 0).polls():
             if later := journal.tasks_since():
                 break
         if journal.stop_is_ours() and (phase := _phase_after_our_stop(journal, later, is_down=running is None)):
@@ -268,7 +268,7 @@ class Restart:
             return False
         if self._lock is not None:
             self._outcome.waiting(f"waiting to restart: {blockers[0].cause}")
-            if any(not preflight.passing_blockers(self._vmid) for _ in deadline.polls(0.5)):
+            if any(not preflight.passing_blockers(self._vmid) for _poll in deadline.polls(0.5)):
                 return True
         raise preflight.refusal(blockers)
 
@@ -341,7 +341,7 @@ class Restart:
         vmid = self._vmid
         then = "our worker on the node carries on" if worker_lives else "our worker was killed; run again to finish"
         if journal.phase == STARTING:
-            retries = [detail for _, step, detail in journal.events if step == "retry"]
+            retries = [detail for _time, step, detail in journal.events if step == "retry"]
             message = f"container {vmid} is DOWN and has not started yet; {then}"
             return Refusal(Reason.CONTAINER_STOPPED, message, f"pct status {vmid}", retries[-1:])
         if journal.phase == RESTORING:

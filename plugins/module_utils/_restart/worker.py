@@ -114,7 +114,7 @@ class Worker:
                 if carry and carry.hides_tmp:
                     tmp.unhide(carry.guest)
                 raise
-        if not any(self._old_init() == "gone" for _ in deadline.polls(1)):
+        if not any(self._old_init() == "gone" for _poll in deadline.polls(1)):
             raise Refusal(Reason.UNKILLABLE, "the container did not stop within a day", "reboot the node")
         journal.phase = STARTING
         self._note("stopped", "the container is down")
@@ -125,7 +125,7 @@ class Worker:
         An API that fails does not take back a stop that it has accepted, so we ask the node's own files.
         """
         stops = [upid for upid in self._journal.tasks_since() if upid.kind in STOPS]
-        for _ in deadline.polls():
+        for _poll in deadline.polls():
             if not any(map(node_files.is_running, stops)):
                 break
         else:
@@ -161,7 +161,7 @@ class Worker:
                 boot.put_shm_back_early()
             starter.join(0.01)
         starter.join()
-        if failures and not any(self._new_guest() for _ in Deadline(_DOUBT_SECONDS).polls()):
+        if failures and not any(self._new_guest() for _poll in Deadline(_DOUBT_SECONDS).polls()):
             raise failures[0]
         if failures:
             journal.warnings.append("the container runs, although its start was not confirmed")
@@ -212,7 +212,7 @@ class Worker:
 
     def _await_init(self) -> Container:
         vmid = self._journal.vmid
-        for _ in Deadline(_INIT_SECONDS).polls():
+        for _poll in Deadline(_INIT_SECONDS).polls():
             guest = self._new_guest()
             if guest:
                 return guest

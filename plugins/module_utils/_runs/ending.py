@@ -47,7 +47,7 @@ def end(run: Run, observer: Observer, outcome: Outcome, request: Request, becaus
     release.run(Deadline(options.timeout))
     members.kill_cgroup(run.attempt.cgroup)
     boot = members.boot_of(observer.target)
-    return any(not members.is_alive(run, boot) for _ in Deadline(0 if release.survivors else 2).polls())
+    return any(not members.is_alive(run, boot) for _poll in Deadline(0 if release.survivors else 2).polls())
 
 
 def survivors_refusal(run: Run, observer: Observer) -> Refusal:

@@ -135,7 +135,7 @@ def _pid_at(gate: socket.socket) -> int:
     gate.settimeout(_GATE_SECONDS)
     said = b""
     while True:
-        text, control, _, _ = gate.recvmsg(_MOST_BYTES, socket.CMSG_SPACE(_CREDENTIALS.size))
+        text, control, _flags, _address = gate.recvmsg(_MOST_BYTES, socket.CMSG_SPACE(_CREDENTIALS.size))
         if text == b"\n":
             return int(_CREDENTIALS.unpack(control[0][2])[0])
         said += text

@@ -52,7 +52,7 @@ def configured_limits(text: str, user: str, uid: int, groups: Collection[str], *
     if on_debian and uid == 0:
         ranked = [(rank, words) for rank, words in ranked if rank == _OWN]
     found: dict[str, tuple[str, str]] = {}
-    for _, (_, kind, item, value) in sorted(ranked, key=lambda pair: pair[0]):
+    for _priority, (_domain, kind, item, value) in sorted(ranked, key=lambda pair: pair[0]):
         if number := _value(item, value):
             soft, hard = found.get(item, ("", ""))
             found[item] = (number if kind in ("soft", "-") else soft, number if kind in ("hard", "-") else hard)

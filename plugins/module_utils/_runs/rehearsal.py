@@ -40,7 +40,7 @@ def recipe_of(target: Target, options: LaunchOptions) -> Recipe:
     row = next((row for row in rows if options.user in (row[0], row[2]) and row[3].isdecimal()), None)
     if row is None:
         raise bad_input(f"gpu_launch_user: /etc/passwd there has no user {shortened(options.user, 40)}")
-    name, _, uid, gid, _, home, shell = row[:7]
+    name, _password, uid, gid, _comment, home, shell = row[:7]
     usable = posixpath.basename(shell) in _LOGIN_SHELLS and target.call(lambda: os.access(shell, os.X_OK))
     folder = _resolved(options.chdir or "~", home, home)
     recipe = Recipe(options.command, name, int(uid), int(gid), home, folder, shell if usable else "/bin/sh")
@@ -99,7 +99,7 @@ def _resolved(path: str, base: str, home: str) -> str:
 
 def _require_working_tools(target: Target, recipe: Recipe, tools: Sequence[str]) -> None:
     """Try the options that the launch will use. BusyBox has programs of the same names, which lack them."""
-    setsid, _, setpriv = tools
+    setsid, _prlimit, setpriv = tools
     ran = target.run([setpriv, *rights(recipe), setsid, "-f", "--version"], LOOK_SECONDS)
     if ran.status:  # silence proves nothing, as the job that is to be ended may be its cause
         complaint = shortened(ran.output.strip().partition("\n")[0], 200)

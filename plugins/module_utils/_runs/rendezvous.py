@@ -69,7 +69,7 @@ def _own_address() -> str:
         with contextlib.suppress(OSError):
             probe.connect(_NOWHERE)
             return str(probe.getsockname()[0])
-        for _, name in socket.if_nameindex():
+        for _index, name in socket.if_nameindex():
             if not name.startswith(("lo", "docker", "virbr", "br-")):
                 with contextlib.suppress(OSError):
                     return socket.inet_ntoa(fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", name.encode()))[20:24])

@@ -73,7 +73,7 @@ def _require_no_manager(job: Job, seen: Observation, target: Target) -> None:
         except (CannotAsk, OSError):
             raise bad_input(f"{job} belongs to {manager}", "start it again through that") from None
         if program:
-            before, _, after = program.start_again.rpartition(" start ")
+            before, _start, after = program.start_again.rpartition(" start ")
             raise bad_input(f"{job} is {program}, which starts it itself", f"{before} restart {after}")
     above = job.manager
     if above and above.pid != seen.init and service_of(above) not in _NOT_MANAGING:

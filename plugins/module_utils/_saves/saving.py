@@ -60,12 +60,12 @@ class OpenSaves:
         if file.path in self._contents:
             return self._contents[file.path]
 
-        def tail(_: int) -> bytes:
+        def tail(_index: int) -> bytes:
             return procfs.open_file(process.thread, file.descriptor, _TAIL_BYTES, max(0, file.size - _TAIL_BYTES))
 
         content = saves.by_name(file)
         if content is None:
-            tails, _ = read_each([0], tail)  # in a helper thread, because the read may hang on a dead mount
+            tails, _unread = read_each([0], tail)  # in a helper thread, because the read may hang on a dead mount
             content = saves.by_tail(file, tails.get(0, b"\0"))
         if file.size >= _TAIL_BYTES:
             self._contents[file.path] = content
@@ -111,7 +111,7 @@ class Saving:
     def __init__(self, processes: Sequence[Process], open_saves: OpenSaves) -> None:
         files = [(process, file) for process in processes for file in files_being_written(process)]
         self._logs = {file.path for process, file in files if _is_a_log(file, open_saves.content_of(process, file))}
-        self._positions = {file.path: file.position for _, file in files}
+        self._positions = {file.path: file.position for _process, file in files}
         self._last = {process.key: _counters(process) for process in processes}
         self._sent = traffic.by_socket(processes)
         self._recent: deque[tuple[float, _Counters]] = deque()
@@ -145,7 +145,7 @@ class Saving:
         self._recent.append((time.monotonic(), gained))
         while self._recent[0][0] < time.monotonic() - QUIET_SECONDS:
             self._recent.popleft()
-        return _total(gain for _, gain in self._recent)
+        return _total(gain for _time, gain in self._recent)
 
 
 def _growth(before: _Counters, now: _Counters) -> _Counters:

@@ -115,7 +115,7 @@ class Container(Target):
 
     def join_cgroup(self) -> None:
         for line in procfs.text(f"/proc/{self.init}/cgroup").splitlines():
-            _, controllers, path = line.split(":", 2)
+            _number, controllers, path = line.split(":", 2)
             for top in _DEVICE_RULES.get(controllers, ()):
                 if os.path.exists(f"{top}/cgroup.procs"):
                     with open(f"{top}{path}/cgroup.procs", "wb") as members:

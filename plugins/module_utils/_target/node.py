@@ -81,7 +81,7 @@ class Node:
     def vmids(self, selection: Selection, exclude: Sequence[str]) -> list[int]:
         """Return the ids that the selection means, in its order, without those in `exclude`."""
         if selection.containers is None:
-            vmids = sorted(vmid for vmid, (node, _) in self._visible_guests.items() if node == self.name)
+            vmids = sorted(vmid for vmid, (node, _kind) in self._visible_guests.items() if node == self.name)
         else:
             names = self._names() if any(isinstance(item, str) for item in selection.containers) else {}
             vmids = [item if isinstance(item, int) else resolve_name(item, names) for item in selection.containers]

@@ -110,7 +110,7 @@ def _may_continue(piece: str, following: str) -> bool:
     other = re.match(r"([A-Za-z_][\w-]*)=", following)
     if other is None:
         return True
-    name, _, value = piece.partition("=")
+    name, _equals, value = piece.partition("=")
     return name in _TEXTS and not is_quoted(value) and not (_is_ours(other[1]) or other[1].startswith("ansible_"))
 
 

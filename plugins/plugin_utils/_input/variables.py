@@ -85,7 +85,7 @@ class ControllerAction(ActionBase):
 
     def audience(self, host: str) -> Audience:
         """Return who gets the messages about the containers that have this host's settings."""
-        _, setting = self._lookups(host)
+        _variable, setting = self._lookups(host)
         notify = typed_setting("notify", setting)
         try:
             return parse_audience(notify, typed_setting("notify_users", setting))

@@ -74,7 +74,9 @@ class _Watch:
         while not self.finished.wait(self._pause):
             self._asked = time.monotonic()
             try:
-                _, output, _ = self._connection.exec_command(f"cat {progress_path(self.token)}", sudoable=False)
+                _status, output, _errors = self._connection.exec_command(
+                    f"cat {progress_path(self.token)}", sudoable=False
+                )
             except (AnsibleError, OSError):
                 return  # the module's own call reports it
             finally:

@@ -56,12 +56,12 @@ def _label(group: Sequence[tuple[str, StackRow]]) -> str:
 
     Pids need their machine to be told apart, and so do ranks if each machine counts them from 0.
     """
-    places = list(dict.fromkeys(place for place, _ in group))
-    ranks = [rank for _, stack in group for rank in stack["ranks"]]
-    pids = [pid for _, stack in group for pid in stack["pids"]]
+    places = list(dict.fromkeys(place for place, _stack in group))
+    ranks = [rank for _place, stack in group for rank in stack["ranks"]]
+    pids = [pid for _place, stack in group for pid in stack["pids"]]
     joint: StackRow = {**group[0][1], "ranks": sorted(ranks), "pids": pids}
     if len(places) == 1:
         return f"{job_lines.stack_label(joint)} ({places[0]})"
-    if all(job_lines.has_ranks(stack) for _, stack in group) and len(set(ranks)) == len(ranks):
+    if all(job_lines.has_ranks(stack) for _place, stack in group) and len(set(ranks)) == len(ranks):
         return job_lines.stack_label(joint)
     return f"{counted(len(pids), 'process', 'processes')} ({listing(places, 3)})"

@@ -103,7 +103,7 @@ def stack_label(stack: StackRow) -> str:
 def stack_lines(entries: Sequence[tuple[str, str]]) -> list[str]:
     """Align the entries in two columns. Each entry is a label and a place in the code."""
     shown = entries[:_MOST_STACKS]
-    width = max((len(label) for label, _ in shown), default=0)
+    width = max((len(label) for label, _place in shown), default=0)
     lines = [f"{label:<{width}}  {where}" for label, where in shown]
     if len(entries) > len(shown):
         lines.append(f"and {len(entries) - len(shown)} more stacks, in the report")

@@ -73,14 +73,14 @@ def entries_of(
     """
     why_halted = ""
     if invocation.playbook == "reset_fleet" and not invocation.error:
-        rows = (row for _, call in calls for row in call.rows.values())
+        rows = (row for _invocation, call in calls for row in call.rows.values())
         why_halted = breaker(rows, invocation.settings["max_fail_percent"])
     entries = [
         entry
         for made_by, call in calls
         for entry in _entries(call, replace(made_by, error=invocation.error), why_halted)
     ]
-    entries = without_phantoms(_one_for_each_container(entries), [call for _, call in calls], inventory)
+    entries = without_phantoms(_one_for_each_container(entries), [call for _invocation, call in calls], inventory)
     for entry in entries:
         entry.row["advice"] = adviser.spell(Handover.of(entry.row).advice, entry.row, entry.owners)
     return sorted(entries, key=lambda entry: (_natural(entry.row["host"]), entry.row["vmid"] or 0))

@@ -117,7 +117,7 @@ def _verification_wait(call: Call) -> Any:
 
 def _role_input(call: Call, invocation: Invocation, confirmed: Collection[str] | None, *, counting: bool) -> RoleInput:
     places = (place.rpartition("/") for place in confirmed or ())
-    confirmed_here = [call.key_on_target(vmid) for host, _, vmid in places if host == call.host]
+    confirmed_here = [call.key_on_target(vmid) for host, _slash, vmid in places if host == call.host]
     launches = invocation.kind.module == LAUNCH
     return RoleInput(
         names=call.names,

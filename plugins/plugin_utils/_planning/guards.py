@@ -28,8 +28,8 @@ def needs_count(invocation: Invocation, calls: Sequence[Call]) -> bool:
     if invocation.launches_together:  # the parts of the run make their offers during the count
         return True
     asked = {(call.host, word): call for call in calls if not call.ruled_out for word in call.vmids}
-    ending = [word for (_, word), call in asked.items() if call.settings["live_jobs"] in _ENDING]
-    names = Counter(word for _, word in asked if _is_a_name(word))
+    ending = [word for (_host, word), call in asked.items() if call.settings["live_jobs"] in _ENDING]
+    names = Counter(word for _host, word in asked if _is_a_name(word))
     others_plan_for_themselves = invocation.sliced or (invocation.has_other_hosts and not invocation.playbook)
     if others_plan_for_themselves:
         return bool(ending or names)

@@ -164,7 +164,7 @@ def _changed_rows(
 
 def _with_verdict(row: Row, wholes: Mapping[str, tuple[RunRow, Problem | None]]) -> Row:
     """Return the row with its reason and advice. `wholes` has each run as a whole, with its obstacle, by name."""
-    if row["plan"] and not any(problem for _, problem in wholes.values()):
+    if row["plan"] and not any(problem for _whole, problem in wholes.values()):
         planned: Row = {
             "reason": Reason.DIRTY.value,
             "message": "; ".join(row["plan"]),
@@ -180,9 +180,9 @@ def _with_verdict(row: Row, wholes: Mapping[str, tuple[RunRow, Problem | None]])
         return with_advice({**row, **unused, "gpus": unclaimed}, "")
     runs: list[RunRow] = []
     for part in row["runs"]:
-        whole, _ = wholes.get(part["name"], (part, None))
+        whole, _problem = wholes.get(part["name"], (part, None))
         runs.append({**whole, "action": part.get("action", "none")})
-    problems = {name: problem for name, (_, problem) in wholes.items() if problem}
+    problems = {name: problem for name, (_whole, problem) in wholes.items() if problem}
     verdict = verdict_on(runs, problems, row["vmid"])
     judged: Row = {
         "reason": verdict.reason.value,

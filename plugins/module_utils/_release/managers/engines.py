@@ -27,7 +27,7 @@ def find(console: Console, main: Process) -> ManagedProgram | None:
         console.variables["DOCKER_HOST"] = f"unix:///run/user/{console.uid}/docker.sock"
     program = console.find(engine)
     answer = console.ask(program, "container", "inspect", "--format={{.State.Pid}} {{.Name}}", container)
-    pid, _, name = answer.strip().rpartition("\n")[2].partition(" ")
+    pid, _space, name = answer.strip().rpartition("\n")[2].partition(" ")
     if pid != str(main.inner_pids[0]):  # `exec` has started the job, so nothing starts it again
         return None
     name = name.lstrip("/")
@@ -38,7 +38,7 @@ def find(console: Console, main: Process) -> ManagedProgram | None:
 
 def stop(program: ManagedProgram, reveal_exit: Callable[[], None]) -> bool:  # noqa: ARG001
     if program.manager == "podman":  # conmon applies the restart policy as it exits, which would undo a stop
-        any(is_dying(program.console.manager) for _ in Deadline(COMMAND_SECONDS).polls(0.05))
+        any(is_dying(program.console.manager) for _poll in Deadline(COMMAND_SECONDS).polls(0.05))
     # The job has had its grace by now, and what the restart policy has started since needs none.
     command = [*program.control, "stop", "--time=0", program.handle]
     program.console.tell(*command, already_stopped_pattern="(?i)no such container")

@@ -47,7 +47,7 @@ def stop(program: ManagedProgram, reveal_exit: Callable[[], None]) -> bool:
     with ThreadPoolExecutor(1) as pool:
         # The command waits for the program's exit. supervisord may learn of that exit once it is stopping the program.
         stopping = pool.submit(console.tell, *control, "stop", name, already_stopped_pattern="not running")
-        for _ in Deadline(COMMAND_SECONDS).polls():
+        for _poll in Deadline(COMMAND_SECONDS).polls():
             if stopping.done() or "STOPPING" in console.run(*control, "status", name).output:
                 break
         reveal_exit()

@@ -58,7 +58,7 @@ def stop(program: ManagedProgram, reveal_exit: Callable[[], None]) -> bool:  # n
     systemctl = program.control
     unit = program.handle
     if program.takes_along_when == _IF_IT_FAILS:
-        states = (console.run(*systemctl, "show", "--property=SubState", "--value", "--", unit) for _ in range(3))
+        states = (console.run(*systemctl, "show", "--property=SubState", "--value", "--", unit) for _try in range(3))
         if next((result.last_line for result in states if result.last_line != "running"), "") == "exited":
             return False
     command = [*systemctl, "stop", "--no-block", "--job-mode=ignore-dependencies", "--", unit]
