@@ -122,7 +122,7 @@ def _extensions(dedicated: bool) -> Shape:
     return Shape(directories=((r"py[0-9]+t?_(cpu|cu[0-9]+|rocm[0-9.]*)", Shape(directories=(build,))), build))
 
 
-def _vllm(_is_certain: bool) -> Shape:
+def _vllm(_dedicated: bool) -> Shape:
     # The names below a rank change with each release of vLLM, so everything there goes except what could be weights.
     inner = Shape(f"(?!{_WEIGHTS}$).+")
     for _level in range(_VLLM_DEPTH):
