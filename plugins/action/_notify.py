@@ -19,7 +19,9 @@ class ActionModule(ControllerAction):
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         result = super().run(tmp, task_vars)
         all_news: list[News] = self._task.args["events"]
-        adviser = Adviser(self.variables, context.CLIARGS, self.extra, from_any_folder=True)
+        adviser = Adviser(
+            self.variables, context.CLIARGS, self.extra, files_about_a_run=self.files_about_a_run, from_any_folder=True
+        )
         audiences = {host: self.audience(host) for host in {news["settings_of"] for news in all_news}}
         letters = [_letter(news, audiences[news["settings_of"]], adviser) for news in all_news]
         warnings = delivery.deliver(letters)

@@ -43,7 +43,7 @@ class ActionModule(ControllerAction):
 
     def _report(self) -> dict[str, Any]:
         inventory = Inventory(self.variables["groups"])
-        adviser = Adviser(self.variables, context.CLIARGS, self.extra)
+        adviser = Adviser(self.variables, context.CLIARGS, self.extra, files_about_a_run=self.files_about_a_run)
         invocation, calls = self._whole_invocation(inventory)
         entries = reports.entries_of(calls, invocation, inventory, adviser)
         runs = run_lines.runs_in([entry.row for entry in entries])

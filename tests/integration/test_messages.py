@@ -374,3 +374,32 @@ def test_no_text_leaves_its_code_block_or_its_room(pieces, room):
     quoted = quoting.body(message, quoting.for_service("Discord", "text").quote, room)
     assert len(quoted) <= room
     assert not re.search("```|@here|<[!@]", quoted.removeprefix("```\n").removesuffix("\n```"))
+
+
+@pytest.mark.thorough
+def test_advice_repeats_no_file_that_gives_orders_to_another_run(lab, node, ct, launch, inbox):
+    crashing = ct.holder("job")
+    other = ct.holder("job")
+    launch(crashing.command, crashing, name="bert", gpus=0)
+    launch(other.command, other, name="gpt", gpus=1)
+    node.kill(crashing.pid)
+    until(lambda: watchdog.one_pass(node)[0]["reason"] == "gave_up")
+    orders = lab.write("stop.yml", "gpu_run: gpt\ngpu_run_state: stopped\ngpu_launch_retries: 5\n")
+    audience = lab.write("people.yml", f"gpu_reset_notify: {inbox.url}\n")
+
+    lab.play("gpu_runs.yml", "-e", f"@{orders}", "-e", f"@{audience}")
+
+    restart, _ = next_commands(inbox.messages[0]["message"])
+    assert f"@{audience}" in restart
+    follow(lab, restart)
+    (run,) = node.call("gpu_run_info", vmid=200, name="bert")["runs"]
+    assert run["state"] == "running"
+    assert run["retries_left"] == 0
+
+
+def test_a_run_that_a_launch_replaces_is_not_said_to_stay_down(node, ct, launch):
+    job = ct.holder("job")
+    launch(job.command, job, name="bert")
+    then = {"pct_gpu_launch": {"command": ct.holder("job").command, "name": "bert", "wait": 0}}
+    node.call("pct_gpu_reset", vmid=200, then=then)
+    assert watchdog.told(node) == ["replaced"]

@@ -197,3 +197,18 @@ def test_a_run_that_release_1_2_launched_is_still_watched(lab):
     node.write(f"/run/cleanslate-gpu/runs/200/{mark}.exit", "started\n" + ct.path("/tmp/status").read_text())
     assert watchdog.one_pass(node)[0]["reason"] == "launched"
     assert "SEED=7" in node.path(f"/proc/{job.pids[1]}/environ").read_text()
+
+
+@pytest.mark.thorough
+def test_a_start_that_is_blocked_fails_also_for_a_run_that_was_given_up(lab, node, ct, launch):
+    job = ct.holder("job")
+    launch(job.command, job, name="bert")
+    node.kill(job.pid)
+    until(lambda: node.call("gpu_run_info", vmid=200)["runs"][0]["gave_up"])
+    ct.plant("job")
+
+    play = lab.play("gpu_runs.yml", gpu_run="bert", gpu_run_state="started")
+
+    assert play.status == 2, play
+    assert play.row["reason"] == "busy"
+    assert len(job.pids) == 1

@@ -98,7 +98,10 @@ def test_a_hang_is_shown_across_machines_and_retried_as_one(pair):
     with Inbox() as inbox:
         play = pair.play("watchdog.yml", gpu_reset_notify=inbox.url)
         assert play.status == 0, play
-        assert len(inbox.messages) == 1
+        (message,) = inbox.messages
+    assert "in pve2/201" in message["message"]
+    assert "in hang" in message["message"]
+    assert all(row["runs"][0]["attempts"][0]["ended"] for row in play.rows)
     assert pair.starts == [2, 2]
     assert pair.alive == [1, 1]
     assert f"resumed at {reached}" in together.log_of(pair.second)

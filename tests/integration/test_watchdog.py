@@ -176,6 +176,57 @@ def test_a_script_that_hides_the_status_has_crashed_if_its_log_ends_in_an_error(
     assert "RuntimeError: CUDA out of memory" in run["error"]
 
 
+@pytest.mark.parametrize(
+    ("line", "signal", "state"),
+    [
+        ("./job.sh -c config.yml", "KILL", "crashed"),
+        pytest.param("./job.sh -i data", "TERM", "ended", marks=pytest.mark.thorough),
+        pytest.param("bash -eo errtrace +e job.sh -c config.yml", "KILL", "crashed", marks=pytest.mark.thorough),
+    ],
+)
+def test_a_script_is_known_however_it_was_started(node, ct, launch, one_pass, line, signal, state):
+    job = ct.holder("job")
+    ct.write("/root/job.sh", f"#!/bin/bash\n{job.command}\necho training over\n", "755")
+    launch(line, job)
+    one_pass()
+    end(node, job, signal)
+    until(lambda: run_of(one_pass())["state"] != "running")
+    assert run_of(one_pass())["state"] == state
+
+
+@pytest.mark.parametrize(
+    ("last_words", "reason", "events"),
+    [
+        (CRASH, "launched", ["started_again"]),
+        pytest.param("true", "finished", ["finished"], marks=pytest.mark.thorough),
+    ],
+)
+def test_status_0_waits_for_the_log_of_a_container_that_is_down(node, ct, launch, one_pass, last_words, reason, events):
+    first = ct.holder("job", on_term="save:0")
+    second = ct.holder("job")
+    line = f'[ "$GPU_LAUNCH_ATTEMPT" = 2 ] && exec {second.command}; {first.command}; {last_words}; true'
+    launch(line, first, retries=1)
+    end(node, first, "TERM")
+    ct.stop()
+    assert run_of(one_pass())["state"] == "paused"
+    assert told(node) == []
+
+    ct.start()
+    assert one_pass()["reason"] == reason
+    assert told(node) == events
+
+
+def test_a_reset_names_a_run_that_is_between_two_jobs(node, ct, launch, one_pass, reset):
+    job = ct.holder("job", on_term="save:0")
+    launch(f"{job.command}; sleep 1000", job, name="stages")
+    one_pass()
+    node.kill(job.pid, "TERM")
+    until(lambda: not job.alive)
+    answer = reset()
+    assert answer["ready"]
+    assert "the run stages is alive without a card, and may take GPU 0,1 again" in answer.warnings
+
+
 @pytest.mark.parametrize("line", ["sleep 1000 & {job}", "{job}; yes | head -1", "sleep 1000 & {job}; kill %1"])
 def test_a_run_has_finished_whatever_it_leaves_behind(node, ct, launch, one_pass, pass_until, line):
     job = ct.holder("job", lifetime=3)

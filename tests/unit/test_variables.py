@@ -90,6 +90,7 @@ def test_a_range_of_cards():
         ("gpu_reset_vmid", "vmid"),
         *((name, "gpu_launch_user") for name in ("gpu_launch_usr", "gpu_launch_username", "gpu_reset_launch_user")),
         ("gpu_launch_cmd", "gpu_launch_command"),
+        *((name, "gpu_run_state") for name in ("gpu_run_sate", "gpu_runs_state", "gpu_run_stat", "gpu_run_status")),
     ],
 )
 def test_a_misspelt_variable(name, meant):

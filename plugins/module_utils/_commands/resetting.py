@@ -44,7 +44,8 @@ def reset_all(request: Request) -> list[Outcome]:
         if not request.check_mode and os.geteuid() == 0:
             for target, outcome in session.visits:
                 with contextlib.suppress(OSError, Refusal):  # the records must not spoil a reset that has been done
-                    aftermath.after_reset(target, request, outcome)
+                    replaced = _name_of_launch(session, target.vmid) if outcome.refusal is None else ""
+                    aftermath.after_reset(target, request, outcome, replaced)
         _take_later_steps(session)
     return session.outcomes
 
@@ -97,6 +98,10 @@ def _plan_what_follows(session: Session, observer: Observer) -> str:
         session.planned_runs[vmid] = planned = plan_launch(observer, session.request)
         ending = whole_runs(observer.latest, policy_for(session.request, observer, planned.name))
         require_name_will_be_free(planned, observer.target, ending)
+    return _name_of_launch(session, vmid)
+
+
+def _name_of_launch(session: Session, vmid: int | None) -> str:
     return session.planned_runs[vmid].name if vmid in session.planned_runs else ""
 
 

@@ -96,7 +96,8 @@ class RunAction:
 
     def result(self) -> tuple[RunRow | None, RunFacts]:
         """Return the run's row and facts as they are now. A run that is forgotten has no row."""
-        look = self._look_again(measured=self.follower is not None).look if self._is_stale else self._look
+        may_be_alive = self.follower is not None or not self.order.wish
+        look = self._look_again(measured=may_be_alive).look if self._is_stale else self._look
         facts = run_rows.facts(look) if look else RunFacts()
         problem = self._problem or (self.follower.failure if self.follower else None)
         facts.problem = problem_of(problem) if problem else None
@@ -319,7 +320,8 @@ class RunAction:
         run.attempt.number = self._next_number(stored)
         if stored.attempt.number:
             last = run_rows.attempt_row(look)
-            ended = timestamp(time.time()) if self._action == STOPPED else last["ended"]
+            was_ended_by_us = self._action == STOPPED or stored.attempt.retry_begun
+            ended = timestamp(time.time()) if was_ended_by_us else last["ended"]
             run.earlier = [*stored.earlier, {**last, "state": row["state"], "why": row["why"], "ended": ended}]
         self._outcome.readings.freeze()
         observer = Observer(self._target, self._session.sensors, self._outcome, by_contexts=True)

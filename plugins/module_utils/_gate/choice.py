@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from .._model.advice import Part, playbook
+from .._model.advice import Part, extra_vars, playbook
 from .._model.cards import Card, ClaimOwner
 from .._model.errors import Reason, Refusal
 from .._model.jobs import Kind
@@ -19,6 +19,8 @@ _WAIT: list[Part] = [
     "wait for it, for up to gpu_reset_timeout, with ",
     playbook("prelaunch.yml", gpu_reset_live_jobs="wait"),
 ]
+# The caller's own playbook must do this waiting, as only that knows how many cards are needed.
+_WAIT_FOR_ENOUGH: list[Part] = ["to wait for up to gpu_reset_timeout, add ", extra_vars(gpu_reset_live_jobs="wait")]
 
 
 def claimed_by_others(seen: Observation, owner: ClaimOwner | None) -> list[Card]:
@@ -74,7 +76,7 @@ def _to_blame(obstacles: Sequence[Refusal], lacking: int) -> Refusal:
     if len(passing) < lacking:
         return next(obstacle for obstacle in obstacles if obstacle not in passing)
     # A claim comes first, and then a card for which there is better advice than to wait.
-    return min(passing, key=lambda obstacle: (obstacle.reason is Reason.BUSY, obstacle.advice == _WAIT))
+    return min(passing, key=lambda obstacle: (obstacle.reason is Reason.BUSY, obstacle.advice == _WAIT_FOR_ENOUGH))
 
 
 def closest(cards: Sequence[Card], need: int, distances: Mapping[tuple[int, int], int], own: set[str]) -> list[Card]:
@@ -131,7 +133,7 @@ def _in_use(seen: Observation, on_card: Observation, card: Card) -> Refusal | No
     jobs = [job for job in seen.jobs if job.live and card.minor in job.minors]
     names = [f"{job} ({job.condition.state.value})" for job in jobs] + _neighbours(live, seen)
     hung = [job for job in jobs if job.is_hung and not job.kept]
-    advice = clearing(hung, seen) if hung else _WAIT
+    advice = clearing(hung, seen) if hung else _WAIT_FOR_ENOUGH
     return Refusal(Reason.BUSY, f"{card} has {card.used_mib} MiB, for {listing(names or on_card.kept)}", advice)
 
 

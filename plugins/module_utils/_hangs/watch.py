@@ -16,7 +16,7 @@ from .._model.cards import Card
 from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.processes import Process, ProcessTable
-from .._model.programs import SHELLS, is_pause
+from .._model.programs import is_pause, is_shell
 from .._nvidia.nvml import Load, Nvml
 from .._saves import saving
 from .._saves.saves import OpenFile
@@ -235,7 +235,7 @@ class JobWatch:
         return files
 
     def _is_helper(self, process: Process) -> bool:
-        waits_for_children = process.name in SHELLS and not all(map(is_pause, self._seen.processes.children(process)))
+        waits_for_children = is_shell(process) and not all(map(is_pause, self._seen.processes.children(process)))
         known = process.name == "tee" or bool(HELPERS.search(" ".join(process.argv) + " "))
         return known or waits_for_children or launches_ranks(process, self._seen.processes)
 

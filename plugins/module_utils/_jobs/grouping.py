@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from .._model.jobs import Holder, Job, Kind
 from .._model.processes import Process, ProcessTable
-from .._model.programs import SHELLS, engine_container_of, is_pause, service_of
+from .._model.programs import engine_container_of, is_pause, is_shell, service_of
 from .abandoned import is_abandoned
 from .scripts import AfterJob, after_job
 
@@ -212,7 +212,7 @@ class _Grouping:
         top = (job.head, *job.launchers, *job.shared)[-1]
         if init is None or init.pid != self._init or not top.argv:
             return False
-        if init.name in SHELLS and (after := after_job_in(init, job, self._processes)) is not AfterJob.UNKNOWN:
+        if is_shell(init) and (after := after_job_in(init, job, self._processes)) is not AfterJob.UNKNOWN:
             return after in (AfterJob.ONCE, AfterJob.AGAIN)
         return self._is_wrapped_by(top, init)
 

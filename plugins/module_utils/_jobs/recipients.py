@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._model.jobs import Job, Kind
 from .._model.observation import Observation
 from .._model.processes import Process
-from .._model.programs import SHELLS, is_our_wrapper, is_passive, service_of
+from .._model.programs import is_our_wrapper, is_passive, is_shell, service_of
 from .grouping import dependants, launches_ranks
 from .keeping import Keeping
 from .policy import Policy, importing_to_end, jobs_to_end
@@ -129,9 +129,7 @@ def _starters(members: Sequence[Process], seen: Observation) -> list[Process]:
     ]
     apart = {process.pid for process in table.with_descendants(trainers)}
     return [
-        process
-        for process in members
-        if process.pid not in apart and (process.name in SHELLS or table.children(process))
+        process for process in members if process.pid not in apart and (is_shell(process) or table.children(process))
     ]
 
 

@@ -98,7 +98,7 @@ class Job:
 
     @property
     def condition(self) -> Condition:
-        return self.findings.condition or Condition(State.UNKNOWN, 0, "it has not been watched")
+        return self.findings.condition or Condition(State.UNKNOWN, 0, "its threads have not been looked at")
 
     @property
     def is_hung(self) -> bool:

@@ -15,6 +15,7 @@ _INTERPRETER = re.compile(r"i?python[\d.]*t?|pypy[\d.]*|node|perl|ruby|julia|Rsc
 _CONSOLES = re.compile(r"(?i)(pt)?ipython[\d.]*|ptpython|bpython|xonsh|n?vim?(\.\w+)?|emacs.*")
 LAUNCH_PREFIX = "cleanslate-launch-"
 LAUNCH_MARK = "CLEANSLATE_GPU_LAUNCH"  # a variable by which we know to mask a job's variables where we lack its record
+_SHELL_OPTION_WITH_A_VALUE = re.compile(r"[-+][a-zA-Z]*[oO]|--rcfile|--init-file")
 _PASSIVE = ("sleep", "tee", "tail")
 _TAKES_A_VALUE = ("-X", "-W", "-o", "--check-hash-based-pycs")
 
@@ -106,7 +107,7 @@ def service_of(process: Process) -> Service | None:
 
 def _is_a_prompt(process: Process) -> bool:
     """Tell whether a person works in the process, as in a shell, a console or an editor."""
-    if process.name in SHELLS:
+    if is_shell(process):
         return _is_an_interactive_shell(process)
     if not process.at_a_terminal:
         return False
@@ -118,7 +119,7 @@ def _is_a_prompt(process: Process) -> bool:
 
 def _is_an_interactive_shell(shell: Process) -> bool:
     arguments = shell.argv[1:]
-    flags = "".join(word for word in arguments if re.fullmatch(r"-[a-zA-Z]+", word))
+    flags = "".join(word for word in _own_options(shell) if re.fullmatch(r"-[a-zA-Z]+", word))
     editor_terminal = bool({"--init-file", "--rcfile"} & set(arguments))
     interactive = "i" in flags or editor_terminal or all(word.startswith("-") for word in arguments)
     return interactive and "c" not in flags and not shell.forked  # a subshell only looks like its parent
@@ -126,8 +127,21 @@ def _is_an_interactive_shell(shell: Process) -> bool:
 
 def inline_script(shell: Process) -> str | None:
     """Return the text that a shell was given with -c."""
-    flags = (at for at, word in enumerate(shell.argv[:-1]) if re.fullmatch(r"-[a-zA-Z]*c", word))
-    return next((shell.argv[at + 1] for at in flags if shell.name in SHELLS), None)
+    pairs = zip(_own_options(shell), shell.argv[2:]) if is_shell(shell) else ()
+    return next((text for option, text in pairs if re.fullmatch(r"-[a-zA-Z]*c", option)), None)
+
+
+def _own_options(shell: Process) -> Sequence[str]:
+    """Return the shell's arguments before its script. In `./run.sh -c config.yml`, the -c belongs to the script."""
+    for at, (before, word) in enumerate(zip(shell.argv, shell.argv[1:]), 1):
+        if not word.startswith(("-", "+")) and not _SHELL_OPTION_WITH_A_VALUE.fullmatch(before):
+            return shell.argv[1:at]
+    return shell.argv[1:]
+
+
+def is_shell(process: Process) -> bool:
+    """Tell whether the process is a shell. Linux names a shell after its script if that was started as `./run.sh`."""
+    return process.name in SHELLS or "".join(process.argv[:1]).rpartition("/")[2] in SHELLS
 
 
 def is_our_wrapper(process: Process) -> bool:
@@ -145,7 +159,7 @@ def is_pause(process: Process) -> bool:
 
 def is_passive(process: Process) -> bool:
     """Tell whether the process only waits for other programs, or passes their output on."""
-    return process.name in SHELLS or process.name in _PASSIVE
+    return is_shell(process) or process.name in _PASSIVE
 
 
 def units_of(process: Process) -> list[str]:

@@ -28,7 +28,7 @@ def verdict_on(runs: Sequence[RunRow], problems: Mapping[str, Problem], vmid: in
     """Return the most urgent news among the runs. `problems` has those of the orders that failed, by run."""
     lasting = {name: problem for name, problem in problems.items() if problem["reason"] not in PASSING_OBSTACLES}
     given_up = [run for run in runs if run["gave_up"]]
-    if lasting or (problems and not given_up):
+    if problems:
         name, problem = next(iter((lasting or problems).items()))
         message = f"{name}: {problem['message']}"
         return RunsVerdict(Reason(problem["reason"]), message, problem["advice"], problem["details"], is_refusal=True)

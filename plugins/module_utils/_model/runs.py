@@ -135,6 +135,7 @@ class RunFacts:
     created: float = 0
     ended_at: float = 0
     blames_a_peer: bool = False
+    is_stalled: bool = False  # it waits for itself, and so not for another machine
     # After an order:
     problem: Problem | None = None
     superseded: bool = False  # it no longer stood as it was seen, so nothing was done

@@ -13,7 +13,7 @@ from typing import Any
 from .._linux import procfs, sockets
 from .._linux.reading import read_each
 from .._model.processes import Process, ProcessTable, Rank
-from .._model.programs import SHELLS, Service, inline_script, program_of, service_of
+from .._model.programs import Service, inline_script, is_shell, program_of, service_of
 from .._model.runs import RunScope, members_of
 
 _MAX_SCRIPT_BYTES = 1 << 16
@@ -83,7 +83,7 @@ class Relatives:
             "listens_locally": bool(process.sockets & local),
             "rank": rank_of(variables),
             "notebook": variables.get("JPY_SESSION_NAME", "") if service_of(process) is Service.KERNEL else "",
-            "script": _script(process) if process.name in SHELLS else "",
+            "script": _script(process) if is_shell(process) else "",
         }
 
 

@@ -11,7 +11,7 @@ from .._linux.clock import Deadline
 from .._linux.tracing import Guard, Tracer
 from .._model.observation import Observation
 from .._model.processes import Process
-from .._model.programs import SHELLS, is_passive
+from .._model.programs import is_passive, is_shell
 from .._observation.observer import Observer
 from .._request.request import ReleaseOptions
 from .signaller import Signaller
@@ -50,7 +50,7 @@ class RestOfRuns:
 
     def _end_starters(self) -> None:
         # A shell with a trap would run that trap, and then go on with its script.
-        trapping = [process for process in self._starters if process.name in SHELLS and process.catches_term]
+        trapping = [process for process in self._starters if is_shell(process) and process.catches_term]
         self._signaller.terminate([process for process in self._starters if process not in trapping])
         self._signaller.kill(trapping)
         self._tracer.close()

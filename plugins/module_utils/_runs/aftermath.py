@@ -5,9 +5,11 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections.abc import Sequence
 
 from .._history import past
 from .._model.runs import DOWN
+from .._model.text import ranges
 from .._outcome.outcome import Outcome
 from .._request.request import Request
 from .._target.target import Target
@@ -17,8 +19,8 @@ from .record import Run
 from .telling import tell_of_stop
 
 
-def after_reset(target: Target, request: Request, outcome: Outcome) -> None:
-    """Stop watching the runs that the reset has really ended.
+def after_reset(target: Target, request: Request, outcome: Outcome, replaced: str) -> None:
+    """Stop watching the runs that the reset has really ended. A launch is about to take the name `replaced`.
 
     Whoever may end every job of the container has taken it in hand, so its runs that are down are given up too.
     """
@@ -28,12 +30,29 @@ def after_reset(target: Target, request: Request, outcome: Outcome) -> None:
     ended = [run for run in watched if run.name in outcome.ended_runs and not members.is_alive(run, boot)]
     for run in ended:
         note_stop(run, asker)
+    _warn_of_runs_between_jobs([run for run in watched if members.is_alive(run, boot)], outcome)
     is_taken_in_hand = outcome.refusal is None and _may_end_every_job(request)
     for look in look_at(watched if is_taken_in_hand else ended, target, request, None):
+        kind = "replaced" if look.run.name == replaced else "ended"
         if look.run.attempt.stopped_by:
-            tell_of_stop(look, outcome, look.standing.why + _cause_of_end(look.run, outcome))
+            tell_of_stop(look, outcome, look.standing.why + _cause_of_end(look.run, outcome), kind=kind)
         elif look.standing.state in DOWN:
-            tell_of_stop(look, outcome, f"{look.standing.why}, and then {asker} has cleared its cards")
+            tell_of_stop(look, outcome, f"{look.standing.why}, and then {asker} has cleared its cards", kind=kind)
+
+
+def _warn_of_runs_between_jobs(living: Sequence[Run], outcome: Outcome) -> None:
+    """Name the runs that have used the cards, and live on without one. They may be uploading, so they are not ended."""
+    seen = outcome.readings.first
+    if seen is None:
+        return
+    with_a_job = {job.first.run for job in seen.jobs}
+    for run in living:
+        cards = [card.index for card in seen.cards if card.uuid in run.used_cards]
+        if cards and run.name not in with_a_job:
+            outcome.warn(
+                f"the run {run.name} is alive without a card, and may take GPU {ranges(cards)} again; "
+                "gpu_runs.yml can stop it"
+            )
 
 
 def _may_end_every_job(request: Request) -> bool:

@@ -25,7 +25,7 @@ from .._target import logs
 from .._target.target import Target
 from . import members, records
 from .activities import Groups, activities_of, groups_of
-from .endings import MOST_ECHOES, Exit, death_notice, echoes_of, is_cut_short, read_log_end
+from .endings import MOST_ECHOES, Exit, LogEnd, death_notice, echoes_of, is_cut_short, read_log_end
 from .record import Run
 from .standing import Activity, EffectiveLimits, Sight, judge, note_recovery
 
@@ -106,7 +106,7 @@ def _judged(
     is_at_work = any(member.works for member in sight.members) and sight.exit.status is None
     lines = [] if request.role.watches and (is_at_work or not run.wanted) else log_tail(target, run, _LOG_LINES)
     log_end = read_log_end(lines, run.attempt.echoes, is_cut_short=is_cut_short(run.recipe.command))
-    sight = sight._replace(log_end=log_end)
+    sight = sight._replace(log_end=log_end if target.init else LogEnd.UNREAD)
     standing = judge(run, sight, limits, time.time())
     cards = (*seen.cards, *seen.other_cards) if seen else ()
     gpus = sorted(card.index for card in cards if card.uuid in run.cards)

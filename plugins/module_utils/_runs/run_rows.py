@@ -74,6 +74,7 @@ def facts(look: RunLook) -> RunFacts:
         has_live_work=any(not member.is_zombie for member in programs),
         created=look.run.created,
         ended_at=look.ended_at,
+        is_stalled=any(member.stalled_seconds is not None for member in programs),
         blames_a_peer=blames_a_peer(error_lines(look.log_lines)),
     )
 

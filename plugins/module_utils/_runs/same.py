@@ -15,7 +15,7 @@ from .._model.errors import Refusal, bad_input
 from .._model.jobs import Job
 from .._model.observation import Observation
 from .._model.processes import Process
-from .._model.programs import SHELLS, Service, inline_script, is_interpreter, is_our_wrapper, program_of, service_of
+from .._model.programs import Service, inline_script, is_interpreter, is_our_wrapper, is_shell, program_of, service_of
 from .._model.text import listing, shortened
 from .._release.manager_stops import managers_of
 from .._release.managers.base import CannotAsk, Console
@@ -49,7 +49,7 @@ def recipe_of(job: Job, seen: Observation, target: Target) -> Recipe:
         raise _unrecoverable(job, "its command line cannot be read")
     folders = [recipe.folder, (recipe.inherited or {}).get("PWD", recipe.folder)]
     # A script may have changed its folder since. A program more likely has a PWD that is not its own.
-    folder = target.call(lambda: _folder_where_it_runs(recipe, folders[::-1] if top.name in SHELLS else folders))
+    folder = target.call(lambda: _folder_where_it_runs(recipe, folders[::-1] if is_shell(top) else folders))
     if folder is None:
         raise _unrecoverable(job, "its program or script is not there; a process can overwrite its command line")
     recipe.folder = folder

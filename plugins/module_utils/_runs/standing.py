@@ -55,6 +55,8 @@ class EffectiveLimits(NamedTuple):
 
 def judge(run: Run, sight: Sight, limits: EffectiveLimits, now: float) -> Standing:
     state, why = _state(run, sight, limits)
+    if state is RunState.FINISHED and sight.log_end is LogEnd.UNREAD:
+        state, why = _without_its_log(run, sight, why, now)
     retries_left = max(0, limits.retries - _retries_used(run, sight, now))
     is_down = run.wanted and state in DOWN
     has_waited_in_vain = run.attempt.due_since is not None and now - run.attempt.due_since >= PATIENCE_SECONDS
@@ -65,6 +67,14 @@ def judge(run: Run, sight: Sight, limits: EffectiveLimits, now: float) -> Standi
         gave_up=is_down and (not retries_left or has_waited_in_vain),
         is_due=is_down and bool(retries_left) and not has_waited_in_vain,
     )
+
+
+def _without_its_log(run: Run, sight: Sight, why: str, now: float) -> tuple[RunState, str]:
+    """Judge a run that has exited with 0 in a container that is down. Its log may yet show an error, so we wait."""
+    why = f"{why}, and its log cannot be read while its container is down"
+    if run.wanted and now - sight.exit.at < PATIENCE_SECONDS:
+        return RunState.PAUSED, why
+    return RunState.ENDED if run.attempt.told == "ended" else RunState.FINISHED, why
 
 
 def _state(run: Run, sight: Sight, limits: EffectiveLimits) -> tuple[RunState, str]:

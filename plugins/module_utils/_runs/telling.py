@@ -76,7 +76,9 @@ def _write_down(run: Run, event: Event, asked_by: Mapping[str, Any]) -> None:
     history.write(run.vmid, printable_tree(entry))
 
 
-def tell_of_stop(look: RunLook, outcome: Outcome, why: str, *, tells: bool = True, advice: Sequence[Part] = ()) -> None:
+def tell_of_stop(
+    look: RunLook, outcome: Outcome, why: str, *, kind: str = "ended", tells: bool = True, advice: Sequence[Part] = ()
+) -> None:
     """Note that the run is no longer wanted, and tell its owner `why`. A full disk only costs that."""
     with contextlib.suppress(OSError), records.editing(look.run) as run:
         if run and run.wanted:
@@ -84,7 +86,9 @@ def tell_of_stop(look: RunLook, outcome: Outcome, why: str, *, tells: bool = Tru
             run.attempt.told = "ended"
             if tells:
                 row: RunRow = {**run_rows.row(look), "why": why, "state": "ended", "gave_up": False}
-                tell(run, "ended", row, outcome.asked_by, advice=advice)
+                if kind == "replaced":
+                    advice = ["see the new run with ", playbook("gpu_runs.yml", vmid=run.vmid, gpu_run=run.name)]
+                tell(run, kind, row, outcome.asked_by, advice=advice)
 
 
 def tell_of_move(run: Run, outcome: Outcome, node: str) -> None:

@@ -28,13 +28,7 @@ _LAUNCH_SYNONYMS = {
     "timeout": "wait",
     "username": "user",
 }
-_RUN_SYNONYMS = {
-    "gpulaunchname": "gpu_run",
-    "gpurunstate": "gpu_run_state",
-    "gpurunsstate": "gpu_run_state",
-    "gpurunstat": "gpu_run_state",
-    "gpurunstatus": "gpu_run_state",
-}
+_RUN_SYNONYMS = {"gpulaunchname": "gpu_run", "gpurunstatus": "gpu_run_state"}
 _TEXTS = frozenset(map(variable_of, ("only", "keep", "end_pattern", "boot_command", "launch_command", "launch_env")))
 _HARDLY_ANYBODY_ELSES = ("live_jobs", "keep", "only", "spare_newer_than", "need_gpus", "match_tags", "match_names")
 _STEM = PREFIX.replace("_", "")
@@ -57,6 +51,8 @@ def _meant(name: str, value: Any) -> str:
     letters = re.sub("[-_]", "", name.lower())
     if letters in _RUN_SYNONYMS:
         return _RUN_SYNONYMS[letters]
+    if letters.startswith("gpurun") and _likeness(letters.removeprefix("gpurun"), "state") >= _LIKENESS:
+        return "gpu_run_state"
     if letters.startswith("gpulaunch"):
         return _launch_variable_like(letters.removeprefix("gpulaunch"))
     known = {setting.replace("_", ""): variable_of(setting) for setting in DECLARED} | {"vmid": "vmid"}

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
+from ansible import context
 from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.utils.vars import load_extra_vars
@@ -53,6 +54,16 @@ class ControllerAction(ActionBase):
         """Return the variables from -e. A host's variables do not say where each comes from."""
         found: Mapping[str, Any] = load_extra_vars(self._loader)
         return found
+
+    @cached_property
+    def files_about_a_run(self) -> list[str]:
+        """Return the options such as -e @run.yml whose file sets a variable of a launch or of a run."""
+        files = (typed for typed in context.CLIARGS.get("extra_vars") or () if typed.startswith("@"))
+        return [
+            typed
+            for typed in files
+            if any(str(name).startswith(("gpu_run", "gpu_launch_")) for name in self._loader.load_from_file(typed[1:]))
+        ]
 
     @cached_property
     def outside_the_play(self) -> Mapping[str, Any]:

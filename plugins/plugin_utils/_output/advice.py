@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from ...module_utils._model.row_types import Row
 from .._input import survey
 
 _THE_WAY = ("gpu_reset_via", "gpu_reset_node")  # the variables that say how a container is reached
+_ACT_ON_ANY_RUN = ("gpu_runs.yml", "watchdog.yml")
 _COLLECTION_ROOT = Path(__file__).resolve().parents[3]
 _TEMPLATES = {
     "reset_training_node.yml": 'the template "GPU reset"',
@@ -35,11 +36,13 @@ class Adviser:
         arguments: Mapping[str, Any],
         extra_variables: Mapping[str, Any],
         *,
+        files_about_a_run: Collection[str] = (),
         from_any_folder: bool = False,
     ) -> None:
         """Note how this playbook was started.
 
-        `arguments` are those of the command line, and `extra_variables` is what its -e options have set. The reader of
+        `arguments` are those of the command line, and `extra_variables` is what its -e options have set.
+        `files_about_a_run` are the options such as @run.yml that set a variable of a launch or of a run. The reader of
         a message is not in the playbook's folder, and needs commands that work `from_any_folder`.
         """
         self._from_any_folder = from_any_folder
@@ -53,9 +56,8 @@ class Adviser:
         if arguments.get("become"):
             words.append("--become")
         # A file given with -e is repeated, as it may hold the credentials. Of the typed variables, only _THE_WAY is.
-        for typed in arguments.get("extra_vars") or ():
-            if typed.startswith("@"):
-                words += ["-e", f"@{os.path.abspath(os.path.expanduser(typed[1:]))}" if from_any_folder else typed]
+        self._files = [typed for typed in arguments.get("extra_vars") or () if typed.startswith("@")]
+        self._files_about_a_run = files_about_a_run
         self._command_start = words
         self._way = {name: str(extra_variables[name]) for name in _THE_WAY if name in extra_variables}
 
@@ -72,9 +74,19 @@ class Adviser:
             # Another node may have the same id, and only these hosts have the container's own settings.
             is_limited = owners and wanted["variables"].get("vmid", "") == vmid and not self._has_one_host
             limit = ["--limit", ",".join(dict.fromkeys(owners))] if is_limited else []
-            return [*self._command_start, *limit, self._path_of(wanted["name"])]
+            return [*self._command_start, *self._files_for(wanted["name"]), *limit, self._path_of(wanted["name"])]
 
         return Terminal(command, vmid or "VMID").spell(parts)
+
+    def _files_for(self, playbook: str) -> list[str]:
+        """Return the -e options that repeat this playbook's files, but none that could give orders to another run."""
+        may_mean_another_run = self._from_any_folder or playbook in _ACT_ON_ANY_RUN
+        words = []
+        for typed in self._files:
+            if not (may_mean_another_run and typed in self._files_about_a_run):
+                absolute = f"@{os.path.abspath(os.path.expanduser(typed[1:]))}"
+                words += ["-e", absolute if self._from_any_folder else typed]
+        return words
 
     def _fitted(self, part: Part, row: Row) -> Part:
         """Return the piece of advice. A playbook gets the host, the id and the way that lead to the row's container."""

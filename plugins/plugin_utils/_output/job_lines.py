@@ -45,6 +45,8 @@ def state(job: JobRow) -> str:
         words += _idleness(job)
     if job.get("abandoned"):
         words += ", abandoned"
+    if job.get("ended") and job["live"] and words == "unknown":
+        return "ended"
     if job.get("ended"):
         return f"ended; it was {words}" if job["live"] and words else f"{words}, ended".removeprefix(", ")
     if job.get("ended", False) is None:

@@ -37,6 +37,7 @@ _KINDS = {
     "recovered": _Kind("{subject} has recovered", "Nothing. It is at work again by itself.", "success"),
     "finished": _Kind("{subject} has finished", "It will not be started again.", "success"),
     "ended": _Kind("{subject} was ended", "It will not be started again.", "warning"),
+    "replaced": _Kind("{subject} has made way for a new launch", "The new run takes its name.", "warning"),
     "idles": _Kind("{subject} holds cards that it does not use", "It was left running.", "info"),
     "will_be_ended": _Kind(
         "{subject} is unused, and will be ended",

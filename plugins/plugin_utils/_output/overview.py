@@ -58,7 +58,11 @@ def condition_of(row: Row) -> str:
 
 
 def worst_first(rows: Sequence[Row]) -> list[Row]:
-    return sorted(rows, key=lambda row: _rank(condition_of(row)))
+    return sorted(rows, key=lambda row: (_rank(condition_of(row)), not _has_stalled_job(row)))
+
+
+def _has_stalled_job(row: Row) -> bool:
+    return any(job["state"] == "stalled" for job in row.get("jobs", ()))
 
 
 def table(rows: Sequence[Row]) -> list[str]:

@@ -200,7 +200,10 @@ def _fails(row: Row, call: Call, invocation: Invocation) -> bool:
 
 
 def _fails_the_watchdog(row: Row) -> bool:
-    has_failed = row["reason"] not in PASSING_OBSTACLES if row["refused"] else row["reason"] == Reason.GAVE_UP.value
+    if row["refused"]:
+        has_failed = row["reason"] not in PASSING_OBSTACLES or any(run["gave_up"] for run in row.get("runs", ()))
+    else:
+        has_failed = row["reason"] == Reason.GAVE_UP.value
     return has_failed or has_broken_card(row)
 
 

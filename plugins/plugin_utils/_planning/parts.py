@@ -79,11 +79,15 @@ def _retries_left(part: RunPart) -> int:
     return part.row["retries_left"]
 
 
+def _likeliest_cause_first(part: RunPart) -> tuple[bool, float, bool]:
+    """Prefer a part that blames no peer, then the part that ended earliest, then a part that waits for itself."""
+    return part.facts.blames_a_peer, part.facts.ended_at or float("inf"), not part.facts.is_stalled
+
+
 def _joint_state(parts: Sequence[RunPart]) -> tuple[RunState, RunPart]:
     """Return the run's state, and the part that is its cause."""
-    # Within a state, the likeliest cause comes first: a part that blames no peer, and that ended earliest.
     by_state: dict[RunState, list[RunPart]] = {}
-    for part in sorted(parts, key=lambda part: (part.facts.blames_a_peer, part.facts.ended_at or float("inf"))):
+    for part in sorted(parts, key=_likeliest_cause_first):
         by_state.setdefault(part.state, []).append(part)
     lagging = behind(parts)
     if lagging and lagging[0].state in DOWN:

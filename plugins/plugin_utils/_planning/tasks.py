@@ -173,7 +173,8 @@ def _incomplete(parts: Sequence[RunPart]) -> Problem | None:
         return None
     forget = playbook("gpu_runs.yml", vmid="all", gpu_run=parts[0].row["name"], gpu_run_state=ABSENT)
     advice: Advice = [
-        "bring every node of the run into the play; if that part is gone for good, forget the run with ",
+        "ask for all its parts, with vmid=all and every node of the run in the play; "
+        "if that part is gone for good, forget the run with ",
         forget,
     ]
     return problem_of(Refusal(Reason.CANNOT_VERIFY, f"its part in {listing(places)} was not reached", advice))
