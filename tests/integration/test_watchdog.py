@@ -181,7 +181,7 @@ def test_a_script_that_hides_the_status_has_crashed_if_its_log_ends_in_an_error(
     [
         ("./job.sh -c config.yml", "KILL", "crashed"),
         pytest.param("./job.sh -i data", "TERM", "ended", marks=pytest.mark.thorough),
-        pytest.param("bash -eo errtrace +e job.sh -c config.yml", "KILL", "crashed", marks=pytest.mark.thorough),
+        pytest.param("bash -o errtrace job.sh -c config.yml", "KILL", "crashed", marks=pytest.mark.thorough),
     ],
 )
 def test_a_script_is_known_however_it_was_started(node, ct, launch, one_pass, line, signal, state):

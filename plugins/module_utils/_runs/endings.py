@@ -141,7 +141,7 @@ class LogEnd(Enum):
     NOTHING = "nothing"
     ERROR = "error"
     ASKED = "asked"  # by SIGINT or SIGTERM
-    UNREAD = "unread"  # its container is down
+    UNREAD = "unread"  # its container is down, or a pass has no need of the log
 
 
 def read_log_end(lines: Sequence[str], echoes: Sequence[str] = (), *, is_cut_short: bool = False) -> LogEnd:

@@ -104,9 +104,10 @@ def _judged(
 ) -> RunLook:
     limits = limits_of(run, request)
     is_at_work = any(member.works for member in sight.members) and sight.exit.status is None
-    lines = [] if request.role.watches and (is_at_work or not run.wanted) else log_tail(target, run, _LOG_LINES)
+    reads_log = bool(target.init) and not (request.role.watches and (is_at_work or not run.wanted))
+    lines = log_tail(target, run, _LOG_LINES) if reads_log else []
     log_end = read_log_end(lines, run.attempt.echoes, is_cut_short=is_cut_short(run.recipe.command))
-    sight = sight._replace(log_end=log_end if target.init else LogEnd.UNREAD)
+    sight = sight._replace(log_end=log_end if reads_log else LogEnd.UNREAD)
     standing = judge(run, sight, limits, time.time())
     cards = (*seen.cards, *seen.other_cards) if seen else ()
     gpus = sorted(card.index for card in cards if card.uuid in run.cards)

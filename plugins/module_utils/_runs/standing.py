@@ -70,11 +70,11 @@ def judge(run: Run, sight: Sight, limits: EffectiveLimits, now: float) -> Standi
 
 
 def _without_its_log(run: Run, sight: Sight, why: str, now: float) -> tuple[RunState, str]:
-    """Judge a run that has exited with 0 in a container that is down. Its log may yet show an error, so we wait."""
+    """Judge a run that has exited with 0, and whose log was not read. The log may yet show an error, so we wait."""
+    if not run.wanted:
+        return RunState.ENDED if run.attempt.told == "ended" else RunState.FINISHED, why
     why = f"{why}, and its log cannot be read while its container is down"
-    if run.wanted and now - sight.exit.at < PATIENCE_SECONDS:
-        return RunState.PAUSED, why
-    return RunState.ENDED if run.attempt.told == "ended" else RunState.FINISHED, why
+    return RunState.PAUSED if now - sight.exit.at < PATIENCE_SECONDS else RunState.FINISHED, why
 
 
 def _state(run: Run, sight: Sight, limits: EffectiveLimits) -> tuple[RunState, str]:
