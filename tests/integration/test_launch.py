@@ -81,7 +81,7 @@ def test_the_roles_launch_once_on_the_cards_that_have_passed(lab, node, ct):
 
     planned = lab.play("relaunch.yml", "--check", **asked)
     assert planned.status == 0, planned
-    assert "would launch as root in /root" in planned.output
+    assert "would launch holder as root in /root" in planned.output
     assert not job.pids
     assert own("gpu_verify", "gpu_launch").row["launch"]["gpus"] == [1]
     again = own("gpu_launch")
