@@ -191,6 +191,7 @@ releases:
           In a container from an OCI image, the run gets the image's ``PATH``.
         - "``gpu_launch_same`` finds a run that 1.1.0 has launched."
         - A job with ranks on other machines is never started again by halves, under Lightning and DeepSpeed too.
+        - A shell script that is started as ``./run.sh``, or that has an option ``-c`` or ``-i`` of its own, is read like any other.
         - ansible-core 2.21 prints no deprecation warning.
     modules:
       - {name: gpu_run, namespace: "", description: "Stop, start, restart or forget a run."}
