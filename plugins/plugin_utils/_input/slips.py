@@ -49,10 +49,8 @@ def _meant(name: str, value: Any) -> str:
     Only the part after the prefix is compared, because all names look alike with it.
     """
     letters = re.sub("[-_]", "", name.lower())
-    if letters in _RUN_SYNONYMS:
-        return _RUN_SYNONYMS[letters]
-    if letters.startswith("gpurun") and _likeness(letters.removeprefix("gpurun"), "state") >= _LIKENESS:
-        return "gpu_run_state"
+    if meant := _run_variable_like(letters):
+        return meant
     if letters.startswith("gpulaunch"):
         return _launch_variable_like(letters.removeprefix("gpulaunch"))
     known = {setting.replace("_", ""): variable_of(setting) for setting in DECLARED} | {"vmid": "vmid"}
@@ -67,6 +65,12 @@ def _meant(name: str, value: Any) -> str:
             return variable_of(setting)
     closest = max(known, key=lambda tail: _likeness(rest, tail))
     return known[closest] if _likeness(rest, closest) >= _LIKENESS else ""
+
+
+def _run_variable_like(letters: str) -> str:
+    if letters.startswith("gpurun") and _likeness(letters.removeprefix("gpurun"), "state") >= _LIKENESS:
+        return "gpu_run_state"
+    return _RUN_SYNONYMS.get(letters, "")
 
 
 def _launch_variable_like(tail: str) -> str:

@@ -45,15 +45,19 @@ def state(job: JobRow) -> str:
         words += _idleness(job)
     if job.get("abandoned"):
         words += ", abandoned"
-    if job.get("ended") and job["live"] and words == "unknown":
-        return "ended"
     if job.get("ended"):
-        return f"ended; it was {words}" if job["live"] and words else f"{words}, ended".removeprefix(", ")
+        return _as_ended(job, words)
     if job.get("ended", False) is None:
         return "the record does not say whether it was ended"
     if stuck:
         words = words.replace(str(job["state"]), str(job["state"]).upper())
     return f"KEPT, {words}" if job.get("kept") else words
+
+
+def _as_ended(job: JobRow, words: str) -> str:
+    if words in ("", "unknown"):
+        return "ended"
+    return f"ended; it was {words}" if job["live"] else f"{words}, ended"
 
 
 def _idleness(job: JobRow) -> str:

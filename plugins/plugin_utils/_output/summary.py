@@ -62,14 +62,15 @@ def _skipped(rows: Sequence[Row]) -> list[str]:
     return [f"{title(row)}  skipped: {row['message']}" for row in rows if row["state"] == "skipped"]
 
 
+def _table_of(runs: Sequence[JoinedRun], *, is_refused: bool) -> list[str]:
+    """Return the table of runs. A refused playbook may have asked no node, so it must not say that there is no run."""
+    return [] if is_refused and not runs else run_lines.table(runs)
+
+
 def _runs(rows: Sequence[Row], runs: Sequence[JoinedRun], chosen: str | None, *, is_refused: bool) -> list[str]:
     """Return the summary of gpu_runs.yml: the runs, and then what happened in each container."""
     named = [run for run in runs if run.whole["name"] == chosen and not is_refused]
-    lines: list[str] = []
-    if named:
-        lines += run_lines.in_full(named[0])
-    elif rows or not is_refused:  # bad input is refused before any node is asked for its runs
-        lines += run_lines.table(runs)
+    lines = list(run_lines.in_full(named[0])) if named else _table_of(runs, is_refused=is_refused)
     for row in rows:
         is_meant = not named or any(run["name"] == chosen for run in row.get("runs", ()))
         story = [
