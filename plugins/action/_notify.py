@@ -5,8 +5,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from ansible import context
-
 from ..module_utils._model.row_types import Receipt
 from ..plugin_utils._input.variables import ControllerAction
 from ..plugin_utils._output import delivery, messages
@@ -19,9 +17,7 @@ class ActionModule(ControllerAction):
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         result = super().run(tmp, task_vars)
         all_news: list[News] = self._task.args["events"]
-        adviser = Adviser(
-            self.variables, context.CLIARGS, self.extra, files_about_a_run=self.files_about_a_run, from_any_folder=True
-        )
+        adviser = self.adviser(from_any_folder=True)
         audiences = {host: self.audience(host) for host in {news["settings_of"] for news in all_news}}
         letters = [_letter(news, audiences[news["settings_of"]], adviser) for news in all_news]
         warnings = delivery.deliver(letters)

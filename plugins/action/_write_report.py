@@ -12,13 +12,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ansible import context
-
 from ..module_utils._model.errors import Reason, Refusal, problem_of
 from ..plugin_utils._input.variables import ControllerAction
 from ..plugin_utils._output import across, artifacts, files, host_results, run_lines, summary
 from ..plugin_utils._output import report as reports
-from ..plugin_utils._output.advice import Adviser
 from ..plugin_utils._output.terminal import show
 from ..plugin_utils._planning.calls import Call, make_calls
 from ..plugin_utils._planning.inventory import Inventory
@@ -43,7 +40,7 @@ class ActionModule(ControllerAction):
 
     def _report(self) -> dict[str, Any]:
         inventory = Inventory(self.variables["groups"])
-        adviser = Adviser(self.variables, context.CLIARGS, self.extra, files_about_a_run=self.files_about_a_run)
+        adviser = self.adviser()
         invocation, calls = self._whole_invocation(inventory)
         entries = reports.entries_of(calls, invocation, inventory, adviser)
         runs = run_lines.runs_in([entry.row for entry in entries])

@@ -68,7 +68,6 @@ def _may_come_back(seen: Observation, outcome: Outcome) -> bool:
     """Tell whether something stirs in the container, or an ended job had been started from outside it."""
     first = outcome.readings.first or seen
     lines = ({process.pid for process in (job.head, *first.processes.ancestors(job.head))} for job in first.jobs)
-    others = [
-        process for process in seen.members if process.pid != seen.init
-    ]  # what init starts again, the reset has watched
+    # The reset has already watched for what init starts again.
+    others = [process for process in seen.members if process.pid != seen.init]
     return any(first.init not in line for line in lines) or stirs(others, RETURN_SECONDS)

@@ -75,9 +75,10 @@ def _try_again_on_shared_cards(session: Session) -> None:
     """Reset once more where a neighbour was in the way, as this module may have cleared it since."""
     for visit in session.visits:
         refusal = visit.outcome.refusal
-        others = [other.outcome for other in session.visits if other is not visit]
-        has_cleared_another = any(other.changed or other.is_prediction for other in others)
-        if refusal and refusal.reason is Reason.FOREIGN_HOLDER and has_cleared_another:
+        if refusal is None or refusal.reason is not Reason.FOREIGN_HOLDER:
+            continue
+        others = (other.outcome for other in session.visits if other is not visit)
+        if any(other.changed or other.is_prediction for other in others):
             visit.outcome.withdraw_predictions()
             session.take(_reset, visit)
 

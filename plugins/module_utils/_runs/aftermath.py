@@ -6,6 +6,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from .._history import past
 from .._model.runs import DOWN
@@ -30,7 +31,7 @@ def after_reset(target: Target, request: Request, outcome: Outcome, replaced: st
     ended = [run for run in watched if run.name in outcome.ended_runs and not members.is_alive(run, boot)]
     for run in ended:
         note_stop(run, asker)
-    _warn_of_runs_between_jobs([run for run in watched if members.is_alive(run, boot)], outcome)
+    _warn_of_runs_between_jobs(watched, boot, outcome)
     is_taken_in_hand = outcome.refusal is None and _may_end_every_job(request)
     for look in look_at(watched if is_taken_in_hand else ended, target, request, None):
         kind = "replaced" if look.run.name == replaced else "ended"
@@ -40,15 +41,15 @@ def after_reset(target: Target, request: Request, outcome: Outcome, replaced: st
             tell_of_stop(look, outcome, f"{look.standing.why}, and then {asker} has cleared its cards", kind=kind)
 
 
-def _warn_of_runs_between_jobs(living: Sequence[Run], outcome: Outcome) -> None:
+def _warn_of_runs_between_jobs(watched: Sequence[Run], boot: Sequence[Any], outcome: Outcome) -> None:
     """Name the runs that have used the cards, and live on without one. They may be uploading, so they are not ended."""
     seen = outcome.readings.first
     if seen is None:
         return
     with_a_job = {job.first.run for job in seen.jobs}
-    for run in living:
+    for run in watched:
         cards = [card.index for card in seen.cards if card.uuid in run.used_cards]
-        if cards and run.name not in with_a_job:
+        if cards and run.name not in with_a_job and members.is_alive(run, boot):
             outcome.warn(
                 f"the run {run.name} is alive without a card, and may take GPU {ranges(cards)} again; "
                 "gpu_runs.yml can stop it"

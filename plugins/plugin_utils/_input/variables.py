@@ -16,6 +16,7 @@ from ansible.utils.vars import load_extra_vars
 
 from ...module_utils._model.errors import Refusal, bad_input
 from ...module_utils._request.specs import SPECS
+from .._output.advice import Adviser
 from .._output.delivery import Audience, parse_audience
 from . import survey
 from .request import HostRequest, make_request
@@ -55,8 +56,17 @@ class ControllerAction(ActionBase):
         found: Mapping[str, Any] = load_extra_vars(self._loader)
         return found
 
-    @cached_property
-    def files_about_a_run(self) -> list[str]:
+    def adviser(self, *, from_any_folder: bool = False) -> Adviser:
+        """Return the adviser for the way in which this playbook was started."""
+        return Adviser(
+            self.variables,
+            context.CLIARGS,
+            self.extra,
+            files_about_a_run=self._files_about_a_run(),
+            from_any_folder=from_any_folder,
+        )
+
+    def _files_about_a_run(self) -> list[str]:
         """Return the options such as -e @run.yml whose file sets a variable of a launch or of a run."""
         files = (typed for typed in context.CLIARGS.get("extra_vars") or () if typed.startswith("@"))
         return [
